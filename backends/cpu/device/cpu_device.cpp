@@ -1,0 +1,102 @@
+#include "backends/cpu/device/cpu_device.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "runtime/base/thread_pool.h"
+
+namespace rlxc {
+namespace {
+
+class CpuModule : public Module {
+ public:
+  CpuModule(std::span<const Executable::Kernel> kernels, int threads) : threads_(threads) {
+    const auto padded = [](const std::string& code) {
+      return (code.size() / kCpuImageAlignment + 1) * kCpuImageAlignment;
+    };
+    size_t size = kCpuImageAlignment;
+    for (const Executable::Kernel& kernel : kernels) size += padded(kernel.code);
+    void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw cannot_load();
+    pages_ = {pages, [size](void* start) { munmap(start, size); }};
+
+    char* next = static_cast<char*>(pages);
+    for (const Executable::Kernel& kernel : kernels) {
+      std::ranges::copy(kernel.code, next);
+      entries_.push_back(reinterpret_cast<CpuKernel>(next));
+      next += padded(kernel.code);
+    }
+    // The pages are never writable and executable at once.
+    if (mprotect(pages, size, PROT_READ | PROT_EXEC) != 0) throw cannot_load();
+    __builtin___clear_cache(static_cast<char*>(pages), next);
+  }
+
+  void run(std::span<const Launch> launches, std::span<Interval> times) const override {
+    const auto now = [start = std::chrono::steady_clock::now()] {
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
+    for (size_t i = 0; i < launches.size(); ++i) {
+      if (!times.empty()) times[i].start = now();
+      dispatch(launches[i]);
+      if (!times.empty()) times[i].end = now();
+    }
+  }
+
+ private:
+  static Error cannot_load() {
+    return Error("cannot map the kernels' code: {}", std::strerror(errno))
+        .fix("allow this process to make memory executable (SELinux: execmem; systemd: MemoryDenyWriteExecute=no)");
+  }
+
+  void dispatch(const Launch& launch) const {
+    const int64_t width = launch.grid[0], height = launch.grid[1];
+    parallel_for(threads_, width * height * launch.grid[2], [&, kernel = entries_[launch.kernel]](int64_t task) {
+      kernel(launch.buffers.data(), launch.scalars.data(), task % width, task / width % height, task / width / height);
+    });
+  }
+
+  int threads_;
+  std::shared_ptr<void> pages_;
+  std::vector<CpuKernel> entries_;
+};
+
+class CpuDevice : public Device {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads > 0 ? threads : available_threads()) {}
+
+  std::string target() const override { return "cpu"; }
+
+  std::string description() const override { return fmt::format("{} thread{}", threads_, threads_ == 1 ? "" : "s"); }
+
+  std::vector<std::string> archs() const override {
+#ifdef __aarch64__
+    return {"aarch64"};
+#else
+    // These checks include the operating system's support for the wider registers.
+    const bool v2 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
+    const bool v3 = v2 && __builtin_cpu_supports("x86-64-v3");
+    const bool v4 = v3 && __builtin_cpu_supports("x86-64-v4");
+    std::vector<std::string> archs;
+    if (v4) archs.emplace_back("x86-64-v4");
+    if (v3) archs.emplace_back("x86-64-v3");
+    if (v2) archs.emplace_back("x86-64-v2");
+    return archs;
+#endif
+  }
+
+  std::unique_ptr<Module> load(std::span<const Executable::Kernel> kernels) const override {
+    return std::make_unique<CpuModule>(kernels, threads_);
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<CpuDevice>(threads); }
+
+}  // namespace rlxc

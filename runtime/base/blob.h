@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace rlxc {
+
+// A byte range that keeps its heap block or file mapping alive. Copies share the bytes.
+class Blob {
+ public:
+  Blob() = default;
+  static Blob allocate(size_t size);  // Zeroed, and aligned to a cache line.
+  static Blob copy(std::string_view bytes);
+  static Blob map_file(const std::string& path);  // Read-only.
+
+  std::byte* data() const { return start_.get(); }
+  size_t size() const { return size_; }
+  std::string_view view() const { return {reinterpret_cast<const char*>(data()), size_}; }
+  bool contains(uint64_t offset, uint64_t size) const { return offset <= size_ && size <= size_ - offset; }
+  Blob slice(uint64_t offset, uint64_t size) const;
+
+ private:
+  Blob(std::shared_ptr<std::byte> start, size_t size) : start_(std::move(start)), size_(size) {}
+  static Blob own_mapping(void* start, size_t size);
+
+  std::shared_ptr<std::byte> start_;
+  size_t size_ = 0;
+};
+
+uint64_t checksum(std::string_view bytes);  // XXH3, 64 bits.
+
+// Writes under a temporary name and renames on commit, so that nobody ever sees or maps half a file.
+class OutputFile {
+ public:
+  explicit OutputFile(std::string path);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  [[noreturn]] void fail() const;
+
+  std::string path_, temporary_;
+  int descriptor_ = -1;
+};
+
+void write_file(const std::string& path, std::string_view bytes);
+
+}  // namespace rlxc

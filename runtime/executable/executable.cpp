@@ -1,0 +1,118 @@
+#include "runtime/executable/executable.h"
+
+#include <algorithm>
+#include <map>
+
+namespace rlxc {
+namespace {
+
+using Storage = Executable::Storage;
+
+void check(bool holds, std::string_view fault) {
+  if (!holds) throw Error("the executable is invalid: {}", fault).fix("compile the model again");
+}
+
+template <class T>
+const T& at(const std::vector<T>& items, int index) {
+  check(index >= 0 && index < std::ssize(items), "a reference is out of range");
+  return items[index];
+}
+
+// Replays the writes of each entry point, to know which values hold their contents at each read.
+class Liveness {
+ public:
+  explicit Liveness(const Executable& executable) : executable_(executable), written_(executable.values.size()) {}
+
+  void read(int id, bool in_init) {
+    const Executable::Value& value = at(executable_.values, id);
+    if (value.storage == Storage::Weight || (value.storage == Storage::Input && !in_init)) return;
+    check(written_[id], "a value is read before it is written");
+    check(value.storage != Storage::Arena || occupants_[value.slot] == id, "a value is read after its slot is reused");
+  }
+
+  void run(const std::vector<Executable::Dispatch>& steps, bool in_init) {
+    occupants_.clear();
+    for (const Executable::Dispatch& step : steps) {
+      const Executable::Value& result = at(executable_.values, step.result);
+      check(result.storage == (in_init ? Storage::Derived : Storage::Arena), "a read-only value is written");
+      at(executable_.values, result.slot);  // There are never more slots than values.
+      written_[step.result] = true;
+      occupants_[result.slot] = step.result;
+      check(!step.variants.empty() && step.variants.back().guard == 0, "a dispatch has no unguarded variant");
+      for (const Executable::Variant& variant : step.variants) {
+        const Executable::Kernel& kernel = at(executable_.kernels, variant.kernel);
+        check(variant.grid.rank() == 3 && kernel.buffers == std::ssize(variant.buffers) &&
+                  kernel.scalars == variant.scalars.rank(),
+              "a dispatch does not fit its kernel");
+        for (const int buffer : variant.buffers) read(buffer, in_init);
+      }
+    }
+  }
+
+ private:
+  const Executable& executable_;
+  std::vector<bool> written_;
+  std::map<int, int> occupants_;
+};
+
+}  // namespace
+
+void validate(const Executable& executable) {
+  for (const int input : executable.inputs) {
+    const Executable::Value& value = at(executable.values, input);
+    check(value.storage == Storage::Input, "an input is not stored as one");
+    for (const Dim& dim : value.type.shape) {
+      check(dim.is_constant() || (dim.as_atom() && dim.as_atom()->kind == Dim::Atom::Kind::Symbol),
+            "an input's extent is neither a number nor a symbol");
+    }
+  }
+  for (const Symbol& symbol : executable.symbols) {
+    const auto binds = [&](int input) { return std::ranges::count(executable.values[input].type.shape, Dim(symbol)); };
+    check(symbol.divisor > 0 && std::ranges::any_of(executable.inputs, binds), "no input gives a symbol its value");
+  }
+  const auto inputs = std::ranges::count(executable.values, Storage::Input, &Executable::Value::storage);
+  check(inputs == std::ssize(executable.inputs), "an input is not listed");
+  Liveness liveness(executable);
+  liveness.run(executable.init, true);
+  liveness.run(executable.main, false);
+  for (const Executable::Output& output : executable.outputs) liveness.read(output.value, false);
+}
+
+ArenaLayout lay_out_arena(const Executable& executable, const Bindings& bindings) {
+  constexpr int64_t kAlignment = 256;
+  std::map<int, int64_t> slots;  // First their sizes, then their offsets.
+  for (const Executable::Value& value : executable.values) {
+    const int64_t size = value.storage == Storage::Arena ? value.type.bytes().evaluate(bindings) : 0;
+    slots[value.slot] = std::max(slots[value.slot], size);
+  }
+  ArenaLayout layout;
+  for (auto& [slot, size] : slots)
+    size = std::exchange(layout.bytes, (ceil_div(size, kAlignment) * kAlignment + layout.bytes).offset());
+  for (const Executable::Value& value : executable.values) layout.offsets.push_back(slots[value.slot]);
+  return layout;
+}
+
+std::string to_string(const Executable& executable) {
+  const auto reference = [](int value) { return fmt::format("%{}", value); };
+  std::string text = fmt::format("executable {} {}\n", executable.target, executable.arch);
+  for (int id = 0; const Executable::Value& value : executable.values) {
+    const std::string places[] = {"input " + quote(value.name), "weight " + quote(value.name), "derived",
+                                  fmt::format("slot {}", value.slot)};
+    text += fmt::format("%{} : {} {}\n", id++, value.type, places[static_cast<int>(value.storage)]);
+  }
+  for (const auto& [name, steps] : {std::pair{"init", &executable.init}, {"main", &executable.main}}) {
+    text += fmt::format("{}:\n", name);
+    for (const Executable::Dispatch& step : *steps) {
+      text += fmt::format("  # {}\n", join(step.sources, " ", quote));
+      for (const Executable::Variant& variant : step.variants) {
+        text += fmt::format("  %{} = {}({}) grid {}{}\n", step.result, executable.kernels[variant.kernel].name,
+                            join(variant.buffers, ", ", reference), variant.grid,
+                            variant.guard == 0 ? "" : fmt::format(" if {} == 0", variant.guard));
+      }
+    }
+  }
+  for (const auto& [name, value] : executable.outputs) text += fmt::format("output {} %{}\n", quote(name), value);
+  return text;
+}
+
+}  // namespace rlxc

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/base/blob.h"
+#include "runtime/base/shape.h"
+
+namespace rlxc {
+
+// A compiled model for one architecture, without its weights. It is plain data.
+struct Executable {
+  enum class Storage : uint8_t {
+    Input,    // Given by the caller of each run.
+    Weight,   // Given, by name, when the model is loaded.
+    Derived,  // Written once by `init`.
+    Arena,    // Lives within one run, in a slot that it shares with values of other lifetimes.
+  };
+
+  struct Value {
+    std::string name;
+    TensorType type;
+    Storage storage = Storage::Arena;
+    int slot = 0;
+    std::optional<Dim> index_limit = {};  // An input that indexes a table must lie in [-limit, limit).
+  };
+
+  struct Output {
+    std::string name;
+    int value = 0;
+  };
+
+  struct Kernel {
+    std::string name;
+    std::string code;  // In the back end's own form.
+    int buffers = 0, scalars = 0;
+  };
+
+  // One way to carry out a dispatch. The first variant whose guard is 0 runs; the last one's always is.
+  struct Variant {
+    Dim guard;
+    int kernel = 0;
+    Shape grid;
+    std::vector<int> buffers;
+    Shape scalars;
+  };
+
+  struct Dispatch {
+    std::vector<std::string> sources;  // The model's nodes that it computes.
+    int result = 0;                    // The only value that it writes.
+    Dim flops, bytes;
+    std::vector<Variant> variants;
+  };
+
+  std::string target, arch;
+  std::vector<Symbol> symbols;
+  std::vector<Requirement> requirements;
+  std::vector<Value> values;
+  std::vector<int> inputs;
+  std::vector<Output> outputs;
+  std::vector<Kernel> kernels;
+  std::vector<Dispatch> init, main;
+};
+
+// Throws unless every reference is in range, every read follows its write, and no live value's slot is reused.
+void validate(const Executable& executable);
+
+struct ArenaLayout {
+  int64_t bytes = 0;
+  Ints offsets;  // By value.
+};
+
+ArenaLayout lay_out_arena(const Executable& executable, const Bindings& bindings);
+
+// The stored form: "RLXCEXEC", a u32 version, the XXH3 of the rest, then a CBOR document.
+std::string serialize(const Executable& executable);
+Executable deserialize_executable(const Blob& bytes);
+
+std::string to_string(const Executable& executable);
+
+}  // namespace rlxc

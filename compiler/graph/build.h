@@ -1,0 +1,69 @@
+#pragma once
+
+// Free functions that add nodes to the graph of their operands. They read like NumPy.
+
+#include "compiler/graph/graph.h"
+
+namespace rlxc {
+
+inline Tensor make(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes = {}) {
+  return inputs.at(0).graph->apply(op, inputs, attributes);
+}
+
+Tensor constant(Graph& graph, DType dtype, Scalar value);
+Tensor like(Tensor other, double value);  // A scalar of `other`'s type.
+Tensor extent(Graph& graph, const Dim& value, DType dtype = DType::I64);
+// 0, 1, 2... along `axis`, shaped to broadcast against `shape`.
+Tensor iota(Graph& graph, const Shape& shape, int64_t axis);
+
+// The one value that all of a tensor's elements have, if it is a constant.
+std::optional<double> constant_value(Tensor x);
+
+inline Tensor operator+(Tensor a, Tensor b) { return make(OpKind::Add, {a, b}); }
+inline Tensor operator-(Tensor a, Tensor b) { return make(OpKind::Sub, {a, b}); }
+inline Tensor operator*(Tensor a, Tensor b) { return make(OpKind::Mul, {a, b}); }
+inline Tensor operator/(Tensor a, Tensor b) { return make(OpKind::Div, {a, b}); }
+inline Tensor operator<(Tensor a, Tensor b) { return make(OpKind::Less, {a, b}); }
+inline Tensor operator&(Tensor a, Tensor b) { return make(OpKind::And, {a, b}); }
+inline Tensor operator|(Tensor a, Tensor b) { return make(OpKind::Or, {a, b}); }
+inline Tensor operator+(Tensor a, double b) { return a + like(a, b); }
+inline Tensor operator*(Tensor a, double b) { return a * like(a, b); }
+inline Tensor operator-(Tensor x) { return make(OpKind::Neg, {x}); }
+inline Tensor operator~(Tensor x) { return make(OpKind::Xor, {x, like(x, 1)}); }  // For bools.
+inline Tensor equal(Tensor a, Tensor b) { return make(OpKind::Equal, {a, b}); }
+inline Tensor minimum(Tensor a, Tensor b) { return make(OpKind::Min, {a, b}); }
+inline Tensor maximum(Tensor a, Tensor b) { return make(OpKind::Max, {a, b}); }
+inline Tensor is_nan(Tensor x) { return ~equal(x, x); }
+inline Tensor exp(Tensor x) { return make(OpKind::Exp, {x}); }
+inline Tensor sqrt(Tensor x) { return make(OpKind::Sqrt, {x}); }
+inline Tensor select(Tensor condition, Tensor a, Tensor b) { return make(OpKind::Select, {condition, a, b}); }
+inline Tensor cast(Tensor x, DType dtype) { return make(OpKind::Cast, {x}, {.dtype = dtype}); }
+inline Tensor widen(Tensor x) { return is_half(x.dtype()) ? cast(x, DType::F32) : x; }
+inline Tensor matmul(Tensor a, Tensor b) { return make(OpKind::MatMul, {a, b}); }
+
+inline Tensor reshape(Tensor x, const Shape& shape) { return make(OpKind::Reshape, {x}, {.shape = shape}); }
+inline Tensor broadcast(Tensor x, const Shape& shape) { return make(OpKind::Broadcast, {x}, {.shape = shape}); }
+inline Tensor transpose(Tensor x, const Ints& axes) { return make(OpKind::Transpose, {x}, {.axes = axes}); }
+inline Tensor concat(const std::vector<Tensor>& parts, int64_t axis) {
+  return make(OpKind::Concat, parts, {.axis = axis});
+}
+inline Tensor gather(Tensor x, Tensor indices, int64_t axis) {
+  return make(OpKind::Gather, {x, indices}, {.axis = axis});
+}
+Tensor with_rank(Tensor x, int rank);  // Adds leading axes of extent 1.
+Tensor move_axis(Tensor x, int64_t from, int64_t to);
+Tensor slice(Tensor x, int64_t axis, const Dim& start, const Dim& count, int64_t step = 1);
+
+// The reduced axes stay, with extent 1.
+inline Tensor reduce(Tensor x, OpKind combine, const Ints& axes) {
+  return make(OpKind::Reduce, {x}, {.axes = axes, .combine = combine});
+}
+Tensor mean(Tensor x, const Ints& axes);
+
+// Applies an operator that works along the last axis to `axes` instead, taken together.
+Tensor apply_along(OpKind op, Tensor x, const Ints& axes, const Attributes& attributes = {});
+
+Ints count_up(int64_t from, int64_t to);
+Ints inverse(const Ints& permutation);
+
+}  // namespace rlxc

@@ -1,0 +1,71 @@
+#include "compiler/graph/composites.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "compiler/graph/build.h"
+
+namespace rlxc {
+namespace {
+
+Tensor sigmoid(Tensor x) { return like(x, 1) / (exp(-x) + 1); }
+
+Tensor softmax(Tensor x) {
+  const Tensor weights = exp(x - reduce(x, OpKind::Max, {x.rank() - 1}));
+  return weights / reduce(weights, OpKind::Add, {x.rank() - 1});
+}
+
+Tensor rms_norm(Tensor x, double epsilon) { return x / sqrt(mean(x * x, {x.rank() - 1}) + epsilon); }
+
+}  // namespace
+
+Tensor decompose(Tensor x) {
+  const auto rule = info(x.node().op).decompose;
+  if (!rule) return {};
+  std::vector<Tensor> inputs = x.inputs();
+  std::ranges::transform(inputs, inputs.begin(), widen);
+  return cast(rule(inputs, x.attributes()), x.dtype());
+}
+
+Tensor decompose_sigmoid(std::span<const Tensor> inputs, const Attributes&) { return sigmoid(inputs[0]); }
+
+Tensor decompose_silu(std::span<const Tensor> inputs, const Attributes&) { return inputs[0] * sigmoid(inputs[0]); }
+
+Tensor decompose_gelu(std::span<const Tensor> inputs, const Attributes&) {
+  const Tensor x = inputs[0];
+  return x * 0.5 * (make(OpKind::Erf, {x * std::sqrt(0.5)}) + 1);
+}
+
+Tensor decompose_gelu_tanh(std::span<const Tensor> inputs, const Attributes&) {
+  const Tensor x = inputs[0];
+  return x * sigmoid((x + x * x * x * 0.044715) * std::sqrt(8 / std::numbers::pi));
+}
+
+Tensor decompose_rope(std::span<const Tensor> inputs, const Attributes&) {
+  const Tensor x = inputs[0];
+  const int last = x.rank() - 1;
+  const Dim half = x.shape()[last] / 2;
+  return x * inputs[1] + concat({-slice(x, last, half, half), slice(x, last, 0, half)}, last) * inputs[2];
+}
+
+Tensor decompose_softmax(std::span<const Tensor> inputs, const Attributes&) { return softmax(inputs[0]); }
+
+Tensor decompose_layer_norm(std::span<const Tensor> inputs, const Attributes& norm) {
+  return rms_norm(inputs[0] - mean(inputs[0], {inputs[0].rank() - 1}), norm.real);
+}
+
+Tensor decompose_rms_norm(std::span<const Tensor> inputs, const Attributes& norm) {
+  return rms_norm(inputs[0], norm.real);
+}
+
+Tensor decompose_attention(std::span<const Tensor> inputs, const Attributes& attention) {
+  const Tensor keys = inputs[1];
+  Tensor scores = matmul(inputs[0], move_axis(keys, keys.rank() - 1, keys.rank() - 2)) * attention.real;
+  if (inputs.size() == 4) scores = scores + inputs[3];
+  Tensor weights = softmax(scores);
+  if (attention.zero_empty_rows) weights = select(is_nan(weights), like(weights, 0), weights);
+  return matmul(weights, inputs[2]);
+}
+
+}  // namespace rlxc

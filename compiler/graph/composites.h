@@ -1,0 +1,14 @@
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace rlxc {
+
+// `x` spelled in primitives, or an empty Tensor if it is one. 16-bit floats are widened for the duration.
+Tensor decompose(Tensor x);
+
+using Decompose = Tensor(std::span<const Tensor> inputs, const Attributes&);
+Decompose decompose_sigmoid, decompose_silu, decompose_gelu, decompose_gelu_tanh, decompose_rope, decompose_softmax,
+    decompose_layer_norm, decompose_rms_norm, decompose_attention;
+
+}  // namespace rlxc

@@ -1,0 +1,131 @@
+#include "compiler/graph/graph.h"
+
+#include <algorithm>
+
+#include "compiler/graph/fold.h"
+#include "compiler/graph/infer.h"
+#include "compiler/graph/text_form.h"
+
+namespace rlxc {
+
+std::vector<Tensor> Tensor::inputs() const {
+  std::vector<Tensor> tensors;
+  for (const NodeId input : node().inputs) tensors.push_back({graph, input});
+  return tensors;
+}
+
+Dim Graph::symbol(const Symbol& symbol) {
+  const auto known = std::ranges::find(symbols, symbol.name, &Symbol::name);
+  if (known != symbols.end()) return Dim(*known);
+  if (symbol.range.min < 0 || symbol.range.min > symbol.range.max || symbol.divisor < 1) {
+    throw Error("symbol '{}' has no possible value", symbol.name)
+        .fix("give it a range LOW..HIGH with 0 <= LOW <= HIGH");
+  }
+  if (symbol.range.min < symbol.range.max) symbols.push_back(symbol);
+  return Dim(symbol);
+}
+
+Tensor Graph::input(const std::string& name, const TensorType& type) {
+  return add(OpKind::Input, {}, {.name = name, .dtype = type.dtype, .shape = type.shape});
+}
+
+Tensor Graph::weight(const std::string& name, Weight weight) {
+  const TensorType type = weight.array.type();
+  std::string unique = name;
+  while (unique.empty() || weights.contains(unique)) unique = fmt::format("{}#{}", unique, size());
+  weights[unique] = std::move(weight);
+  return add(OpKind::Weight, {}, {.name = unique, .dtype = type.dtype, .shape = type.shape});
+}
+
+Tensor Graph::add(OpKind op, std::vector<NodeId> inputs, Attributes attributes) {
+  Node node{op, std::move(inputs), std::move(attributes), {}, source};
+  node.type = infer(OpView{*this, node});
+  nodes.push_back(std::move(node));
+  return {this, size() - 1};
+}
+
+Tensor Graph::apply(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes) {
+  std::vector<NodeId> ids(inputs.size());
+  std::ranges::transform(inputs, ids.begin(), &Tensor::id);
+  const std::string key = operation_text(op, ids, attributes);
+  if (const auto known = known_nodes_.find(key); known != known_nodes_.end()) return {this, known->second};
+  const Tensor plain = add(op, std::move(ids), attributes);
+  const Tensor folded = fold(plain);
+  return {this, known_nodes_[key] = folded ? folded.id : plain.id};
+}
+
+bool Graph::require(Requirement requirement) {
+  const auto& [left, right, is_equality, reason] = requirement;
+  if (is_equality ? left == right : proves_at_most(left, right)) return true;
+  if (proves_below(right, left) || (is_equality && proves_below(left, right))) return false;
+  if (known_requirements_.insert(fmt::format("{} {} {}", left, is_equality, right)).second) {
+    requirements.push_back(std::move(requirement));
+  }
+  return true;
+}
+
+void Graph::remove_dead_nodes() {
+  std::vector<bool> live(size());
+  for (const Output& output : outputs) live[output.node] = true;
+  for (NodeId id = size(); id-- > 0;) {
+    live[id] = live[id] || nodes[id].op == OpKind::Input;
+    for (const NodeId input : nodes[id].inputs) live[input] = live[input] || live[id];
+  }
+  std::vector<NodeId> renamed(size());
+  std::deque<Node> kept;
+  for (NodeId id = 0; id < size(); ++id) {
+    if (!live[id] && nodes[id].op == OpKind::Weight) weights.erase(nodes[id].attributes.name);
+    if (!live[id]) continue;
+    for (NodeId& input : nodes[id].inputs) input = renamed[input];
+    renamed[id] = static_cast<NodeId>(kept.size());
+    kept.push_back(std::move(nodes[id]));
+  }
+  for (Output& output : outputs) output.node = renamed[output.node];
+  nodes = std::move(kept);
+  known_nodes_.clear();
+}
+
+Graph rewrite(const Graph& graph, const std::function<Tensor(Tensor)>& rule) {
+  Graph result;
+  result.symbols = graph.symbols;
+  result.weights = graph.weights;
+  for (const Requirement& requirement : graph.requirements) result.require(requirement);
+  std::vector<Tensor> values;
+  for (const Node& node : graph.nodes) {
+    std::vector<Tensor> inputs(node.inputs.size());
+    std::ranges::transform(node.inputs, inputs.begin(), [&](NodeId input) { return values[input]; });
+    result.source = node.source;
+    const Tensor copy = result.apply(node.op, inputs, node.attributes);
+    const Tensor replacement = rule(copy);
+    values.push_back(replacement ? replacement : copy);
+  }
+  for (const auto& [name, node] : graph.outputs) result.output(name, values[node]);
+  result.remove_dead_nodes();
+  return result;
+}
+
+void verify(const Graph& graph) {
+  Graph copy;
+  std::set<std::string> names;
+  const auto check_unique = [&](std::string_view role, const std::string& name) {
+    if (!names.insert(fmt::format("{} {}", role, name)).second) {
+      throw Error("there is more than one {} '{}'", role, name).fix("give each its own name");
+    }
+  };
+  for (const Node& node : graph.nodes) {
+    copy.source = node.source;
+    const TensorType& type = copy.add(node.op, node.inputs, node.attributes).node().type;
+    if (type != node.type) {
+      throw Error("{} '{}' is declared {} but gives {}", node.op, node.source, node.type, type)
+          .fix("declare it {}", type);
+    }
+    if (info(node.op).role == Role::Stored) check_unique(info(node.op).name, node.attributes.name);
+  }
+  for (const auto& [name, node] : graph.outputs) {
+    check_unique("output", name);
+    if (node < 0 || node >= graph.size()) throw Error("output '{}' is not a node", name).fix("name an existing node");
+  }
+  if (graph.outputs.empty()) throw Error("the model has no outputs").fix("mark at least one value as an output");
+}
+
+}  // namespace rlxc

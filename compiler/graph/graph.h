@@ -1,0 +1,97 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <set>
+#include <unordered_map>
+
+#include "compiler/graph/ops.h"
+#include "runtime/base/array.h"
+
+namespace rlxc {
+
+using NodeId = int;
+
+struct Node {
+  OpKind op;
+  std::vector<NodeId> inputs;
+  Attributes attributes;
+  TensorType type;
+  std::string source;  // The node of the user's model that it came from.
+};
+
+// Past the importer, only the evaluator and the runtime read `array`'s bytes.
+struct Weight {
+  Array array;
+  std::string file = {};  // Where the bytes lie, if they are a range of a file.
+  uint64_t offset = 0;
+};
+
+class Graph;
+
+// A handle to one node's value. It is valid until its graph moves.
+struct Tensor {
+  Graph* graph = nullptr;
+  NodeId id = -1;
+
+  const Node& node() const;
+  const Attributes& attributes() const { return node().attributes; }
+  bool is(OpKind op) const { return node().op == op; }
+  DType dtype() const { return node().type.dtype; }
+  const Shape& shape() const { return node().type.shape; }
+  int rank() const { return shape().rank(); }
+  Tensor input(size_t position) const { return {graph, node().inputs.at(position)}; }
+  std::vector<Tensor> inputs() const;
+
+  explicit operator bool() const { return graph != nullptr; }
+  friend bool operator==(const Tensor&, const Tensor&) = default;
+};
+
+// Nodes in an order in which inputs come first. Every node has one result.
+class Graph {
+ public:
+  struct Output {
+    std::string name;
+    NodeId node;
+  };
+
+  Dim symbol(const Symbol& symbol);  // The first declaration of a name holds.
+  Tensor input(const std::string& name, const TensorType& type);
+  Tensor weight(const std::string& name, Weight weight);
+  void output(const std::string& name, Tensor value) { outputs.push_back({name, value.id}); }
+
+  // Checks a node and appends it as it is.
+  Tensor add(OpKind op, std::vector<NodeId> inputs, Attributes attributes);
+  // Like `add`, but reuses an equal node and folds what is locally redundant.
+  Tensor apply(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes = {});
+
+  // False if it cannot hold. If it is not proved either, it is recorded, to be checked at run time.
+  bool require(Requirement requirement);
+
+  // Drops the nodes, other than inputs, and the weights that no output depends on.
+  void remove_dead_nodes();
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+  int size() const { return static_cast<int>(nodes.size()); }
+
+  std::deque<Node> nodes;
+  std::vector<Output> outputs;
+  std::vector<Symbol> symbols;
+  std::vector<Requirement> requirements;
+  std::map<std::string, Weight, std::less<>> weights;
+  std::string source;  // Given to the nodes that are added next.
+
+ private:
+  std::unordered_map<std::string, NodeId> known_nodes_;
+  std::set<std::string> known_requirements_;
+};
+
+inline const Node& Tensor::node() const { return (*graph)[id]; }
+
+// Rebuilds a graph node by node. `rule` sees each new node, and returns a replacement or an empty Tensor.
+Graph rewrite(const Graph& graph, const std::function<Tensor(Tensor)>& rule);
+
+// Throws unless every node is what its operator's row makes of its inputs, and every name is unique.
+void verify(const Graph& graph);
+
+}  // namespace rlxc

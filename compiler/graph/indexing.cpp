@@ -1,0 +1,52 @@
+#include "compiler/graph/indexing.h"
+
+namespace rlxc {
+
+Index broadcast_index(const Shape& shape, const Index& index) {
+  Index source = index.take_back(shape.rank());
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) source[axis] = 0;
+  }
+  return source;
+}
+
+Index source_index(const Graph& graph, const Node& view, const Index& index) {
+  const Shape& input = graph[view.inputs[0]].type.shape;
+  const Attributes& attributes = view.attributes;
+  if (view.op == OpKind::Broadcast) return broadcast_index(input, index);
+  if (view.op == OpKind::Reshape) return reindex(index, view.type.shape, input);
+  Index source = index;
+  for (int axis = 0; axis < index.rank(); ++axis) {
+    if (view.op == OpKind::Transpose) {
+      source[attributes.axes[axis]] = index[axis];
+    } else {
+      source[axis] = attributes.starts[axis] + index[axis] * attributes.steps[axis];
+    }
+  }
+  return source;
+}
+
+Index reindex(const Index& index, const Shape& from, const Shape& to) {
+  // Axes that both shapes start or end with keep their index, which spares the algebra a proof.
+  int front = 0, back = 0;
+  const int shared = std::min(from.rank(), to.rank());
+  while (back < shared && from[-1 - back] == to[-1 - back]) ++back;
+  while (front + back < shared && from[front] == to[front]) ++front;
+  const auto middle = [&](const Shape& shape) { return shape.slice(front, shape.rank() - back); };
+  const Index moved = middle(to).unflatten(middle(from).flatten(middle(index)));
+  return index.slice(0, front).append(moved).append(index.take_back(back));
+}
+
+Shape storage_shape(const Node& node) {
+  const Shape& shape = node.type.shape;
+  const Dim& width = node.attributes.extent;
+  return node.op == OpKind::Pack ? shape.drop_back(2).append({ceil_div(shape[-1], width), shape[-2], width}) : shape;
+}
+
+Dim storage_offset(const Node& node, const Index& index) {
+  if (node.op != OpKind::Pack) return node.type.shape.flatten(index);
+  const Dim& width = node.attributes.extent;
+  return storage_shape(node).flatten(index.drop_back(2).append({index[-1] / width, index[-2], index[-1] % width}));
+}
+
+}  // namespace rlxc

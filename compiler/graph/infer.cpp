@@ -1,0 +1,290 @@
+#include "compiler/graph/infer.h"
+
+#include <algorithm>
+
+namespace rlxc {
+namespace {
+
+bool allows(DTypes rule, DType type) {
+  return rule == DTypes::Any ||
+         (rule == DTypes::Number ? type != DType::Bool : is_float(type) == (rule == DTypes::Float));
+}
+
+// Of two extents that must be equal, the one that says more.
+const Dim& plainer(const Dim& a, const Dim& b) {
+  if (a.is_constant() || b.is_constant()) return a.is_constant() ? a : b;
+  const auto nesting = [](const Dim& dim) { return std::ranges::count(to_string(dim), '('); };
+  return nesting(b) < nesting(a) ? b : a;
+}
+
+Dim same_extent(const OpView& op, const Dim& a, const Dim& b, std::string_view what) {
+  if (a == b || op.graph.require({a, b, true, fmt::format("{}: {}", op.label(), what)})) return plainer(a, b);
+  const auto shape = [&](NodeId input) { return op.graph[input].type.shape; };
+  throw op
+      .error("{} must agree, but are {} and {}; its inputs are {}", what, a, b, join(op.node.inputs, " and ", shape))
+      .fix("make them equal");
+}
+
+void check_at_most(const OpView& op, const Dim& a, const Dim& b, std::string_view what) {
+  if (proves_at_most(a, b) || op.graph.require({a, b, false, fmt::format("{}: {}", op.label(), what)})) return;
+  throw op.error("{}, but {} is above {}", what, a, b).fix("correct the node's shapes or attributes");
+}
+
+void check(const OpView& op, bool holds, std::string_view need) {
+  const auto type = [&](NodeId input) { return op.graph[input].type; };
+  if (!holds)
+    throw op.error("it needs {}; its inputs are {}", need, join(op.node.inputs, " and ", type)).fix("give it {}", need);
+}
+
+DType common_dtype(const OpView& op, size_t first = 0) {
+  for (size_t i = first; i < op.node.inputs.size(); ++i)
+    check(op, op.dtype(i) == op.dtype(first), "inputs of one type");
+  return op.dtype(first);
+}
+
+Shape common_shape(const OpView& op, int trailing_axes = 0) {
+  std::vector<Shape> shapes;
+  for (size_t i = 0; i < op.node.inputs.size(); ++i) {
+    shapes.push_back(op.shape(i).drop_back(std::min(trailing_axes, op.shape(i).rank())));
+  }
+  return broadcast_shapes(op.graph, shapes, op.label());
+}
+
+void check_broadcasts_to(const OpView& op, const Shape& from, const Shape& to) {
+  check(op, from.rank() <= to.rank(), fmt::format("an input that broadcasts to {}", to));
+  for (int axis = -from.rank(); axis < 0; ++axis) {
+    if (from[axis] != 1) same_extent(op, from[axis], to[axis], "broadcast extents");
+  }
+}
+
+int64_t checked_axis(const OpView& op) {
+  check(op, op.attributes().axis >= 0 && op.attributes().axis < op.shape(0).rank(), "an axis within its input's rank");
+  return op.attributes().axis;
+}
+
+void check_axes(const OpView& op) {
+  const Ints& axes = op.attributes().axes;
+  const auto valid = [&](int64_t axis) {
+    return axis >= 0 && axis < op.shape(0).rank() && std::ranges::count(axes, axis) == 1;
+  };
+  check(op, std::ranges::all_of(axes, valid), "distinct axes within its input's rank");
+}
+
+void check_combine(const OpView& op) {
+  const OpKind combine = op.attributes().combine;
+  const bool arithmetic = (combine == OpKind::Add || combine == OpKind::Mul) && op.dtype(0) != DType::Bool;
+  check(op, arithmetic || combine == OpKind::Min || combine == OpKind::Max, "add, mul, min or max over numbers");
+}
+
+TensorType window_type(const OpView& op, const Dim& channels) {
+  const Attributes& window = op.attributes();
+  const int spatial = op.shape(0).rank() - 2;
+  const auto valid = [&](const Ints& sizes) {
+    return std::ssize(sizes) == spatial &&
+           std::ranges::all_of(sizes, [](int64_t n) { return n > 0 && n <= INT32_MAX; });
+  };
+  check(op,
+        window.shape.rank() == spatial && window.starts.rank() == spatial && valid(window.steps) &&
+            valid(window.window) && valid(window.dilations),
+        "a positive window, stride and dilation for each spatial axis");
+  return {common_dtype(op), Shape{op.shape(0)[0]}.append(window.shape).append({channels})};
+}
+
+}  // namespace
+
+TensorType infer(const OpView& op) {
+  const OpInfo& row = info(op.node.op);
+  const auto count = std::ssize(op.node.inputs);
+  if (count < row.min_inputs || count > row.max_inputs) {
+    throw op.error("it has {} inputs", count).fix("give it {}", row.min_inputs);
+  }
+  for (const NodeId input : op.node.inputs) {
+    if (input < 0 || input >= op.graph.size()) throw op.error("%{} is not defined yet", input).fix("define it earlier");
+  }
+  if (count > 0 && !allows(row.dtypes, op.dtype(0))) {
+    throw op.error("it does not take {}", op.dtype(0)).fix("cast its input to a type that it takes");
+  }
+  TensorType type = row.infer(op);
+  if (type.shape.rank() > kMaxRank)
+    throw op.error("its result has {} axes", type.shape.rank()).fix("use at most {}", kMaxRank);
+  for (const Dim& extent : op.attributes().shape) check_at_most(op, 0, extent, "an extent cannot be negative");
+  type.bytes();  // Throws if it overflows.
+  return type;
+}
+
+Shape broadcast_shapes(Graph& graph, const std::vector<Shape>& shapes, const std::string& label) {
+  Shape result = Shape::filled(std::ranges::max_element(shapes, {}, &Shape::rank)->rank(), 1);
+  for (const Shape& shape : shapes) {
+    for (int axis = -shape.rank(); axis < 0; ++axis) {
+      Dim& extent = result[axis];
+      if (extent == 1) extent = shape[axis];
+      if (shape[axis] == 1 || shape[axis] == extent) continue;
+      if (!graph.require({extent, shape[axis], true, label + ": broadcast extents"})) {
+        throw Error("{}: cannot broadcast {}: extents {} and {} differ", label, join(shapes, " with "), extent,
+                    shape[axis])
+            .fix("make them equal, or make one of them 1");
+      }
+      extent = Dim(plainer(extent, shape[axis]));
+    }
+  }
+  return result;
+}
+
+TensorType infer_declared(const OpView& op) { return {op.attributes().dtype, op.attributes().shape}; }
+
+TensorType infer_scalar(const OpView& op) { return {op.attributes().dtype, {}}; }
+
+TensorType infer_iota(const OpView& op) {
+  check_at_most(op, 0, op.attributes().extent, "an extent cannot be negative");
+  return {DType::I64, {op.attributes().extent}};
+}
+
+TensorType infer_elementwise(const OpView& op) { return {common_dtype(op), common_shape(op)}; }
+
+TensorType infer_comparison(const OpView& op) { return {DType::Bool, infer_elementwise(op).shape}; }
+
+TensorType infer_cast(const OpView& op) { return {op.attributes().dtype, op.shape(0)}; }
+
+TensorType infer_select(const OpView& op) {
+  check(op, op.dtype(0) == DType::Bool, "a bool condition");
+  return {common_dtype(op, 1), common_shape(op)};
+}
+
+TensorType infer_reshape(const OpView& op) {
+  same_extent(op, op.shape(0).elements(), op.attributes().shape.elements(), "the element counts");
+  return {op.dtype(0), op.attributes().shape};
+}
+
+TensorType infer_transpose(const OpView& op) {
+  check_axes(op);
+  check(op, std::ssize(op.attributes().axes) == op.shape(0).rank(), "a permutation of all its input's axes");
+  return {op.dtype(0), op.shape(0).pick(op.attributes().axes)};
+}
+
+TensorType infer_broadcast(const OpView& op) {
+  check_broadcasts_to(op, op.shape(0), op.attributes().shape);
+  return {op.dtype(0), op.attributes().shape};
+}
+
+TensorType infer_slice(const OpView& op) {
+  const Attributes& slice = op.attributes();
+  const Shape& whole = op.shape(0);
+  const int rank = whole.rank();
+  check(op, slice.shape.rank() == rank && slice.starts.rank() == rank && std::ssize(slice.steps) == rank,
+        "a start, step and extent for each axis");
+  for (int axis = 0; axis < rank; ++axis) {
+    const Dim first = slice.starts[axis], last = first + (slice.shape[axis] - 1) * slice.steps[axis];
+    const auto [low, high] = slice.steps[axis] > 0 ? std::pair{first, last} : std::pair{last, first};
+    if (proves_at_most(0, low) && proves_below(high, whole[axis])) continue;
+    const Dim used = min(slice.shape[axis], 1);  // An empty slice may start anywhere.
+    check_at_most(op, 0, used * low, "a slice must lie within its input");
+    check_at_most(op, used * (high + 1), whole[axis], "a slice must lie within its input");
+  }
+  return {op.dtype(0), slice.shape};
+}
+
+TensorType infer_pad(const OpView& op) {
+  const int rank = op.shape(0).rank();
+  check(op, op.attributes().shape.rank() == rank && op.attributes().starts.rank() == rank && op.shape(1).rank() == 0,
+        "a start and extent for each axis, and a scalar fill");
+  return {common_dtype(op), op.attributes().shape};
+}
+
+TensorType infer_concat(const OpView& op) {
+  const int64_t joined = checked_axis(op);
+  Shape shape = op.shape(0);
+  for (size_t i = 1; i < op.node.inputs.size(); ++i) {
+    check(op, op.shape(i).rank() == shape.rank(), "inputs of one rank");
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      const Dim& part = op.shape(i)[axis];
+      shape[axis] = axis == joined ? shape[axis] + part : same_extent(op, shape[axis], part, "the other extents");
+    }
+  }
+  return {common_dtype(op), shape};
+}
+
+TensorType infer_gather(const OpView& op) {
+  const int64_t axis = checked_axis(op);
+  const Shape& table = op.shape(0);
+  check(op, is_integer(op.dtype(1)), "integer indices");
+  const Shape shape = table.slice(0, axis).append(op.shape(1)).append(table.drop_front(axis + 1));
+  check_at_most(op, min(shape.elements(), 1), table[axis], "an empty axis has nothing to gather");
+  return {op.dtype(0), shape};
+}
+
+TensorType infer_pack(const OpView& op) {
+  const Dim& width = op.attributes().extent;
+  check(op, op.shape(0).rank() >= 2 && width.is_constant() && width.offset() > 0, "a matrix and a panel width");
+  return {op.dtype(0), op.shape(0)};
+}
+
+TensorType infer_reduce(const OpView& op) {
+  check_axes(op);
+  check_combine(op);
+  Shape shape = op.shape(0);
+  for (const int64_t axis : op.attributes().axes) shape[axis] = 1;
+  return {op.dtype(0), shape};
+}
+
+TensorType infer_scan(const OpView& op) {
+  checked_axis(op);
+  return {op.dtype(0), op.shape(0)};
+}
+
+// [..., M, K] x [..., K, N] -> [..., M, N]. Leading axes broadcast.
+TensorType infer_matmul(const OpView& op) {
+  const Shape &a = op.shape(0), &b = op.shape(1);
+  check(op, a.rank() >= 2 && b.rank() >= 2, "inputs of at least 2 axes");
+  same_extent(op, a[-1], b[-2], "the inner extents");
+  return {common_dtype(op), common_shape(op, 2).append({a[-2], b[-1]})};
+}
+
+TensorType infer_conv(const OpView& op) {
+  const Shape &x = op.shape(0), &w = op.shape(1);
+  check(op, x.rank() >= 3 && w.rank() == 3 && w.is_static(), "an image, and weights of 3 fixed extents");
+  TensorType type = window_type(op, w[0] * w[2]);
+  const Dim taps = Shape::of(op.attributes().window).elements();
+  check(op, w[1] % taps == 0, "weights for each tap");
+  same_extent(op, x[-1], w[0] * (w[1] / taps), "the channels of the image and of the weights");
+  return type;
+}
+
+TensorType infer_depthwise(const OpView& op) {
+  check(op, op.shape(0).rank() >= 3 && op.attributes().combine == OpKind::Add, "an image to sum over");
+  check(op, op.shape(1).rank() == 2 && op.shape(1)[0] == Shape::of(op.attributes().window).elements(),
+        "weights for each tap");
+  return window_type(op,
+                     same_extent(op, op.shape(0)[-1], op.shape(1)[1], "the channels of the image and of the weights"));
+}
+
+TensorType infer_pool(const OpView& op) {
+  check(op, op.shape(0).rank() >= 3, "an image");
+  check_combine(op);
+  return window_type(op, op.shape(0)[-1]);
+}
+
+TensorType infer_rope(const OpView& op) {
+  const Shape& x = op.shape(0);
+  check(op, x.rank() >= 1 && x[-1] % 2 == 0, "an even last extent");
+  for (const size_t table : {1, 2}) check_broadcasts_to(op, op.shape(table), x);
+  return {common_dtype(op), x};
+}
+
+TensorType infer_rows(const OpView& op) {
+  check(op, op.shape(0).rank() >= 1, "at least 1 axis");
+  return {op.dtype(0), op.shape(0)};
+}
+
+// [..., Q, D], [..., K, D], [..., K, E] and a mask that broadcasts to [..., Q, K] -> [..., Q, E].
+TensorType infer_attention(const OpView& op) {
+  const Shape &q = op.shape(0), &k = op.shape(1), &v = op.shape(2);
+  check(op, q.rank() >= 2 && k.rank() >= 2 && v.rank() >= 2, "inputs of at least 2 axes");
+  check(op, q[-1].is_constant() && v[-1].is_constant(), "heads of a fixed size");
+  same_extent(op, q[-1], k[-1], "the head sizes of queries and keys");
+  same_extent(op, k[-2], v[-2], "the numbers of keys and values");
+  const Shape batch = common_shape(op, 2);
+  if (op.node.inputs.size() == 4) check_broadcasts_to(op, op.shape(3), batch.append({q[-2], k[-2]}));
+  return {common_dtype(op), batch.append({q[-2], v[-1]})};
+}
+
+}  // namespace rlxc

@@ -1,0 +1,174 @@
+#include "compiler/graph/ops.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+
+#include "compiler/graph/composites.h"
+#include "compiler/graph/infer.h"
+#include "compiler/graph/reference.h"
+
+namespace rlxc {
+namespace {
+
+template <double (*Function)(double)>
+Scalar real(DType /*type*/, Scalar a, Scalar /*b*/) {
+  return {.real = Function(a.real)};
+}
+
+// Integers wrap.
+template <class Operation>
+Scalar arithmetic(DType type, Scalar a, Scalar b) {
+  if constexpr (std::invocable<Operation, double, double>) {
+    if (is_float(type)) return {.real = Operation()(a.real, b.real)};
+  }
+  return Scalar::of(
+      type, static_cast<int64_t>(Operation()(static_cast<uint64_t>(a.integer), static_cast<uint64_t>(b.integer))));
+}
+
+template <class Relation>
+Scalar compare(DType type, Scalar a, Scalar b) {
+  if (is_float(type)) return {.integer = Relation()(a.real, b.real)};
+  if (is_signed(type)) return {.integer = Relation()(a.integer, b.integer)};
+  return {.integer = Relation()(static_cast<uint64_t>(a.integer), static_cast<uint64_t>(b.integer))};
+}
+
+// NaN wins.
+template <class Relation>
+Scalar extreme(DType type, Scalar a, Scalar b) {
+  return std::isnan(a.real) || compare<Relation>(type, a, b).integer ? a : b;
+}
+
+Scalar negate(DType type, Scalar a, Scalar /*b*/) {
+  return is_float(type) ? Scalar{.real = -a.real} : arithmetic<std::minus<>>(type, {}, a);
+}
+
+Scalar magnitude(DType type, Scalar a, Scalar b) { return std::signbit(a.as_real(type)) ? negate(type, a, b) : a; }
+
+// Integers truncate. x / 0 has all bits set, and x % 0 is 0.
+Scalar divide(DType type, Scalar a, Scalar b) {
+  if (!is_float(type) && b.integer == 0) return Scalar::of(type, int64_t{-1});
+  if (!is_signed(type)) return arithmetic<std::divides<>>(type, a, b);
+  return b.integer == -1 ? negate(type, a, b) : Scalar{.integer = a.integer / b.integer};
+}
+
+Scalar remainder(DType type, Scalar a, Scalar b) {
+  if (is_float(type)) return {.real = std::fmod(a.real, b.real)};
+  if (b.integer == 0) return {};
+  return arithmetic<std::minus<>>(type, a, arithmetic<std::multiplies<>>(type, divide(type, a, b), b));
+}
+
+Scalar power(DType /*type*/, Scalar a, Scalar b) { return {.real = std::pow(a.real, b.real)}; }
+
+constexpr OpInfo elementwise(std::string_view name, int inputs, DTypes dtypes, decltype(OpInfo::element) element) {
+  return {name, inputs, inputs, Role::Elementwise, dtypes, infer_elementwise, element};
+}
+
+constexpr OpInfo comparison(std::string_view name, decltype(OpInfo::element) element) {
+  return {name, 2, 2, Role::Elementwise, DTypes::Any, infer_comparison, element};
+}
+
+constexpr OpInfo primitive(std::string_view name, int inputs, Role role, DTypes dtypes, decltype(OpInfo::infer) infer,
+                           decltype(OpInfo::reference) reference) {
+  return {name, std::abs(inputs), inputs < 0 ? INT32_MAX : inputs, role, dtypes, infer, nullptr, reference};
+}
+
+constexpr OpInfo composite(std::string_view name, int inputs, Role role, decltype(OpInfo::infer) infer,
+                           decltype(OpInfo::decompose) decompose, int optional_inputs = 0) {
+  return {name, inputs, inputs + optional_inputs, role, DTypes::Float, infer, nullptr, nullptr, decompose};
+}
+
+constexpr int kOneOrMore = -1;
+
+using enum Role;
+using enum DTypes;
+
+constexpr auto kOps = std::to_array<OpInfo>({
+    primitive("input", 0, Stored, Any, infer_declared, nullptr),            // name, dtype, shape
+    primitive("weight", 0, Stored, Any, infer_declared, nullptr),           // name, dtype, shape
+    primitive("constant", 0, Generated, Any, infer_scalar, eval_constant),  // dtype; integer or real
+    primitive("extent", 0, Generated, Any, infer_scalar, eval_extent),      // dtype, extent
+    primitive("iota", 0, Generated, Any, infer_iota, eval_iota),            // The i64s below extent.
+
+    elementwise("neg", 1, Number, negate),
+    elementwise("abs", 1, Number, magnitude),
+    elementwise("floor", 1, Float, real<std::floor>),
+    elementwise("round", 1, Float, real<std::nearbyint>),  // Ties go to even.
+    elementwise("sqrt", 1, Float, real<std::sqrt>),
+    elementwise("exp", 1, Float, real<std::exp>),
+    elementwise("log", 1, Float, real<std::log>),
+    elementwise("tanh", 1, Float, real<std::tanh>),
+    elementwise("erf", 1, Float, real<std::erf>),
+    elementwise("sin", 1, Float, real<std::sin>),
+    elementwise("cos", 1, Float, real<std::cos>),
+    primitive("cast", 1, Elementwise, Any, infer_cast, eval_cast),  // dtype
+    elementwise("add", 2, Number, arithmetic<std::plus<>>),
+    elementwise("sub", 2, Number, arithmetic<std::minus<>>),
+    elementwise("mul", 2, Number, arithmetic<std::multiplies<>>),
+    elementwise("div", 2, Number, divide),
+    elementwise("rem", 2, Number, remainder),  // It has the dividend's sign.
+    elementwise("pow", 2, Float, power),
+    elementwise("min", 2, Any, extreme<std::less<>>),
+    elementwise("max", 2, Any, extreme<std::greater<>>),
+    elementwise("and", 2, Bits, arithmetic<std::bit_and<>>),
+    elementwise("or", 2, Bits, arithmetic<std::bit_or<>>),
+    elementwise("xor", 2, Bits, arithmetic<std::bit_xor<>>),
+    comparison("equal", compare<std::equal_to<>>),
+    comparison("less", compare<std::less<>>),
+    comparison("less_equal", compare<std::less_equal<>>),
+    primitive("select", 3, Elementwise, Any, infer_select, eval_select),
+
+    primitive("reshape", 1, View, Any, infer_reshape, eval_reshape),           // shape
+    primitive("transpose", 1, View, Any, infer_transpose, eval_transpose),     // axes
+    primitive("broadcast", 1, View, Any, infer_broadcast, eval_broadcast),     // shape
+    primitive("slice", 1, View, Any, infer_slice, eval_slice),                 // shape, starts, steps
+    primitive("pad", 2, Indexed, Any, infer_pad, eval_pad),                    // shape, starts; input 1 fills
+    primitive("concat", kOneOrMore, Indexed, Any, infer_concat, eval_concat),  // axis
+    // axis. A negative index counts from the end; one out of range is clamped.
+    primitive("gather", 2, Indexed, Any, infer_gather, eval_gather),
+    // The same values, stored in panels of `extent` columns: [..., K, N] as [..., N / extent, K, extent].
+    primitive("pack", 1, Streamed, Any, infer_pack, eval_reshape),
+
+    primitive("reduce", 1, Streamed, Any, infer_reduce, eval_reduce),  // axes, which are kept with extent 1; combine
+    primitive("scan", 1, Streamed, Number, infer_scan, eval_scan),     // axis; an inclusive running sum
+    primitive("matmul", 2, Tiled, Number, infer_matmul, eval_matmul),
+    // Windows slide over [batch, spatial..., channels] and skip what lies outside it. They take shape, starts, steps,
+    // window and dilations. Conv's weights are [groups, taps * inputs per group, outputs per group].
+    primitive("conv", 2, Tiled, Float, infer_conv, eval_conv),
+    primitive("depthwise_conv", 2, Tiled, Float, infer_depthwise, eval_pool),  // Its weights are [taps, channels].
+    primitive("pool", 1, Tiled, Number, infer_pool, eval_pool),                // combine
+
+    composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid),
+    composite("silu", 1, Elementwise, infer_elementwise, decompose_silu),
+    composite("gelu", 1, Elementwise, infer_elementwise, decompose_gelu),
+    composite("gelu_tanh", 1, Elementwise, infer_elementwise, decompose_gelu_tanh),
+    composite("rope", 3, Indexed, infer_rope, decompose_rope),  // x, cos, sin
+    // These three work along the last axis. A norm's scale and bias are separate nodes; real is its epsilon.
+    composite("softmax", 1, Tiled, infer_rows, decompose_softmax),
+    composite("layer_norm", 1, Tiled, infer_rows, decompose_layer_norm),
+    composite("rms_norm", 1, Tiled, infer_rows, decompose_rms_norm),
+    // queries, keys, values and perhaps a mask to add to the scores; real scales them; zero_empty_rows
+    composite("attention", 3, Tiled, infer_attention, decompose_attention, 1),
+});
+static_assert(kOps.size() == static_cast<size_t>(OpKind::Attention) + 1);
+
+}  // namespace
+
+const OpInfo& info(OpKind op) { return kOps.at(static_cast<size_t>(op)); }
+
+OpKind parse_op(std::string_view name) {
+  const auto* row = std::ranges::find(kOps, name, &OpInfo::name);
+  if (row == kOps.end()) throw Error("there is no operator '{}'", name).fix("use one that docs/formats.md lists");
+  return static_cast<OpKind>(row - kOps.begin());
+}
+
+std::string to_string(OpKind op) { return std::string(info(op).name); }
+
+Scalar identity_of(OpKind combine, DType dtype) {
+  if (combine == OpKind::Add || combine == OpKind::Mul) return Scalar::of(dtype, combine == OpKind::Mul ? 1.0 : 0.0);
+  if (dtype == DType::Bool) return {.integer = combine == OpKind::Min};
+  return Scalar::of(dtype, combine == OpKind::Min ? HUGE_VAL : -HUGE_VAL);
+}
+
+}  // namespace rlxc

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "runtime/base/shape.h"
+
+namespace rlxc {
+
+// In the order of the table in ops.cpp, which says what each one means.
+// clang-format off
+enum class OpKind : uint8_t {
+  Input, Weight, Constant, Extent, Iota,
+  Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast,
+  Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Equal, Less, LessEqual, Select,
+  Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Pack,
+  Reduce, Scan, MatMul, Conv, DepthwiseConv, Pool,
+  Sigmoid, Silu, Gelu, GeluTanh, Rope, Softmax, LayerNorm, RmsNorm, Attention,
+};
+// clang-format on
+
+// An operator uses the few that its row names; the others keep their defaults.
+struct Attributes {
+  std::string name = {};
+  DType dtype = DType::F32;
+  Shape shape = {};  // The result's extents; for a window, only the spatial ones.
+  Dim extent = {};
+  int64_t integer = 0;
+  double real = 0;  // A constant's value, a norm's epsilon, or attention's scale.
+  int64_t axis = 0;
+  Ints axes = {};
+  Shape starts = {};  // Per axis, the input position under result position 0: negative when there is padding.
+  Ints steps = {};
+  Ints window = {}, dilations = {};
+  OpKind combine = OpKind::Add;
+  bool zero_empty_rows = false;
+};
+
+// How a value comes about, which decides what it can fuse with.
+enum class Role : uint8_t {
+  Stored,       // It is in memory already.
+  Generated,    // From its index alone.
+  Elementwise,  // From the operands at the same index, which broadcast as in NumPy.
+  View,         // It is one element of its operand.
+  Indexed,      // From a few elements at computed indices.
+  Streamed,     // By a loop that reads each operand element once, so producers can fuse into its loads.
+  Tiled,        // By a loop that rereads its operands, which must therefore be in memory.
+};
+
+enum class DTypes : uint8_t { Any, Number, Float, Bits };
+
+struct Tensor;
+struct OpView;
+struct Evaluation;
+
+struct OpInfo {
+  std::string_view name;
+  int min_inputs, max_inputs;
+  Role role;
+  DTypes dtypes;
+  TensorType (*infer)(const OpView&);
+  // Exactly one of the following gives the operator's meaning.
+  Scalar (*element)(DType operand_type, Scalar a, Scalar b) = nullptr;
+  Scalar (*reference)(const Evaluation&, const Ints& index) = nullptr;
+  Tensor (*decompose)(std::span<const Tensor> inputs, const Attributes&) = nullptr;
+};
+
+const OpInfo& info(OpKind op);
+OpKind parse_op(std::string_view name);
+std::string to_string(OpKind op);
+
+// The value with which a reduction by `combine` starts.
+Scalar identity_of(OpKind combine, DType dtype);
+
+}  // namespace rlxc

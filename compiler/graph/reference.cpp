@@ -1,0 +1,167 @@
+#include "compiler/graph/reference.h"
+
+#include <algorithm>
+
+namespace rlxc {
+namespace {
+
+Scalar combine(OpKind op, const Evaluation& e, Scalar a, Scalar b) { return info(op).element(e.dtype, a, b); }
+
+Scalar multiply_add(const Evaluation& e, Scalar a, Scalar b, Scalar sum) {
+  return combine(OpKind::Add, e, sum, combine(OpKind::Mul, e, a, b));
+}
+
+bool inside(const Ints& index, const Ints& shape) {
+  return std::ranges::equal(index, shape,
+                            [](int64_t position, int64_t extent) { return position >= 0 && position < extent; });
+}
+
+// Calls `body` with the number and the image index of each tap of the window at `index` that lies inside the image.
+void for_each_tap(const Evaluation& e, const Ints& index, const std::function<void(int64_t, Ints&)>& body) {
+  const Attributes& window = e.attributes;
+  int64_t number = 0;
+  for_each_index(window.window, [&](const Ints& tap) {
+    Ints source = index;
+    source.back() = 0;
+    for (size_t axis = 0; axis < tap.size(); ++axis) {
+      source[axis + 1] = e.starts[axis] + index[axis + 1] * window.steps[axis] + tap[axis] * window.dilations[axis];
+    }
+    if (inside(source, e[0].shape)) body(number, source);
+    ++number;
+  });
+}
+
+}  // namespace
+
+Scalar ExactArray::at(const Ints& index) const {
+  int64_t position = 0;
+  for (size_t axis = 0, skipped = index.size() - shape.size(); axis < shape.size(); ++axis) {
+    position = position * shape[axis] + (shape[axis] == 1 ? 0 : index[skipped + axis]);
+  }
+  return elements.at(position);
+}
+
+Scalar convert(Scalar value, DType from, DType to) {
+  return is_float(from) || is_float(to) ? Scalar::of(to, value.as_real(from)) : Scalar::of(to, value.integer);
+}
+
+void for_each_index(const Ints& shape, const std::function<void(const Ints&)>& body) {
+  if (std::ranges::count(shape, 0) > 0) return;
+  for (Ints index(shape.size());;) {
+    body(index);
+    auto axis = std::ssize(shape) - 1;
+    for (; axis >= 0 && ++index[axis] == shape[axis]; --axis) index[axis] = 0;
+    if (axis < 0) return;
+  }
+}
+
+Scalar eval_constant(const Evaluation& e, const Ints&) { return {e.attributes.real, e.attributes.integer}; }
+
+Scalar eval_extent(const Evaluation& e, const Ints&) {
+  return Scalar::of(e.dtype, e.attributes.extent.evaluate(e.bindings));
+}
+
+Scalar eval_iota(const Evaluation&, const Ints& index) { return {.integer = index[0]}; }
+
+Scalar eval_cast(const Evaluation& e, const Ints& index) { return convert(e[0].at(index), e[0].dtype, e.dtype); }
+
+Scalar eval_select(const Evaluation& e, const Ints& index) { return e[e[0].at(index).integer ? 1 : 2].at(index); }
+
+Scalar eval_reshape(const Evaluation& e, const Ints& index) {
+  int64_t position = 0;
+  for (size_t axis = 0; axis < index.size(); ++axis) position = position * e.shape[axis] + index[axis];
+  return e[0].elements.at(position);
+}
+
+Scalar eval_transpose(const Evaluation& e, const Ints& index) {
+  Ints source(index.size());
+  for (size_t axis = 0; axis < index.size(); ++axis) source[e.attributes.axes[axis]] = index[axis];
+  return e[0].at(source);
+}
+
+Scalar eval_broadcast(const Evaluation& e, const Ints& index) { return e[0].at(index); }
+
+Scalar eval_slice(const Evaluation& e, const Ints& index) {
+  Ints source = e.starts;
+  for (size_t axis = 0; axis < index.size(); ++axis) source[axis] += index[axis] * e.attributes.steps[axis];
+  return e[0].at(source);
+}
+
+Scalar eval_pad(const Evaluation& e, const Ints& index) {
+  Ints source = e.starts;
+  for (size_t axis = 0; axis < index.size(); ++axis) source[axis] += index[axis];
+  return inside(source, e[0].shape) ? e[0].at(source) : e[1].at({});
+}
+
+Scalar eval_concat(const Evaluation& e, const Ints& index) {
+  const int64_t axis = e.attributes.axis;
+  Ints source = index;
+  size_t part = 0;
+  for (; source[axis] >= e[part].shape[axis]; ++part) source[axis] -= e[part].shape[axis];
+  return e[part].at(source);
+}
+
+Scalar eval_gather(const Evaluation& e, const Ints& index) {
+  const auto first = index.begin() + e.attributes.axis, last = first + std::ssize(e[1].shape);
+  const int64_t chosen = e[1].at(Ints(first, last)).integer, extent = e[0].shape[e.attributes.axis];
+  Ints source(index.begin(), first);
+  source.push_back(std::clamp<int64_t>(chosen < 0 ? chosen + extent : chosen, 0, extent - 1));
+  source.insert(source.end(), last, index.end());
+  return e[0].at(source);
+}
+
+Scalar eval_reduce(const Evaluation& e, const Ints& index) {
+  Ints reduced(index.size(), 1);
+  for (const int64_t axis : e.attributes.axes) reduced[axis] = e[0].shape[axis];
+  Scalar total = identity_of(e.attributes.combine, e.dtype);
+  for_each_index(reduced, [&](Ints source) {
+    std::ranges::transform(source, index, source.begin(), std::plus());
+    total = combine(e.attributes.combine, e, total, e[0].at(source));
+  });
+  return total;
+}
+
+Scalar eval_scan(const Evaluation& e, const Ints& index) {
+  Scalar total;
+  for (Ints source = index; source[e.attributes.axis] >= 0; --source[e.attributes.axis]) {
+    total = combine(OpKind::Add, e, total, e[0].at(source));
+  }
+  return total;
+}
+
+Scalar eval_matmul(const Evaluation& e, const Ints& index) {
+  Ints left = index, right = index;
+  Scalar sum;
+  for (int64_t k = 0; k < e[0].shape.back(); ++k) {
+    left.back() = right[index.size() - 2] = k;
+    sum = multiply_add(e, e[0].at(left), e[1].at(right), sum);
+  }
+  return sum;
+}
+
+Scalar eval_conv(const Evaluation& e, const Ints& index) {
+  const int64_t inputs = e[0].shape.back() / e[1].shape[0], outputs = e[1].shape[2];
+  const int64_t group = index.back() / outputs;
+  Scalar sum;
+  for_each_tap(e, index, [&](int64_t tap, Ints& source) {
+    for (int64_t channel = 0; channel < inputs; ++channel) {
+      source.back() = group * inputs + channel;
+      sum = multiply_add(e, e[0].at(source), e[1].at({group, tap * inputs + channel, index.back() % outputs}), sum);
+    }
+  });
+  return sum;
+}
+
+// A depthwise convolution is a pool with a weight for each tap.
+Scalar eval_pool(const Evaluation& e, const Ints& index) {
+  Scalar total = identity_of(e.attributes.combine, e.dtype);
+  for_each_tap(e, index, [&](int64_t tap, Ints& source) {
+    source.back() = index.back();
+    const Scalar value = e[0].at(source);
+    total = e.inputs.size() == 2 ? multiply_add(e, value, e[1].at({tap, index.back()}), total)
+                                 : combine(e.attributes.combine, e, total, value);
+  });
+  return total;
+}
+
+}  // namespace rlxc

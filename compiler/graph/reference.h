@@ -1,0 +1,39 @@
+#pragma once
+
+// What each primitive means, one result element at a time. Slow and plain on purpose: it is the oracle for every back
+// end, so it shares no index arithmetic with the schedules.
+
+#include "compiler/graph/graph.h"
+
+namespace rlxc {
+
+// A tensor whose floats are all f64.
+struct ExactArray {
+  DType dtype = DType::F32;
+  Ints shape;
+  std::vector<Scalar> elements;
+
+  // `index` may have more axes than this array, and broadcasts over those of extent 1.
+  Scalar at(const Ints& index) const;
+};
+
+// One node with its inputs and symbols known.
+struct Evaluation {
+  const Attributes& attributes;
+  const Bindings& bindings;
+  std::vector<const ExactArray*> inputs;
+  DType dtype;
+  Ints shape, starts;
+
+  const ExactArray& operator[](size_t input) const { return *inputs[input]; }
+};
+
+Scalar convert(Scalar value, DType from, DType to);
+
+void for_each_index(const Ints& shape, const std::function<void(const Ints&)>& body);
+
+using Reference = Scalar(const Evaluation&, const Ints& index);
+Reference eval_constant, eval_extent, eval_iota, eval_cast, eval_select, eval_reshape, eval_transpose, eval_broadcast,
+    eval_slice, eval_pad, eval_concat, eval_gather, eval_reduce, eval_scan, eval_matmul, eval_conv, eval_pool;
+
+}  // namespace rlxc

@@ -1,0 +1,189 @@
+// Fusion walks from the outputs back. By the time it reaches a node it knows every kernel that reads it and how, and so
+// whether those kernels can compute it in place or it must be stored by a kernel of its own.
+
+#include "compiler/passes/fusion.h"
+
+#include <algorithm>
+
+#include "compiler/graph/indexing.h"
+
+namespace rlxc {
+namespace {
+
+constexpr size_t kMaxGroupNodes = 96;
+constexpr size_t kMaxFusedInputs = 16;
+constexpr int64_t kWidestVector = 16;
+constexpr int64_t kMaxStridedRun =
+    4;  // A loop this short is no slower for striding, like that over an image's colours.
+
+enum class Reading : uint8_t {
+  Once,
+  Repeatedly,  // Computing it in place would repeat the work.
+  AsMask,      // By attention, which would rather recompute a [queries, keys] matrix than read one.
+};
+
+struct Use {
+  int group;
+  int path;  // Uses with equal paths read at equal indices.
+  Reading reading;
+  auto operator<=>(const Use&) const = default;
+};
+
+Index symbolic_index(const Shape& shape) {
+  Index index;
+  for (const Dim& extent : shape) index.push_back(extent == 1 ? 0 : Dim::index(index.rank() + 1, extent));
+  return index;
+}
+
+bool expands(const Shape& operand, const Shape& result) {
+  for (int axis = -result.rank(); axis < 0; ++axis) {
+    if (result[axis] != 1 && (axis < -operand.rank() || operand[axis] == 1)) return true;
+  }
+  return false;
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph) : graph_(graph), uses_(graph.size()), must_store_(graph.size()) {
+    for (const Node& node : graph.nodes) {
+      Origin origin{node.op != OpKind::Input && node.type.shape.is_static() && node.attributes.extent.is_constant() &&
+                        node.attributes.starts.is_static(),
+                    node.op == OpKind::Weight || info(node.op).role >= Role::Streamed};
+      for (const NodeId input : node.inputs) {
+        origin = {origin.is_fixed && origins_[input].is_fixed, origin.is_costly || origins_[input].is_costly};
+      }
+      origins_.push_back(origin);
+    }
+    for (const Graph::Output& output : graph.outputs) must_store_[output.node] = true;
+  }
+
+  std::vector<Group> run() {
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      if (info(graph_[id].op).role != Role::Stored) place(id);
+    }
+    std::ranges::reverse(groups_);
+    return std::move(groups_);
+  }
+
+ private:
+  struct Origin {
+    bool is_fixed;   // It is the same in every run.
+    bool is_costly;  // It derives from a weight or a loop.
+  };
+
+  void place(NodeId id) {
+    const Node& node = graph_[id];
+    if (must_store_[id] || !can_fuse(id)) {
+      uses_[id] = {{static_cast<int>(groups_.size()), 0, Reading::Once}};
+      groups_.push_back({{}, {}, origins_[id].is_fixed});
+    }
+    for (const Use& use : uses_[id]) {
+      Group& group = groups_[use.group];
+      if (group.nodes.empty() || group.nodes.front() != id) group.nodes.insert(group.nodes.begin(), id);
+      if (info(node.op).role >= Role::Streamed) group.anchor = id;
+      for (size_t position = 0; position < node.inputs.size(); ++position) read_input(node, position, use);
+    }
+  }
+
+  void read_input(const Node& node, size_t position, Use use) {
+    const NodeId input = node.inputs[position];
+    const Role role = info(node.op).role;
+    const Shape& shape = graph_[input].type.shape;
+    if (role != Role::Elementwise) use.path = ++paths_;
+    if (role == Role::Tiled) {
+      use.reading = node.op == OpKind::Attention && position == 3 ? Reading::AsMask : Reading::Repeatedly;
+      must_store_[input] = must_store_[input] || (use.reading != Reading::AsMask && !has_dense_rows(input));
+    }
+    const bool broadcasts =
+        role == Role::Elementwise || node.op == OpKind::Broadcast || (node.op == OpKind::Gather && position == 1);
+    const bool repeats = (broadcasts && shape.elements() != node.type.shape.elements() &&
+                          (node.op == OpKind::Gather || expands(shape, node.type.shape))) ||
+                         node.op == OpKind::Rope || (node.op == OpKind::Gather && position == 0) ||
+                         node.inputs.size() > kMaxFusedInputs;
+    if (repeats && use.reading == Reading::Once) use.reading = Reading::Repeatedly;
+    uses_[input].insert(use);
+  }
+
+  bool can_fuse(NodeId id) const {
+    const Node& node = graph_[id];
+    const Role role = info(node.op).role;
+    const std::set<Use>& uses = uses_[id];
+    const auto all = [&](auto holds) { return std::ranges::all_of(uses, holds); };
+    if (role == Role::Generated) return true;
+    if (!all([&](Use use) { return groups_[use.group].nodes.size() < kMaxGroupNodes; })) return false;
+    const bool is_free = role == Role::View && node.op != OpKind::Transpose;
+    if (origins_[id].is_fixed && origins_[id].is_costly && !is_free &&
+        !all([&](Use use) { return groups_[use.group].is_init; }))
+      return false;
+    if (role == Role::View) return true;
+
+    const Shape& shape = node.type.shape;
+    const bool is_matrix = shape.rank() >= 2 && shape[-1] != 1 && shape[-2] != 1;
+    if (role == Role::Elementwise && is_matrix && all([](Use use) { return use.reading == Reading::AsMask; }))
+      return true;
+    if (uses.size() != 1 || uses.begin()->reading != Reading::Once) return false;
+    const Group& group = groups_[uses.begin()->group];
+    return role < Role::Streamed || (node.op != OpKind::Pack && !group.anchor && stores_densely(group, id));
+  }
+
+  // Whether neighbours along the last axis of a chain of views are neighbours in memory.
+  bool has_dense_rows(NodeId id) const {
+    const Shape& shape = graph_[id].type.shape;
+    if (info(graph_[id].op).role != Role::View || shape[-1] == 1) return true;
+    Index index = symbolic_index(shape);
+    const Dim column = index[-1];
+    for (; info(graph_[id].op).role == Role::View; id = graph_[id].inputs[0])
+      index = source_index(graph_, graph_[id], index);
+    const std::optional<Dim> stride = graph_[id].type.shape.flatten(index).stride_of(column);
+    return stride && (stride == 1 || stride == 0 || proves_at_most(shape[-1], kMaxStridedRun));
+  }
+
+  // Whether a vector along the anchor's last axis would be a vector in the group's result.
+  bool stores_densely(const Group& group, NodeId anchor) const {
+    const Shape& shape = graph_[anchor].type.shape;
+    const Index index = symbolic_index(shape);
+    const std::optional<Index> place = root_index(graph_, group, anchor, index);
+    if (!place || shape[-1] == 1) return place.has_value();
+    const Dim lane = Dim::index(kMaxRank + 1, kWidestVector),
+              column = Dim::index(kMaxRank + 2, shape[-1]) * kWidestVector + lane;
+    const Dim offset = graph_[group.root()].type.shape.flatten(*place).substitute(
+        [&](const Dim::Atom& symbol) { return &symbol == index[-1].as_atom() ? std::optional(column) : std::nullopt; });
+    return recombine(offset).stride_of(lane) == 1;
+  }
+
+  const Graph& graph_;
+  std::vector<Origin> origins_;
+  std::vector<std::set<Use>> uses_;
+  std::vector<bool> must_store_;
+  std::vector<Group> groups_;
+  int paths_ = 0;
+};
+
+}  // namespace
+
+bool Group::contains(NodeId node) const { return std::ranges::binary_search(nodes, node); }
+
+std::vector<Group> fuse(const Graph& graph) { return Fuser(graph).run(); }
+
+std::optional<Index> root_index(const Graph& graph, const Group& group, NodeId anchor, const Index& index) {
+  std::map<NodeId, Index> places = {{anchor, index}};
+  for (const NodeId id : group.nodes) {
+    const Node& node = graph[id];
+    for (const NodeId input : node.inputs) {
+      if (!places.contains(input)) continue;
+      const Shape &from = graph[input].type.shape, &to = node.type.shape;
+      if (node.op == OpKind::Reshape) {
+        places[id] = reindex(places[input], from, to);
+      } else if (node.op == OpKind::Transpose) {
+        places[id] = places[input].pick(node.attributes.axes);
+      } else if (info(node.op).role == Role::Elementwise && !expands(from, to)) {
+        places[id] = Shape::filled(to.rank() - from.rank(), 0).append(places[input]);
+      } else {
+        return {};
+      }
+    }
+  }
+  return places.at(group.root());
+}
+
+}  // namespace rlxc

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace rlxc {
+
+// The nodes of one kernel. Only the last, its root, reaches memory.
+struct Group {
+  std::vector<NodeId> nodes;     // In graph order. Views and other cheap nodes may be in several groups.
+  std::optional<NodeId> anchor;  // The one node that loops. What follows it is applied to its results as they appear.
+  bool is_init = false;          // It depends on no input.
+
+  NodeId root() const { return nodes.back(); }
+  bool contains(NodeId node) const;
+};
+
+// Groups in an order in which they can run.
+std::vector<Group> fuse(const Graph& graph);
+
+// The element of the root that the element `index` of `anchor` goes into, if they pair up one to one.
+std::optional<Index> root_index(const Graph& graph, const Group& group, NodeId anchor, const Index& index);
+
+}  // namespace rlxc

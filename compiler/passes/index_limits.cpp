@@ -1,0 +1,25 @@
+#include "compiler/passes/index_limits.h"
+
+namespace rlxc {
+
+std::map<NodeId, Dim> limit_indices(Graph& graph) {
+  std::map<NodeId, Dim> limits;
+  for (const Node& node : graph.nodes) {
+    if (node.op != OpKind::Gather) continue;
+    const Dim limit = graph[node.inputs[0]].type.shape[node.attributes.axis];
+    Tensor indices{&graph, node.inputs[1]};
+    while (indices.is(OpKind::Reshape) || indices.is(OpKind::Transpose) || indices.is(OpKind::Broadcast) ||
+           (indices.is(OpKind::Cast) && is_signed(indices.input(0).dtype()))) {
+      indices = indices.input(0);
+    }
+    if (indices.is(OpKind::Input))
+      limits[indices.id] = limits.contains(indices.id) ? min(limits[indices.id], limit) : limit;
+    const std::string reason = fmt::format("gather '{}': positions must lie within the table", node.source);
+    if (indices.is(OpKind::Iota) && !graph.require({indices.shape()[0], limit, false, reason})) {
+      throw Error("{}, but there are {} and it has {}", reason, indices.shape()[0], limit).fix("use a shorter input");
+    }
+  }
+  return limits;
+}
+
+}  // namespace rlxc

@@ -1,0 +1,90 @@
+#include <cmath>
+
+#include "compiler/graph/build.h"
+#include "compiler/passes/recognize.h"
+
+namespace rlxc {
+namespace {
+
+using enum OpKind;
+
+constexpr int kMaxDepth = 8;
+constexpr int64_t kMaxHeadSize = 1024;
+constexpr double kAbsorbs = -1e30;  // Adding a score to less than this changes nothing, so it can stand for a Where.
+
+// queries x keys * scale + mask
+struct Scores {
+  Tensor queries, transposed_keys, mask;
+  double scale = 1;
+};
+
+bool only_regroups_batch(Tensor y) {
+  return y.is(Reshape) && y.rank() >= 2 && y.input(0).rank() >= 2 &&
+         y.shape().take_back(2) == y.input(0).shape().take_back(2);
+}
+
+// `x`, which broadcasts against the input of the reshape `y`, made to broadcast against its result.
+Tensor regroup(Tensor x, Tensor y) {
+  const Shape matrix = with_rank(x, 2).shape().take_back(2);
+  return reshape(broadcast(x, y.input(0).shape().drop_back(2).append(matrix)), y.shape().drop_back(2).append(matrix));
+}
+
+// Moves the scalar factors that lie under a chain of views into `scale`.
+Tensor unscaled(Tensor y, double& scale, int depth = 0) {
+  const auto [x, factor] = peel_scale(y);
+  scale *= factor;
+  if (info(x.node().op).role != Role::View || depth == kMaxDepth) return x;
+  return make(x.node().op, {unscaled(x.input(0), scale, depth + 1)}, x.attributes());
+}
+
+std::optional<Scores> match_scores(Tensor y, int depth = 0) {
+  if (depth == kMaxDepth) return {};
+  if (y.is(MatMul)) return Scores{y.input(0), y.input(1), {}};
+  const auto [unit, factor] = peel_scale(y);
+  std::optional<Scores> scores;
+  if (unit != y && factor > 0 && (scores = match_scores(unit, depth + 1))) {
+    scores->scale *= factor;
+    if (scores->mask) scores->mask = scores->mask * factor;
+  } else if (only_regroups_batch(y) && (scores = match_scores(y.input(0), depth + 1))) {
+    for (Tensor* part : {&scores->queries, &scores->transposed_keys, &scores->mask})
+      *part = *part ? regroup(*part, y) : *part;
+  } else if (y.is(Add) || y.is(Select)) {
+    const size_t first = y.is(Select) ? 1 : 0;
+    for (size_t side = first; side < first + 2 && !scores; ++side) {
+      const Tensor other = y.input(2 * first + 1 - side);
+      if (y.input(side).shape() != y.shape() || (y.is(Select) && !(constant_value(other).value_or(0) <= kAbsorbs)))
+        continue;
+      if (!(scores = match_scores(y.input(side), depth + 1))) continue;
+      std::vector<Tensor> inputs = y.inputs();
+      inputs[side] = scores->mask ? scores->mask : like(y, 0);
+      scores->mask = y.is(Add) && !scores->mask ? other : make(y.node().op, inputs);
+    }
+  }
+  return scores;
+}
+
+Tensor uncast(Tensor y) { return y.is(Cast) && is_float(y.input(0).dtype()) ? y.input(0) : y; }
+
+bool is_head_size(const Dim& size) { return size.is_constant() && size.offset() > 0 && size.offset() <= kMaxHeadSize; }
+
+}  // namespace
+
+Tensor recognize_attention(Tensor y) {
+  if (!y.is(MatMul)) return {};
+  Tensor weights = y.input(0);
+  const bool zeroes_nan =
+      weights.is(Select) && constant_value(weights.input(1)) == 0 && weights.input(0) == is_nan(weights.input(2));
+  if (zeroes_nan) weights = weights.input(2);
+  if (!uncast(weights).is(Softmax) || weights.shape() != y.input(0).shape()) return {};
+  const Tensor logits = uncast(uncast(weights).input(0)), values = y.input(1);
+  std::optional<Scores> scores = logits.dtype() == y.dtype() ? match_scores(logits) : std::nullopt;
+  if (!scores || !is_head_size(scores->queries.shape()[-1]) || !is_head_size(values.shape()[-1])) return {};
+
+  const int rank = scores->transposed_keys.rank();
+  const Tensor keys = move_axis(unscaled(scores->transposed_keys, scores->scale), rank - 1, rank - 2);
+  std::vector<Tensor> inputs = {unscaled(scores->queries, scores->scale), keys, values};
+  if (scores->mask && constant_value(scores->mask) != 0) inputs.push_back(scores->mask);
+  return make(Attention, inputs, {.real = scores->scale, .zero_empty_rows = zeroes_nan});
+}
+
+}  // namespace rlxc

@@ -1,0 +1,86 @@
+#include "backends/cpu/emit/cpu_emitter.h"
+
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Support/raw_ostream.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <mutex>
+
+#include "backends/cpu/emit/link.h"
+#include "backends/cpu/emit/llvm_ir.h"
+#include "runtime/base/error.h"
+
+namespace rlxc {
+namespace {
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo(), LLVMInitializeX86Target(), LLVMInitializeX86TargetMC(),
+        LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo(), LLVMInitializeAArch64Target(), LLVMInitializeAArch64TargetMC(),
+        LLVMInitializeAArch64AsmPrinter();
+  });
+  const bool arm = target.arch == "aarch64";
+  const std::string triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  std::string problem;
+  // The tiny code model addresses constants by distance alone, where the small one would need page alignment.
+  return std::unique_ptr<llvm::TargetMachine>(
+      llvm::TargetRegistry::lookupTarget(triple, problem)
+          ->createTargetMachine(triple, arm ? "generic" : target.arch, "", {}, llvm::Reloc::PIC_,
+                                arm ? llvm::CodeModel::Tiny : llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+}
+
+// The descriptor is optimised already, so only LLVM's code generator runs.
+std::string generate(const KernelDescriptor& descriptor, const Target& target, llvm::CodeGenFileType form) {
+  thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
+  std::unique_ptr<llvm::TargetMachine>& machine = machines[target.arch];
+  if (!machine) machine = make_machine(target);
+
+  llvm::LLVMContext context;
+  llvm::Module module("rlxc", context);
+  module.setTargetTriple(machine->getTargetTriple().str());
+  module.setDataLayout(machine->createDataLayout());
+  llvm::Function* function = build_function(descriptor, module);
+  function->setDoesNotThrow();
+  function->addFnAttr("min-legal-vector-width", std::to_string(32 * target.lanes));
+
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  if (machine->addPassesToEmitFile(passes, stream, nullptr, form))
+    throw Error("LLVM cannot generate {} code", target.arch);
+  passes.run(module);
+  return std::string(bytes);
+}
+
+}  // namespace
+
+const std::vector<Target>& cpu_targets() {
+  const auto cpu = [](const char* arch, int lanes, int registers, bool is_recent) {
+    return Target{.backend = "cpu",
+                  .arch = arch,
+                  .lanes = lanes,
+                  .vector_registers = registers,
+                  .shared_bytes = 512 << 10,  // It lies on the stack.
+                  .cache_bytes = 512 << 10,
+                  .has_fma = is_recent,
+                  .has_f16_casts = is_recent};
+  };
+  static const std::vector<Target> targets = {cpu("x86-64-v2", 4, 16, false), cpu("x86-64-v3", 8, 16, true),
+                                              cpu("x86-64-v4", 16, 32, true), cpu("aarch64", 4, 32, true)};
+  return targets;
+}
+
+std::string emit_cpu_code(const KernelDescriptor& descriptor, const Target& target) {
+  return link_image(generate(descriptor, target, llvm::CodeGenFileType::ObjectFile));
+}
+
+std::string emit_cpu_assembly(const KernelDescriptor& descriptor, const Target& target) {
+  return generate(descriptor, target, llvm::CodeGenFileType::AssemblyFile);
+}
+
+}  // namespace rlxc

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "compiler/kernel/ir.h"
+#include "compiler/kernel/target.h"
+
+namespace rlxc {
+
+// x86-64-v2, x86-64-v3, x86-64-v4 and aarch64.
+const std::vector<Target>& cpu_targets();
+
+// Both may be called from several threads at once.
+std::string emit_cpu_code(const KernelDescriptor& descriptor, const Target& target);  // See CpuKernel.
+std::string emit_cpu_assembly(const KernelDescriptor& descriptor, const Target& target);
+
+}  // namespace rlxc

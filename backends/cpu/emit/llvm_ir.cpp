@@ -1,0 +1,289 @@
+#include "backends/cpu/emit/llvm_ir.h"
+
+#include <llvm/IR/Dominators.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Transforms/Utils/PromoteMemToReg.h>
+
+#include "runtime/base/error.h"
+
+namespace rlxc {
+namespace {
+
+using llvm::Intrinsic::ID;
+namespace intrinsic = llvm::Intrinsic;
+
+class FunctionBuilder {
+ public:
+  FunctionBuilder(const KernelDescriptor& descriptor, llvm::Module& module) : ir_(module.getContext()) {
+    llvm::Type *pointer = ir_.getPtrTy(), *index = ir_.getInt64Ty();
+    auto* signature = llvm::FunctionType::get(ir_.getVoidTy(), {pointer, pointer, index, index, index}, false);
+    function = llvm::Function::Create(signature, llvm::Function::ExternalLinkage, "kernel", module);
+    ir_.SetInsertPoint(block());
+    for (unsigned position = 0; const Binding& binding : descriptor.bindings) {
+      if (binding.is_local()) {
+        llvm::AllocaInst* memory = ir_.CreateAlloca(stored({binding.dtype}), ir_.getInt64(binding.count.value_or(0)));
+        memory->setAlignment(llvm::Align(64));
+        buffers_[binding.slot] = memory;
+      } else {
+        buffers_[binding.slot] =
+            ir_.CreateLoad(pointer, ir_.CreateConstGEP1_64(pointer, function->getArg(0), position++));
+      }
+    }
+    for (const Carrier& carrier : descriptor.carriers) carriers_.push_back(ir_.CreateAlloca(type(carrier.type)));
+    emit(descriptor.body);
+    ir_.CreateRetVoid();
+    llvm::DominatorTree dominators(*function);
+    llvm::PromoteMemToReg(carriers_, dominators);
+  }
+
+  llvm::Function* function;
+
+ private:
+  struct Defined {
+    llvm::Value* value;
+    Type type;
+  };
+
+  static llvm::Type* widen(llvm::Type* element, int lanes) {
+    return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
+  }
+
+  // 16-bit floats travel as integers, which keeps LLVM from calling a library to move them.
+  llvm::Type* type(Type t) {
+    if (t.dtype == DType::F32 || t.dtype == DType::F64)
+      return widen(t.dtype == DType::F32 ? ir_.getFloatTy() : ir_.getDoubleTy(), t.lanes);
+    return widen(ir_.getIntNTy(t.dtype == DType::Bool ? 1 : 8 * size_of(t.dtype)), t.lanes);
+  }
+  llvm::Type* stored(Type t) { return type({t.dtype == DType::Bool ? DType::U8 : t.dtype, t.lanes}); }
+
+  llvm::BasicBlock* block() { return llvm::BasicBlock::Create(ir_.getContext(), "", function); }
+  const Defined& defined(const Op& op, size_t position) const { return values_.at(op.operands[position]); }
+  llvm::Value* splat(llvm::Value* value, int lanes) {
+    return value->getType()->isVectorTy() ? value : ir_.CreateVectorSplat(lanes, value);
+  }
+
+  llvm::Value* operand(const Op& op, size_t position) {
+    llvm::Value* value = defined(op, position).value;
+    return op.type.lanes == 1 ? value : splat(value, op.type.lanes);
+  }
+
+  void emit(const Body& body) {
+    for (const Op& op : body.ops) {
+      llvm::Value* result = op.code >= Code::Neg && op.code <= Code::Select ? arithmetic(op) : statement(body, op);
+      if (result) values_[op.result] = {result, op.type};
+    }
+  }
+
+  llvm::Value* statement(const Body& body, const Op& op) {
+    switch (op.code) {
+      case Code::Literal: {
+        llvm::Type* bits = widen(ir_.getIntNTy(type(op.type)->getScalarSizeInBits()), op.type.lanes);
+        return ir_.CreateBitCast(llvm::ConstantInt::get(bits, body.literals[op.operands[0]]), type(op.type));
+      }
+      case Code::Argument:
+        return ir_.CreateLoad(type(op.type),
+                              ir_.CreateConstGEP1_64(type(op.type), function->getArg(1), op.operands[0]));
+      case Code::Ramp:
+        return op.type.lanes == 1 ? llvm::ConstantInt::get(type(op.type), 0) : ir_.CreateStepVector(type(op.type));
+      case Code::GroupId:
+        return ir_.CreateTrunc(function->getArg(2 + op.operands[0]), type(op.type));
+      case Code::SwapLanes: {
+        llvm::SmallVector<int> sources;
+        for (int lane = 0; lane < op.type.lanes; ++lane) sources.push_back(lane ^ static_cast<int>(op.operands[1]));
+        return op.type.lanes == 1 ? operand(op, 0) : ir_.CreateShuffleVector(operand(op, 0), sources);
+      }
+      case Code::FirstLane:
+        return ir_.CreateExtractElement(splat(operand(op, 0), 1), uint64_t{0});
+      case Code::Copy:
+        return operand(op, 0);
+      case Code::CarrierRead:
+        return ir_.CreateLoad(type(op.type), carriers_[op.operands[0]]);
+      case Code::CarrierInit:
+      case Code::CarrierWrite:
+        return ir_.CreateStore(operand(op, 1), carriers_[op.operands[0]]);
+      case Code::Load:
+        return load(op);
+      case Code::Store:
+        return store(op);
+      case Code::Atomic:
+        return atomic(op);
+      case Code::Prefetch:  // For reading, into the second-level data cache.
+        return ir_.CreateIntrinsic(intrinsic::prefetch, {ir_.getPtrTy()},
+                                   {address(op), ir_.getInt32(0), ir_.getInt32(2), ir_.getInt32(1)});
+      case Code::If:
+      case Code::IfElse:
+        return branch(body, op), nullptr;
+      case Code::For:
+        return loop(body, op), nullptr;
+      case Code::Block:
+        return emit(body.children[op.operands[0]]), nullptr;
+      case Code::Return:
+        ir_.CreateRetVoid();
+        return ir_.SetInsertPoint(block()), nullptr;
+      default:
+        throw Error("the CPU emitter was given {}, which lowering should have removed", info(op.code).name);
+    }
+  }
+
+  llvm::Value* arithmetic(const Op& op) {
+    const DType dtype = defined(op, op.operands.size() - 1).type.dtype;
+    const bool real = is_float(dtype), sign = is_signed(dtype);
+    llvm::Value* a = operand(op, 0);
+    llvm::Value* b = op.operands.size() > 1 ? operand(op, 1) : nullptr;
+    const auto call = [&](ID id, llvm::ArrayRef<llvm::Value*> arguments) {
+      return ir_.CreateIntrinsic(id, {a->getType()}, arguments);
+    };
+    const auto count = [&] { return ir_.CreateAnd(b, 8 * size_of(dtype) - 1); };
+    // clang-format off
+    switch (op.code) {
+      using enum Code;
+      case Neg: return real ? ir_.CreateFNeg(a) : ir_.CreateNeg(a);
+      case Abs: return real ? call(intrinsic::fabs, {a}) : sign ? call(intrinsic::abs, {a, ir_.getFalse()}) : a;
+      case Not: return ir_.CreateNot(a);
+      case Floor: return call(intrinsic::floor, {a});
+      case Round: return call(intrinsic::roundeven, {a});
+      case Sqrt: return call(intrinsic::sqrt, {a});
+      case Cast: return convert(a, dtype, op.type);
+      case Bitcast: return ir_.CreateBitCast(a, type(op.type));
+      case Add: return real ? ir_.CreateFAdd(a, b) : ir_.CreateAdd(a, b);
+      case Sub: return real ? ir_.CreateFSub(a, b) : ir_.CreateSub(a, b);
+      case Mul: return real ? ir_.CreateFMul(a, b) : ir_.CreateMul(a, b);
+      case Div: case Rem: return real ? ir_.CreateFDiv(a, b) : divide(op.code == Rem, sign, a, b);
+      case Min: return call(sign ? intrinsic::smin : intrinsic::umin, {a, b});
+      case Max: return call(sign ? intrinsic::smax : intrinsic::umax, {a, b});
+      case And: return ir_.CreateAnd(a, b);
+      case Or: return ir_.CreateOr(a, b);
+      case Xor: return ir_.CreateXor(a, b);
+      case Shl: return ir_.CreateShl(a, count());
+      case Shr: return sign ? ir_.CreateAShr(a, count()) : ir_.CreateLShr(a, count());
+      case Equal: return real ? ir_.CreateFCmpOEQ(a, b) : ir_.CreateICmpEQ(a, b);
+      case Less: return real ? ir_.CreateFCmpOLT(a, b) : sign ? ir_.CreateICmpSLT(a, b) : ir_.CreateICmpULT(a, b);
+      case LessEqual: return real ? ir_.CreateFCmpOLE(a, b) : sign ? ir_.CreateICmpSLE(a, b) : ir_.CreateICmpULE(a, b);
+      case Fma: return call(intrinsic::fma, {a, b, operand(op, 2)});
+      default: return ir_.CreateSelect(defined(op, 0).value, b, operand(op, 2));
+    }
+    // clang-format on
+  }
+
+  // The hardware traps on x / 0 and on INT_MIN / -1, so neither reaches it.
+  llvm::Value* divide(bool remainder, bool sign, llvm::Value* a, llvm::Value* b) {
+    const auto number = [&](int64_t value) { return llvm::ConstantInt::getSigned(a->getType(), value); };
+    const auto choose = [&](llvm::Value* condition, llvm::Value* x, llvm::Value* y) {
+      const auto* known = llvm::dyn_cast<llvm::Constant>(condition);
+      return known && known->isNullValue() ? y : ir_.CreateSelect(condition, x, y);
+    };
+    llvm::Value* by_zero = ir_.CreateICmpEQ(b, number(0));
+    llvm::Value* negates = sign ? ir_.CreateICmpEQ(b, number(-1)) : llvm::Constant::getNullValue(by_zero->getType());
+    llvm::Value* divisor = choose(ir_.CreateOr(by_zero, negates), number(1), b);
+    if (remainder) return sign ? ir_.CreateSRem(a, divisor) : ir_.CreateURem(a, divisor);
+    return choose(by_zero, number(-1),
+                  sign ? ir_.CreateSDiv(choose(negates, ir_.CreateNeg(a), a), divisor) : ir_.CreateUDiv(a, divisor));
+  }
+
+  llvm::Value* convert(llvm::Value* x, DType from, Type to) {
+    llvm::Type *result = type(to), *half = widen(ir_.getHalfTy(), to.lanes);
+    if (from == DType::F16) return ir_.CreateFPExt(ir_.CreateBitCast(x, half), result);
+    if (to.dtype == DType::F16) return ir_.CreateBitCast(ir_.CreateFPTrunc(x, half), result);
+    if (to.dtype == DType::Bool)
+      return is_float(from) ? ir_.CreateFCmpUNE(x, llvm::Constant::getNullValue(x->getType())) : ir_.CreateIsNotNull(x);
+    if (is_float(from) && is_float(to.dtype)) return ir_.CreateFPCast(x, result);
+    if (is_float(from))
+      return ir_.CreateIntrinsic(is_signed(to.dtype) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
+                                 {result, x->getType()}, {x});
+    if (is_float(to.dtype)) return is_signed(from) ? ir_.CreateSIToFP(x, result) : ir_.CreateUIToFP(x, result);
+    return ir_.CreateIntCast(x, result, is_signed(from));
+  }
+
+  llvm::Value* address(const Op& op) {
+    const auto& [index, index_type] = defined(op, 1);
+    llvm::Value* offset = convert(index, index_type.dtype, {DType::I64, index_type.lanes});
+    return ir_.CreateGEP(stored({op.type.dtype}), buffers_.at(op.operands[0]), offset);
+  }
+
+  llvm::Value* mask(const Op& op) {
+    return op.operands.size() == info(op.code).max_operands()
+               ? splat(operand(op, op.operands.size() - 1), op.type.lanes)
+               : nullptr;
+  }
+
+  // Mapped weights may lie at any address, so no access claims an alignment.
+  llvm::Value* load(const Op& op) {
+    llvm::Value *from = address(op), *live = mask(op), *value = nullptr;
+    auto* vector = llvm::FixedVectorType::get(stored({op.type.dtype}), op.type.lanes);
+    llvm::Value* zeros = llvm::Constant::getNullValue(vector);
+    if (from->getType()->isVectorTy()) {
+      value = ir_.CreateMaskedGather(vector, from, llvm::Align(1), live, zeros);
+    } else if (live) {
+      value = ir_.CreateBitCast(ir_.CreateMaskedLoad(vector, from, llvm::Align(1), live, zeros), stored(op.type));
+    } else {
+      value = ir_.CreateAlignedLoad(stored(op.type), from, llvm::Align(1));
+    }
+    return op.type.dtype == DType::Bool ? ir_.CreateIsNotNull(value) : value;
+  }
+
+  llvm::Value* store(const Op& op) {
+    llvm::Value *to = address(op), *live = mask(op), *value = ir_.CreateZExtOrBitCast(operand(op, 2), stored(op.type));
+    if (to->getType()->isVectorTy()) return ir_.CreateMaskedScatter(value, to, llvm::Align(1), live);
+    if (live) return ir_.CreateMaskedStore(splat(value, 1), to, llvm::Align(1), live);
+    return ir_.CreateAlignedStore(value, to, llvm::Align(1));
+  }
+
+  llvm::Value* atomic(const Op& op) {
+    using Rmw = llvm::AtomicRMWInst;
+    const bool sign = is_signed(op.type.dtype);
+    const std::map<Code, Rmw::BinOp> operations = {{Code::Add, is_float(op.type.dtype) ? Rmw::FAdd : Rmw::Add},
+                                                   {Code::Min, sign ? Rmw::Min : Rmw::UMin},
+                                                   {Code::Max, sign ? Rmw::Max : Rmw::UMax},
+                                                   {Code::And, Rmw::And},
+                                                   {Code::Or, Rmw::Or},
+                                                   {Code::Xor, Rmw::Xor},
+                                                   {Code::Copy, Rmw::Xchg}};
+    return ir_.CreateAtomicRMW(operations.at(static_cast<Code>(op.operands[3])), address(op), operand(op, 2), {},
+                               llvm::AtomicOrdering::Monotonic);
+  }
+
+  void branch(const Body& body, const Op& op) {
+    const std::array arms = {block(), block()};
+    llvm::BasicBlock* after = block();
+    ir_.CreateCondBr(operand(op, 0), arms[0], arms[1]);
+    for (size_t arm = 0; arm < 2; ++arm) {
+      ir_.SetInsertPoint(arms.at(arm));
+      if (arm + 1 < op.operands.size()) emit(body.children[op.operands[arm + 1]]);
+      ir_.CreateBr(after);
+    }
+    ir_.SetInsertPoint(after);
+  }
+
+  // With the test at the bottom, which is the form that LLVM's code generator expects its optimiser to have made.
+  void loop(const Body& body, const Op& op) {
+    llvm::Value *first = operand(op, 0), *end = operand(op, 1);
+    const bool sign = is_signed(op.type.dtype);
+    llvm::BasicBlock *before = block(), *top = block(), *after = block();
+    ir_.CreateCondBr(sign ? ir_.CreateICmpSLT(first, end) : ir_.CreateICmpULT(first, end), before, after);
+    ir_.SetInsertPoint(before);
+    ir_.CreateBr(top);
+    ir_.SetInsertPoint(top);
+    llvm::PHINode* index = ir_.CreatePHI(first->getType(), 2);
+    values_[op.result] = {index, op.type};
+    emit(body.children[op.operands[2]]);
+    llvm::Value* next = ir_.CreateAdd(index, llvm::ConstantInt::get(first->getType(), 1), "", !sign, sign);
+    index->addIncoming(first, before);
+    index->addIncoming(next, ir_.GetInsertBlock());
+    ir_.CreateCondBr(ir_.CreateICmpNE(next, end), top, after);
+    ir_.SetInsertPoint(after);
+  }
+
+  llvm::IRBuilder<> ir_;
+  std::unordered_map<Id, Defined> values_;
+  std::map<uint32_t, llvm::Value*> buffers_;
+  std::vector<llvm::AllocaInst*> carriers_;
+};
+
+}  // namespace
+
+llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module) {
+  return FunctionBuilder(descriptor, module).function;
+}
+
+}  // namespace rlxc

@@ -1,0 +1,227 @@
+#include "compiler/kernel/builder.h"
+
+#include <algorithm>
+
+namespace rlxc {
+namespace {
+
+// The operands as values of one element type, which the first that is not a number decides.
+template <class... Operands>
+std::array<Value, sizeof...(Operands)> resolve(const Operands&... operands) {
+  const std::array candidates = {operands.value...};
+  const Value model = *std::ranges::find_if(candidates, [](Value value) { return value.id != 0; });
+  return {operands.as(*model.builder, model.type.dtype)...};
+}
+
+Value lanewise(Code code, DType result, std::initializer_list<Value> operands) {
+  Type type{result};
+  std::vector<uint32_t> ids;
+  for (const Value operand : operands) {
+    type.lanes = std::max(type.lanes, operand.type.lanes);
+    ids.push_back(operand.id);
+  }
+  return operands.begin()->builder->emit(code, type, std::move(ids));
+}
+
+}  // namespace
+
+Value Var::get() const {
+  return builder->emit(Code::CarrierRead, builder->declarations().carriers[carrier].type, {carrier});
+}
+
+void Var::set(Value value) const {
+  builder->emit(Code::CarrierWrite, builder->declarations().carriers[carrier].type, {carrier, value.id});
+}
+
+Value Operand::as(Builder& builder, DType dtype) const {
+  if (value) return value;
+  return builder.constant(dtype, is_real ? Scalar::of(dtype, number.real) : Scalar::of(dtype, number.integer));
+}
+
+Value Buffer::load(const Operand& index, int lanes, Value mask) const {
+  std::vector<uint32_t> operands = {slot, index.as(*builder, DType::I64).id};
+  if (mask) operands.push_back(mask.id);
+  return builder->emit(Code::Load, {dtype, lanes}, std::move(operands));
+}
+
+void Buffer::store(const Operand& index, const Operand& value, int lanes, Value mask) const {
+  std::vector<uint32_t> operands = {slot, index.as(*builder, DType::I64).id, value.as(*builder, dtype).id};
+  if (mask) operands.push_back(mask.id);
+  builder->emit(Code::Store, {dtype, lanes}, std::move(operands));
+}
+
+Value Buffer::atomic(Code combine, const Operand& index, const Operand& value) const {
+  return builder->emit(
+      Code::Atomic, {dtype},
+      {slot, index.as(*builder, DType::I64).id, value.as(*builder, dtype).id, static_cast<uint32_t>(combine)});
+}
+
+void Buffer::prefetch(Value index) const { builder->emit(Code::Prefetch, {dtype}, {slot, index.id}); }
+
+Value Buffer::length() const { return builder->emit(Code::Length, {DType::U32}, {slot}); }
+
+Builder::Builder(std::array<uint32_t, 3> workgroup) { program_.workgroup = workgroup; }
+
+Builder::Builder(const Kernel& declarations)
+    : program_{{declarations.bindings,
+                declarations.arguments,
+                declarations.workgroup,
+                declarations.carriers,
+                declarations.names,
+                {}}} {}
+
+Program Builder::finish() {
+  program_.body = std::move(open_.front());
+  return std::move(program_);
+}
+
+Buffer Builder::declare(Binding binding) {
+  binding.slot = binding.is_local() ? kFirstLocalSlot : 0;
+  for (const Binding& other : program_.bindings) {
+    if (other.is_local() == binding.is_local()) binding.slot = std::max(binding.slot, other.slot + 1);
+  }
+  program_.bindings.push_back(binding);
+  return {this, binding.slot, binding.dtype};
+}
+
+Buffer Builder::input(const std::string& name, DType dtype, std::optional<int64_t> count) {
+  return declare({.name = name, .dtype = dtype, .count = count});
+}
+
+Buffer Builder::output(const std::string& name, DType dtype, std::optional<int64_t> count) {
+  return declare({.name = name, .dtype = dtype, .count = count, .access = Access::ReadWrite});
+}
+
+Buffer Builder::shared(const std::string& name, DType dtype, int64_t count) {
+  return declare({.name = name, .dtype = dtype, .count = count, .memory = Memory::Shared, .access = Access::ReadWrite});
+}
+
+Value Builder::argument() { return emit(Code::Argument, {DType::I64}, {program_.arguments++}, 0); }
+
+Value Builder::literal(Type type, uint64_t bits) { return literal_at(depth(), type, bits); }
+
+Value Builder::literal_at(int depth, Type type, uint64_t bits) {
+  std::vector<uint64_t>& pool = open_[depth].literals;
+  const auto position = static_cast<uint32_t>(std::ranges::find(pool, bits) - pool.begin());
+  if (position == pool.size()) pool.push_back(bits);
+  const Value value = emit(Code::Literal, type, {position}, depth);
+  definitions_.back().bits = bits;
+  return value;
+}
+
+Value Builder::constant(DType dtype, Scalar value) {
+  uint64_t bits = 0;
+  value.store(dtype, reinterpret_cast<std::byte*>(&bits));
+  return literal({dtype}, bits);
+}
+
+Var Builder::var(Value initial, int lanes, const std::string& name) {
+  const auto carrier = static_cast<uint32_t>(program_.carriers.size());
+  program_.carriers.push_back({name, {initial.type.dtype, std::max(lanes, initial.type.lanes)}});
+  emit(Code::CarrierInit, program_.carriers.back().type, {carrier, initial.id});
+  return {this, carrier};
+}
+
+uint32_t Builder::intern(const std::string& name) {
+  const auto position = static_cast<uint32_t>(std::ranges::find(program_.names, name) - program_.names.begin());
+  if (position == program_.names.size()) program_.names.push_back(name);
+  return position;
+}
+
+Value Builder::call(const std::string& callee, DType result, const std::vector<Value>& arguments) {
+  Type type{result};
+  std::vector<uint32_t> operands = {intern(callee)};
+  for (const Value argument : arguments) {
+    type.lanes = std::max(type.lanes, argument.type.lanes);
+    operands.push_back(argument.id);
+  }
+  return emit(Code::Call, type, std::move(operands));
+}
+
+void Builder::when(Value condition, const Block& then, const Block& otherwise) {
+  std::vector<uint32_t> operands = {condition.id, child(then)};
+  if (otherwise) operands.push_back(child(otherwise));
+  emit(otherwise ? Code::IfElse : Code::If, {}, std::move(operands));
+}
+
+void Builder::loop(const Operand& from, const Operand& to, const std::function<void(Value)>& body) {
+  const Value first = from.as(*this, to.value ? to.value.type.dtype : DType::I64), end = to.as(*this, first.type.dtype);
+  const auto index = static_cast<Id>(definitions_.size());
+  definitions_.push_back({Code::For, first.type, first.id, end.id, 0, depth() + 1});
+  const uint32_t inside = child([&] { body(value(index)); });
+  open_.back().ops.push_back({Code::For, first.type, index, {first.id, end.id, inside}});
+}
+
+void Builder::region(const std::string& name, const Block& body) { emit(Code::Block, {}, {child(body), intern(name)}); }
+
+void Builder::all_reduce(Buffer buffer, Code combine, uint32_t group) {
+  emit(Code::AllReduce, {}, {buffer.slot, static_cast<uint32_t>(combine), group});
+}
+
+void Builder::reduce_scatter(Buffer from, Buffer to, Code combine, uint32_t group) {
+  emit(Code::ReduceScatter, {}, {from.slot, to.slot, static_cast<uint32_t>(combine), group});
+}
+
+Value Builder::emit(Code code, Type type, std::vector<uint32_t> operands, int depth) {
+  if (depth < 0) depth = this->depth();
+  Id result = 0;
+  if (info(code).has_result) {
+    result = static_cast<Id>(definitions_.size());
+    definitions_.push_back(
+        {code, type, operands.empty() ? 0 : operands[0], operands.size() < 2 ? 0 : operands[1], 0, depth});
+  }
+  open_[depth].ops.push_back({code, type, result, std::move(operands)});
+  return {this, result, type};
+}
+
+uint32_t Builder::child(const Block& body) {
+  open_.emplace_back();
+  body();
+  Body& parent = open_[depth() - 1];
+  parent.children.push_back(std::move(open_.back()));
+  open_.pop_back();
+  return static_cast<uint32_t>(parent.children.size() - 1);
+}
+
+Value unary(Code code, const Operand& x) { return lanewise(code, x.value.type.dtype, {x.value}); }
+
+Value binary(Code code, const Operand& a, const Operand& b) {
+  const auto [x, y] = resolve(a, b);
+  return lanewise(code, is_comparison(code) ? DType::Bool : x.type.dtype, {x, y});
+}
+
+Value smaller(const Operand& a, const Operand& b) {
+  const auto [x, y] = resolve(a, b);
+  return is_float(x.type.dtype) ? select(y < x, y, x) : binary(Code::Min, x, y);
+}
+
+Value larger(const Operand& a, const Operand& b) {
+  const auto [x, y] = resolve(a, b);
+  return is_float(x.type.dtype) ? select(x < y, y, x) : binary(Code::Max, x, y);
+}
+
+Value fma(const Operand& a, const Operand& b, const Operand& c) {
+  const auto [x, y, z] = resolve(a, b, c);
+  return is_float(x.type.dtype) ? lanewise(Code::Fma, x.type.dtype, {x, y, z}) : x * y + z;
+}
+
+Value select(Value condition, const Operand& a, const Operand& b) {
+  const auto [x, y] = resolve(a, b);
+  return lanewise(Code::Select, x.type.dtype, {condition, x, y});
+}
+
+Value cast(const Operand& x, DType dtype) {
+  return x.value.type.dtype == dtype ? x.value : lanewise(Code::Cast, dtype, {x.value});
+}
+
+Value bitcast(Value x, DType dtype) { return x.type.dtype == dtype ? x : lanewise(Code::Bitcast, dtype, {x}); }
+
+Value fold_lanes(Value x, const std::function<Value(Value, Value)>& combine) {
+  if (x.type.lanes == 1) return x;
+  for (auto distance = static_cast<uint32_t>(x.type.lanes / 2); distance > 0; distance /= 2) {
+    x = combine(x, x.builder->emit(Code::SwapLanes, x.type, {x.id, distance}));
+  }
+  return x.builder->emit(Code::FirstLane, {x.type.dtype}, {x.id});
+}
+
+}  // namespace rlxc

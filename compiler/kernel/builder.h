@@ -1,0 +1,169 @@
+#pragma once
+
+// Writes a Program as ordinary C++:
+//
+//   Builder k({64, 1, 1});
+//   const Buffer x = k.input("x", DType::F32), y = k.output("y", DType::F32);
+//   const Value i = k.global_id(0);
+//   k.when(i < x.length(), [&] { y.store(i, x.load(i) * 2); });
+//   const Program program = k.finish();
+//
+// It checks nothing; `lower_for_emit` does.
+
+#include <concepts>
+#include <deque>
+
+#include "compiler/kernel/ir.h"
+
+namespace rlxc {
+
+class Builder;
+
+struct Value {
+  Builder* builder = nullptr;
+  Id id = 0;
+  Type type;
+
+  explicit operator bool() const { return id != 0; }
+};
+
+// A mutable variable, visible to the end of the block that declares it. Copies name the same variable.
+struct Var {
+  Builder* builder;
+  uint32_t carrier;
+
+  Value get() const;
+  void set(Value value) const;
+};
+
+// A Value, a variable's current value, or a number that takes the type of the operand beside it.
+struct Operand {
+  Operand(Value value) : value(value) {}
+  Operand(const Var& variable) : value(variable.get()) {}
+  Operand(std::floating_point auto number) : number{.real = number}, is_real(true) {}
+  Operand(std::integral auto number) : number{.integer = static_cast<int64_t>(number)} {}
+
+  Value as(Builder& builder, DType dtype) const;
+
+  Value value;
+  Scalar number;
+  bool is_real = false;
+};
+
+struct Buffer {
+  Builder* builder;
+  uint32_t slot;
+  DType dtype;
+
+  Value load(const Operand& index, int lanes = 1, Value mask = {}) const;
+  void store(const Operand& index, const Operand& value, int lanes = 1, Value mask = {}) const;
+  Value atomic(Code combine, const Operand& index, const Operand& value) const;
+  void prefetch(Value index) const;
+  Value length() const;
+};
+
+enum class Ordering : uint8_t { Workgroup, Device };
+
+class Builder {
+ public:
+  using Block = std::function<void()>;
+
+  explicit Builder(std::array<uint32_t, 3> workgroup = {1, 1, 1});
+  explicit Builder(const Kernel& declarations);  // Starts from all of a kernel but its body.
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  Program finish();
+
+  Buffer declare(Binding binding);  // Gives it the next free slot of its kind.
+  Buffer input(const std::string& name, DType dtype, std::optional<int64_t> count = {});
+  Buffer output(const std::string& name, DType dtype, std::optional<int64_t> count = {});
+  Buffer shared(const std::string& name, DType dtype, int64_t count);
+  Value argument();  // Declares the next i64 scalar.
+
+  Value literal(Type type, uint64_t bits);
+  Value constant(DType dtype, Scalar value);
+  Value constant(DType dtype, const Operand& number) { return number.as(*this, dtype); }
+  Value group_id(uint32_t axis, DType dtype = DType::U32) { return emit(Code::GroupId, {dtype}, {axis}); }
+  Value local_id(uint32_t axis, DType dtype = DType::U32) { return emit(Code::LocalId, {dtype}, {axis}); }
+  Value global_id(uint32_t axis, DType dtype = DType::U32) { return emit(Code::GlobalId, {dtype}, {axis}); }
+
+  Var var(Value initial, int lanes = 1, const std::string& name = {});
+  Value let(const Operand& value) { return emit(Code::Copy, value.value.type, {value.value.id}); }
+  Value call(const std::string& callee, DType result, const std::vector<Value>& arguments);
+
+  void when(Value condition, const Block& then, const Block& otherwise = {});
+  void loop(const Operand& from, const Operand& to, const std::function<void(Value)>& body);
+  void region(const std::string& name, const Block& body);
+  void barrier(Ordering ordering = Ordering::Workgroup) { emit(Code::Barrier, {}, {static_cast<uint32_t>(ordering)}); }
+  void return_() { emit(Code::Return, {}, {}); }
+
+  // Group 0 is all ranks.
+  void all_reduce(Buffer buffer, Code combine, uint32_t group = 0);
+  void all_gather(Buffer from, Buffer to, uint32_t group = 0) {
+    emit(Code::AllGather, {}, {from.slot, to.slot, group});
+  }
+  void reduce_scatter(Buffer from, Buffer to, Code combine, uint32_t group = 0);
+  void broadcast(Buffer buffer, uint32_t root, uint32_t group = 0) {
+    emit(Code::Broadcast, {}, {buffer.slot, root, group});
+  }
+
+  // The level below: any op, and bodies built by hand. An op goes into the innermost open body, or the one at `depth`.
+  Value emit(Code code, Type type, std::vector<uint32_t> operands, int depth = -1);
+  Value literal_at(int depth, Type type, uint64_t bits);
+  uint32_t child(const Block& body);
+  int depth() const { return static_cast<int>(open_.size()) - 1; }
+  Kernel& declarations() { return program_; }
+
+  // How a value was made, for rewrites that look at their operands.
+  struct Definition {
+    Code code;
+    Type type;
+    Id a, b;
+    uint64_t bits;
+    int depth;
+  };
+  const Definition& definition(Id id) const { return definitions_[id]; }
+  Value value(Id id) { return {this, id, definitions_[id].type}; }
+
+ private:
+  uint32_t intern(const std::string& name);
+
+  Program program_;
+  std::deque<Body> open_{1};
+  std::vector<Definition> definitions_{1};
+};
+
+Value unary(Code code, const Operand& x);
+Value binary(Code code, const Operand& a, const Operand& b);
+
+inline Value operator-(const Operand& x) { return unary(Code::Neg, x); }
+inline Value operator~(const Operand& x) { return unary(Code::Not, x); }
+inline Value operator+(const Operand& a, const Operand& b) { return binary(Code::Add, a, b); }
+inline Value operator-(const Operand& a, const Operand& b) { return binary(Code::Sub, a, b); }
+inline Value operator*(const Operand& a, const Operand& b) { return binary(Code::Mul, a, b); }
+inline Value operator/(const Operand& a, const Operand& b) { return binary(Code::Div, a, b); }
+inline Value operator%(const Operand& a, const Operand& b) { return binary(Code::Rem, a, b); }
+inline Value operator&(const Operand& a, const Operand& b) { return binary(Code::And, a, b); }
+inline Value operator|(const Operand& a, const Operand& b) { return binary(Code::Or, a, b); }
+inline Value operator^(const Operand& a, const Operand& b) { return binary(Code::Xor, a, b); }
+inline Value operator<<(const Operand& a, const Operand& b) { return binary(Code::Shl, a, b); }
+inline Value operator>>(const Operand& a, const Operand& b) { return binary(Code::Shr, a, b); }
+inline Value operator<(const Operand& a, const Operand& b) { return binary(Code::Less, a, b); }
+inline Value operator<=(const Operand& a, const Operand& b) { return binary(Code::LessEqual, a, b); }
+inline Value operator>(const Operand& a, const Operand& b) { return b < a; }
+inline Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
+inline Value equal(const Operand& a, const Operand& b) { return binary(Code::Equal, a, b); }
+
+// For floats these give `a` when either is NaN, which is one instruction on most targets.
+Value smaller(const Operand& a, const Operand& b);
+Value larger(const Operand& a, const Operand& b);
+
+Value fma(const Operand& a, const Operand& b, const Operand& c);  // For integers too.
+Value select(Value condition, const Operand& a, const Operand& b);
+Value cast(const Operand& x, DType dtype);
+Value bitcast(Value x, DType dtype);
+
+// Combines the lanes of `x` into a scalar.
+Value fold_lanes(Value x, const std::function<Value(Value, Value)>& combine);
+
+}  // namespace rlxc

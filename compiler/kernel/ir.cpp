@@ -1,0 +1,164 @@
+#include "compiler/kernel/ir.h"
+
+#include <algorithm>
+
+#include "runtime/base/blob.h"
+#include "runtime/base/text.h"
+
+namespace rlxc {
+namespace {
+
+constexpr CodeInfo pure(std::string_view name, std::string_view signature) {
+  return {name, signature, Effect::Pure, true};
+}
+constexpr CodeInfo observer(std::string_view name, std::string_view signature) {
+  return {name, signature, Effect::Observes, true};
+}
+constexpr CodeInfo action(std::string_view name, std::string_view signature, bool has_result = false) {
+  return {name, signature, Effect::Acts, has_result};
+}
+
+constexpr auto kCodes = std::to_array<CodeInfo>({
+    pure("literal", "P"), pure("argument", "N"), pure("ramp", ""),  // Each lane holds its number.
+    pure("group_id", "A"), pure("local_id", "A"), pure("global_id", "A"), pure("length", "S"),
+
+    pure("neg", "V"), pure("abs", "V"), pure("not", "V"), pure("floor", "V"), pure("round", "V"),  // Ties go to even.
+    pure("sqrt", "V"), pure("cast", "V"),  // Floats saturate on their way to an integer, and NaN gives 0.
+    pure("bitcast", "V"),
+
+    pure("add", "VV"), pure("mul", "VV"),
+    pure("min", "VV"),  // For integers; floats use select, which says what becomes of NaN.
+    pure("max", "VV"), pure("and", "VV"), pure("or", "VV"), pure("xor", "VV"), pure("equal", "VV"), pure("sub", "VV"),
+    pure("div", "VV"), pure("rem", "VV"), pure("shl", "VV"), pure("shr", "VV"), pure("less", "VV"),
+    pure("less_equal", "VV"),
+
+    pure("fma", "VVV"), pure("select", "VVV"), pure("swap_lanes", "VN"),  // Lane i takes lane i ^ N.
+    pure("first_lane", "V"),
+
+    observer("copy", "V"),  // A `let`: it keeps the value that a carrier had, so no rewrite sees through it.
+    action("carrier_init", "RV"), observer("carrier_read", "R"), action("carrier_write", "RV"),
+    // A scalar index addresses consecutive elements, a vector index one for each lane. Masked-off lanes load 0.
+    observer("load", "SV|V"),        // index, mask
+    action("store", "SVV|V"),        // index, value, mask
+    action("atomic", "SVVN", true),  // index, value, the Code that combines them; gives the old value
+    action("prefetch", "SV"),        // Any index is harmless.
+
+    observer("subgroup_lane", ""), pure("subgroup_size", ""), observer("subgroup_ballot", "V"),
+    observer("subgroup_shuffle", "VV"), observer("subgroup_sum", "V"),
+
+    action("if", "VC"), action("if_else", "VCC"),
+    action("for", "VVC", true),  // Over [from, to). Its result is the index, which only its child sees.
+    action("block", "C|N"),      // With a name, it is a region.
+    action("return", ""), action("barrier", "N"),  // The memory ordering.
+
+    action("call", "N|VVVVVVVVVVVVVVVV", true), action("all_reduce", "SNN"),  // buffer, the combining Code, group
+    action("all_gather", "SSN"),                                              // input, output, group
+    action("reduce_scatter", "SSNN"),  // input, output, the combining Code, group
+    action("broadcast", "SNN"),        // buffer, root, group
+});
+static_assert(kCodes.size() == static_cast<size_t>(Code::Broadcast) + 1);
+
+void print(const Kernel& kernel, const Body& body, const std::string& indent, std::string& text) {
+  for (const Op& op : body.ops) {
+    const CodeInfo& row = info(op.code);
+    text += indent + (op.result ? fmt::format("%{} : {} = ", op.result, op.type) : "") + std::string(row.name);
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      const uint32_t operand = op.operands[i];
+      switch (row.operand_kind(i)) {
+        case 'V':
+          text += fmt::format(" %{}", operand);
+          break;
+        case 'P':
+          text += fmt::format(" {:#x}", body.literals[operand]);
+          break;
+        case 'S':
+          text += " @" + quote(kernel.binding(operand)->name);
+          break;
+        case 'R':
+          text += fmt::format(" ${}{}", operand,
+                              kernel.carriers[operand].name.empty() ? "" : ":" + quote(kernel.carriers[operand].name));
+          break;
+        case 'C':
+          text += " {\n";
+          print(kernel, body.children[operand], indent + "  ", text);
+          text += indent + "}";
+          break;
+        default:
+          text += op.code == Code::Call || op.code == Code::Block ? " " + quote(kernel.names[operand])
+                                                                  : fmt::format(" {}", operand);
+      }
+    }
+    text += '\n';
+  }
+}
+
+void flatten(const Body& body, std::vector<uint64_t>& words) {
+  words.insert(words.end(), {body.ops.size(), body.literals.size(), body.children.size()});
+  words.insert(words.end(), body.literals.begin(), body.literals.end());
+  for (const Op& op : body.ops) {
+    words.insert(words.end(), {static_cast<uint64_t>(op.code), static_cast<uint64_t>(op.type.dtype),
+                               static_cast<uint64_t>(op.type.lanes), op.result, op.operands.size()});
+    words.insert(words.end(), op.operands.begin(), op.operands.end());
+  }
+  for (const Body& child : body.children) flatten(child, words);
+}
+
+std::string header(const Kernel& kernel) {
+  constexpr const char* kMemories[] = {"global", "constant", "uniform", "shared", "scratch"};
+  constexpr const char* kAccesses[] = {"read", "write", "read_write"};
+  std::string text = fmt::format("workgroup [{}], {} arguments\n", join(kernel.workgroup), kernel.arguments);
+  for (const Binding& binding : kernel.bindings) {
+    text +=
+        fmt::format("@{} : {}[{}] {} {} at {}\n", quote(binding.name), binding.dtype,
+                    binding.count ? std::to_string(*binding.count) : "", kMemories[static_cast<int>(binding.memory)],
+                    kAccesses[static_cast<int>(binding.access)], binding.slot);
+  }
+  return text;
+}
+
+}  // namespace
+
+char CodeInfo::operand_kind(size_t position) const { return signature[position + (position >= min_operands())]; }
+
+const CodeInfo& info(Code code) { return kCodes.at(static_cast<size_t>(code)); }
+
+const Binding* Kernel::binding(uint32_t slot) const {
+  const auto found = std::ranges::find(bindings, slot, &Binding::slot);
+  return found == bindings.end() ? nullptr : &*found;
+}
+
+void walk(const Body& body, const Op& op, const std::function<void(const Op&)>& visit) {
+  visit(op);
+  if (op.code < Code::If) return;
+  for (size_t i = 0; i < op.operands.size(); ++i) {
+    if (info(op.code).operand_kind(i) == 'C') walk(body.children[op.operands[i]], visit);
+  }
+}
+
+void walk(const Body& body, const std::function<void(const Op&)>& visit) {
+  for (const Op& op : body.ops) walk(body, op, visit);
+}
+
+bool contains(const Body& body, const Op& op, Code code) {
+  bool found = false;
+  walk(body, op, [&](const Op& inner) { found = found || inner.code == code; });
+  return found;
+}
+
+uint64_t content_hash(const Kernel& kernel) {
+  std::vector<uint64_t> words = {checksum(header(kernel) + join(kernel.names, " ", quote))};
+  flatten(kernel.body, words);
+  return checksum({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)});
+}
+
+std::string to_string(Type type) {
+  return type.lanes == 1 ? to_string(type.dtype) : fmt::format("{}x{}", type.dtype, type.lanes);
+}
+
+std::string to_string(const Kernel& kernel) {
+  std::string text = header(kernel);
+  print(kernel, kernel.body, "  ", text);
+  return text;
+}
+
+}  // namespace rlxc

@@ -1,0 +1,142 @@
+#pragma once
+
+// One representation serves both a Program, which is what a schedule or a user writes, and a KernelDescriptor, which is
+// what an emitter reads. So one verifier and one optimiser serve both.
+//
+// Values are in SSA form and control flow is structured. Mutable state lives in carriers, which stand in for phi nodes.
+// A scalar operand of a vector op is broadcast. Integers wrap, shift counts are taken modulo the width, x / 0 has all
+// bits set and x % 0 is 0.
+
+#include <array>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/base/dtype.h"
+
+namespace rlxc {
+
+// In the order of the table in ir.cpp, which gives each one's operands.
+// clang-format off
+enum class Code : uint8_t {
+  Literal, Argument, Ramp, GroupId, LocalId, GlobalId, Length,
+  Neg, Abs, Not, Floor, Round, Sqrt, Cast, Bitcast,
+  Add, Mul, Min, Max, And, Or, Xor, Equal, Sub, Div, Rem, Shl, Shr, Less, LessEqual,
+  Fma, Select, SwapLanes, FirstLane,
+  Copy, CarrierInit, CarrierRead, CarrierWrite, Load, Store, Atomic, Prefetch,
+  SubgroupLane, SubgroupSize, SubgroupBallot, SubgroupShuffle, SubgroupSum,
+  If, IfElse, For, Block, Return, Barrier,
+  Call, AllReduce, AllGather, ReduceScatter, Broadcast,
+};
+// clang-format on
+
+enum class Effect : uint8_t {
+  Pure,      // It may be moved, shared or dropped.
+  Observes,  // Its result depends on where it stands; it may be dropped.
+  Acts,
+};
+
+struct CodeInfo {
+  std::string_view name;
+  // A letter for each operand: Value id, Pool index, Child index, Slot, Axis, caRrier, plain Number. Operands after '|'
+  // may be left out.
+  std::string_view signature;
+  Effect effect;
+  bool has_result;
+
+  char operand_kind(size_t position) const;
+  size_t min_operands() const { return std::min(signature.find('|'), signature.size()); }
+  size_t max_operands() const { return signature.size() - (min_operands() < signature.size()); }
+};
+
+const CodeInfo& info(Code code);
+constexpr bool is_commutative(Code code) { return code >= Code::Add && code <= Code::Equal; }
+constexpr bool is_comparison(Code code) { return code == Code::Equal || code == Code::Less || code == Code::LessEqual; }
+
+struct Type {
+  DType dtype = DType::Bool;
+  int lanes = 1;
+  auto operator<=>(const Type&) const = default;
+};
+
+using Id = uint32_t;  // 0 is no value.
+
+struct Op {
+  Code code;
+  Type type;  // Of the result, or of what is stored.
+  Id result = 0;
+  std::vector<uint32_t> operands;
+  bool operator==(const Op&) const = default;
+};
+
+struct Body {
+  std::vector<Op> ops;
+  std::vector<uint64_t> literals;  // As bits.
+  std::vector<Body> children;
+  bool operator==(const Body&) const = default;
+};
+
+enum class Memory : uint8_t { Global, Constant, Uniform, Shared, Scratch };
+enum class Access : uint8_t { Read, Write, ReadWrite };
+
+// Shared and scratch bindings count up from here; the host's lie below.
+constexpr uint32_t kFirstLocalSlot = 1U << 24;
+
+struct Binding {
+  std::string name;
+  uint32_t slot = 0;
+  DType dtype = DType::F32;
+  std::optional<int64_t> count = {};
+  Memory memory = Memory::Global;
+  Access access = Access::Read;
+  std::optional<uint32_t> count_argument = {};  // In a descriptor: the scalar argument that must hold the count.
+
+  bool is_local() const { return memory >= Memory::Shared; }
+  bool operator==(const Binding&) const = default;
+};
+
+struct Carrier {
+  std::string name;
+  Type type;
+  bool operator==(const Carrier&) const = default;
+};
+
+struct Kernel {
+  std::vector<Binding> bindings;  // The host passes its buffers in this order. They do not overlap.
+  uint32_t arguments = 0;         // The number of i64 scalars that the host passes.
+  std::array<uint32_t, 3> workgroup = {1, 1, 1};
+  std::vector<Carrier> carriers;
+  std::vector<std::string> names;  // Of callees and regions.
+  Body body;
+
+  const Binding* binding(uint32_t slot) const;
+  bool operator==(const Kernel&) const = default;
+};
+
+struct Program : Kernel {
+  bool checks_bounds = true;  // An out-of-range load gives 0, and an out-of-range store does nothing.
+  bool allows_shadowing = false;
+  bool inlinable = true;
+};
+
+// The Programs that a call may name. A callee reads element 0 of each read-only buffer as an argument, and writes its
+// result to element 0 of its one other buffer. Vector arguments make it a vector function.
+using Library = std::map<std::string, Program, std::less<>>;
+
+// It names no target, and holds no call, collective or buffer length.
+struct KernelDescriptor : Kernel {
+  uint64_t id = 0;  // A hash of the Program.
+};
+
+// Visits `op`, which stands in `body`, and every op nested in it.
+void walk(const Body& body, const Op& op, const std::function<void(const Op&)>& visit);
+void walk(const Body& body, const std::function<void(const Op&)>& visit);
+bool contains(const Body& body, const Op& op, Code code);
+
+uint64_t content_hash(const Kernel& kernel);
+std::string to_string(Type type);
+std::string to_string(const Kernel& kernel);
+
+}  // namespace rlxc

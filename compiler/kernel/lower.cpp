@@ -1,0 +1,92 @@
+#include "compiler/kernel/lower.h"
+
+#include <algorithm>
+
+#include "compiler/kernel/stages.h"
+#include "compiler/kernel/verify.h"
+#include "runtime/base/text.h"
+
+namespace rlxc {
+namespace {
+
+#ifdef NDEBUG
+constexpr bool kVerifyEachRewrite = false;
+#else
+constexpr bool kVerifyEachRewrite = true;
+#endif
+
+template <class Stage>
+Kernel in_stage(std::string_view name, Stage stage) try {
+  return stage();
+} catch (const Error& error) {
+  throw error.within("{} failed", name);
+}
+
+bool uses(const Kernel& kernel, Code first, Code last) {
+  bool found = false;
+  walk(kernel.body, [&](const Op& op) { found = found || (op.code >= first && op.code <= last); });
+  return found;
+}
+
+void check_program(const Program& program) {
+  const std::vector<Violation> violations = find_violations(program);
+  if (violations.empty()) return;
+  throw Error("lowering to a KernelDescriptor failed: the Program is invalid: {}", summarize(violations))
+      .fix("correct the Program at the places listed");
+}
+
+void check_descriptor(const KernelDescriptor& descriptor, std::string_view which) {
+  const std::vector<Violation> violations = find_violations(descriptor);
+  if (violations.empty()) return;
+  throw Error("KernelDescriptor verification failed: {} is invalid: {}", which, summarize(violations))
+      .fix("if a callee branches on a vector argument, use select there; otherwise report this fault in rlxc");
+}
+
+void check_limits(const Kernel& kernel, const Target& target) {
+  int64_t local_bytes = 0;
+  for (const Binding& binding : kernel.bindings)
+    local_bytes += binding.is_local() ? binding.count.value_or(0) * size_of(binding.dtype) : 0;
+  const int64_t invocations = int64_t{kernel.workgroup[0]} * kernel.workgroup[1] * kernel.workgroup[2];
+  if (local_bytes <= target.shared_bytes && invocations <= target.max_invocations) return;
+  throw Error(
+      "lowering to a KernelDescriptor failed: a workgroup needs {} bytes and {} invocations, and the target has {} and "
+      "{}",
+      local_bytes, invocations, target.shared_bytes, target.max_invocations)
+      .fix("use a smaller workgroup or less shared memory");
+}
+
+}  // namespace
+
+Lowered lower_for_emit(const Program& program, const Target& target, const Library& library) {
+  check_program(program);
+  Lowered lowered{program, {}, {}};
+  Kernel& source = lowered.program;
+  // Errors must not depend on what the optimiser finds dead, so these two come first. Callees hold no collectives.
+  if (uses(source, Code::AllReduce, Code::Broadcast))
+    source = in_stage("lowering collectives", [&] { return lower_collectives(source); });
+  if (uses(source, Code::Call, Code::Call)) {
+    source = in_stage("inlining", [&] { return inline_calls(source, library); });
+    lowered.program.allows_shadowing = true;
+    check_program(lowered.program);
+  }
+  optimise(source, program_rewrites());
+
+  KernelDescriptor& descriptor = lowered.descriptor;
+  Kernel& kernel = descriptor;
+  descriptor.id = content_hash(program);
+  kernel = expand_for(lower_accesses(source, program.checks_bounds), target);
+  const bool is_wide = kernel.workgroup != std::array{1U, 1U, 1U} || uses(kernel, Code::LocalId, Code::GlobalId) ||
+                       uses(kernel, Code::SubgroupLane, Code::SubgroupSum) ||
+                       uses(kernel, Code::Barrier, Code::Barrier);
+  if (target.max_invocations == 1 && is_wide) kernel = serialize_workgroup(kernel);
+
+  check_descriptor(descriptor, "the input of the rewrites");
+  lowered.stats = optimise(kernel, descriptor_rewrites(), [&](std::string_view rewrite) {
+    if (kVerifyEachRewrite) check_descriptor(descriptor, fmt::format("the output of {}", rewrite));
+  });
+  check_descriptor(descriptor, "the output of the rewrites");
+  check_limits(kernel, target);
+  return lowered;
+}
+
+}  // namespace rlxc

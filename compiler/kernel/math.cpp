@@ -1,0 +1,175 @@
+// The polynomials are minimax fits on the intervals stated, with coefficients from the constant term up.
+
+#include "compiler/kernel/math.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace rlxc {
+namespace {
+
+using enum DType;
+using std::numbers::ln2;
+using std::numbers::pi;
+
+constexpr double kLn2High = 0.693359375;  // So few bits that its product with an exponent is exact.
+constexpr double kRounder = 0x1.8p23;     // Adding it rounds to an integer, and leaves that in the low bits.
+
+Value number(Value like, double value) { return like.builder->constant(like.type.dtype, value); }
+Value magnitude(Value x) { return unary(Code::Abs, x); }
+Value with_sign_of(Value x, Value sign) { return bitcast(bitcast(x, U32) | (bitcast(sign, U32) & 0x80000000), F32); }
+Value power_of_two(Value exponent) { return bitcast((exponent + 127) << 23, F32); }
+
+Value polynomial(Value x, std::initializer_list<double> coefficients) {
+  Value sum;
+  for (auto c = std::rbegin(coefficients); c != std::rend(coefficients); ++c)
+    sum = sum ? fma(sum, x, *c) : number(x, *c);
+  return sum;
+}
+
+// exp(x) = first * 2^second.
+std::pair<Value, Value> split_exp(Value x) {
+  const Value shifted = fma(x, 1 / ln2, kRounder), n = shifted - kRounder;
+  const Value r = fma(n, kLn2High - ln2, fma(n, -kLn2High, x));  // |r| <= ln 2 / 2
+  return {polynomial(r, {1, 1, 0.5, 0.166665182, 0.041666206, 0.00836895313, 0.00139506022}),
+          bitcast(shifted, I32) - 0x4b400000};
+}
+
+Value exp_nonpositive(Value x) {
+  const auto [fraction, exponent] = split_exp(larger(x, -88.0));  // There the scale's bits are those of 0.
+  return fraction * power_of_two(exponent);
+}
+
+Value exp(Value x) {
+  const auto [fraction, exponent] = split_exp(smaller(larger(x, -104.0), 89.0));
+  const Value half = exponent >> 1;  // Two steps reach denormals and infinity.
+  return fraction * power_of_two(half) * power_of_two(exponent - half);
+}
+
+Value log(Value x) {
+  const Value tiny = x < 0x1p-126;
+  const Value bits = bitcast(select(tiny, x * 0x1p23, x), I32);
+  const Value shift = (bits - 0x3f3504f3) >> 23;  // It leaves m in [sqrt(1/2), sqrt(2)).
+  const Value m = bitcast(bits - (shift << 23), F32), n = cast(shift, F32) - select(tiny, number(x, 23), 0.0);
+  const Value s = (m - 1) / (m + 1);  // log m = 2 atanh s
+  const Value result =
+      fma(n, kLn2High, fma(n, ln2 - kLn2High, s * polynomial(s * s, {2, 0.666667759, 0.399775386, 0.298718542})));
+  return select((x > 0) & (x < HUGE_VAL), result, select(equal(x, 0), -HUGE_VAL, select(x < 0, NAN, x)));
+}
+
+Value tanh(Value x) {
+  const Value e = exp_nonpositive(magnitude(x) * -2);
+  const Value small = x * polynomial(x * x, {1, -0.333332986, 0.133319587, -0.0537866838, 0.020805385, -0.00590586849});
+  return select(magnitude(x) < 0.6, small, with_sign_of((1 - e) / (1 + e), x));
+}
+
+Value erf(Value x) {
+  const Value small = x * polynomial(x * x, {1.12837911, -0.37612626, 0.112836003, -0.0268544443, 0.00518953567,
+                                             -0.000802084222, 7.88912294e-05});
+  const Value log_erfc = polynomial(
+      smaller(magnitude(x), 4.0),  // On [1, 4].
+      {-0.000353719312, -1.12704003, -0.638225675, -0.103037372, 0.0218053181, -0.00293960748, 0.000185574027});
+  return select(magnitude(x) < 1, small, with_sign_of(1 - exp_nonpositive(log_erfc), x));
+}
+
+// sin(x + quarter_turns * pi / 2). Reducing in f64 keeps it accurate to about |x| = 1e8.
+Value sine(Value x, int quarter_turns) {
+  const Value wide = cast(x, F64), n = unary(Code::Round, wide * (2 / pi));
+  const Value r = cast(fma(n, -pi / 2, wide), F32);  // |r| <= pi / 4
+  const Value quadrant = cast(fma(unary(Code::Floor, n * 0.25), -4, n), I32) + quarter_turns;
+  const Value near = smaller(larger(r, -1.0), 1.0), z = near * near;
+  const Value value =
+      select(equal(quadrant & 1, 0), near * polynomial(z, {1, -0.166666552, 0.00833216682, -0.000195156579}),
+             polynomial(z, {1, -0.5, 0.0416666232, -0.00138867425, 2.43883678e-05}));
+  return select(equal(quadrant & 2, 0), value, -value);
+}
+
+Value pow(Value x, Value y) {
+  const Value size = select(equal(y, 0) | equal(x, 1), 1.0, exp(y * log(magnitude(x))));
+  const Value is_whole = equal(unary(Code::Floor, y), y),
+              is_odd = is_whole & ~equal(unary(Code::Floor, y * 0.5), y * 0.5);
+  return select((x < 0) & (x > -HUGE_VAL) & ~is_whole, NAN, select(is_odd, with_sign_of(size, x), size));
+}
+
+// Long division in f64, 26 quotient bits at a time, so that every step is exact.
+Value rem(Value x, Value y) {
+  Builder& k = *x.builder;
+  const Var rest = k.var(cast(magnitude(x), F64)), divisor = k.var(cast(magnitude(y), F64) * 0x1p260);
+  k.loop(0, 11, [&](Value) {
+    rest.set(select(rest < divisor, rest, rest - unary(Code::Floor, rest / divisor) * divisor));
+    divisor.set(divisor * 0x1p-26);
+  });
+  return with_sign_of(cast(rest, F32), x);
+}
+
+Value sigmoid(Value x) {
+  const Value e = exp_nonpositive(-magnitude(x));
+  return select(x < 0, e, 1.0) / (1 + e);
+}
+
+Value gelu(Value x) {
+  // The normal distribution's tail beyond |x|. The fit is on [0, 6.5], and keeps falling after that.
+  const Value tail = exp_nonpositive(
+      ln2 * polynomial(magnitude(x), {-0.999999881, -1.15111041, -0.459164828, -0.052633401, 0.00727197668,
+                                      -0.000304601708, -0.000113540176, 2.34383388e-05, -1.45228103e-06}));
+  return x * select(x < 0, tail, 1 - tail);
+}
+
+Value gelu_tanh(Value x) {
+  const double slope = std::sqrt(8 / pi);
+  return x * sigmoid(x * fma(x * x, slope * 0.044715, slope));
+}
+
+template <class... Arguments>
+Program function(Value (*body)(Arguments...)) {
+  Builder k;
+  const std::tuple arguments{Arguments(k.input("argument", F32, 1).load(0))...};
+  k.output("result", F32, 1).store(0, std::apply(body, arguments));
+  return k.finish();
+}
+
+}  // namespace
+
+const Library& math_library() {
+  static const Library library = {
+      {"exp", function(exp)},
+      {"exp_nonpositive", function(exp_nonpositive)},
+      {"log", function(log)},
+      {"tanh", function(tanh)},
+      {"erf", function(erf)},
+      {"sin", function(+[](Value x) { return sine(x, 0); })},
+      {"cos", function(+[](Value x) { return sine(x, 1); })},
+      {"pow", function(pow)},
+      {"rem", function(rem)},
+      {"sigmoid", function(sigmoid)},
+      {"silu", function(+[](Value x) { return x * sigmoid(x); })},
+      {"gelu", function(gelu)},
+      {"gelu_tanh", function(gelu_tanh)},
+  };
+  return library;
+}
+
+Value widen_half(Value x) {
+  const Value bits = cast(bitcast(x, U16), U32);
+  if (x.type.dtype == BF16) return bitcast(bits << 16, F32);
+  const Value size = bits & 0x7fff;
+  const Value normal = bitcast((size << 13) + select(size < 0x7c00, number(size, 112 << 23), 224 << 23), F32);
+  const Value denormal = cast(bitcast(size, I32), F32) * 0x1p-24;
+  return with_sign_of(select(size < 0x400, denormal, normal), bitcast(bits << 16, F32));
+}
+
+Value narrow_to_half(Value x, DType half) {
+  const auto round_off = [](Value bits, int count) {
+    return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
+  };
+  const Value bits = bitcast(x, U32), size = magnitude(x);
+  Value result = round_off(bits, 16);
+  if (half == F16) {
+    const Value normal = smaller(round_off(bitcast(size, U32) - (112 << 23), 13), 0x7c00);
+    const Value denormal = bitcast(size + 0.5, U32) - 0x3f000000;  // The sum's last bit is worth 2^-24.
+    result = select(size < 0x1p-14, denormal, normal) | ((bits >> 16) & 0x8000);
+  }
+  return bitcast(cast(select(equal(x, x), result, 0x7fff), U16), half);
+}
+
+}  // namespace rlxc

@@ -1,0 +1,174 @@
+// The rewrites that avoid doing anything twice, or for nothing.
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "compiler/kernel/rewrites.h"
+#include "compiler/kernel/transform.h"
+
+namespace rlxc {
+namespace {
+
+// Replaces a read of a carrier or of memory with the value that is known to be there.
+class ForwardValues : public Transform {
+ public:
+  using Transform::Transform;
+
+  void copy(const Body& body) override {
+    const auto outside = std::pair(carriers_, memory_);
+    Transform::copy(body);
+    std::tie(carriers_, memory_) = outside;
+  }
+
+ private:
+  Value visit(const Body& body, const Op& op) override {
+    const auto forget_writes = [&] { walk(body, op, [&](const Op& inner) { forget(inner); }); };
+    if (op.code == Code::For) forget_writes();  // An earlier trip may have done them.
+    Value* known = nullptr;
+    if (op.code == Code::CarrierRead) known = &carriers_[op.operands[0]];
+    if (op.code == Code::Load && op.operands.size() == 2)
+      known = &memory_[{op.operands[0], operand(op, 1).id, op.type.lanes}];
+    if (known) return *known = *known && known->type == op.type ? *known : keep(body, op);
+
+    const Value result = keep(body, op);
+    if (info(op.code).effect == Effect::Acts) forget_writes();
+    if (op.code == Code::CarrierInit || op.code == Code::CarrierWrite) carriers_[op.operands[0]] = operand(op, 1);
+    if (op.code == Code::Store && op.operands.size() == 3 && operand(op, 1).type.lanes == 1 && is_in_bounds(op)) {
+      memory_[{op.operands[0], operand(op, 1).id, op.type.lanes}] = operand(op, 2);
+    }
+    return result;
+  }
+
+  // A Program's stray store does nothing, and so cannot be forwarded.
+  bool is_in_bounds(const Op& store) const {
+    const int64_t index = integer(operand(store, 1)).value_or(-1);
+    return index >= 0 && index <= source_.binding(store.operands[0])->count.value_or(0) - store.type.lanes;
+  }
+
+  void forget(const Op& op) {
+    if (op.code == Code::CarrierInit || op.code == Code::CarrierWrite) carriers_.erase(op.operands[0]);
+    if (op.code == Code::Store)
+      memory_.erase(memory_.lower_bound({op.operands[0], 0, 0}), memory_.lower_bound({op.operands[0] + 1, 0, 0}));
+    if (op.code == Code::Atomic || op.code == Code::Barrier || op.code > Code::Call) memory_.clear();
+  }
+
+  std::map<uint32_t, Value> carriers_;
+  std::map<std::tuple<uint32_t, Id, int>, Value> memory_;  // By slot, index and lanes.
+};
+
+// Computes each pure op once, outside every loop that it does not depend on. Pure ops cannot trap, so that is safe.
+class ShareAndHoist : public Transform {
+ public:
+  using Transform::Transform;
+
+  void copy(const Body& body) override {
+    scopes_.push_back({std::exchange(entering_loop_, false), {}});
+    Transform::copy(body);
+    for (const Key& key : scopes_.back().keys) known_.erase(key);
+    scopes_.pop_back();
+  }
+
+ private:
+  using Key = std::array<uint64_t, 4>;
+  struct Hash {
+    size_t operator()(const Key& key) const {
+      return ((key[0] * 1000003 + key[1]) * 1000003 + key[2]) * 1000003 + key[3];
+    }
+  };
+  struct Scope {
+    bool is_loop;
+    std::vector<Key> keys;
+  };
+
+  Value visit(const Body& body, const Op& op) override {
+    entering_loop_ = op.code == Code::For;
+    if (info(op.code).effect != Effect::Pure) return keep(body, op);
+    const std::vector<uint32_t> operands = new_operands(body, op);
+    Key key = {static_cast<uint64_t>(op.code) << 16 | static_cast<uint64_t>(op.type.dtype) << 8 | op.type.lanes};
+    std::ranges::copy(operands, key.begin() + 1);
+    if (op.code == Code::Literal) key[1] = body.literals[operands[0]];
+    Value& shared = known_[key];
+    if (shared) return shared;
+
+    int depth = 0;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (info(op.code).operand_kind(i) == 'V') depth = std::max(depth, k.definition(operands[i]).depth);
+    }
+    // Leaving a branch gains nothing unless a loop is left too.
+    while (op.code != Code::Literal && depth < k.depth() && !scopes_[depth + 1].is_loop) ++depth;
+    scopes_[depth].keys.push_back(key);
+    return shared = op.code == Code::Literal ? k.literal_at(depth, op.type, key[1])
+                                             : k.emit(op.code, op.type, operands, depth);
+  }
+
+  std::vector<Scope> scopes_;
+  std::unordered_map<Key, Value, Hash> known_;
+  bool entering_loop_ = false;
+};
+
+class RemoveDeadCode : public Transform {
+ public:
+  RemoveDeadCode(const Kernel& source, Builder& builder) : Transform(source, builder) {
+    // A read late in a loop keeps a write alive that stands anywhere, so marking repeats.
+    for (size_t known = SIZE_MAX; std::exchange(known, read_.size()) != read_.size();) mark(source.body);
+  }
+
+ private:
+  Value visit(const Body& body, const Op& op) override { return is_live(body, op) ? keep(body, op) : Value(); }
+
+  void mark(const Body& body) {
+    for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
+      if (!is_live(body, *op)) continue;
+      const CodeInfo& row = info(op->code);
+      for (size_t i = 0; i < op->operands.size(); ++i) {
+        const uint32_t operand = op->operands[i];
+        const char kind = row.operand_kind(i);
+        if (kind == 'C') mark(body.children[operand]);
+        if (kind == 'V' && operand >= used_.size()) used_.resize(operand + 1);
+        if (kind == 'V') used_[operand] = true;
+        if (op->code == Code::CarrierRead || (kind == 'S' && op->code != Code::Store)) read_.emplace(kind, operand);
+      }
+    }
+  }
+
+  bool is_live(const Body& body, const Op& op) const {
+    const CodeInfo& row = info(op.code);
+    if (row.effect != Effect::Acts) return op.result < used_.size() && used_[op.result];
+    if (row.signature.starts_with('R')) return read_.contains({'R', op.operands[0]});
+    if (op.code == Code::Store) {
+      return (op.operands[0] < kFirstLocalSlot || read_.contains({'S', op.operands[0]})) && !is_overwritten(body, op);
+    }
+    if (op.code < Code::If || op.code > Code::Block) return true;
+    const auto acts = [&](const Body& child) {
+      return std::ranges::any_of(
+          child.ops, [&](const Op& inner) { return info(inner.code).effect == Effect::Acts && is_live(child, inner); });
+    };
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      if (row.operand_kind(i) == 'C' && acts(body.children[op.operands[i]])) return true;
+    }
+    return false;
+  }
+
+  // Whether the next thing that touches memory is a plain store to the same place.
+  static bool is_overwritten(const Body& body, const Op& store) {
+    const Op* end = body.ops.data() + body.ops.size();
+    const Op* next = std::find_if(&store + 1, end, [](const Op& op) { return op.code >= Code::Load; });
+    return next != end && next->code == Code::Store && next->type == store.type && next->operands.size() == 3 &&
+           next->operands[0] == store.operands[0] && next->operands[1] == store.operands[1];
+  }
+
+  std::vector<bool> used_;
+  std::set<std::pair<char, uint32_t>> read_;
+};
+
+}  // namespace
+
+Kernel forward_values(const Kernel& kernel) { return run_pass<ForwardValues>(kernel); }
+
+Kernel share_and_hoist(const Kernel& kernel) { return run_pass<ShareAndHoist>(kernel); }
+
+Kernel remove_dead_code(const Kernel& kernel) { return run_pass<RemoveDeadCode>(kernel); }
+
+}  // namespace rlxc

@@ -1,0 +1,24 @@
+#pragma once
+
+// The stages of `lower_for_emit`. Nothing else calls them.
+
+#include "compiler/kernel/ir.h"
+#include "compiler/kernel/target.h"
+
+namespace rlxc {
+
+Kernel inline_calls(const Kernel& kernel, const Library& library);
+
+// On one rank a collective is a copy or nothing. Any that needs another rank is an error.
+Kernel lower_collectives(const Kernel& kernel);
+
+// Makes buffer lengths explicit and, if asked, guards every access with them.
+Kernel lower_accesses(const Kernel& kernel, bool checks_bounds);
+
+// Spells what the target lacks in what it has.
+Kernel expand_for(const Kernel& kernel, const Target& target);
+
+// Turns a workgroup's invocations into loops that are split at barriers. Each is its own subgroup.
+Kernel serialize_workgroup(const Kernel& kernel);
+
+}  // namespace rlxc

@@ -1,0 +1,71 @@
+#include "cli/npz.h"
+
+#include <zip.h>
+
+#include <deque>
+
+#include "runtime/base/npy.h"
+
+namespace rlxc::cli {
+namespace {
+
+using Archive = std::unique_ptr<zip_t, void (*)(zip_t*)>;
+
+constexpr std::string_view kExtension = ".npy";
+
+Blob read_member(zip_t* archive, zip_stat_t& member, zip_int64_t index) {
+  if (zip_stat_index(archive, index, 0, &member) != 0) return {};
+  const Blob bytes = Blob::allocate(member.size + 1);  // Reading past the end makes libzip check the CRC.
+  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive, index, 0), zip_fclose);
+  const bool is_whole = file &&
+                        zip_fread(file.get(), bytes.data(), bytes.size()) == static_cast<zip_int64_t>(member.size) &&
+                        zip_fread(file.get(), bytes.data(), 1) == 0;
+  return is_whole ? bytes.slice(0, member.size) : Blob();
+}
+
+}  // namespace
+
+NamedArrays read_npz(const std::string& path) {
+  Blob::map_file(path);  // For its message when the file is missing.
+  const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  if (!archive)
+    throw Error("'{}' is not a whole .npz file", path)
+        .fix("save it with numpy.savez; give a .npy file with --input NAME=FILE");
+  NamedArrays arrays;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    zip_stat_t member{};
+    const Blob bytes = read_member(archive.get(), member, index);
+    if (bytes.size() == 0)
+      throw Error("entry {} of '{}' is damaged", index, path).fix("save it again with numpy.savez");
+    const std::string name = member.name;
+    try {
+      arrays.emplace_back(name.substr(0, name.rfind(kExtension)), parse_npy(bytes));
+    } catch (const Error& error) {
+      throw error.within("'{}' in '{}'", name, path);
+    }
+  }
+  return arrays;
+}
+
+// libzip writes to a temporary file and renames it.
+void write_npz(const std::string& path, const NamedArrays& arrays) {
+  Archive archive(zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr), zip_discard);
+  const auto check = [&](bool succeeded) {
+    if (succeeded) return;
+    throw Error("cannot write '{}'{}", path, archive ? fmt::format(": {}", zip_strerror(archive.get())) : "")
+        .fix("name a file in a folder that exists, is writable and has room");
+  };
+  check(archive != nullptr);
+  std::deque<std::string> members;
+  for (const auto& [name, array] : arrays) {
+    const std::string& bytes = members.emplace_back(npy_bytes(array));
+    zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
+    const zip_int64_t index =
+        zip_file_add(archive.get(), (name + std::string(kExtension)).c_str(), source, ZIP_FL_ENC_GUESS);
+    check(index >= 0 && zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0);
+  }
+  check(zip_close(archive.get()) == 0);
+  std::ignore = archive.release();
+}
+
+}  // namespace rlxc::cli

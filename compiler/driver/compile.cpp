@@ -1,0 +1,138 @@
+#include "compiler/driver/compile.h"
+
+#include <algorithm>
+
+#include "compiler/driver/kernel_set.h"
+#include "compiler/graph/indexing.h"
+#include "compiler/graph/text_form.h"
+#include "compiler/passes/index_limits.h"
+#include "compiler/passes/layout.h"
+#include "compiler/passes/recognize.h"
+#include "compiler/plan/memory_plan.h"
+
+namespace rlxc {
+namespace {
+
+using Storage = Executable::Storage;
+
+// Recognition comes first, while the exporter's spelling is intact. Transposes sink before the back end prepares its
+// operands, so that it sees the true layouts, and again after, to carry what it added.
+Graph optimise(const Graph& source, const Backend& backend) {
+  return sink_transposes(backend.prepare(sink_transposes(recognize_composites(source))));
+}
+
+Dim count_flops(const Graph& graph, const Node& node) {
+  const auto input = [&](size_t position) -> const Shape& { return graph[node.inputs[position]].type.shape; };
+  const Shape& shape = node.type.shape;
+  if (node.op == OpKind::Attention)
+    return shape.drop_back(1).elements() * input(1)[-2] * (input(0)[-1] + shape[-1]) * 2;
+  const bool multiplies = node.op == OpKind::MatMul || node.op == OpKind::Conv || node.op == OpKind::DepthwiseConv;
+  return multiplies ? shape.elements() * input(1)[-2] * 2 : 0;
+}
+
+// The anchor's name leads. Constants are shared, so their names would mislead.
+std::vector<std::string> source_names(const Graph& graph, const Group& group) {
+  std::vector<std::string> names = {graph[group.anchor.value_or(group.root())].source};
+  for (const NodeId id : group.nodes) {
+    if (info(graph[id].op).role != Role::Generated && std::ranges::count(names, graph[id].source) == 0)
+      names.push_back(graph[id].source);
+  }
+  return names;
+}
+
+class ExecutableWriter {
+ public:
+  ExecutableWriter(const Graph& graph, Executable& executable) : graph_(graph), executable_(executable) {}
+
+  int declare(NodeId id, Storage storage) {
+    const Node& node = graph_[id];
+    const std::string name =
+        info(node.op).role == Role::Stored ? node.attributes.name : fmt::format("rlxc.value.{}", id);
+    executable_.values.push_back({name, {node.type.dtype, storage_shape(node)}, storage});
+    return values_[id] = static_cast<int>(executable_.values.size()) - 1;
+  }
+
+  // Whatever no step of this executable makes is given to it.
+  int value(NodeId id) { return values_.contains(id) ? values_[id] : declare(id, Storage::Weight); }
+
+  void add_dispatch(const Group& group, std::vector<Executable::Variant> variants) {
+    Executable::Dispatch dispatch{
+        source_names(graph_, group), declare(group.root(), group.is_init ? Storage::Derived : Storage::Arena),
+        group.anchor ? count_flops(graph_, graph_[*group.anchor]) : 0, 0, std::move(variants)};
+    for (const NodeId buffer : dispatch.variants.back().buffers) {
+      // Without a loop, no more is read of a buffer than there are results.
+      const Dim elements = graph_[buffer].type.shape.elements(), results = graph_[group.root()].type.shape.elements();
+      dispatch.bytes =
+          dispatch.bytes + (group.anchor ? elements : min(elements, results)) * size_of(graph_[buffer].type.dtype);
+    }
+    for (Executable::Variant& variant : dispatch.variants) {
+      for (int& buffer : variant.buffers) buffer = value(buffer);
+    }
+    (group.is_init ? executable_.init : executable_.main).push_back(std::move(dispatch));
+  }
+
+ private:
+  const Graph& graph_;
+  Executable& executable_;
+  std::map<NodeId, int> values_;
+};
+
+}  // namespace
+
+Compilation::Compilation(const Graph& source, const Backend& backend)
+    : backend_(backend),
+      graph_(optimise(source, backend)),
+      index_limits_(limit_indices(graph_)),
+      groups_(fuse(graph_)) {}
+
+Arrays Compilation::weights() const {
+  Arrays arrays;
+  for (const auto& [name, weight] : graph_.weights) arrays[name] = weight.array;
+  return arrays;
+}
+
+Executable Compilation::generate(const Target& target, Entries entries, KernelForm form) const {
+  std::vector<Group> groups;
+  std::ranges::copy_if(groups_, std::back_inserter(groups),
+                       [&](const Group& group) { return entries != (group.is_init ? Entries::Main : Entries::Init); });
+  KernelSet set = build_kernels(graph_, groups, backend_, target, form);
+
+  Executable executable{.target = target.backend, .arch = target.arch, .kernels = std::move(set.kernels)};
+  ExecutableWriter writer(graph_, executable);
+  for (NodeId id = 0; entries != Entries::Init && id < graph_.size(); ++id) {
+    if (graph_[id].op != OpKind::Input) continue;
+    executable.inputs.push_back(writer.declare(id, Storage::Input));
+    if (index_limits_.contains(id)) executable.values.back().index_limit = index_limits_.at(id);
+  }
+  for (size_t i = 0; i < groups.size(); ++i) writer.add_dispatch(groups[i], std::move(set.variants[i]));
+  if (entries != Entries::Init) {
+    executable.symbols = graph_.symbols;
+    executable.requirements = graph_.requirements;
+    for (const auto& [name, node] : graph_.outputs) executable.outputs.push_back({name, writer.value(node)});
+  }
+  plan_memory(executable);
+  validate(executable);
+  return executable;
+}
+
+Package Compilation::package(const std::vector<Target>& targets, const Device& host) const {
+  Arrays available = weights();
+  const Model initialised(generate(backend_.target(host.archs().at(0)), Entries::Init), available, host);
+  for (const Executable::Dispatch& step : initialised.executable().init) {
+    const auto& [name, type, storage, slot, limit] = initialised.executable().values[step.result];
+    available[name] = {type.dtype, type.shape.evaluate({}), initialised.constant(step.result)};
+  }
+
+  Package package;
+  package.sidecars["rlxc.graph"] = Blob::copy(to_text(graph_, WeightText::Omitted));
+  for (const Target& target : targets) {
+    const Executable executable = generate(target, Entries::Main);
+    package.sidecars[Model::sidecar_id(target.backend, target.arch)] = Blob::copy(serialize(executable));
+    for (const Executable::Value& value : executable.values) {
+      if (value.storage == Storage::Weight) package.tensors[value.name] = available.at(value.name);
+    }
+  }
+  return package;
+}
+
+}  // namespace rlxc

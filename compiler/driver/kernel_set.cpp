@@ -1,0 +1,91 @@
+#include "compiler/driver/kernel_set.h"
+
+#include <algorithm>
+
+#include "compiler/graph/indexing.h"
+#include "compiler/graph/text_form.h"
+#include "compiler/kernel/lower.h"
+#include "runtime/base/thread_pool.h"
+
+namespace rlxc {
+namespace {
+
+// Of several failures the first is reported, so that the message does not depend on timing.
+void in_parallel(size_t count, const std::function<void(size_t)>& body) {
+  std::vector<std::exception_ptr> failures(count);
+  parallel_for(available_threads(), std::ssize(failures), [&](int64_t i) {
+    try {
+      body(i);
+    } catch (...) {
+      failures[i] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
+// A group with its nodes' numbers and names taken out. Groups with equal text have equal kernels.
+struct Signature {
+  std::string text;
+  std::vector<NodeId> nodes;  // What the text's numbers stand for.
+
+  Signature(const Graph& graph, const Group& group) : nodes(group.nodes) {
+    for (const NodeId id : group.nodes) {
+      std::vector<NodeId> inputs = graph[id].inputs;
+      for (NodeId& input : inputs) {
+        if (position(input) == std::ssize(nodes)) nodes.push_back(input);
+        input = position(input);
+      }
+      text += operation_text(graph[id].op, inputs, graph[id].attributes) + "\n";
+    }
+    for (const NodeId id : nodes) text += fmt::format("{} {}\n", graph[id].type, storage_shape(graph[id]));
+  }
+
+  int position(NodeId id) const { return static_cast<int>(std::ranges::find(nodes, id) - nodes.begin()); }
+};
+
+std::string emit(const Program& program, const Backend& backend, const Target& target, KernelForm form) {
+  const Lowered lowered = lower_for_emit(program, target);
+  if (form == KernelForm::Descriptor) return fmt::format("# {}\n{}", lowered.stats, to_string(lowered.descriptor));
+  return (form == KernelForm::Code ? backend.emit_code : backend.emit_source)(lowered.descriptor, target);
+}
+
+}  // namespace
+
+KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, const Backend& backend,
+                        const Target& target, KernelForm form) {
+  std::vector<Signature> signatures;
+  std::unordered_map<std::string, size_t> first_with;
+  for (size_t i = 0; i < groups.size(); ++i) first_with.emplace(signatures.emplace_back(graph, groups[i]).text, i);
+
+  std::vector<std::vector<Scheduled>> schedules(groups.size());
+  in_parallel(groups.size(), [&](size_t i) {
+    if (first_with.at(signatures[i].text) == i) schedules[i] = backend.schedule(graph, groups[i], target);
+  });
+
+  KernelSet set;
+  std::vector<const Program*> programs;
+  std::map<uint64_t, int> kernel_with;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const size_t model = first_with.at(signatures[i].text);
+    std::vector<Executable::Variant>& variants =
+        set.variants.emplace_back(model == i ? std::vector<Executable::Variant>() : set.variants[model]);
+    for (const auto& [name, program, grid, scalars, buffers, guard] : schedules[i]) {
+      const auto [kernel, is_new] = kernel_with.emplace(content_hash(program), static_cast<int>(programs.size()));
+      if (is_new) {
+        set.kernels.push_back(
+            {fmt::format("{}_{}", name, kernel->second), {}, static_cast<int>(buffers.size()), scalars.rank()});
+        programs.push_back(&program);
+      }
+      variants.push_back({guard, kernel->second, grid, buffers, scalars});
+    }
+    for (Executable::Variant& variant : variants) {
+      for (int& buffer : variant.buffers) buffer = signatures[i].nodes[signatures[model].position(buffer)];
+    }
+  }
+  in_parallel(programs.size(), [&](size_t i) { set.kernels[i].code = emit(*programs[i], backend, target, form); });
+  return set;
+}
+
+}  // namespace rlxc

@@ -1,0 +1,241 @@
+#include "compiler/frontend/onnx/import.h"
+
+#include <algorithm>
+
+#include "compiler/frontend/onnx/operator.h"
+
+namespace rlxc {
+namespace onnx {
+namespace {
+
+constexpr int64_t kOldestOpset = 7, kNewestOpset = 29;
+constexpr int kMaxNesting = 64;
+constexpr int64_t kMaxNodes = 2'000'000;
+
+// They tune training, or types that are refused anyway, or ask for the precision that rlxc always has.
+constexpr std::string_view kIrrelevantAttributes[] = {
+    "momentum", "qk_matmul_output_mode", "ratio",      "round_mode",   "saturate",
+    "seed",     "softmax_precision",     "stash_type", "storage_order"};
+
+const Operators& operators() {
+  static const Operators all = [] {
+    Operators table;
+    for (const auto part : {elementwise_operators, shape_operators, indexing_operators, reduction_operators,
+                            matrix_operators, window_operators})
+      table.merge(part());
+    return table;
+  }();
+  return all;
+}
+
+const FunctionProto* find_function(const ModelProto& model, const NodeProto& node) {
+  const auto found = std::ranges::find_if(model.functions, [&](const FunctionProto& function) {
+    return function.signature.op == node.op && function.signature.domain == node.domain &&
+           function.signature.overload == node.overload;
+  });
+  return found == model.functions.end() ? nullptr : &*found;
+}
+
+void check_nesting(int depth) {
+  if (depth > kMaxNesting)
+    throw Error("functions and branches nest more than {} deep", kMaxNesting)
+        .fix("inline some, or remove the recursion");
+}
+
+int64_t checked_opset(int64_t opset) {
+  if (opset >= kOldestOpset && opset <= kNewestOpset) return opset;
+  throw Error("it uses opset {}, and rlxc knows {} to {}", opset, kOldestOpset, kNewestOpset)
+      .fix("convert it with onnx.version_converter");
+}
+
+void check_operators(const ModelProto& model, const GraphProto& graph) {
+  std::map<std::string, std::vector<std::string>> missing;
+  std::set<const FunctionProto*> seen;
+  const std::function<void(const std::vector<NodeProto>&, int)> scan = [&](const std::vector<NodeProto>& nodes,
+                                                                           int depth) {
+    check_nesting(depth);
+    for (const NodeProto& node : nodes) {
+      if (const FunctionProto* function = find_function(model, node)) {
+        if (seen.insert(function).second) scan(function->nodes, depth + 1);
+      } else if (!node.domain.empty() || (node.op != "If" && !operators().contains(node.op))) {
+        missing[node.domain.empty() ? node.op : node.domain + "." + node.op].push_back("'" + node.name + "'");
+      }
+      for (const Attribute& attribute : node.attributes) scan(parse_graph(attribute.graph).nodes, depth + 1);
+    }
+  };
+  scan(graph.nodes, 0);
+  if (missing.empty()) return;
+  throw Error(
+      "it uses operators that rlxc does not support:{}",
+      join(missing, "", [](const auto& entry) { return fmt::format("\n    {}: {}", entry.first, join(entry.second)); }))
+      .fix("export the model without them; docs/onnx.md lists the supported ones");
+}
+
+class Importer {
+ public:
+  Importer(const ModelProto& model, TensorReader& tensors, Graph& graph)
+      : model_(model), tensors_(tensors), graph_(graph), folder_(graph) {}
+
+  void run(const GraphProto& main, const std::function<Dim(const std::string&)>& symbol) {
+    Scope scope{.opset = checked_opset(model_.opset.value_or(0))};
+    load_initializers(main, scope);
+    for (const ValueInfo& input : main.inputs) {
+      if (!scope.values.contains(input.name))
+        scope.values[input.name] = graph_.input(input.name, input_type(input, symbol));
+    }
+    run_nodes(main.nodes, scope);
+    for (const ValueInfo& output : main.outputs) graph_.output(output.name, scope.find(output.name));
+  }
+
+ private:
+  struct Scope {
+    const Scope* outer = nullptr;  // A branch sees the values around it; a function does not.
+    int64_t opset = 0;
+    int depth = 0;
+    std::string prefix = {};
+    std::vector<Attribute> arguments = {};
+    std::unordered_map<std::string, Tensor> values = {};
+
+    Tensor find(const std::string& name) const {
+      if (name.empty()) return {};
+      if (const auto found = values.find(name); found != values.end()) return found->second;
+      if (outer) return outer->find(name);
+      throw Error("'{}' is used before any node makes it", name)
+          .fix("sort the nodes, and check the model with onnx.checker");
+    }
+  };
+
+  static TensorType input_type(const ValueInfo& input, const std::function<Dim(const std::string&)>& symbol) try {
+    if (!input.shape)
+      throw Error("it is not a tensor of known rank")
+          .fix("export the model with a shape for each input; extents may be names");
+    TensorType type{element_type(input.element_type)};
+    for (const auto& [size, name] : *input.shape) {
+      const bool is_named = !name.empty() && name != "?";
+      type.shape.push_back(size >= 0 ? size
+                                     : symbol(is_named ? name : fmt::format("{}_{}", input.name, type.shape.rank())));
+    }
+    return type;
+  } catch (const Error& error) {
+    throw error.within("input '{}'", input.name);
+  }
+
+  void load_initializers(const GraphProto& graph, Scope& scope) {
+    for (const std::string_view bytes : graph.initializers) {
+      auto [name, weight] = tensors_.read(bytes);
+      scope.values[name] = import_tensor(graph_, name, std::move(weight));
+    }
+  }
+
+  void run_nodes(const std::vector<NodeProto>& nodes, Scope& scope) {
+    check_nesting(scope.depth);
+    for (NodeProto node : nodes) {
+      if (++nodes_run_ > kMaxNodes) throw Error("it has more than {} nodes", kMaxNodes).fix("split the model");
+      node.name.insert(0, scope.prefix);
+      try {
+        bind_attributes(node, scope);
+        const Results results = run_node(node, scope);
+        for (size_t i = 0; i < node.outputs.size(); ++i) {
+          if (node.outputs[i].empty()) continue;
+          if (i >= results.size())
+            throw Error("its output {} is not supported", i).fix("export the model for inference");
+          scope.values[node.outputs[i]] = as_scalar_if_known(results[i]);
+        }
+      } catch (const Error& error) {
+        throw scope.depth == 0 ? error.within("{} node '{}'", node.op, node.name) : error;
+      }
+    }
+  }
+
+  static void bind_attributes(NodeProto& node, const Scope& scope) {
+    for (Attribute& attribute : node.attributes) {
+      const auto given = std::ranges::find(scope.arguments, attribute.reference, &Attribute::name);
+      if (attribute.reference.empty() || given == scope.arguments.end()) continue;
+      const std::string name = std::exchange(attribute, *given).name;
+      attribute.name = name;
+    }
+    std::erase_if(node.attributes, [](const Attribute& attribute) { return !attribute.reference.empty(); });
+  }
+
+  Results run_node(const NodeProto& node, const Scope& scope) {
+    graph_.source = node.name;
+    Call call{graph_, folder_, tensors_, node, scope.opset, {}};
+    for (const std::string& name : node.inputs) call.inputs.push_back(scope.find(name));
+    if (const FunctionProto* function = find_function(model_, node)) return run_function(*function, call, scope);
+    if (node.op == "If") return run_branch(call, scope);
+    Results results = operators().at(node.op)(call);
+    for (const Attribute& attribute : node.attributes) {
+      if (call.attributes_read.contains(attribute.name) ||
+          std::ranges::count(kIrrelevantAttributes, attribute.name) > 0)
+        continue;
+      throw Error("its attribute '{}' is not supported", attribute.name).fix("export the model without it");
+    }
+    return results;
+  }
+
+  Results run_function(const FunctionProto& function, const Call& call, const Scope& caller) {
+    const NodeProto& signature = function.signature;
+    Scope scope{nullptr, checked_opset(function.opset.value_or(caller.opset)), caller.depth + 1, call.node.name + "/",
+                call.node.attributes};
+    scope.arguments.insert(scope.arguments.end(), signature.attributes.begin(), signature.attributes.end());
+    for (size_t i = 0; i < signature.inputs.size(); ++i)
+      scope.values[signature.inputs[i]] = call.has(i) ? call[i] : Tensor();
+    run_nodes(function.nodes, scope);
+    Results results;
+    for (const std::string& name : signature.outputs) results.push_back(scope.find(name));
+    return results;
+  }
+
+  // Exporters write If for questions about shapes, which are settled here.
+  Results run_branch(Call& call, const Scope& outer) {
+    const auto& condition = folder_.elements(call[0]);
+    call.need(condition && condition->size() == 1 && condition->front().is_constant(),
+              "a condition that the input shapes decide");
+    const Attribute* chosen = call.attribute(condition && condition->front() != 0 ? "then_branch" : "else_branch");
+    call.need(chosen != nullptr, "two branches");
+    const GraphProto branch = parse_graph(chosen->graph);
+    Scope scope{&outer, outer.opset, outer.depth + 1, outer.prefix, outer.arguments};
+    load_initializers(branch, scope);
+    run_nodes(branch.nodes, scope);
+    Results results;
+    for (const ValueInfo& output : branch.outputs) results.push_back(scope.find(output.name));
+    return results;
+  }
+
+  Tensor as_scalar_if_known(Tensor x) {
+    if (!x || is_float(x.dtype())) return x;
+    const auto& known = folder_.elements(x);
+    return known && known->size() == 1 ? broadcast(extent(graph_, known->front(), x.dtype()), x.shape()) : x;
+  }
+
+  const ModelProto& model_;
+  TensorReader& tensors_;
+  Graph& graph_;
+  ShapeFolder folder_;
+  int64_t nodes_run_ = 0;
+};
+
+}  // namespace
+}  // namespace onnx
+
+Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges) {
+  const onnx::ModelProto model = onnx::parse_model(file.view());
+  onnx::check_operators(model, model.graph);
+  onnx::TensorReader tensors(file, path);
+  Graph graph;
+  std::set<std::string> names;
+  onnx::Importer(model, tensors, graph).run(model.graph, [&](const std::string& name) {
+    names.insert(name);
+    return graph.symbol({name, ranges.contains(name) ? ranges.at(name) : Range()});
+  });
+  for (const auto& [name, range] : ranges) {
+    if (names.contains(name)) continue;
+    throw Error("no input has an extent named '{}'", name)
+        .fix("{}", names.empty() ? "leave out --dim" : "use --dim with " + join(names, " or "));
+  }
+  verify(graph);
+  graph.remove_dead_nodes();
+  return graph;
+}
+
+}  // namespace rlxc

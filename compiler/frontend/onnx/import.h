@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace rlxc {
+
+// Bounds for symbolic extents, by name. Equal ends pin one.
+using DimRanges = std::map<std::string, Range>;
+
+// `path` is where `file` came from; external data lies beside it.
+Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges);
+
+}  // namespace rlxc

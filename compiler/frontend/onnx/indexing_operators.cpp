@@ -1,0 +1,168 @@
+// The operators that pick, join or surround elements.
+
+#include <algorithm>
+
+#include "compiler/frontend/onnx/operator.h"
+
+namespace rlxc::onnx {
+namespace {
+
+constexpr int64_t kBeyondAnyExtent = int64_t{1} << 60;
+
+// A position that may count from the end. The sign of a symbolic one has to be settled now.
+Dim from_front(Call& c, const Dim& position, const Dim& size) {
+  const bool is_negative = position != 0 && position.range().max <= 0;
+  const std::string reason = fmt::format("{} '{}': the sign of a position", c.node.op, c.node.name);
+  c.graph.require(is_negative ? Requirement{position, -1, false, reason} : Requirement{0, position, false, reason});
+  return is_negative ? position + size : position;
+}
+
+Tensor slice_axis(Call& c, Tensor x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
+  const Dim size = x.shape()[axis];
+  // Taking the first or last element presumes that there is one, which keeps the extent a plain 1.
+  const bool takes_one = step == 1 && ((start == 0 && end == 1) || (start == -1 && proves_at_most(INT32_MAX, end)));
+  if (takes_one && !size.is_constant()) return slice(x, axis, start == 0 ? 0 : size - 1, 1);
+  const auto clamped = [&](const Dim& position, const Dim& low, const Dim& high) {
+    if (proves_at_most(kBeyondAnyExtent, position)) return high;
+    return min(proves_at_most(position, -kBeyondAnyExtent) ? low : max(from_front(c, position, size), low), high);
+  };
+  const Dim high = step > 0 ? size : size - 1;
+  const Dim first = clamped(start, 0, high), stop = clamped(end, step > 0 ? 0 : -1, high);
+  return slice(x, axis, first, max(ceil_div(step > 0 ? stop - first : first - stop, std::abs(step)), 0), step);
+}
+
+Results slice_operator(Call& c) {
+  const Shape starts = c.dims("starts", 1).value_or(Shape()), ends = c.dims("ends", 2).value_or(Shape());
+  const Ints axes = c.axes(3, c[0].rank()).value_or(count_up(0, starts.rank())),
+             steps = c.has(4) ? c.constants(4) : Ints(axes.size(), 1);
+  c.need(starts.rank() == std::ssize(axes) && ends.rank() == starts.rank() && steps.size() == axes.size() &&
+             std::ranges::count(steps, 0) == 0,
+         "a start, an end and a step other than 0 for each axis");
+  Tensor x = c[0];
+  for (int i = 0; i < starts.rank(); ++i) {
+    x = slice_axis(c, x, c.axis(axes[i], x.rank()), starts[i], ends[i],
+                   std::clamp<int64_t>(steps[i], -INT32_MAX, INT32_MAX));
+  }
+  return x;
+}
+
+Results split(Call& c) {
+  const int64_t axis = c.axis(c.integer("axis", 0), c[0].rank()), count = std::ssize(c.node.outputs);
+  const Dim total = c[0].shape()[axis], share = ceil_div(total, count);
+  c.need(count > 0 && c.integer("num_outputs", count) == count, "as many outputs as num_outputs");
+  const Shape sizes = c.dims("split", 1).value_or(Shape::filled(count, share).with(-1, total - share * (count - 1)));
+  Results parts;
+  Dim start;
+  for (const Dim& size : sizes) parts.push_back(slice(c[0], axis, std::exchange(start, start + size), size));
+  c.need(c.graph.require({start, total, true, fmt::format("split '{}': the parts", c.node.name)}),
+         "parts that add up to the axis");
+  return parts;
+}
+
+Results concat_operator(Call& c) {
+  std::vector<Tensor> parts(c.inputs.size());
+  for (size_t i = 0; i < parts.size(); ++i) parts[i] = c[i];
+  return concat(parts, c.axis(c.integer("axis"), c[0].rank()));
+}
+
+// For each position of a padded axis, the one that it copies.
+Tensor copied_positions(Call& c, std::string_view mode, const Dim& size, const Dim& start, const Dim& count) {
+  const auto number = [&](const Dim& value) { return extent(c.graph, value); };
+  const Tensor position = iota(c.graph, {count}, 0) + number(start);
+  if (mode == "edge") return maximum(position, number(0));  // Gather clamps the other end.
+  if (mode == "wrap") return make(OpKind::Rem, {position, number(size)});
+  c.need(mode == "reflect", "the mode constant, edge, reflect or wrap");
+  const Tensor phase = make(OpKind::Rem, {make(OpKind::Abs, {position}), number(size * 2 - 2)});
+  return minimum(phase, number(size * 2 - 2) - phase);
+}
+
+Results pad(Call& c) {
+  Tensor x = c[0];
+  const Shape amounts = c.dims("pads", 1).value_or(Shape());
+  const Ints axes = c.axes(3, x.rank()).value_or(count_up(0, x.rank()));
+  const std::string_view mode = c.text("mode", "constant");
+  const Tensor fill = c.has(2) && c[2].shape().elements() != 0 ? reshape(c[2], {}) : like(x, c.real("value", 0));
+  c.need(amounts.rank() == 2 * std::ssize(axes), "two pads for each axis");
+  Attributes padded{.shape = x.shape(), .starts = Shape::filled(x.rank(), 0)};
+  for (int i = 0; const int64_t axis : axes) {
+    const Dim size = x.shape()[axis], start = 0 - amounts[i], count = size - start + amounts[i + std::ssize(axes)];
+    if (mode != "constant" && (start != 0 || count != size))
+      x = gather(x, copied_positions(c, mode, size, start, count), axis);
+    padded.starts[axis] = start;
+    padded.shape[axis] = count;
+    ++i;
+  }
+  return mode == "constant" ? make(OpKind::Pad, {x, fill}, padded) : x;
+}
+
+Results gather_operator(Call& c) {
+  const int64_t axis = c.axis(c.integer("axis", 0), c[0].rank());
+  const Tensor gathered = gather(c[0], c[1], axis);
+  const auto& known = c.folder.elements(c[1]);
+  if (!known) return gathered;
+  const Dim size = c[0].shape()[axis];
+  for (const Dim& index : *known)
+    c.need(!proves_at_most(size, index) && !proves_below(index + size, 0), "indices within its table");
+  return known->size() == 1 ? reshape(slice(c[0], axis, from_front(c, known->front(), size), 1), gathered.shape())
+                            : gathered;
+}
+
+// Gathers from `table` with an index tensor for each of its leading axes.
+Tensor gather_at(Tensor table, const std::vector<Tensor>& indices) {
+  Tensor position = extent(*table.graph, 0);
+  for (int axis = 0; const Tensor given : indices) {
+    const Tensor index = cast(given, DType::I64), size = extent(*table.graph, table.shape()[axis++]);
+    position = position * size + select(index < like(index, 0), index + size, index);
+  }
+  const Shape rows = {table.shape().slice(0, std::ssize(indices)).elements()};
+  return gather(reshape(table, rows.append(table.shape().drop_front(std::ssize(indices)))), position, 0);
+}
+
+Results gather_elements(Call& c) {
+  const int64_t chosen = c.axis(c.integer("axis", 0), c[0].rank());
+  c.need(c[1].rank() == c[0].rank() && is_integer(c[1].dtype()), "integer indices of its table's rank");
+  std::vector<Tensor> indices(c[0].rank());
+  for (int axis = 0; axis < c[0].rank(); ++axis)
+    indices[axis] = axis == chosen ? c[1] : iota(c.graph, c[1].shape(), axis);
+  return gather_at(c[0], indices);
+}
+
+Results gather_nd(Call& c) {
+  const int64_t batch = c.integer("batch_dims", 0);
+  c.need(batch >= 0 && batch < c[1].rank() && is_integer(c[1].dtype()),
+         "integer indices with more axes than batch_dims");
+  const Shape shape = c[1].shape().drop_back(1);
+  const Dim depth = c[1].shape()[-1];
+  c.need(depth.is_constant() && depth != 0 && depth.offset() + batch <= c[0].rank(),
+         "index tuples that fit its table's rank");
+  std::vector<Tensor> indices;
+  for (const int64_t axis : count_up(-batch, depth.offset())) {
+    indices.push_back(axis < 0 ? iota(c.graph, shape, axis + batch)
+                               : reshape(slice(c[1], shape.rank(), axis, 1), shape));
+  }
+  return gather_at(c[0], indices);
+}
+
+Results triangle(Call& c) {
+  c.need(c[0].rank() >= 2, "a matrix");
+  const Tensor rows = iota(c.graph, c[0].shape(), -2), columns = iota(c.graph, c[0].shape(), -1);
+  const Tensor diagonal = c.has(1) ? rows + reshape(c[1], {}) : rows;
+  return select(c.integer("upper", 1) ? columns < diagonal : diagonal < columns, like(c[0], 0), c[0]);
+}
+
+}  // namespace
+
+Operators indexing_operators() {
+  return {
+      {"Concat", concat_operator},
+      {"Gather", gather_operator},
+      {"GatherElements", gather_elements},
+      {"GatherND", gather_nd},
+      {"Pad", pad},
+      {"Slice", slice_operator},
+      {"Split", split},
+      {"Trilu", triangle},
+  };
+}
+
+}  // namespace rlxc::onnx

@@ -1,0 +1,74 @@
+#pragma once
+
+// The parts of onnx.proto that rlxc reads. Every view points into the mapped file, so no weight is copied.
+
+#include <optional>
+
+#include "compiler/graph/graph.h"
+
+namespace rlxc::onnx {
+
+struct Attribute {
+  std::string name;
+  std::string reference;  // In a function: the caller's attribute that it stands for.
+  std::optional<double> real;
+  std::optional<int64_t> integer;
+  std::string_view text, tensor, graph;
+  std::vector<double> reals;
+  Ints integers;
+};
+
+struct NodeProto {
+  std::string name, op, domain, overload;  // The default domain is "".
+  std::vector<std::string> inputs, outputs;
+  std::vector<Attribute> attributes;
+};
+
+struct ValueInfo {
+  struct Extent {
+    int64_t size = -1;
+    std::string symbol;
+  };
+  std::string name;
+  int element_type = 0;
+  std::optional<std::vector<Extent>> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::vector<std::string_view> initializers;
+  std::vector<ValueInfo> inputs, outputs;
+};
+
+struct FunctionProto {
+  NodeProto signature;  // Its name as `op`, and its attributes' defaults.
+  std::vector<NodeProto> nodes;
+  std::optional<int64_t> opset;
+};
+
+struct ModelProto {
+  GraphProto graph;
+  std::vector<FunctionProto> functions;
+  std::optional<int64_t> opset;
+};
+
+ModelProto parse_model(std::string_view bytes);
+GraphProto parse_graph(std::string_view bytes);
+
+DType element_type(int64_t code);
+
+// Finds a TensorProto's bytes, in the model or in a file beside it.
+class TensorReader {
+ public:
+  TensorReader(Blob model, std::string path) : model_(std::move(model)), path_(std::move(path)) {}
+  std::pair<std::string, Weight> read(std::string_view bytes);
+
+ private:
+  void locate(Weight& weight, const std::map<std::string, std::string>& external);
+
+  Blob model_;
+  std::string path_;
+  std::map<std::string, Blob> files_;
+};
+
+}  // namespace rlxc::onnx

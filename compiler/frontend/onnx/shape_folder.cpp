@@ -1,0 +1,128 @@
+#include "compiler/frontend/onnx/shape_folder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/graph/indexing.h"
+
+namespace rlxc::onnx {
+namespace {
+
+using enum OpKind;
+
+constexpr int64_t kMaxElements = 2 * int64_t{kMaxRank};  // Enough for Pad's two amounts per axis.
+
+std::optional<Dim> whole_number(DType dtype, Scalar value) {
+  if (!is_float(dtype)) return dtype == DType::U64 && value.integer < 0 ? std::optional<Dim>() : value.integer;
+  return value.real == std::floor(value.real) && std::abs(value.real) < 0x1p24 ? static_cast<int64_t>(value.real)
+                                                                               : std::optional<Dim>();
+}
+
+std::optional<Dim> decide(bool holds, bool fails) { return holds || fails ? Dim(holds) : std::optional<Dim>(); }
+
+// `b` is ignored by operators of one input. Floats take part for as long as they are whole.
+std::optional<Dim> compute(OpKind op, DType dtype, const Dim& a, const Dim& b) {
+  if (const auto element = info(op).element; element && a.is_constant() && b.is_constant()) {
+    const Scalar result = element(dtype, Scalar::of(dtype, a.offset()), Scalar::of(dtype, b.offset()));
+    return whole_number(op >= Equal ? DType::Bool : dtype, result);
+  }
+  const bool divides = proves_at_most(0, a) && proves_at_most(0, b) && (is_integer(dtype) || a % b == 0);
+  // clang-format off
+  switch (op) {
+    case Neg: return 0 - a;
+    case Abs: return max(a, 0 - a);
+    case Floor: case Round: return a;
+    case Add: return a + b;
+    case Sub: return a - b;
+    case Mul: return a * b;
+    case Div: return divides ? a / b : std::optional<Dim>();
+    case Rem: return divides ? a % b : std::optional<Dim>();
+    case Min: return min(a, b);
+    case Max: return max(a, b);
+    case Equal: return decide(a == b, proves_below(a, b) || proves_below(b, a));
+    case Less: return decide(proves_below(a, b), proves_at_most(b, a));
+    case LessEqual: return decide(proves_at_most(a, b), proves_below(b, a));
+    default: return {};
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+const std::optional<ShapeFolder::Elements>& ShapeFolder::elements(Tensor x) {
+  while (std::ssize(known_) <= x.id) known_.push_back(fold(graph_[static_cast<NodeId>(known_.size())]));
+  return known_[x.id];
+}
+
+std::optional<ShapeFolder::Elements> ShapeFolder::fold(const Node& node) const try {
+  const Shape& shape = node.type.shape;
+  if (!shape.is_static() || shape.elements().offset() > kMaxElements) return {};
+  if (!std::ranges::all_of(node.inputs, [&](NodeId input) { return known_[input].has_value(); })) return {};
+  Elements elements;
+  for (int64_t position = 0; position < shape.elements().offset(); ++position) {
+    const std::optional<Dim> value = element(node, shape.unflatten(position));
+    if (!value) return {};
+    elements.push_back(*value);
+  }
+  return elements;
+} catch (const Error&) {
+  return {};  // It overflowed, so it was no shape. The kernels will wrap it.
+}
+
+Dim ShapeFolder::input(const Node& node, size_t position, const Index& index) const {
+  const Shape& shape = graph_[node.inputs[position]].type.shape;
+  return known_[node.inputs[position]].value_or(Elements()).at(shape.flatten(broadcast_index(shape, index)).offset());
+}
+
+std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) const {
+  const Attributes& attributes = node.attributes;
+  const DType dtype = node.type.dtype;
+  const auto shape = [&](size_t position) -> const Shape& { return graph_[node.inputs[position]].type.shape; };
+  if (info(node.op).role == Role::View)
+    return attributes.starts.is_static() ? input(node, 0, source_index(graph_, node, index)) : std::optional<Dim>();
+  switch (node.op) {
+    case OpKind::Weight:
+      return whole_number(dtype, graph_.weights.at(attributes.name).array.get(node.type.shape.flatten(index).offset()));
+    case Constant:
+      return whole_number(dtype, {attributes.real, attributes.integer});
+    case Extent:
+      return attributes.extent;
+    case Iota:
+      return index[0];
+    case Cast: {
+      const Dim x = input(node, 0, index);
+      if (x.is_constant()) return whole_number(dtype, Scalar::of(dtype, x.offset()));
+      return size_of(dtype) >= 4 && (is_signed(dtype) || is_float(dtype)) ? x : std::optional<Dim>();
+    }
+    case Select: {
+      const Dim condition = input(node, 0, index);
+      return condition.is_constant() ? input(node, condition == 0 ? 2 : 1, index) : std::optional<Dim>();
+    }
+    case Concat: {
+      Dim position = index[attributes.axis];
+      size_t part = 0;
+      while (proves_at_most(shape(part)[attributes.axis], position))
+        position = position - shape(part++)[attributes.axis];
+      return input(node, part, index.with(attributes.axis, position));
+    }
+    case Gather: {
+      const int64_t axis = attributes.axis, end = axis + shape(1).rank(), size = shape(0)[axis].offset();
+      const Dim chosen = input(node, 1, index.slice(axis, end));
+      if (!chosen.is_constant() || chosen.offset() < -size || chosen.offset() >= size) return {};
+      return input(node, 0, index.slice(0, axis).append({chosen % size}).append(index.drop_front(end)));
+    }
+    case Reduce: {
+      std::optional<Dim> total =
+          node.type.shape.elements() == 1 ? whole_number(dtype, identity_of(attributes.combine, dtype)) : std::nullopt;
+      for (int64_t i = 0; total && i < shape(0).elements().offset(); ++i)
+        total = compute(attributes.combine, dtype, *total, input(node, 0, shape(0).unflatten(i)));
+      return total;
+    }
+    default:
+      if (info(node.op).role != Role::Elementwise) return {};
+      return compute(node.op, graph_[node.inputs[0]].type.dtype, input(node, 0, index),
+                     input(node, node.inputs.size() - 1, index));
+  }
+}
+
+}  // namespace rlxc::onnx

@@ -1,0 +1,143 @@
+// The operators that make tensors from shapes, or change nothing but a shape.
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/frontend/onnx/operator.h"
+#include "compiler/graph/infer.h"
+
+namespace rlxc::onnx {
+namespace {
+
+Tensor tensor_attribute(Call& c, const Attribute& attribute) {
+  return import_tensor(c.graph, c.node.name, c.tensors.read(attribute.tensor).second);
+}
+
+Results constant_operator(Call& c) {
+  if (const Attribute* value = c.attribute("value")) return tensor_attribute(c, *value);
+  if (c.attribute("value_int")) return extent(c.graph, c.integer("value_int"));
+  if (c.attribute("value_float")) return constant(c.graph, DType::F32, {.real = c.real("value_float", 0)});
+  const Attribute* reals = c.attribute("value_floats");
+  c.need(reals || c.attribute("value_ints"), "a dense numeric value");
+  const Ints integers = c.integers("value_ints");
+  const Array array =
+      Array::zeros(reals ? DType::F32 : DType::I64, {reals ? std::ssize(reals->reals) : std::ssize(integers)});
+  for (int64_t i = 0; i < array.size(); ++i)
+    array.set(i, reals ? Scalar{.real = reals->reals[i]} : Scalar{.integer = integers[i]});
+  return import_tensor(c.graph, c.node.name, {array});
+}
+
+Results constant_of_shape(Call& c) {
+  const Attribute* value = c.attribute("value");
+  return broadcast(value ? reshape(tensor_attribute(c, *value), {}) : constant(c.graph, DType::F32, {}), c.dims(0));
+}
+
+Results range(Call& c) {
+  const std::optional<double> start = constant_value(c[0]), limit = constant_value(c[1]);
+  const double step = constant_value(c[2]).value_or(0);
+  c.need(step != 0 && std::ranges::all_of(c.inputs, [](Tensor x) { return x && x.shape().elements() == 1; }),
+         "scalars, and a constant step other than 0");
+  Dim count;
+  if (start && limit && is_float(c[0].dtype())) {
+    count = Scalar::of(DType::I64, std::ceil((*limit - *start) / step)).integer;
+  } else {
+    const int64_t stride = c.constants(2)[0];
+    count = ceil_div((c.dims(1)[0] - c.dims(0)[0]) * (stride < 0 ? -1 : 1), max(stride, 0 - Dim(stride)));
+  }
+  const Tensor first = widen(reshape(c[0], {}));
+  return cast(cast(iota(c.graph, {max(count, 0)}, 0), first.dtype()) * widen(reshape(c[2], {})) + first, c[0].dtype());
+}
+
+Results shape_of(Call& c) {
+  const int rank = c[0].rank();
+  const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  std::vector<Tensor> extents = {broadcast(extent(c.graph, 0), {0})};
+  for (const int64_t axis : count_up(bound(c.integer("start", 0)), bound(c.integer("end", rank)))) {
+    extents.push_back(broadcast(extent(c.graph, c[0].shape()[axis]), {1}));
+  }
+  return concat(extents, 0);
+}
+
+Results reshape_operator(Call& c) {
+  Shape shape = c.dims(1);
+  const bool zero_copies = c.integer("allowzero", 0) == 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 0 && zero_copies) shape[axis] = c[0].shape()[c.axis(axis, c[0].rank())];
+  }
+  c.need(std::ranges::count(shape, Dim(-1)) <= 1, "at most one extent of -1");
+  const int64_t inferred = std::ranges::find(shape, Dim(-1)) - shape.begin();
+  if (inferred < shape.rank()) shape[inferred] = c[0].shape().elements() / shape.with(inferred, 1).elements();
+  return reshape(c[0], shape);
+}
+
+Results flatten(Call& c) {
+  const Shape& shape = c[0].shape();
+  const int64_t given = c.integer("axis", 1), axis = given == shape.rank() ? given : c.axis(given, shape.rank());
+  return reshape(c[0], {shape.slice(0, axis).elements(), shape.drop_front(axis).elements()});
+}
+
+Results squeeze(Call& c) {
+  const Ints axes = c.axes(1, c[0].rank()).value_or(Ints());
+  Shape shape;
+  for (int axis = 0; const Dim& size : c[0].shape()) {
+    const bool dropped = axes.empty() ? size == 1 : std::ranges::count(axes, axis++) > 0;
+    // Without axes the rank would depend on the input, so a symbolic extent stays and may not be 1.
+    if (axes.empty() && !size.is_constant())
+      c.graph.require({2, size, false, fmt::format("squeeze '{}' keeps a symbolic axis", c.node.name)});
+    if (!dropped) shape.push_back(size);
+  }
+  return reshape(c[0], shape);
+}
+
+Results unsqueeze(Call& c) {
+  const int rank = c[0].rank() + c.dims("axes", 1).value_or(Shape()).rank();
+  const Ints axes = c.axes(1, rank).value_or(Ints());
+  Shape shape;
+  for (int axis = 0, next = 0; axis < rank; ++axis)
+    shape.push_back(std::ranges::count(axes, axis) > 0 ? 1 : c[0].shape()[next++]);
+  return reshape(c[0], shape);
+}
+
+Results transpose_operator(Call& c) {
+  Ints reversed = count_up(0, c[0].rank());
+  std::ranges::reverse(reversed);
+  return transpose(c[0], c.integers("perm", reversed));
+}
+
+Results expand(Call& c) {
+  return broadcast(c[0], broadcast_shapes(c.graph, {c[0].shape(), c.dims(1)}, fmt::format("expand '{}'", c.node.name)));
+}
+
+Results tile(Call& c) {
+  const Shape repeats = c.dims(1);
+  c.need(repeats.rank() == c[0].rank(), "a repeat count for each axis");
+  Shape spaced, copies, result;
+  for (int axis = 0; axis < repeats.rank(); ++axis) {
+    const Dim& size = c[0].shape()[axis];
+    spaced = spaced.append({1, size});
+    copies = copies.append({repeats[axis], size});
+    result.push_back(repeats[axis] * size);
+  }
+  return reshape(broadcast(reshape(c[0], spaced), copies), result);
+}
+
+}  // namespace
+
+Operators shape_operators() {
+  return {
+      {"Constant", constant_operator},
+      {"ConstantOfShape", constant_of_shape},
+      {"Expand", expand},
+      {"Flatten", flatten},
+      {"Range", range},
+      {"Reshape", reshape_operator},
+      {"Shape", shape_of},
+      {"Size", [](Call& c) -> Results { return extent(c.graph, c[0].shape().elements()); }},
+      {"Squeeze", squeeze},
+      {"Tile", tile},
+      {"Transpose", transpose_operator},
+      {"Unsqueeze", unsqueeze},
+  };
+}
+
+}  // namespace rlxc::onnx

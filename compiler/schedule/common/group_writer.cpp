@@ -1,0 +1,148 @@
+#include "compiler/schedule/common/group_writer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/graph/indexing.h"
+
+namespace rlxc {
+namespace {
+
+bool is_number_literal(Value x) {
+  const Builder::Definition& definition = x.builder->definition(x.id);
+  return definition.code == Code::Literal &&
+         !std::isnan(Scalar::load(x.type.dtype, reinterpret_cast<const std::byte*>(&definition.bits)).real);
+}
+
+Value extreme(Value (*pick)(const Operand&, const Operand&), Value a, Value b) {
+  if (!is_float(a.type.dtype) || is_number_literal(b)) return pick(a, b);
+  return is_number_literal(a) ? pick(b, a) : select(equal(b, b), pick(a, b), b);
+}
+
+}  // namespace
+
+Value elementwise(OpKind op, const std::vector<Value>& x) {
+  using enum OpKind;
+  static const std::map<OpKind, Code> codes = {
+      {Neg, Code::Neg}, {Abs, Code::Abs}, {Floor, Code::Floor}, {Round, Code::Round}, {Sqrt, Code::Sqrt},
+      {Add, Code::Add}, {Sub, Code::Sub}, {Mul, Code::Mul},     {Div, Code::Div},     {And, Code::And},
+      {Or, Code::Or},   {Xor, Code::Xor}, {Equal, Code::Equal}, {Less, Code::Less},   {LessEqual, Code::LessEqual}};
+  if (const auto code = codes.find(op); code != codes.end()) {
+    return x.size() == 1 ? unary(code->second, x[0]) : binary(code->second, x[0], x[1]);
+  }
+  if (op == Select) return select(x[0], x[1], x[2]);
+  if (op == Min || op == Max) return extreme(op == Min ? smaller : larger, x[0], x[1]);
+  if (op == Rem && !is_float(x[0].type.dtype)) return x[0] % x[1];
+  if (x[0].type.dtype != DType::F32)
+    throw Error("{} is not available in {}", op, x[0].type.dtype).fix("export the model in float32");
+  return x[0].builder->call(to_string(op), DType::F32, x);
+}
+
+GroupWriter::GroupWriter(const Graph& graph, const Group& group)
+    : graph_(graph), group_(group), anchor_(group.anchor.value_or(group.root())) {
+  buffer_nodes_.push_back(group.root());
+  k.output("result", graph[group.root()].type.dtype);
+}
+
+Buffer GroupWriter::buffer(NodeId id) {
+  const auto slot = static_cast<uint32_t>(std::ranges::find(buffer_nodes_, id) - buffer_nodes_.begin());
+  if (slot < buffer_nodes_.size()) return {&k, slot, graph_[id].type.dtype};
+  buffer_nodes_.push_back(id);
+  return k.input(fmt::format("input{}", slot), graph_[id].type.dtype);
+}
+
+Value GroupWriter::input(size_t position, const Index& index) { return operand(anchor(), position, index); }
+
+Value GroupWriter::operand(const Node& node, size_t position, const Index& index) {
+  const NodeId input = node.inputs[position];
+  return element(input, broadcast_index(graph_[input].type.shape, index));
+}
+
+Value GroupWriter::operand_if(Value condition, const Node& node, size_t position, const Index& index, Value otherwise) {
+  return guarded(condition, [&] { return operand(node, position, index); }, otherwise);
+}
+
+Value GroupWriter::element(NodeId id, const Index& index) {
+  std::map<NodeId, Value> outside = std::exchange(known_, {});
+  const Value x = compute(id, index);
+  known_ = std::move(outside);
+  return x;
+}
+
+Value GroupWriter::compute(NodeId id, const Index& index) {
+  const Node& node = graph_[id];
+  const DType dtype = compute_type(node.type.dtype);
+  if (id == anchor_ && anchor_value_) return anchor_value_;
+  if (!group_.contains(id)) return cast(load(buffer(id), storage_offset(node, index)), dtype);
+  if (node.op == OpKind::Constant) return k.constant(dtype, Scalar{node.attributes.real, node.attributes.integer});
+  if (node.op == OpKind::Extent) return cast(value(node.attributes.extent), dtype);
+  if (node.op == OpKind::Iota) return value(index[0]);
+  const Role role = info(node.op).role;
+  if (role == Role::View) return element(node.inputs[0], source_index(graph_, node, index));
+  if (role == Role::Indexed) return compute_indexed(node, index);
+
+  std::vector<Value> operands;
+  for (const NodeId input : node.inputs) {
+    if (!known_.contains(input)) known_[input] = compute(input, broadcast_index(graph_[input].type.shape, index));
+    operands.push_back(known_[input]);
+  }
+  try {
+    return node.op == OpKind::Cast ? cast(cast(operands[0], node.type.dtype), dtype) : elementwise(node.op, operands);
+  } catch (const Error& error) {
+    throw error.within("node '{}'", node.source);
+  }
+}
+
+Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
+  const int64_t axis = node.attributes.axis;
+  const auto extents = [&](size_t position) -> const Shape& { return graph_[node.inputs[position]].type.shape; };
+  if (node.op == OpKind::Gather) {
+    const int64_t end = axis + extents(1).rank();
+    const Value chosen = cast(operand(node, 1, index.slice(axis, end)), DType::I64), limit = value(extents(0)[axis]);
+    const Dim row = bind(larger(smaller(select(chosen < 0, chosen + limit, chosen), limit - 1), 0), extents(0)[axis]);
+    return operand(node, 0, index.slice(0, axis).append({row}).append(index.drop_front(end)));
+  }
+  if (node.op == OpKind::Rope) {
+    const Dim size = node.type.shape[-1], half = size / 2;
+    const Value partner = operand(node, 0, index.with(-1, (index[-1] + half) % size));
+    return fma(operand(node, 0, index), operand(node, 1, index),
+               select(below(index[-1], half), -partner, partner) * operand(node, 2, index));
+  }
+  if (node.op == OpKind::Pad) {
+    Value inside = k.constant(DType::Bool, 1);
+    Index source;
+    for (int i = 0; i < index.rank(); ++i) {
+      inside = inside & within(index[i] + node.attributes.starts[i], extents(0)[i]);
+      source.push_back(bounded(index[i] + node.attributes.starts[i], extents(0)[i]));
+    }
+    const Value fill = operand(node, 1, {});
+    return extents(0).elements() == 0 ? fill : operand_if(inside, node, 0, source, fill);
+  }
+  Value result = k.constant(compute_type(node.type.dtype), 0);
+  Dim position = index[axis];
+  for (size_t part = 0; part < node.inputs.size(); position = position - extents(part++)[axis]) {
+    const Dim& size = extents(part)[axis];
+    result = operand_if(within(position, size), node, part, index.with(axis, bounded(position, size)), result);
+  }
+  return result;
+}
+
+void GroupWriter::output(const Index& index, Value x) {
+  const Index place = root_index(graph_, group_, anchor_, index).value_or(index);
+  anchor_value_ = x;
+  store_root(graph_[group_.root()].type.shape.flatten(place), element(group_.root(), place));
+  anchor_value_ = {};
+}
+
+void GroupWriter::store_root(const Dim& offset, Value x) {
+  const Buffer result = buffer(group_.root());
+  store(result, offset, cast(x, result.dtype));
+}
+
+Scheduled GroupWriter::finish(const std::string& name) {
+  Program program = k.finish();
+  program.checks_bounds = false;  // The loops prove their bounds and mask their tails.
+  return {name, std::move(program), grid, scalars, buffer_nodes_};
+}
+
+}  // namespace rlxc

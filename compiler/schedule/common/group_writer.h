@@ -1,0 +1,60 @@
+#pragma once
+
+#include "compiler/kernel/target.h"
+#include "compiler/passes/fusion.h"
+#include "compiler/schedule/common/indexer.h"
+
+namespace rlxc {
+
+// One way to compute a group: a Program, and how to launch it.
+struct Scheduled {
+  std::string name;
+  Program program;
+  Shape grid, scalars;
+  std::vector<NodeId> buffers;
+  Dim guard = 0;  // It applies where this is 0.
+};
+
+// 16-bit floats are computed in f32, and rounded when they are stored or cast.
+constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
+
+// What every template writes its kernel with. The template supplies the loops of the anchor; this supplies everything
+// that was fused into its loads and stores.
+class GroupWriter : public Indexer {
+ public:
+  GroupWriter(const Graph& graph, const Group& group);
+
+  const Node& anchor() const { return graph_[anchor_]; }  // The root, if no node of the group loops.
+  const Shape& shape() const { return anchor().type.shape; }
+  const Shape& input_shape(size_t position) const { return graph_[anchor().inputs[position]].type.shape; }
+  DType dtype() const { return compute_type(anchor().type.dtype); }
+  Value number(const Operand& value) { return k.constant(dtype(), value); }
+
+  // An element of one of the anchor's inputs. Leading axes broadcast.
+  Value input(size_t position, const Index& index);
+  Buffer buffer(NodeId id);
+  // Takes an element of the anchor through the rest of the group, and stores it.
+  void output(const Index& index, Value x);
+  Value element(NodeId id, const Index& index);
+  void store_root(const Dim& offset, Value x);
+
+  Scheduled finish(const std::string& name);
+
+ private:
+  Value compute(NodeId id, const Index& index);
+  Value compute_indexed(const Node& node, const Index& index);
+  Value operand(const Node& node, size_t position, const Index& index);
+  Value operand_if(Value condition, const Node& node, size_t position, const Index& index, Value otherwise);
+
+  const Graph& graph_;
+  const Group& group_;
+  NodeId anchor_;
+  std::vector<NodeId> buffer_nodes_;
+  std::map<NodeId, Value> known_;  // At the index of the elementwise nodes being computed.
+  Value anchor_value_;
+};
+
+// An elementwise operator on kernel values. NaN wins a minimum or maximum.
+Value elementwise(OpKind op, const std::vector<Value>& x);
+
+}  // namespace rlxc

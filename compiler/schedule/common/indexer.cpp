@@ -1,0 +1,180 @@
+#include "compiler/schedule/common/indexer.h"
+
+#include <algorithm>
+
+namespace rlxc {
+namespace {
+
+using Kind = Dim::Atom::Kind;
+
+constexpr int64_t kWorkPerGroup = 8192;  // In elements: enough to hide the cost of starting a group.
+
+}  // namespace
+
+Value Indexer::value(const Dim& dim) { return emit(expand(dim)); }
+
+Dim Indexer::expand(const Dim& dim) const {
+  return recombine(dim.substitute([&](const Dim::Atom& symbol) { return variables_[symbol.last_index].expansion; }));
+}
+
+Value Indexer::host_value(const Dim& dim) {
+  if (dim.is_constant()) return k.constant(DType::I64, dim.offset());
+  const size_t position = std::ranges::find(scalars, dim) - scalars.begin();
+  if (position == arguments_.size()) {
+    scalars.push_back(dim);
+    arguments_.push_back(k.argument());
+  }
+  return arguments_[position];
+}
+
+// Adds the terms of outer loops first, so that the optimiser can hoist every partial sum. The constant comes last,
+// where it folds into an address.
+Value Indexer::emit(const Dim& expanded) {
+  std::multimap<int, Value> addends;
+  std::vector<Dim::Term> fixed;
+  for (const Dim::Term& term : expanded.terms()) {
+    Dim::Term scale{term.coefficient, {}};
+    std::multimap<int, const Dim::Atom*> factors;
+    for (const Dim::Factor& factor : term.factors) {
+      factor->last_index == 0 ? scale.factors.push_back(factor)
+                              : void(factors.emplace(factor->last_index, factor.get()));
+    }
+    if (factors.empty()) {
+      fixed.push_back(term);
+      continue;
+    }
+    Value product = term.coefficient == 1 && scale.factors.empty() ? Value() : host_value(Dim(0, {scale}));
+    for (const auto& [order, factor] : factors) product = product ? product * emit(*factor) : emit(*factor);
+    addends.emplace(product.type.lanes > 1 ? INT32_MAX : factors.rbegin()->first, product);
+  }
+  if (addends.empty()) return host_value(expanded);
+  Value sum = fixed.empty() ? Value() : host_value(Dim(0, fixed));
+  for (const auto& [order, addend] : addends) sum = sum ? sum + addend : addend;
+  return expanded.offset() == 0 ? sum : sum + expanded.offset();
+}
+
+Value Indexer::emit(const Dim::Atom& atom) {
+  if (atom.kind == Kind::Symbol) return variables_[atom.last_index].value;
+  const Value a = emit(atom.a), b = emit(atom.b);
+  if (atom.kind == Kind::Min || atom.kind == Kind::Max) return atom.kind == Kind::Min ? smaller(a, b) : larger(a, b);
+  if (atom.a.range().min >= 0) {
+    return bitcast(
+        binary(atom.kind == Kind::Div ? Code::Div : Code::Rem, bitcast(a, DType::U64), bitcast(b, DType::U64)),
+        DType::I64);
+  }
+  const Value quotient = select(a < 0, a - b + 1, a) / b;
+  return atom.kind == Kind::Div ? quotient : a - quotient * b;
+}
+
+Value Indexer::below(const Dim& a, const Dim& b) {
+  if (proves_below(a, b) || proves_at_most(b, a)) return k.constant(DType::Bool, proves_below(a, b));
+  const Dim difference = expand(a - b);
+  if (lanes_ > 1) {
+    const Dim in_vectors = difference / lanes_;  // It has the same sign, and no lane if the bound is between vectors.
+    if (in_vectors.stride_of(lane_) == 0) return emit(in_vectors) < 0;
+  }
+  return value(a) < value(b);
+}
+
+Dim Indexer::bind(Value value, const Dim& limit) {
+  variables_.push_back({value, {}});
+  return Dim::index(static_cast<int>(variables_.size()) - 1, limit);
+}
+
+Dim Indexer::bounded(const Dim& expression, const Dim& limit) {
+  if (limit == 1) return 0;
+  if (expression.is_constant() || (proves_at_most(0, expression) && proves_below(expression, limit))) return expression;
+  variables_.push_back({{}, expand(expression)});
+  return Dim::index(static_cast<int>(variables_.size()) - 1, limit);
+}
+
+Dim Indexer::group(int axis, const Dim& extent) {
+  grid[axis] = extent;
+  return extent == 1 ? 0 : bind(k.group_id(axis, DType::I64), extent);
+}
+
+void Indexer::for_range(const Dim& extent, const Loop& body) {
+  if (extent == 1) return body(0);
+  if (extent != 0) k.loop(0, value(extent), [&](Value index) { body(bind(index, extent)); });
+}
+
+void Indexer::for_each(const Shape& shape, const std::function<void(const Index&)>& body) {
+  if (shape.rank() == 0) return body({});
+  for_each(shape.drop_back(1),
+           [&](const Index& outer) { for_range(shape[-1], [&](const Dim& inner) { body(outer.append({inner})); }); });
+}
+
+void Indexer::for_rows(const Shape& rows, const Dim& work_per_row, const std::function<void(const Index&)>& body) {
+  const Dim total = rows.elements(), share = max(kWorkPerGroup / max(work_per_row, 1), 1);
+  const Dim first = group(1, ceil_div(total, share)) * share;
+  const Dim count = total % share == 0 ? share : min(share, total - first);
+  for_range(count, [&](const Dim& row) { body(rows.unflatten(bounded(first + row, total))); });
+}
+
+void Indexer::with_lanes(int lanes, const Loop& body) {
+  lanes_ = lanes;
+  lane_ = lanes == 1 ? 0 : bind(k.emit(Code::Ramp, {DType::I64, lanes}, {}), lanes);
+  body(lane_);
+  lanes_ = 1;
+}
+
+void Indexer::for_lanes(const Dim& extent, int lanes, const Loop& body, const std::optional<Dim>& work_per_index) {
+  if (extent == 1) return body(0);
+  const Dim whole = extent / lanes, rest = extent % lanes;
+  const Dim share = work_per_index ? max(kWorkPerGroup / max(*work_per_index * lanes, 1), 1) : whole;
+  const bool is_shared = work_per_index && !proves_at_most(ceil_div(extent, lanes), share);
+  const Dim part = is_shared ? group(0, ceil_div(ceil_div(extent, lanes), share)) : 0;
+  const auto run = [&](const Dim& vector) {
+    with_lanes(lanes, [&](const Dim& lane) { body(bounded(vector * lanes + lane, extent)); });
+  };
+  for_range(is_shared ? min(share, whole - part * share) : whole,
+            [&](const Dim& vector) { run(part * share + vector); });
+  if (rest == 0) return;
+  k.when(below(0, rest) & below(part, 1), [&] {
+    mask_ = k.emit(Code::Ramp, {DType::I32, lanes}, {}) < cast(value(rest), DType::I32);
+    run(whole);
+    mask_ = {};
+  });
+}
+
+Value Indexer::guarded(Value condition, const std::function<Value()>& compute, Value otherwise) {
+  if (condition.type.lanes == 1) {
+    const Var result = k.var(otherwise, lanes_);
+    k.when(condition, [&] { result.set(compute()); });
+    return result.get();
+  }
+  const auto outside = std::pair(mask_, is_guarded_);
+  mask_ = mask_ ? mask_ & condition : condition;
+  is_guarded_ = true;
+  const Value inside = compute();
+  std::tie(mask_, is_guarded_) = outside;
+  return select(condition, inside, otherwise);
+}
+
+Value Indexer::address(const Dim& offset, bool may_be_uniform, int& lanes) {
+  const Dim expanded = expand(offset);
+  lanes = lanes_;
+  if (lanes_ == 1) return emit(expanded);
+  const std::optional<Dim> stride = expanded.stride_of(lane_);
+  if (stride == 1 || (stride == 0 && may_be_uniform)) {
+    const Value first = emit(expanded - *stride * lane_);
+    if (first.type.lanes == 1) return lanes = stride == 0 ? 1 : lanes_, first;
+  }
+  ++scattered_accesses;
+  const Value each = emit(expanded);
+  return each.type.lanes > 1 ? each : each + k.literal({DType::I64, lanes_}, 0);
+}
+
+Value Indexer::load(const Buffer& buffer, const Dim& offset) {
+  int lanes = 1;
+  const Value index = address(offset, !is_guarded_ || offset.last_index() == 0, lanes);
+  return buffer.load(index, lanes, lanes > 1 ? mask_ : Value());
+}
+
+void Indexer::store(const Buffer& buffer, const Dim& offset, Value x) {
+  int lanes = 1;
+  const Value index = address(offset, false, lanes);
+  buffer.store(index, x, lanes, mask_);
+}
+
+}  // namespace rlxc

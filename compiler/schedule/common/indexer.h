@@ -1,0 +1,71 @@
+#pragma once
+
+// Loops and addresses in terms of Dims. A template never computes an index itself: it gets one from a loop, lets views
+// do algebra on it, and hands the result back as an offset. What the algebra leaves tells how to load. In
+//
+//   for_lanes(768, 8, [&](Dim column) { load(x, head_of(column) * stride + column % 64); });
+//
+// `column` stands for 8 * i + lane, the offset comes out as (...) + lane, and so the load is one vector.
+
+#include "compiler/kernel/builder.h"
+#include "runtime/base/shape.h"
+
+namespace rlxc {
+
+class Indexer {
+ public:
+  using Loop = std::function<void(const Dim&)>;
+
+  Builder k;
+  Shape grid = {1, 1, 1};
+  Shape scalars;               // What the host passes for the kernel's arguments.
+  int scattered_accesses = 0;  // Vector accesses that need an address for each lane.
+
+  Value value(const Dim& dim);  // As i64.
+  Value below(const Dim& a, const Dim& b);
+  Value within(const Dim& index, const Dim& extent) { return below(-1, index) & below(index, extent); }
+
+  // Index variables in [0, limit): one that holds a run-time value, and one that stands for an expression.
+  Dim bind(Value value, const Dim& limit);
+  Dim bounded(const Dim& expression, const Dim& limit);
+
+  Dim group(int axis, const Dim& extent);  // Also sets the grid's extent on that axis.
+  void for_range(const Dim& extent, const Loop& body);
+  void for_each(const Shape& shape, const std::function<void(const Index&)>& body);
+  // Shares the rows among the groups along grid axis 1, so that each has a worthwhile amount of work.
+  void for_rows(const Shape& rows, const Dim& work_per_row, const std::function<void(const Index&)>& body);
+
+  // Runs `body` on a vector of indices at a time, masking the last. With a `work_per_index`, a long extent is shared
+  // among the groups along grid axis 0.
+  void for_lanes(const Dim& extent, int lanes, const Loop& body, const std::optional<Dim>& work_per_index = {});
+  // Runs `body` once, with all lanes live. It gets each lane's number.
+  void with_lanes(int lanes, const Loop& body);
+  int lanes() const { return lanes_; }
+  Value or_where_masked(Value x, Value fill) const { return mask_ ? select(mask_, x, fill) : x; }
+
+  // `compute()` where the condition holds, else `otherwise`. Where it does not hold, nothing is loaded.
+  Value guarded(Value condition, const std::function<Value()>& compute, Value otherwise);
+
+  Value load(const Buffer& buffer, const Dim& offset);
+  void store(const Buffer& buffer, const Dim& offset, Value x);
+
+ private:
+  Dim expand(const Dim& dim) const;
+  Value emit(const Dim& expanded);
+  Value emit(const Dim::Atom& atom);
+  Value host_value(const Dim& dim);
+  Value address(const Dim& offset, bool may_be_uniform, int& lanes);
+
+  struct Variable {
+    Value value;
+    std::optional<Dim> expansion;
+  };
+  std::vector<Variable> variables_{1};
+  std::vector<Value> arguments_;
+  int lanes_ = 1;
+  Dim lane_;
+  Value mask_;
+  bool is_guarded_ = false;  // Whether the mask may leave no lane live.
+};
+
+}  // namespace rlxc

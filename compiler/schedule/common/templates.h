@@ -1,0 +1,14 @@
+#pragma once
+
+// The templates that are bound by memory, which every target shares.
+
+#include "compiler/schedule/common/group_writer.h"
+
+namespace rlxc {
+
+using Template = Scheduled(const Graph&, const Group&, const Target&);
+
+Template schedule_elementwise, schedule_pack, schedule_reduce, schedule_scan, schedule_softmax, schedule_norm,
+    schedule_window;
+
+}  // namespace rlxc

@@ -1,0 +1,89 @@
+// Pooling and depthwise convolution. Lanes run along the channels, and each step makes a few neighbouring pixels, which
+// share their weights and most of their inputs.
+
+#include "compiler/schedule/common/templates.h"
+
+namespace rlxc {
+namespace {
+
+constexpr int64_t kPixels = 4;
+constexpr int64_t kMaxUnrolledTaps = 7;
+
+class WindowTemplate {
+ public:
+  WindowTemplate(const Graph& graph, const Group& group)
+      : w_(graph, group),
+        window_(w_.anchor().attributes),
+        taps_(Shape::of(window_.window)),
+        unrolled_(window_.window.back() <= kMaxUnrolledTaps ? window_.window.back() : 1),
+        pixels_(proves_below(w_.shape()[-2], kPixels) ? 1 : kPixels) {}
+
+  Scheduled build(int lanes) {
+    const Dim width = w_.shape()[-2], channels = w_.shape()[-1];
+    w_.for_rows(w_.shape().drop_back(2), width * channels, [&](const Index& row) {
+      w_.for_range(ceil_div(width, pixels_), [&](const Dim& block) {
+        w_.for_lanes(channels, lanes, [&](const Dim& channel) { make_pixels(row.append({block * pixels_, channel})); });
+      });
+    });
+    return w_.finish(to_string(w_.anchor().op));
+  }
+
+ private:
+  Value identity() { return w_.k.constant(w_.dtype(), identity_of(window_.combine, w_.dtype())); }
+
+  void make_pixels(const Index& first) {
+    std::vector<Var> totals;
+    for (int pixel = 0; pixel < pixels_; ++pixel) totals.push_back(w_.k.var(identity(), w_.lanes()));
+    w_.for_each(taps_.with(-1, taps_[-1] / unrolled_), [&](const Index& tap) {
+      Index source = first;
+      Value inside = w_.below(0, w_.input_shape(0)[-2]);
+      for (int axis = 0; axis < tap.rank(); ++axis) {
+        Dim& position = source[axis + 1];
+        position = window_.starts[axis] + position * window_.steps[axis] + tap[axis] * window_.dilations[axis];
+        if (axis + 1 == tap.rank()) break;
+        inside = inside & w_.within(position, w_.input_shape(0)[axis + 1]);
+        position = w_.bounded(position, w_.input_shape(0)[axis + 1]);
+      }
+      w_.k.when(inside, [&] { add_row(totals, source, tap); });
+    });
+    const Dim width = w_.shape()[-2];
+    for (int pixel = 0; pixel < pixels_; ++pixel) {
+      const Dim column = first[-2] + pixel;
+      w_.k.when(w_.below(column, width),
+                [&] { w_.output(first.with(-2, w_.bounded(column, width)), totals[pixel].get()); });
+    }
+  }
+
+  void add_row(const std::vector<Var>& totals, const Index& source, const Index& first_tap) {
+    const Dim width = w_.input_shape(0)[-2];
+    std::map<int64_t, Value> inputs;
+    const auto input = [&](int64_t distance) {
+      const Dim column = source[-2] + distance;
+      const auto read = [&] { return w_.input(0, source.with(-2, w_.bounded(column, width))); };
+      if (!inputs.contains(distance)) inputs[distance] = w_.guarded(w_.within(column, width), read, identity());
+      return inputs[distance];
+    };
+    for (int64_t tap = 0; tap < unrolled_; ++tap) {
+      const Value weight =
+          w_.anchor().op == OpKind::Pool ? Value() : w_.input(1, {taps_.flatten(first_tap) + tap, source[-1]});
+      for (int pixel = 0; pixel < pixels_; ++pixel) {
+        const Value x = input(pixel * window_.steps.back() + tap * window_.dilations.back()),
+                    total = totals[pixel].get();
+        totals[pixel].set(weight ? fma(x, weight, total) : elementwise(window_.combine, {total, x}));
+      }
+    }
+  }
+
+  GroupWriter w_;
+  const Attributes& window_;
+  Shape taps_;
+  int64_t unrolled_, pixels_;
+};
+
+}  // namespace
+
+Scheduled schedule_window(const Graph& graph, const Group& group, const Target& target) {
+  return WindowTemplate(graph, group).build(target.lanes);
+}
+
+}  // namespace rlxc

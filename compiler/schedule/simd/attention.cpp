@@ -1,0 +1,194 @@
+// Streaming attention. A group takes a block of one head's queries, one in each lane, and passes the keys by it a few
+// at a time, with a running softmax. Since lanes are queries, no step sums across lanes, and keys and values are read
+// where they lie, as scalars.
+
+#include <cmath>
+
+#include "compiler/schedule/simd/tile.h"
+
+namespace rlxc {
+namespace {
+
+// A mask below the first absorbs any score. Beside a score above the second, its weight is then exactly 0.
+constexpr double kMasked = -1e30, kUnmasked = -1e29;
+
+class AttentionTemplate {
+ public:
+  AttentionTemplate(const Graph& graph, const Group& group, const Target& target, const AttentionSchedule& schedule)
+      : w_(graph, group),
+        tile_(schedule.tile),
+        step_(schedule.keys),
+        lanes_(target.lanes),
+        block_(int64_t{tile_.vectors} * lanes_),
+        key_size_(w_.input_shape(0)[-1].offset()),
+        value_size_(w_.shape()[-1].offset()),
+        value_tiles_(ceil_div(value_size_, tile_.rows).offset()),
+        has_mask_(w_.anchor().inputs.size() == 4),
+        queries_(w_.k.shared("queries", DType::F32, key_size_ * block_)),
+        scores_(w_.k.shared("scores", DType::F32, step_ * block_)),
+        sums_(w_.k.shared("sums", DType::F32, value_tiles_ * tile_.rows * block_)) {}
+
+  Scheduled build() {
+    if (w_.dtype() != DType::F32)
+      throw Error("attention '{}' is not available in f64", w_.anchor().source).fix("export the model in float32");
+    const Dim queries = w_.shape()[-2], keys = w_.input_shape(1)[-2];
+    head_ = w_.shape().drop_back(2).unflatten(w_.group(1, w_.shape().drop_back(2).elements()));
+    first_query_ = w_.group(0, ceil_div(queries, block_)) * block_;
+    start();
+    w_.for_range(ceil_div(keys, step_), [&](const Dim& step) {
+      first_key_ = step * step_;
+      key_count_ = w_.bind(w_.value(min(step_, keys - first_key_)), step_ + 1);
+      w_.with_lanes(lanes_, [&](const Dim& lane) {
+        w_.k.when(has_mask_ ? stage_mask(lane) : w_.k.constant(DType::Bool, 1), [&] {
+          add_scores();
+          add_values(update_softmax());
+        });
+      });
+    });
+    finish();
+    return w_.finish("attention");
+  }
+
+ private:
+  // The three buffers hold a row of the block's queries for each key or feature.
+  Value get(const Buffer& buffer, const Dim& row, int vector) {
+    return buffer.load(w_.value(row * block_ + int64_t{vector} * lanes_), lanes_);
+  }
+  void put(const Buffer& buffer, const Dim& row, int vector, const Operand& x) {
+    buffer.store(w_.value(row * block_ + int64_t{vector} * lanes_), x, lanes_);
+  }
+
+  void for_vectors(const Dim& rows, const std::function<void(const Dim&, int)>& body) {
+    w_.for_range(rows, [&](const Dim& row) {
+      for (int vector = 0; vector < tile_.vectors; ++vector) body(row, vector);
+    });
+  }
+
+  std::vector<Var> per_query(double initial) {
+    std::vector<Var> variables;
+    while (std::ssize(variables) < tile_.vectors) variables.push_back(w_.k.var(w_.number(initial), lanes_));
+    return variables;
+  }
+
+  // A block's spare lanes and a tile's spare rows repeat the last real one.
+  Dim clamped(const Dim& index, const Dim& extent) {
+    return proves_below(index, extent) ? index : w_.bind(smaller(w_.value(index), w_.value(extent - 1)), extent);
+  }
+  Dim key(const Dim& offset) { return w_.bounded(first_key_ + offset, w_.input_shape(1)[-2]); }
+  Value exp(Value x) { return w_.k.call("exp_nonpositive", DType::F32, {x}); }
+
+  void start() {
+    w_.for_range(block_, [&](const Dim& offset) {
+      const Dim query = clamped(first_query_ + offset, w_.shape()[-2]);
+      w_.for_lanes(key_size_, lanes_, [&](const Dim& feature) {
+        w_.store(queries_, feature * block_ + offset,
+                 w_.input(0, head_.append({query, feature})) * w_.anchor().attributes.real);
+      });
+    });
+    for_vectors(value_tiles_ * tile_.rows, [&](const Dim& feature, int vector) { put(sums_, feature, vector, 0.0); });
+    top_ = per_query(-HUGE_VAL);
+    total_ = per_query(0);
+  }
+
+  // Returns whether any of these keys can matter.
+  Value stage_mask(const Dim& lane) {
+    std::vector<Dim> queries(tile_.vectors);
+    for (int vector = 0; vector < tile_.vectors; ++vector)
+      queries[vector] = clamped(first_query_ + int64_t{vector} * lanes_ + lane, w_.shape()[-2]);
+    const std::vector<Var> highest = per_query(-HUGE_VAL);
+    for_vectors(key_count_, [&](const Dim& offset, int vector) {
+      const Value mask = w_.input(3, head_.append({queries[vector], key(offset)}));
+      put(scores_, offset, vector, mask);
+      highest[vector].set(larger(highest[vector], select(equal(mask, mask), mask, 0.0)));
+    });
+    Value matters = w_.k.constant(DType::Bool, 0);
+    for (int vector = 0; vector < tile_.vectors; ++vector) {
+      matters = matters | (highest[vector] > kMasked) | ((highest[vector] > -HUGE_VAL) & (top_[vector] < kUnmasked));
+    }
+    return fold_lanes(cast(matters, DType::I32), [](Value a, Value b) { return a | b; }) > 0;
+  }
+
+  void add_scores() {
+    w_.for_range(ceil_div(key_count_, tile_.rows), [&](const Dim& position) {
+      const Dim first = position * tile_.rows;
+      std::vector<Dim> keys(tile_.rows);
+      for (int row = 0; row < tile_.rows; ++row) keys[row] = clamped(first_key_ + first + row, w_.input_shape(1)[-2]);
+      const Tile tile(w_, tile_, [&](int, int) { return w_.number(0); });
+      w_.for_range(key_size_, [&](const Dim& feature) {
+        tile.add_product([&](int row) { return w_.input(1, head_.append({keys[row], feature})); },
+                         [&](int vector) { return get(queries_, feature, vector); });
+      });
+      tile.for_cells([&](int row, int vector) {
+        const Value score = tile.sum(row, vector).get(), mask = has_mask_ ? get(scores_, first + row, vector) : Value();
+        put(scores_, first + row, vector, mask ? select(mask <= kMasked, mask, score + mask) : score);
+      });
+    });
+  }
+
+  // Turns the scores into weights, and returns the factors by which the earlier weights shrink.
+  std::vector<Value> update_softmax() {
+    std::vector<Value> shrink(tile_.vectors), shift(tile_.vectors);
+    for (int vector = 0; vector < tile_.vectors; ++vector) shrink[vector] = top_[vector].get();
+    for_vectors(key_count_, [&](const Dim& offset, int vector) {
+      top_[vector].set(larger(top_[vector], get(scores_, offset, vector)));
+    });
+    for (int vector = 0; vector < tile_.vectors; ++vector) {
+      shift[vector] = select(top_[vector] > -HUGE_VAL, top_[vector], 0.0);  // -inf minus -inf would be NaN.
+      shrink[vector] = exp(shrink[vector] - shift[vector]);
+      total_[vector].set(total_[vector] * shrink[vector]);
+    }
+    for_vectors(key_count_, [&](const Dim& offset, int vector) {
+      const Value weight = exp(get(scores_, offset, vector) - shift[vector]);
+      put(scores_, offset, vector, weight);
+      total_[vector].set(total_[vector] + weight);
+    });
+    return shrink;
+  }
+
+  void add_values(const std::vector<Value>& shrink) {
+    w_.for_range(value_tiles_, [&](const Dim& position) {
+      const Dim first = position * tile_.rows;
+      const Tile tile(w_, tile_, [&](int row, int vector) { return get(sums_, first + row, vector) * shrink[vector]; });
+      w_.for_range(key_count_, [&](const Dim& offset) {
+        tile.add_product(
+            [&](int row) { return w_.input(2, head_.append({key(offset), clamped(first + row, value_size_)})); },
+            [&](int vector) { return get(scores_, offset, vector); });
+      });
+      tile.for_cells([&](int row, int vector) { put(sums_, first + row, vector, tile.sum(row, vector)); });
+    });
+  }
+
+  void finish() {
+    for_vectors(value_size_, [&](const Dim& feature, int vector) {
+      const Value total = total_[vector].get(), mean = get(sums_, feature, vector) * (1 / total);
+      const Value is_defined = w_.anchor().attributes.zero_empty_rows ? total > 0 : w_.below(0, w_.input_shape(1)[-2]);
+      put(sums_, feature, vector, select(is_defined, mean, 0.0));
+    });
+    w_.for_range(min(block_, w_.shape()[-2] - first_query_), [&](const Dim& offset) {
+      const Dim query = w_.bounded(first_query_ + offset, w_.shape()[-2]);
+      w_.for_lanes(value_size_, lanes_, [&](const Dim& feature) {
+        w_.output(head_.append({query, feature}), w_.load(sums_, feature * block_ + offset));
+      });
+    });
+  }
+
+  GroupWriter w_;
+  TileShape tile_;
+  int64_t step_;
+  int lanes_;
+  int64_t block_, key_size_, value_size_, value_tiles_;
+  bool has_mask_;
+  Buffer queries_, scores_, sums_;
+  Index head_;
+  Dim first_query_, first_key_, key_count_;
+  std::vector<Var> top_, total_;  // The highest score and the sum of the weights so far.
+};
+
+}  // namespace
+
+Scheduled schedule_attention(const Graph& graph, const Group& group, const Target& target,
+                             const AttentionSchedule& schedule) {
+  return AttentionTemplate(graph, group, target, schedule).build();
+}
+
+}  // namespace rlxc

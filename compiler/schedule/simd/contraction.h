@@ -1,0 +1,56 @@
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace rlxc {
+
+// A matmul or a convolution as one thing: for each batch, [rows, taps * channels] x [taps * channels, columns].
+// A convolution's batches are its groups and its rows are its pixels, read in place: an implicit GEMM.
+class Contraction {
+ public:
+  Contraction(const Graph& graph, const Node& node) : node_(node) {
+    const Shape &result = node.type.shape, &weights = graph[node.inputs[1]].type.shape;
+    const bool shares_weights = weights.drop_back(2).elements() == 1;
+    batch = is_conv() ? Shape{weights[0]} : shares_weights ? Shape() : result.drop_back(2);
+    rows = is_conv() || shares_weights ? result.drop_back(1) : Shape{result[-2]};
+    taps = Shape::of(node.attributes.window);
+    channels = weights[-2] / taps.elements();
+    columns = weights[-1];
+    weight_padding_ = Shape::filled(std::max(weights.rank() - 2 - batch.rank(), 0), 0);
+  }
+
+  Index input_index(const Index& at_batch, const Index& row, const Index& tap, const Dim& channel) const {
+    if (!is_conv()) return at_batch.append(row).append({channel});
+    Index pixel = row;
+    for (int axis = 0; axis < tap.rank(); ++axis) {
+      pixel[axis + 1] = row[axis + 1] * node_.attributes.steps[axis] + tap[axis] * node_.attributes.dilations[axis];
+    }
+    return pixel.append({at_batch[0] * channels + channel});
+  }
+
+  Index weight_index(const Index& at_batch, const Dim& depth, const Dim& column) const {
+    return weight_padding_.append(at_batch).append({depth, column});
+  }
+
+  Index result_index(const Index& at_batch, const Index& row, const Dim& column) const {
+    return is_conv() ? row.append({at_batch[0] * columns + column}) : at_batch.append(row).append({column});
+  }
+
+  // With each symbol at the least value that is not 0.
+  int64_t fewest_rows() const {
+    return rows.elements()
+        .substitute([](const Dim::Atom& symbol) { return Dim(std::max<int64_t>(symbol.range.min, 1)); })
+        .offset();
+  }
+
+  Shape batch, rows, taps;
+  Dim channels, columns;
+
+ private:
+  bool is_conv() const { return node_.op == OpKind::Conv; }
+
+  const Node& node_;
+  Shape weight_padding_;
+};
+
+}  // namespace rlxc

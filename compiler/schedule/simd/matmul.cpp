@@ -1,0 +1,155 @@
+// Matmul, GEMV and convolution. The inputs are read where they lie, a scalar at a time, so only the weights are packed.
+// A finished tile goes through a small buffer, so that the fused epilogue is compiled once, as a loop, and not once for
+// each register.
+
+#include "compiler/graph/indexing.h"
+#include "compiler/schedule/simd/contraction.h"
+#include "compiler/schedule/simd/tile.h"
+
+namespace rlxc {
+namespace {
+
+constexpr int64_t kManyRows = 512;  // From here, a partly empty tile wastes too little to deserve its own code.
+
+// `total` items in `parts` runs whose lengths differ by at most one.
+struct EvenSplit {
+  Dim total, parts;
+
+  Dim shortest() const { return total / max(parts, 1); }
+  Dim start(const Dim& part) const { return part * shortest() + min(part, total % max(parts, 1)); }
+  Dim length(const Dim& part) const { return start(part + 1) - start(part); }
+};
+
+class MatmulTemplate {
+ public:
+  MatmulTemplate(const Graph& graph, const Group& group, const Target& target, const MatmulSchedule& schedule)
+      : w_(graph, group),
+        schedule_(schedule),
+        sizes_(graph, w_.anchor()),
+        weights_(graph[w_.anchor().inputs[1]]),
+        lanes_(target.lanes),
+        width_(int64_t{schedule.tile.vectors} * lanes_),
+        staged_(w_.k.shared("tile", w_.dtype(), schedule.tile.rows * width_)) {}
+
+  Scheduled build() {
+    const Dim rows = schedule_.tile.rows == 1 ? 1 : sizes_.rows.elements();
+    const EvenSplit tiles{rows, ceil_div(rows, schedule_.tile.rows)};
+    const EvenSplit blocks{tiles.parts, ceil_div(tiles.parts, schedule_.row_tiles)};
+    const Dim column_tiles = ceil_div(sizes_.columns, width_);
+    batch_ = sizes_.batch.unflatten(w_.group(2, sizes_.batch.elements()));
+    const Dim block = w_.group(1, blocks.parts);
+    const Dim first_column = w_.group(0, ceil_div(column_tiles, schedule_.column_tiles)) * schedule_.column_tiles;
+    const Dim first_tile = opaque(blocks.start(block), tiles.parts);
+
+    const Shape counts = {blocks.length(block), min(schedule_.column_tiles, column_tiles - first_column)};
+    const Ints order = schedule_.rows_outside ? Ints{0, 1} : Ints{1, 0};
+    w_.for_each(counts.pick(order), [&](const Index& position) {
+      const Dim tile = position[order[0]], column_tile = w_.bounded(first_column + position[order[1]], column_tiles);
+      const Dim first_row = opaque(tiles.start(first_tile + tile), rows);
+      const Dim count = opaque(tiles.length(first_tile + tile), schedule_.tile.rows + 1);
+      // While the tiles of a block take turns on these weights, each fetches its part of the next ones.
+      const Dim pace = ceil_div(width_, max(blocks.shortest(), 1));
+      const auto multiply_rows = [&](int height, bool is_full) {
+        multiply(first_row, is_full ? height : count, height, column_tile, tile, pace);
+      };
+
+      const int height = schedule_.tile.rows;
+      if (rows % height == 0) {
+        multiply_rows(height, true);
+      } else if (sizes_.fewest_rows() >= kManyRows) {
+        multiply_rows(height, false);
+      } else {
+        w_.k.when(
+            w_.below(count, height), [&] { multiply_rows(height - 1, false); }, [&] { multiply_rows(height, true); });
+      }
+      write_out(first_row, count, column_tile);
+    });
+    return w_.finish(to_string(w_.anchor().op));
+  }
+
+ private:
+  // Spares the algebra an expression that it could not simplify anyway.
+  Dim opaque(const Dim& dim, const Dim& limit) { return dim.is_constant() ? dim : w_.bind(w_.value(dim), limit); }
+
+  // Rows beyond `count` repeat the last one, and are not written out.
+  void multiply(const Dim& first_row, const Dim& count, int height, const Dim& column_tile, const Dim& turn,
+                const Dim& pace) {
+    std::vector<Index> rows;
+    for (int row = 0; row < height; ++row) {
+      const Dim position = row == 0 || count.is_constant()
+                               ? first_row + min(row, count.is_constant() ? count - 1 : 0)
+                               : opaque(first_row + min(row, count - 1), sizes_.rows.elements());
+      rows.push_back(sizes_.rows.unflatten(w_.bounded(position, sizes_.rows.elements())));
+    }
+    // The last panel is padded, but a wide tile could still reach beyond it.
+    const Dim last_vector = ceil_div(sizes_.columns, kPanelWidth) * (kPanelWidth / lanes_) - 1;
+    const bool fits = (last_vector + 1) % schedule_.tile.vectors == 0;
+    std::vector<Dim> vectors;
+    for (int vector = 0; vector < schedule_.tile.vectors; ++vector) {
+      const Dim position = column_tile * schedule_.tile.vectors + vector;
+      vectors.push_back(fits ? position : opaque(min(position, last_vector), last_vector + 1));
+    }
+    const Dim depth = sizes_.taps.elements() * sizes_.channels;
+    const Dim next_weights =
+        storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0))) +
+        (column_tile + 1) * width_ * depth;
+
+    w_.with_lanes(lanes_, [&](const Dim& lane) {
+      const Tile tile(w_, {height, schedule_.tile.vectors}, [&](int, int) { return w_.number(0); });
+      w_.for_each(sizes_.taps, [&](const Index& tap) {
+        const auto step = [&](const Dim& channel) {
+          const Dim position = sizes_.taps.flatten(tap) * sizes_.channels + channel;
+          tile.add_product([&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, channel)); },
+                           [&](int vector) {
+                             return w_.input(1, sizes_.weight_index(batch_, position, vectors[vector] * lanes_ + lane));
+                           });
+        };
+        const Dim rounds = sizes_.channels / schedule_.unroll;
+        w_.for_range(rounds, [&](const Dim& round) {
+          const Dim channel = round * schedule_.unroll, position = sizes_.taps.flatten(tap) * sizes_.channels + channel;
+          if (!schedule_.rows_outside && height > 1) {
+            w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(next_weights + (turn * depth + position) * pace));
+          }
+          for (int i = 0; i < schedule_.unroll; ++i) step(channel + i);
+        });
+        w_.for_range(sizes_.channels % schedule_.unroll, [&](const Dim& i) { step(rounds * schedule_.unroll + i); });
+      });
+      tile.for_cells([&](int row, int vector) {
+        staged_.store(row * width_ + int64_t{vector} * lanes_, tile.sum(row, vector), lanes_);
+      });
+    });
+  }
+
+  void write_out(const Dim& first_row, const Dim& count, const Dim& column_tile) {
+    const Dim first_column = column_tile * width_;
+    const Dim vectors = min(schedule_.tile.vectors, sizes_.columns / lanes_ - column_tile * schedule_.tile.vectors);
+    const Dim columns = sizes_.columns % width_ == 0   ? width_
+                        : sizes_.columns % lanes_ == 0 ? vectors * lanes_
+                                                       : min(width_, sizes_.columns - first_column);
+    w_.for_range(count, [&](const Dim& row) {
+      const Index at_row = sizes_.rows.unflatten(w_.bounded(first_row + row, sizes_.rows.elements()));
+      w_.for_lanes(columns, lanes_, [&](const Dim& column) {
+        const Index index = sizes_.result_index(batch_, at_row, w_.bounded(first_column + column, sizes_.columns));
+        w_.output(index, w_.load(staged_, row * width_ + column));
+      });
+    });
+  }
+
+  GroupWriter w_;
+  const MatmulSchedule& schedule_;
+  Contraction sizes_;
+  const Node& weights_;
+  int lanes_;
+  int64_t width_;
+  Buffer staged_;
+  Index batch_;
+};
+
+}  // namespace
+
+Scheduled schedule_matmul(const Graph& graph, const Group& group, const Target& target,
+                          const MatmulSchedule& schedule) {
+  return MatmulTemplate(graph, group, target, schedule).build();
+}
+
+}  // namespace rlxc

@@ -1,0 +1,106 @@
+"""The benchmark models: where each comes from, and the inputs it takes."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Feeds = dict[str, NDArray[Any]]
+
+
+def image_feeds(batch: int, _tokens: int) -> Feeds:
+    return {"pixels": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), dtype=np.float32)}
+
+
+def text_feeds(batch: int, tokens: int) -> Feeds:
+    """Random tokens; every row but the first ends in padding."""
+    mask = np.ones((batch, tokens), np.int64)
+    mask[1:, tokens - tokens // 3 :] = 0
+    return {"input_ids": np.random.default_rng(0).integers(1000, 20000, (batch, tokens)), "attention_mask": mask}
+
+
+def bert_feeds(batch: int, tokens: int) -> Feeds:
+    return text_feeds(batch, tokens) | {"token_type_ids": np.zeros((batch, tokens), np.int64)}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    repository: str
+    feeds: Callable[[int, int], Feeds]
+    exporters: tuple[str, ...] = ("dynamo", "legacy")
+
+
+MODELS = [
+    Model("minilm", "Xenova/all-MiniLM-L6-v2", bert_feeds, ("published",)),
+    Model("resnet18", "timm/resnet18.a1_in1k", image_feeds),
+    Model("resnet50", "timm/resnet50.a1_in1k", image_feeds),
+    Model("gpt2", "openai-community/gpt2", text_feeds),
+    Model("mobilenetv2", "timm/mobilenetv2_100.ra_in1k", image_feeds),
+    Model("vit-tiny", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", image_feeds),
+]
+
+
+def image_module(repository: str) -> Any:
+    import timm
+    import torch
+
+    name = repository.removeprefix("timm/")
+    try:
+        return timm.create_model(name, pretrained=True)
+    except Exception as error:
+        print(f"{repository} did not download ({type(error).__name__}); using random weights", file=sys.stderr)
+    torch.manual_seed(0)
+    module = timm.create_model(name)
+    with torch.no_grad():
+        # Zero biases and unit statistics would hide faults in the code that applies them.
+        for parameter in module.parameters():
+            parameter += 0.02 * torch.randn_like(parameter)
+        for _ in range(20):
+            module(torch.randn(2, 3, 224, 224))
+    return module
+
+
+def language_module(repository: str) -> Any:
+    import torch
+    import transformers
+
+    class Logits(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = transformers.AutoModelForCausalLM.from_pretrained(repository)
+
+        def forward(self, input_ids: Any, attention_mask: Any) -> Any:
+            return self.model(input_ids=input_ids, attention_mask=attention_mask, use_cache=False).logits
+
+    return Logits()
+
+
+def export(module: Any, feeds: Feeds, exporter: str, path: Path) -> None:
+    """Writes `module` with a symbolic batch, and a symbolic sequence where it takes tokens."""
+    import torch
+
+    axes = {name: {0: "batch", 1: "sequence"} if array.ndim == 2 else {0: "batch"} for name, array in feeds.items()}
+    options: dict[str, Any] = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
+    if exporter == "dynamo":
+        options = {"dynamo": True, "dynamic_shapes": tuple(axes.values()), "verbose": False}
+    example = tuple(torch.from_numpy(array) for array in feeds.values())
+    torch.onnx.export(module.eval(), example, path, input_names=list(feeds), output_names=["output"], **options)
+
+
+def fetch(model: Model, exporter: str, folder: Path) -> Path:
+    """The model's ONNX file, downloaded or exported on first use."""
+    if exporter == "published":
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(model.repository, "onnx/model.onnx"))
+    path = folder / f"{model.name}-{exporter}.onnx"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        load = image_module if model.feeds is image_feeds else language_module
+        export(load(model.repository), model.feeds(2, 16), exporter, path)
+    return path

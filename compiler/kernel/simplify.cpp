@@ -78,7 +78,9 @@ class Simplify : public Transform {
     const DType dtype = a.type.dtype;
     if (is_float(dtype)) return {};
     if (integer(a) && integer(b)) return number(type, compute(code, dtype, *integer(a), *integer(b)));
-    if (is_commutative(code) && !integer(b) && (integer(a) || b.id < a.id)) std::swap(a, b);
+    // Literals go last, and otherwise what is defined further out or earlier goes first.
+    const auto rank = [&](Value x) { return std::tuple(integer(x).has_value(), k.definition(x.id).depth, x.id); };
+    if (is_commutative(code) && rank(b) < rank(a)) std::swap(a, b);
 
     const Builder::Definition inner = k.definition(a.id);
     if (a.id == b.id && code >= Min && code <= Or) return a;

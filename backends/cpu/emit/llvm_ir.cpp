@@ -43,6 +43,8 @@ class FunctionBuilder {
   struct Defined {
     llvm::Value* value;
     Type type;
+    const Op* op;
+    llvm::BasicBlock* block;
   };
 
   static llvm::Type* widen(llvm::Type* element, int lanes) {
@@ -71,7 +73,7 @@ class FunctionBuilder {
   void emit(const Body& body) {
     for (const Op& op : body.ops) {
       llvm::Value* result = op.code >= Code::Neg && op.code <= Code::Select ? arithmetic(op) : statement(body, op);
-      if (result) values_[op.result] = {result, op.type};
+      if (result) values_[op.result] = {result, op.type, &op, ir_.GetInsertBlock()};
     }
   }
 
@@ -195,10 +197,20 @@ class FunctionBuilder {
     return ir_.CreateIntCast(x, result, is_signed(from));
   }
 
-  llvm::Value* address(const Op& op) {
-    const auto& [index, index_type] = defined(op, 1);
-    llvm::Value* offset = convert(index, index_type.dtype, {DType::I64, index_type.lanes});
-    return ir_.CreateGEP(stored({op.type.dtype}), buffers_.at(op.operands[0]), offset);
+  llvm::Value* address(const Op& op) { return address(op.operands[0], stored({op.type.dtype}), op.operands[1]); }
+
+  // A sum moves the pointer a term at a time, each where that partial sum is defined. So an inner loop finds its
+  // bases ready and only adds its own index, without LLVM's costly strength reduction.
+  llvm::Value* address(uint32_t slot, llvm::Type* element, Id index) {
+    llvm::Value*& pointer = pointers_[{slot, index}];
+    if (pointer) return pointer;
+    const Defined& whole = values_.at(index);
+    const bool is_sum = whole.op->code == Code::Add && whole.type.dtype == DType::I64;
+    llvm::Value* base = is_sum ? address(slot, element, whole.op->operands[0]) : buffers_.at(slot);
+    const Defined& term = is_sum ? defined(*whole.op, 1) : whole;
+    const llvm::IRBuilderBase::InsertPointGuard here(ir_);
+    if (whole.block != ir_.GetInsertBlock()) ir_.SetInsertPoint(whole.block->getTerminator());
+    return pointer = ir_.CreateGEP(element, base, convert(term.value, term.type.dtype, {DType::I64, term.type.lanes}));
   }
 
   llvm::Value* mask(const Op& op) {
@@ -265,7 +277,7 @@ class FunctionBuilder {
     ir_.CreateBr(top);
     ir_.SetInsertPoint(top);
     llvm::PHINode* index = ir_.CreatePHI(first->getType(), 2);
-    values_[op.result] = {index, op.type};
+    values_[op.result] = {index, op.type, &op, top};
     emit(body.children[op.operands[2]]);
     llvm::Value* next = ir_.CreateAdd(index, llvm::ConstantInt::get(first->getType(), 1), "", !sign, sign);
     index->addIncoming(first, before);
@@ -277,6 +289,7 @@ class FunctionBuilder {
   llvm::IRBuilder<> ir_;
   std::unordered_map<Id, Defined> values_;
   std::map<uint32_t, llvm::Value*> buffers_;
+  std::map<std::pair<uint32_t, Id>, llvm::Value*> pointers_;
   std::vector<llvm::AllocaInst*> carriers_;
 };
 

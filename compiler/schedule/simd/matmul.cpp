@@ -9,6 +9,7 @@
 namespace rlxc {
 namespace {
 
+constexpr int64_t kPrefetchTurns = 8;
 constexpr int64_t kManyRows = 512;  // From here, a partly empty tile wastes too little to deserve its own code.
 
 // `total` items in `parts` runs whose lengths differ by at most one.
@@ -47,10 +48,8 @@ class MatmulTemplate {
       const Dim tile = position[order[0]], column_tile = w_.bounded(first_column + position[order[1]], column_tiles);
       const Dim first_row = opaque(tiles.start(first_tile + tile), rows);
       const Dim count = opaque(tiles.length(first_tile + tile), schedule_.tile.rows + 1);
-      // While the tiles of a block take turns on these weights, each fetches its part of the next ones.
-      const Dim pace = ceil_div(width_, max(blocks.shortest(), 1));
       const auto multiply_rows = [&](int height, bool is_full) {
-        multiply(first_row, is_full ? height : count, height, column_tile, tile, pace);
+        multiply(first_row, is_full ? height : count, height, column_tile, tile);
       };
 
       const int height = schedule_.tile.rows;
@@ -72,8 +71,7 @@ class MatmulTemplate {
   Dim opaque(const Dim& dim, const Dim& limit) { return dim.is_constant() ? dim : w_.bind(w_.value(dim), limit); }
 
   // Rows beyond `count` repeat the last one, and are not written out.
-  void multiply(const Dim& first_row, const Dim& count, int height, const Dim& column_tile, const Dim& turn,
-                const Dim& pace) {
+  void multiply(const Dim& first_row, const Dim& count, int height, const Dim& column_tile, const Dim& turn) {
     std::vector<Index> rows;
     for (int row = 0; row < height; ++row) {
       const Dim position = row == 0 || count.is_constant()
@@ -90,9 +88,11 @@ class MatmulTemplate {
       vectors.push_back(fits ? position : opaque(min(position, last_vector), last_vector + 1));
     }
     const Dim depth = sizes_.taps.elements() * sizes_.channels;
-    const Dim next_weights =
+    // While the tiles of a block take turns on these weights, the first few each fetch a part of the next ones.
+ const int64_t pace = std::max<int64_t>(width_ / kPrefetchTurns, 1);
+ const Dim next_weights =
         storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0))) +
-        (column_tile + 1) * width_ * depth;
+        (column_tile + 1) * width_ * depth + min(turn, kPrefetchTurns - 1) * depth * pace;
 
     w_.with_lanes(lanes_, [&](const Dim& lane) {
       const Tile tile(w_, {height, schedule_.tile.vectors}, [&](int, int) { return w_.number(0); });
@@ -108,7 +108,7 @@ class MatmulTemplate {
         w_.for_range(rounds, [&](const Dim& round) {
           const Dim channel = round * schedule_.unroll, position = sizes_.taps.flatten(tap) * sizes_.channels + channel;
           if (!schedule_.rows_outside && height > 1) {
-            w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(next_weights + (turn * depth + position) * pace));
+            w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(next_weights + position * pace));
           }
           for (int i = 0; i < schedule_.unroll; ++i) step(channel + i);
         });

@@ -47,7 +47,7 @@ std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& gro
   const int64_t tile_columns = int64_t{schedule.tile.vectors} * target.lanes;
   const int64_t work = std::max<int64_t>(std::min<int64_t>(depth.range().max, 1 << 20) * tile_columns, 1);
   schedule.unroll = proves_at_most(sizes.channels, 4) ? clamp_to(sizes.channels, 4) : 1;
-  schedule.rows_outside = proves_at_most(depth * sizes.columns * 4, target.cache_bytes / 2);
+  schedule.rows_outside = proves_at_most(depth * sizes.columns * 4, target.cache_bytes / 4);
   if (schedule.rows_outside) {
     schedule.column_tiles = clamp_to(ceil_div(sizes.columns, tile_columns), INT32_MAX);
     schedule.row_tiles = clamp_to(rows, (1 << 16) / (work * schedule.column_tiles));

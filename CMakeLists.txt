@@ -60,3 +60,12 @@ if(RLXC_COMPILER)
   install(DIRECTORY docs TYPE DOC)
   install(FILES third_party/README.md TYPE DOC RENAME THIRD-PARTY.md)
 endif()
+
+add_executable(rlxc-ceilings EXCLUDE_FROM_ALL scripts/benchmark/ceilings.cpp)
+target_compile_options(rlxc-ceilings PRIVATE -march=native -ffp-contract=fast)
+target_link_libraries(rlxc-ceilings PRIVATE Threads::Threads)
+
+if(RLXC_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

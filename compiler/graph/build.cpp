@@ -53,6 +53,11 @@ Tensor mean(Tensor x, const Ints& axes) {
   return cast(sum / extent(*x.graph, x.shape().pick(axes).elements(), sum.dtype()), x.dtype());
 }
 
+Tensor log1p(Tensor x) {
+  const Tensor sum = x + 1;
+  return select(equal(sum, like(x, 1)), x, make(OpKind::Log, {sum}) * (x / (sum + -1)));
+}
+
 Tensor apply_along(OpKind op, Tensor x, const Ints& axes, const Attributes& attributes) {
   Ints order = count_up(0, x.rank());
   std::ranges::stable_partition(order, [&](int64_t axis) { return std::ranges::count(axes, axis) == 0; });

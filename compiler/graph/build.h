@@ -60,6 +60,8 @@ inline Tensor reduce(Tensor x, OpKind combine, const Ints& axes) {
 }
 Tensor mean(Tensor x, const Ints& axes);
 
+Tensor log1p(Tensor x);  // log(1 + x), without losing a small x in the sum.
+
 // Applies an operator that works along the last axis to `axes` instead, taken together.
 Tensor apply_along(OpKind op, Tensor x, const Ints& axes, const Attributes& attributes = {});
 

@@ -130,7 +130,13 @@ Shape broadcast_shapes(Graph& graph, const std::vector<Shape>& shapes, const std
   return result;
 }
 
-TensorType infer_declared(const OpView& op) { return {op.attributes().dtype, op.attributes().shape}; }
+TensorType infer_declared(const OpView& op) {
+  for (const Dim& dim : op.attributes().shape) {
+    if (dim.is_constant() || (dim.as_atom() && dim.as_atom()->kind == Dim::Atom::Kind::Symbol)) continue;
+    throw op.error("its extent {} is an expression", dim).fix("use a number or a symbol");
+  }
+  return {op.attributes().dtype, op.attributes().shape};
+}
 
 TensorType infer_scalar(const OpView& op) { return {op.attributes().dtype, {}}; }
 

@@ -45,9 +45,12 @@ struct DeviceError : Error {
 
 template <class T>
 concept Printable = requires(const T& value) {
+  belongs_to_rlxc(value);
   { to_string(value) } -> std::same_as<std::string>;
-  requires !std::is_convertible_v<T, std::string>;
 };
+
+// Declared after its use, so that only argument-dependent lookup finds it.
+void belongs_to_rlxc(const auto&);
 
 }  // namespace rlxc
 

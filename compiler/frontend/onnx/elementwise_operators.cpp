@@ -24,11 +24,8 @@ Results variadic(Call& c) {
 Tensor clamp(Tensor x, double low, double high) { return minimum(maximum(x, like(x, low)), like(x, high)); }
 Tensor is_negative(Tensor x) { return x < like(x, 0); }
 
-// log(1 + exp(x)), without overflow, and without losing a small exp(x) in the sum.
-Tensor softplus(Tensor x) {
-  const Tensor e = exp(-make(Abs, {x})), sum = e + 1;
-  return maximum(x, like(x, 0)) + select(equal(sum, like(x, 1)), e, make(Log, {sum}) * (e / (sum + -1)));
-}
+// log(1 + exp(x)), without overflow.
+Tensor softplus(Tensor x) { return maximum(x, like(x, 0)) + log1p(exp(-make(Abs, {x}))); }
 
 Results clip(Call& c) {
   Tensor x = c[0];

@@ -65,15 +65,18 @@ Results concat_operator(Call& c) {
   return concat(parts, c.axis(c.integer("axis"), c[0].rank()));
 }
 
-// For each position of a padded axis, the one that it copies.
-Tensor copied_positions(Call& c, std::string_view mode, const Dim& size, const Dim& start, const Dim& count) {
+// Pads one axis with copies of its own elements. A negative amount crops first.
+Tensor pad_with_copies(Call& c, std::string_view mode, Tensor x, int64_t axis, const Dim& before, const Dim& after) {
+  const Dim count = x.shape()[axis] + before + after, size = x.shape()[axis] + min(before, 0) + min(after, 0);
+  x = slice(x, axis, max(0 - before, 0), size);
+  if (size == count) return x;
   const auto number = [&](const Dim& value) { return extent(c.graph, value); };
-  const Tensor position = iota(c.graph, {count}, 0) + number(start);
-  if (mode == "edge") return maximum(position, number(0));  // Gather clamps the other end.
-  if (mode == "wrap") return make(OpKind::Rem, {position, number(size)});
+  const Tensor position = iota(c.graph, {count}, 0) - number(max(before, 0));
+  if (mode == "edge") return gather(x, maximum(position, number(0)), axis);  // Gather clamps the other end.
+  if (mode == "wrap") return gather(x, make(OpKind::Rem, {position, number(size)}), axis);
   c.need(mode == "reflect", "the mode constant, edge, reflect or wrap");
   const Tensor phase = make(OpKind::Rem, {make(OpKind::Abs, {position}), number(size * 2 - 2)});
-  return minimum(phase, number(size * 2 - 2) - phase);
+  return gather(x, minimum(phase, number(size * 2 - 2) - phase), axis);
 }
 
 Results pad(Call& c) {
@@ -85,11 +88,10 @@ Results pad(Call& c) {
   c.need(amounts.rank() == 2 * std::ssize(axes), "two pads for each axis");
   Attributes padded{.shape = x.shape(), .starts = Shape::filled(x.rank(), 0)};
   for (int i = 0; const int64_t axis : axes) {
-    const Dim size = x.shape()[axis], start = 0 - amounts[i], count = size - start + amounts[i + std::ssize(axes)];
-    if (mode != "constant" && (start != 0 || count != size))
-      x = gather(x, copied_positions(c, mode, size, start, count), axis);
-    padded.starts[axis] = start;
-    padded.shape[axis] = count;
+    const Dim before = amounts[i], after = amounts[i + std::ssize(axes)];
+    if (mode != "constant") x = pad_with_copies(c, mode, x, axis, before, after);
+    padded.starts[axis] = 0 - before;
+    padded.shape[axis] = padded.shape[axis] + before + after;
     ++i;
   }
   return mode == "constant" ? make(OpKind::Pad, {x, fill}, padded) : x;

@@ -67,7 +67,10 @@ Ints softmax_axes(Call& c) {
 Results log_softmax(Call& c) {
   const Ints axes = softmax_axes(c);
   const Tensor shifted = widen(c[0]) - reduce(widen(c[0]), Max, axes);
-  return cast(shifted - make(Log, {reduce(exp(shifted), Add, axes)}), c[0].dtype());
+  // The highest term is 1. It stays out of the sum, where it would swamp the others.
+  const Tensor is_highest = cast(equal(shifted, like(shifted, 0)), shifted.dtype());
+  const Tensor others = reduce(exp(shifted) - is_highest, Add, axes) + (reduce(is_highest, Add, axes) + -1);
+  return cast(shifted - log1p(others), c[0].dtype());
 }
 
 template <OpKind Norm>

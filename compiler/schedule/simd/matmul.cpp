@@ -89,8 +89,8 @@ class MatmulTemplate {
     }
     const Dim depth = sizes_.taps.elements() * sizes_.channels;
     // While the tiles of a block take turns on these weights, the first few each fetch a part of the next ones.
- const int64_t pace = std::max<int64_t>(width_ / kPrefetchTurns, 1);
- const Dim next_weights =
+    const int64_t pace = std::max<int64_t>(width_ / kPrefetchTurns, 1);
+    const Dim next_weights =
         storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0))) +
         (column_tile + 1) * width_ * depth + min(turn, kPrefetchTurns - 1) * depth * pace;
 

@@ -1,0 +1,164 @@
+"""Checks rlxc's outputs against ONNX Runtime's, then measures both and prints Markdown tables."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import peer
+import zoo
+
+BUILD = Path(__file__).parents[2] / "build"
+TOLERANCE = 1e-4
+CHECKED_SHAPES = [(batch, tokens) for batch in (1, 3) for tokens in (1, 37, 128)]
+TIMED_SHAPE = (1, 128)
+SECONDS_PER_ROUND = 0.4
+PEER_SPIN_SECONDS = 0.15  # ONNX Runtime's threads spin after a run, which would slow whatever is timed next.
+
+
+def run(*command: object) -> subprocess.CompletedProcess[str]:
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(result.args)} failed:\n{result.stderr}")
+    return result
+
+
+def rlxc(*arguments: object) -> Any:
+    return json.loads(run(BUILD / "bin/rlxc", *arguments, "--json").stdout)
+
+
+@dataclass
+class Subject:
+    """One ONNX file, its package, and a place for its inputs."""
+
+    model: zoo.Model
+    path: Path
+    package: Path
+    inputs: Path
+
+    def feed(self, batch: int, tokens: int) -> zoo.Feeds:
+        feeds = self.model.feeds(batch, tokens)
+        np.savez(self.inputs, allow_pickle=False, **feeds)
+        return feeds
+
+    def cold_compile_seconds(self) -> float:
+        self.package.unlink(missing_ok=True)
+        start = time.perf_counter()
+        rlxc("--target=cpu", "--arch=native", "--no-cache", self.path, "-o", self.package)
+        return time.perf_counter() - start
+
+    def worst_error(self) -> float:
+        """The relative L2 error of the one package, over every checked shape and every output."""
+        session, outputs, errors = peer.open_session(self.path, 0), self.inputs.with_name("outputs.npz"), []
+        for shape in CHECKED_SHAPES:
+            expected = session.run(None, self.feed(*shape))
+            rlxc("run", self.package, "--inputs", self.inputs, "-o", outputs)
+            for got, want in zip(np.load(outputs).values(), expected, strict=True):
+                errors.append(np.linalg.norm(got - want) / np.linalg.norm(want) if got.shape == want.shape else np.inf)
+        return float(np.max(errors))
+
+    def costs(self, rounds: int) -> tuple[float, float, float, float]:
+        """Seconds to compile and to create a session; peak bytes of rlxc's whole process, and of that session."""
+        self.feed(*TIMED_SHAPE)
+        rows = []
+        for _ in range(rounds):
+            seconds = self.cold_compile_seconds()
+            running = run("/usr/bin/time", "-f%M", BUILD / "bin/rlxc", "run", self.package, "--inputs", self.inputs)
+            creation, memory = run(sys.executable, peer.__file__, self.path, self.inputs, 0).stdout.split()
+            rows.append((seconds, float(creation), 1024 * float(running.stderr), float(memory)))
+        return tuple(np.median(rows, axis=0))
+
+    def milliseconds(self, threads: int, rounds: int) -> tuple[float, float, float]:
+        """The medians of rlxc's and ONNX Runtime's times in alternating rounds, and the GFLOP of one run."""
+        session, feeds = peer.open_session(self.path, threads), self.feed(*TIMED_SHAPE)
+
+        def time_peer() -> float:
+            start = time.perf_counter()
+            session.run(None, feeds)
+            return 1e3 * (time.perf_counter() - start)
+
+        runs = max(3, round(1e3 * SECONDS_PER_ROUND / min(time_peer() for _ in range(3))))
+        ours, theirs = [], []
+        for _ in range(rounds):
+            time.sleep(PEER_SPIN_SECONDS)
+            report = rlxc("bench", self.package, "--inputs", self.inputs, "--threads", threads, "--runs", runs)
+            ours.append(report["median_ms"])
+            time_peer()
+            theirs.append(statistics.median(time_peer() for _ in range(runs)))
+        work = sum(kernel["gflops"] * kernel["ms"] for kernel in report["kernels"]) / 1e3
+        return statistics.median(ours), statistics.median(theirs), work
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(title: str, *cells: str) -> None:
+    print(f"\n{title}\n")
+    print_row(*cells)
+    print_row("---", *["--:"] * (len(cells) - 1))
+
+
+def report_costs(subjects: list[Subject], rounds: int) -> None:
+    print_header("Accuracy and cost:", "file", "error", "compile s", "session s", "ratio", "rlxc MB", "ORT MB")
+    for subject in subjects:
+        compiling, creating, ours, theirs = subject.costs(min(rounds, 3))
+        error = subject.worst_error()
+        times = f"{compiling:.2f}", f"{creating:.2f}", f"{compiling / creating:.1f}"
+        print_row(subject.package.stem, f"{error:.0e}", *times, round(ours / 1e6), round(theirs / 1e6))
+        if not error <= TOLERANCE:
+            sys.exit(f"{subject.path} differs from ONNX Runtime by more than {TOLERANCE}")
+
+
+def report_speed(subjects: list[Subject], threads: int, rounds: int) -> None:
+    peak, bandwidth = map(float, run(BUILD / "bin/rlxc-ceilings", threads).stdout.split())
+    title = f"Threads: {threads}. Ceilings: {peak:.0f} GFLOP/s and {bandwidth:.0f} GB/s."
+    print_header(title, "model", "rlxc ms", "ORT ms", "speed-up", "GFLOP/s", "of ceiling")
+    ratios = []
+    for subject in subjects:
+        ours, theirs, work = subject.milliseconds(threads, rounds)
+        ratios.append(theirs / ours)
+        rate = 1e3 * work / ours
+        times = f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}x"
+        print_row(subject.model.name, *times, f"{rate:.0f}", f"{rate / peak:.0%}")
+    print_row("geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}x", "", "")
+
+
+def main() -> None:
+    names = [model.name for model in zoo.MODELS]
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=names, default=names)
+    parser.add_argument("--threads", nargs="*", type=int, default=[2, 1], help="none: check, but time nothing")
+    parser.add_argument("--rounds", type=int, default=7, help="alternations between the two runtimes")
+    parser.add_argument("--folder", type=Path, default=BUILD / "models", help="where exported models are kept")
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        subjects = [
+            Subject(
+                model,
+                zoo.fetch(model, exporter, options.folder),
+                Path(scratch, f"{model.name}-{exporter}.rlxp"),
+                Path(scratch, "inputs.npz"),
+            )
+            for model in zoo.MODELS
+            if model.name in options.models
+            for exporter in model.exporters
+        ]
+        print(f"rlxc beside ONNX Runtime {onnxruntime.__version__}")
+        report_costs(subjects, options.rounds)
+        timed = [subject for subject in subjects if subject.package.stem.endswith(subject.model.exporters[0])]
+        for threads in options.threads:
+            report_speed(timed, threads, options.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""Prints what ONNX Runtime costs in a fresh process: the seconds to create a session, and the bytes to run it once.
+
+The bytes are the peak beyond what Python, the imports and the inputs had taken already.
+"""
+
+import re
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+
+def open_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+if __name__ == "__main__":
+    feeds = dict(np.load(sys.argv[2]))
+    baseline, start = peak_bytes(), time.perf_counter()
+    session = open_session(Path(sys.argv[1]), int(sys.argv[3]))
+    seconds = time.perf_counter() - start
+    session.run(None, feeds)
+    print(seconds, peak_bytes() - baseline)

@@ -1,0 +1,13 @@
+# Runs a package with the runtime alone. Cross-compiled, it is how the tests run aarch64 code under qemu.
+add_executable(rlxc-run-package backends/cpu/run_package.cpp)
+target_link_libraries(rlxc-run-package PRIVATE backends_cpu_device)
+
+if(RLXC_COMPILER AND RLXC_CPU)
+  find_package(doctest REQUIRED)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+  add_executable(rlxc-tests main.cpp support.cpp ${sources})
+  target_link_libraries(rlxc-tests PRIVATE compiler_driver backends_cpu_device doctest::doctest)
+  target_compile_definitions(rlxc-tests PRIVATE RLXC_SOURCE_DIR="${PROJECT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  target_compile_options(rlxc-tests PRIVATE -O0)
+  add_test(NAME rlxc-tests COMMAND rlxc-tests)
+endif()

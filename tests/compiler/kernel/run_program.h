@@ -1,0 +1,32 @@
+#pragma once
+
+#include "compiler/kernel/lower.h"
+#include "tests/support.h"
+
+namespace rlxc::test {
+
+// A device that runs wide workgroups as they are.
+inline const Target kWideTarget{.max_invocations = 1024, .shared_bytes = 16384};
+
+inline void run_program(const Program& program, const std::vector<Array>& buffers, int64_t groups = 1,
+                        const Target& target = targets().front(), const Library& library = math_library()) {
+  const KernelDescriptor descriptor = lower_for_emit(program, target, library).descriptor;
+  Launch launch{0, {groups, 1, 1}, {}, Ints(descriptor.arguments)};
+  for (const Binding& binding : descriptor.bindings) {
+    if (binding.is_local()) continue;
+    launch.buffers.push_back(buffers.at(binding.slot).data.data());
+    if (binding.count_argument) launch.scalars[*binding.count_argument] = buffers[binding.slot].size();
+  }
+  const Executable::Kernel kernel{"test", find_backend(target.backend).emit_code(descriptor, target)};
+  device().load({&kernel, 1})->run({&launch, 1}, {});
+}
+
+inline Array words(const std::vector<double>& values) { return array(DType::U32, {std::ssize(values)}, values); }
+
+inline int count_ops(const Kernel& kernel, Code code) {
+  int count = 0;
+  walk(kernel.body, [&](const Op& op) { count += op.code == code; });
+  return count;
+}
+
+}  // namespace rlxc::test

@@ -1,0 +1,110 @@
+#include <cmath>
+
+#include "tests/support.h"
+
+namespace rlxc {
+namespace {
+
+using enum OpKind;
+using enum DType;
+
+Attributes window(const Shape& image, const Ints& sizes, int64_t step, int64_t pad, int64_t dilation = 1) {
+  Attributes attributes{.starts = Shape::filled(std::ssize(sizes), -pad),
+                        .steps = Ints(sizes.size(), step),
+                        .window = sizes,
+                        .dilations = Ints(sizes.size(), dilation)};
+  for (int axis = 0; axis < std::ssize(sizes); ++axis)
+    attributes.shape.push_back((image[axis + 1] + 2 * pad - (sizes[axis] - 1) * dilation - 1) / step + 1);
+  return attributes;
+}
+
+}  // namespace
+
+TEST_CASE("matmul serves every number of rows, with columns that end mid-panel") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 5}});
+  for (const int64_t n : {1, 24, 83})
+    g.output(std::to_string(n), matmul(x, test::random_weight(g, {5, n})) + test::random_weight(g, {n}));
+  std::vector<Bindings> shapes;
+  for (const int m : {0, 1, 2, 5, 6, 7, 13, 49}) shapes.push_back({{"m", m}});
+  test::check_shapes(g, shapes);
+}
+
+TEST_CASE("matmul blocks weights that exceed the cache") {
+  Graph g;
+  const Tensor w = test::random_weight(g, {200, 200}), x = g.input("x", {F32, {g.symbol({"m"}), 200}});
+  g.output("y", matmul(x, transpose(w, {1, 0})));
+  // Too many rows for the evaluator, so the many are compared with the few.
+  const Arrays few = {{"x", test::array(F32, {1, 200}, {0.5, -1, 0.25, 2})}};
+  test::check_against_evaluator(g, {few, test::random_inputs(g, {{"m", 8}})});
+  const Model model = test::compile(g);
+  const Array expected = test::array(F32, {301, 200}, test::values(Context(model).run(few)[0]));
+  CHECK(test::values(Context(model).run({{"x", test::array(F32, {301, 200}, {0.5, -1, 0.25, 2})}})[0]) ==
+        test::values(expected));
+}
+
+TEST_CASE("matmul broadcasts batches of activations, with every extent symbolic") {
+  Graph g;
+  const Dim m = g.symbol({"m"}), n = g.symbol({"n"}), k = g.symbol({"k"});
+  g.output("y", matmul(g.input("a", {F32, {2, 1, m, k}}), g.input("b", {F32, {3, k, n}})));
+  g.output("integers", matmul(transpose(g.input("c", {I32, {k, m}}), {1, 0}), g.input("d", {I32, {1, k, 3}})));
+  test::check_shapes(
+      g, {{{"m", 4}, {"n", 4}, {"k", 0}}, {{"m", 1}, {"n", 17}, {"k", 3}}, {{"m", 8}, {"n", 35}, {"k", 9}}});
+}
+
+TEST_CASE("convolution takes strides, dilations, groups and any number of axes") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {2, g.symbol({"h", {5, 99}}), 7, 6}});
+  const auto add = [&](Tensor image, const Ints& filters, const Attributes& attributes) {
+    const Tensor y = make(Conv, {image, test::random_weight(g, filters)}, attributes);
+    g.output(std::to_string(y.id), y + g.input(std::to_string(y.id), {F32, y.shape().take_back(1)}));
+  };
+  add(x, {1, 54, 20}, window(x.shape(), {3, 3}, 1, 1));
+  add(x, {1, 6, 16}, window(x.shape(), {1, 1}, 2, 0));
+  add(x, {2, 18, 5}, window(x.shape(), {3, 2}, 2, 1, 2));
+  const Tensor line = reshape(x, {2, x.shape()[1] * 7, 6}), volume = reshape(x, {1, 2, x.shape()[1], 7, 6});
+  add(line, {6, 5, 2}, window(line.shape(), {5}, 3, 2));
+  add(volume, {1, 48, 3}, window(volume.shape(), {2, 2, 2}, 1, 0));
+  test::check_shapes(g, {{{"h", 5}}, {{"h", 8}}});
+}
+
+TEST_CASE("depthwise convolution and pooling skip their padding") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {2, 5, g.symbol({"w", {1, 99}}), 19}});
+  g.output("3x3", make(DepthwiseConv, {x, test::random_weight(g, {9, 19})}, window(x.shape(), {3, 3}, 1, 1)) + x);
+  g.output("wide", make(DepthwiseConv, {x, test::random_weight(g, {18, 19})}, window(x.shape(), {2, 9}, 2, 8, 2)));
+  Attributes highest = window(x.shape(), {3, 3}, 2, 1);
+  highest.combine = Max;
+  g.output("max", make(Pool, {x + -5}, highest));
+  test::check_shapes(g, {{{"w", 1}}, {{"w", 4}}, {{"w", 11}}});
+}
+
+TEST_CASE("attention streams any numbers of queries and keys") {
+  Graph g;
+  const Dim queries = g.symbol({"queries"}), keys = g.symbol({"keys"});
+  const Tensor q = g.input("q", {F32, {2, queries, 12}}), k = g.input("k", {F32, {2, keys, 12}}),
+               v = g.input("v", {F32, {1, keys, 7}});
+  g.output("plain", make(Attention, {q, k, v}, {.real = 3}));
+  g.output("biased", make(Attention, {q, k, v, g.input("bias", {F32, {queries, keys}})}, {.real = 0.3}));
+  test::check_shapes(g, {{{"queries", 1}, {"keys", 70}},
+                         {{"queries", 33}, {"keys", 1}},
+                         {{"queries", 16}, {"keys", 32}},
+                         {{"queries", 2}, {"keys", 0}}});
+}
+
+TEST_CASE("attention is exact where whole tiles or whole rows are masked") {
+  Graph g;
+  const Tensor q = g.input("q", {F32, {3, 8}}), k = g.input("k", {F32, {100, 8}}), mask = g.input("mask", {F32, {100}});
+  g.output("nan rows", make(Attention, {q, k, k, mask}, {.real = 1}));
+  g.output("zero rows", make(Attention, {q, k, k, mask}, {.real = 1, .zero_empty_rows = true}));
+  std::vector<Arrays> cases;
+  for (const double hidden : {-HUGE_VAL, -3.4e38}) {
+    for (const auto& [first, end] : {std::pair{0, 0}, {70, 100}, {0, 10}, {40, 41}}) {
+      Arrays& inputs = cases.emplace_back(test::random_inputs(g));
+      for (int key = 0; key < 100; ++key) inputs["mask"].set(key, {.real = key >= first && key < end ? 0 : hidden});
+    }
+  }
+  test::check_against_evaluator(g, cases);
+}
+
+}  // namespace rlxc

@@ -1,0 +1,57 @@
+#include <cmath>
+
+#include "tests/support.h"
+
+namespace rlxc {
+
+using enum OpKind;
+using enum DType;
+
+TEST_CASE("reductions and scans run along any axes, empty ones too") {
+  Graph g;
+  const Dim n = g.symbol({"n"});
+  const Tensor x = g.input("x", {F32, {3, n, 19}}), counts = g.input("counts", {I64, {3, n}});
+  for (const Ints& axes : std::vector<Ints>{{0}, {1}, {2}, {0, 2}, {0, 1, 2}})
+    g.output("sum " + join(axes), reduce(x * x, Add, axes) + 1);
+  g.output("highest", reduce(x, Max, {1}));
+  g.output("product", reduce(counts, Mul, {1}));
+  g.output("any", reduce(counts < like(counts, -6), Max, {1}));
+  g.output("running", make(Scan, {counts}, {.axis = 1}) * 2);
+  test::check_shapes(g, {{{"n", 0}}, {{"n", 1}}, {{"n", 21}}});
+}
+
+TEST_CASE("a long sum keeps its digits") {
+  Graph g;
+  g.output("y", mean(g.input("x", {F32, {g.symbol({"n"})}}), {0}));
+  const Model model = test::compile(g);
+  CHECK(Context(model).run({{"x", test::array(F32, {3'000'000}, {1.1})}})[0].get(0).real ==
+        doctest::Approx(1.1).epsilon(1e-7));
+}
+
+TEST_CASE("softmax and the norms serve rows of any length") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {3, g.symbol({"n"})}}) * 20;
+  for (const OpKind op : {Softmax, LayerNorm, RmsNorm})
+    g.output(to_string(op), make(op, {x}, {.real = 1e-5}) + x * 0.01);
+  test::check_shapes(g, {{{"n", 1}}, {{"n", 31}}, {{"n", 32}}, {{"n", 33}}, {{"n", 1000}}});
+}
+
+TEST_CASE("norms survive a large mean, and softmax a row of infinities") {
+  Graph g;
+  g.output("y", make(LayerNorm, {g.input("x", {F32, {g.symbol({"n"})}})}, {.real = 1e-5}));
+  g.output("p", make(Softmax, {g.input("s", {F32, {2, 3}})}));
+  const Array scores = test::array(F32, {2, 3}, {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL, -HUGE_VAL, 1e30, 0});
+  test::check_against_evaluator(g, {{{"x", test::array(F32, {4}, {40000, 40001, 40002, 40003})}, {"s", scores}},
+                                    {{"x", test::array(F32, {256}, {1234})}, {"s", scores}}});
+}
+
+TEST_CASE("f16 sums and statistics are kept in f32") {
+  Graph g;
+  const Tensor x = g.input("x", {F16, {2, 40}});
+  g.output("norm", make(RmsNorm, {x}));
+  g.output("product", matmul(x, g.weight("w", {test::array(F16, {40, 2}, {1})})) * 0.01);
+  // Both sides round to f16 once, so they may land on neighbouring values.
+  test::check_against_evaluator(g, {{{"x", test::array(F16, {2, 40}, {8000, 7000, 8100})}}}, 0x1p-10);
+}
+
+}  // namespace rlxc

@@ -1,0 +1,128 @@
+#include <atomic>
+#include <cstdlib>
+
+#include "tests/support.h"
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}  // namespace
+
+#ifdef __SANITIZE_ADDRESS__
+extern "C" void __sanitizer_malloc_hook(const volatile void* /*block*/, size_t /*size*/) { ++allocations; }
+#else
+void* operator new(size_t size) { return ++allocations, std::malloc(size); }
+void operator delete(void* block) noexcept { std::free(block); }
+void operator delete(void* block, size_t /*size*/) noexcept { std::free(block); }
+#endif
+
+namespace rlxc {
+namespace {
+
+Graph small_model() {
+  Graph g;
+  const Dim rows = g.symbol({"rows", {0, 1000}});
+  const Tensor x = g.input("x", {DType::F32, {rows, 8}}), ids = g.input("ids", {DType::I64, {rows}});
+  const Tensor hidden = matmul(x + gather(test::random_weight(g, {10, 8}), ids, 0), test::random_weight(g, {8, 20}));
+  g.output("y", make(OpKind::Softmax, {hidden}));
+  return g;
+}
+
+Package small_package() {
+  return Compilation(small_model(), find_backend("cpu")).package({test::targets().front()}, test::device());
+}
+
+}  // namespace
+
+TEST_CASE("a repeated run allocates nothing, even after other shapes") {
+  const Graph g = small_model();
+  const Model model = test::compile(g);
+  Context context(model);
+  const Arrays small = test::random_inputs(g, {{"rows", 1}}), large = test::random_inputs(g, {{"rows", 900}});
+  const int64_t at_start = allocations;
+  for (const Arrays* inputs : {&small, &large}) context.run(*inputs);
+  const int64_t when_warm = allocations;
+  const std::byte* arena = context.arena().data();
+  for (const Arrays* inputs : {&small, &large, &large, &small}) context.run(*inputs);
+  CHECK(allocations == when_warm);
+  CHECK(when_warm > at_start);
+  CHECK(context.arena().data() == arena);
+}
+
+TEST_CASE("a wrong input says what was expected") {
+  const Graph g = small_model();
+  const Model model = test::compile(g);
+  Context context(model);
+  const auto run_with = [&](const std::string& name, const Array& array) {
+    Arrays inputs = test::random_inputs(g, {{"rows", 3}});
+    inputs[name] = array;
+    context.run(inputs);
+  };
+  CHECK_FAILS_WITH(context.run({}), "input 'x' is missing");
+  CHECK_FAILS_WITH(run_with("z", {}), "its inputs are 'x' f32[rows, 8], 'ids' i64[rows]");
+  CHECK_FAILS_WITH(run_with("x", Array::zeros(DType::F64, {3, 8})), "is f64[3, 8], but the model expects f32[rows, 8]");
+  CHECK_FAILS_WITH(run_with("x", Array::zeros(DType::F32, {24})), "give it 2 axes");
+  CHECK_FAILS_WITH(run_with("x", Array::zeros(DType::F32, {3, 9})), "axis 1 be 8");
+  CHECK_FAILS_WITH(run_with("x", Array::zeros(DType::F32, {4, 8})), "with rows = 4");
+  CHECK_FAILS_WITH(run_with("x", Array::zeros(DType::F32, {1001, 8})), "rows in 0..1000");
+  CHECK_FAILS_WITH(run_with("ids", test::array(DType::I64, {3}, {0, 10})), "holds 10 at position 1");
+}
+
+TEST_CASE("an equality that could not be proved is checked when the model runs") {
+  Graph g;
+  const Dim seq = g.symbol({"seq"});
+  g.source = "positions";
+  g.output("y", g.input("x", {DType::F32, {seq}}) + slice(test::random_weight(g, {16}), 0, 0, min(seq, 16)));
+  test::check_shapes(g, {{{"seq", 16}}});
+  const Model model = test::compile(g);
+  CHECK_FAILS_WITH(Context(model).run(test::random_inputs(g, {{"seq", 17}})), "add 'positions'");
+}
+
+TEST_CASE("a package holds the results of init, and runs as the model does") {
+  const test::TemporaryFolder folder;
+  const std::string path = folder.path + "/model.rlxp";
+  const Graph g = small_model();
+  write_package(Compilation(g, find_backend("cpu")).package(find_backend("cpu").targets, test::device()), path);
+  const Package package = read_package(Blob::map_file(path));
+  CHECK(package.tensors.size() == 2);
+  for (const auto& [name, tensor] : package.tensors) CHECK(reinterpret_cast<uintptr_t>(tensor.data.data()) % 256 == 0);
+
+  const Model loaded = Model::from_package(package, test::device()), direct = test::compile(g);
+  CHECK(loaded.executable().init.empty());
+  const Arrays inputs = test::random_inputs(g, {{"rows", 5}});
+  CHECK(test::values(Context(loaded).run(inputs)[0]) == test::values(Context(direct).run(inputs)[0]));
+}
+
+TEST_CASE("a cut package is an error, and damaged code is never loaded") {
+  const test::TemporaryFolder folder;
+  const std::string path = folder.path + "/model.rlxp";
+  Package package = small_package();
+  write_package(package, path);
+  const Blob file = Blob::map_file(path);
+  for (size_t size = 0; size < file.size(); size += 97) CHECK_FAILS_WITH(read_package(file.slice(0, size)), "Fix:");
+
+  const Blob& code = package.sidecars.at(Model::sidecar_id("cpu", test::targets().front().arch));
+  for (size_t position = 0; position < code.size(); position += 53) {
+    code.data()[position] ^= std::byte{4};
+    CHECK_FAILS_WITH(Model::from_package(package, test::device()), "the executable");
+    code.data()[position] ^= std::byte{4};
+  }
+  package.tensors.clear();
+  CHECK_FAILS_WITH(Model::from_package(package, test::device()), "there is no weight");
+}
+
+TEST_CASE("validation catches a plan that is wrong") {
+  const Executable sound = test::compile(small_model()).executable();
+  const auto validate_after = [&](const std::function<void(Executable&)>& change) {
+    Executable executable = sound;
+    change(executable);
+    return test::error_of([&] { validate(executable); });
+  };
+  CHECK(validate_after([](Executable&) {}).empty());
+  CHECK_HAS(validate_after([](Executable& e) { std::swap(e.main[0], e.main[1]); }), "read before it is written");
+  CHECK_HAS(validate_after([](Executable& e) { e.values[e.main[1].result].slot = e.values[e.main[0].result].slot; }),
+            "slot is reused");
+  CHECK_HAS(validate_after([](Executable& e) { e.main[0].variants[0].kernel = 99; }), "out of range");
+  CHECK_HAS(validate_after([](Executable& e) { e.main[0].variants[0].buffers.pop_back(); }), "does not fit its kernel");
+}
+
+}  // namespace rlxc

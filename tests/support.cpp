@@ -1,0 +1,165 @@
+#include "tests/support.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <filesystem>
+#include <random>
+
+#include "backends/cpu/device/cpu_device.h"
+#include "compiler/graph/evaluate.h"
+
+namespace rlxc::test {
+namespace {
+
+// A stray read or write past the end faults. The guard is never lifted, so the block is never freed.
+Blob guarded_blob(size_t size) {
+  constexpr size_t kPage = 4096;
+  static auto& blocks = *new std::vector<Blob>;
+  const Blob& block = blocks.emplace_back(Blob::allocate(size_t{2} << 20 | (size + kPage)));
+  const size_t end = (size + kPage - 1) / kPage * kPage;
+  mprotect(block.data() + end, kPage, PROT_NONE);
+  madvise(block.data(), block.size(), MADV_NOHUGEPAGE);
+  return block.slice(end - size, size);
+}
+
+void check_close(const Array& got, const Array& expected, double tolerance) {
+  REQUIRE(to_string(got.type()) == to_string(expected.type()));
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const Scalar a = got.get(i), b = expected.get(i);
+    const bool close =
+        std::abs(a.real - b.real) <= tolerance * std::max(1.0, std::abs(b.real)) && std::isfinite(b.real);
+    if (a.integer == b.integer && (close || a.real == b.real || (std::isnan(a.real) && std::isnan(b.real)))) continue;
+    FAIL_CHECK("element ", i, " of ", to_string(got.type()), " is ", a.as_real(got.dtype), ", not ",
+               b.as_real(got.dtype));
+    return;
+  }
+}
+
+}  // namespace
+
+const Device& device() {
+  static const std::unique_ptr<Device> cpu = make_cpu_device();
+  return *cpu;
+}
+
+const std::vector<Target>& targets() {
+  static const std::vector<Target> all = [] {
+    const Backend& backend = find_backend("cpu");
+    const std::vector<std::string> archs = device().archs();
+    std::vector<Target> targets = {backend.target(archs.front())};
+    for (Target target : backend.targets) {
+      if (target.arch == archs.front()) continue;
+      if (std::ranges::count(archs, target.arch) == 0) {
+        MESSAGE("skipped: this CPU cannot run ", target.arch, " code, so only its tile shapes are tested here");
+        target.arch = archs.front();
+        target.has_fma = targets[0].has_fma;
+        target.has_f16_casts = targets[0].has_f16_casts;
+      }
+      targets.push_back(target);
+    }
+    return targets;
+  }();
+  return all;
+}
+
+Array array(DType dtype, const Ints& shape, const std::vector<double>& values) {
+  Array result = random_array(dtype, shape);
+  for (int64_t i = 0; i < result.size(); ++i) result.set(i, Scalar::of(dtype, values[i % values.size()]));
+  return result;
+}
+
+std::vector<double> values(const Array& array) {
+  std::vector<double> result(array.size());
+  for (int64_t i = 0; i < array.size(); ++i) result[i] = array.get(i).as_real(array.dtype);
+  return result;
+}
+
+Array random_array(DType dtype, const Ints& shape) {
+  static std::mt19937 random(1);
+  Array result{dtype, shape, guarded_blob(TensorType{dtype, Shape::of(shape)}.bytes().offset())};
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const double x = std::uniform_real_distribution(-1.0, 1.0)(random);
+    result.set(i, is_float(dtype) ? Scalar::of(dtype, x)
+                                  : Scalar::of(dtype, dtype == DType::Bool ? x > 0 : std::lround(std::floor(8 * x))));
+  }
+  return result;
+}
+
+Arrays random_inputs(const Graph& graph, const Bindings& bindings) {
+  Arrays inputs;
+  for (const Node& node : graph.nodes) {
+    if (node.op == OpKind::Input)
+      inputs[node.attributes.name] = random_array(node.type.dtype, node.type.shape.evaluate(bindings));
+  }
+  return inputs;
+}
+
+Tensor random_weight(Graph& graph, const Ints& shape, DType dtype) {
+  return graph.weight("w", {random_array(dtype, shape)});
+}
+
+Model compile(const Graph& graph, const Target& target) {
+  const Compilation compilation(graph, find_backend("cpu"));
+  return {compilation.generate(target), compilation.weights(), device()};
+}
+
+void check_against_evaluator(const Graph& graph, const std::vector<Arrays>& inputs, double tolerance) {
+  std::vector<std::vector<Array>> expected(inputs.size());
+  std::ranges::transform(inputs, expected.begin(), [&](const Arrays& given) { return evaluate(graph, given); });
+  for (const Target& target : targets()) {
+    const Model model = compile(graph, target);
+    Context context(model);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      INFO(target.arch, " with ", target.lanes, " lanes, inputs ", i);
+      context.run(inputs[i]);
+      std::fill_n(context.arena().data(), context.arena().size(), std::byte{0xff});
+      const std::span<const Array> outputs = context.run(inputs[i]);
+      for (size_t output = 0; output < outputs.size(); ++output)
+        check_close(outputs[output], expected[i][output], tolerance);
+    }
+  }
+}
+
+void check_shapes(const Graph& graph, const std::vector<Bindings>& shapes, double tolerance) {
+  std::vector<Arrays> inputs(shapes.size());
+  std::ranges::transform(shapes, inputs.begin(),
+                         [&](const Bindings& bindings) { return random_inputs(graph, bindings); });
+  check_against_evaluator(graph, inputs, tolerance);
+}
+
+std::string error_of(const std::function<void()>& action) try { return action(), ""; } catch (const Error& error) {
+  CHECK(std::strstr(error.what(), "Fix: ") != nullptr);
+  return error.what();
+}
+
+std::string operators_of(const Graph& graph) {
+  const Compilation compilation(graph, find_backend("cpu"));
+  std::vector<OpKind> kinds;
+  for (const Node& node : compilation.graph().nodes) {
+    if (info(node.op).role > Role::Generated) kinds.push_back(node.op);
+  }
+  return join(kinds, " ");
+}
+
+std::string kernels_of(const Graph& graph) {
+  const Executable executable =
+      Compilation(graph, find_backend("cpu")).generate(targets().front(), Entries::Main, KernelForm::Descriptor);
+  return join(executable.main, " ", [&](const Executable::Dispatch& dispatch) {
+    const std::string& name = executable.kernels[dispatch.variants.back().kernel].name;
+    return name.substr(0, name.rfind('_'));
+  });
+}
+
+TemporaryFolder::TemporaryFolder() : path(std::filesystem::temp_directory_path() / "rlxc-XXXXXX") {
+  REQUIRE(mkdtemp(path.data()));
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path, ignored);
+}
+
+}  // namespace rlxc::test

@@ -57,12 +57,13 @@ class Subject:
 
     def worst_error(self) -> float:
         """The relative L2 error of the one package, over every checked shape and every output."""
-        session, outputs, errors = peer.open_session(self.path, 0), self.inputs.with_name("outputs.npz"), []
+        session, outputs, errors = peer.open_session(self.path, 0), self.inputs.with_name("outputs.npz"), [0.0]
         for shape in CHECKED_SHAPES:
             expected = session.run(None, self.feed(*shape))
             rlxc("run", self.package, "--inputs", self.inputs, "-o", outputs)
             for got, want in zip(np.load(outputs).values(), expected, strict=True):
-                errors.append(np.linalg.norm(got - want) / np.linalg.norm(want) if got.shape == want.shape else np.inf)
+                distance = np.linalg.norm(got - want) if got.shape == want.shape else np.inf
+                errors.append(float(distance / np.linalg.norm(want)))
         return float(np.max(errors))
 
     def costs(self, rounds: int) -> tuple[float, float, float, float]:

@@ -22,7 +22,7 @@ void add_repeatable(CLI::App& command, const std::string& flag, const std::strin
     for (const std::string& value : values) {
       std::smatch parts;
       if (value.size() > 4096 || !std::regex_match(value, parts, std::regex(pattern)))
-        throw CLI::ValidationError(flag, "'" + value + "' is not " + form);
+        throw CLI::ValidationError(flag, fmt::format("'{}' is not {}", value, form));
       take(parts);
     }
   };

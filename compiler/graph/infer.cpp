@@ -43,10 +43,9 @@ DType common_dtype(const OpView& op, size_t first = 0) {
 }
 
 Shape common_shape(const OpView& op, int trailing_axes = 0) {
-  std::vector<Shape> shapes;
-  for (size_t i = 0; i < op.node.inputs.size(); ++i) {
-    shapes.push_back(op.shape(i).drop_back(std::min(trailing_axes, op.shape(i).rank())));
-  }
+  std::vector<Shape> shapes(op.node.inputs.size());
+  for (size_t i = 0; i < shapes.size(); ++i)
+    shapes[i] = op.shape(i).drop_back(std::min(trailing_axes, op.shape(i).rank()));
   return broadcast_shapes(op.graph, shapes, op.label());
 }
 
@@ -74,6 +73,15 @@ void check_combine(const OpView& op) {
   const OpKind combine = op.attributes().combine;
   const bool arithmetic = (combine == OpKind::Add || combine == OpKind::Mul) && op.dtype(0) != DType::Bool;
   check(op, arithmetic || combine == OpKind::Min || combine == OpKind::Max, "add, mul, min or max over numbers");
+}
+
+int64_t checked_tile_side(const OpView& op, int rank) {
+  const Attributes& tiles = op.attributes();
+  check(op,
+        op.shape(0).rank() == rank && tiles.shape.rank() == 2 && tiles.starts.rank() == 2 &&
+            (tiles.integer == 2 || tiles.integer == 4),
+        "two spatial axes, and tiles of 2 or 4 results");
+  return tiles.integer + 2;
 }
 
 TensorType window_type(const OpView& op, const Dim& channels) {
@@ -267,6 +275,19 @@ TensorType infer_pool(const OpView& op) {
   check(op, op.shape(0).rank() >= 3, "an image");
   check_combine(op);
   return window_type(op, op.shape(0)[-1]);
+}
+
+TensorType infer_to_tiles(const OpView& op) {
+  const int64_t side = checked_tile_side(op, 4);
+  return {op.dtype(0), Shape{op.shape(0)[0]}.append(op.attributes().shape).append({side, side, op.shape(0)[-1]})};
+}
+
+TensorType infer_from_tiles(const OpView& op) {
+  const int64_t side = checked_tile_side(op, 6);
+  const Shape &tiles = op.shape(0), &image = op.attributes().shape;
+  const Shape expected = {ceil_div(image[0], side - 2), ceil_div(image[1], side - 2), side, side};
+  check(op, tiles.slice(1, 5) == expected && op.attributes().starts == Shape{0, 0}, "tiles that just cover its result");
+  return {op.dtype(0), Shape{tiles[0]}.append(image).append({tiles[-1]})};
 }
 
 TensorType infer_rope(const OpView& op) {

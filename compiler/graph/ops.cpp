@@ -71,7 +71,8 @@ constexpr OpInfo comparison(std::string_view name, decltype(OpInfo::element) ele
 
 constexpr OpInfo primitive(std::string_view name, int inputs, Role role, DTypes dtypes, decltype(OpInfo::infer) infer,
                            decltype(OpInfo::reference) reference) {
-  return {name, std::abs(inputs), inputs < 0 ? INT32_MAX : inputs, role, dtypes, infer, nullptr, reference};
+  return {name,     inputs < 0 ? -inputs : inputs, inputs < 0 ? INT32_MAX : inputs, role, dtypes, infer, nullptr,
+          reference};
 }
 
 constexpr OpInfo composite(std::string_view name, int inputs, Role role, decltype(OpInfo::infer) infer,
@@ -138,6 +139,10 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive("conv", 2, Tiled, Float, infer_conv, eval_conv),
     primitive("depthwise_conv", 2, Tiled, Float, infer_depthwise, eval_pool),  // Its weights are [taps, channels].
     primitive("pool", 1, Tiled, Number, infer_pool, eval_pool),                // combine
+    // Winograd's transforms, between an image and [batch, tile row, tile column, integer + 2, integer + 2, channels].
+    // Tile (0, 0) lies at starts; shape counts the result's tiles or pixels.
+    primitive("to_tiles", 1, Tiled, Float, infer_to_tiles, eval_to_tiles),
+    primitive("from_tiles", 1, Tiled, Float, infer_from_tiles, eval_from_tiles),
 
     composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid),
     composite("silu", 1, Elementwise, infer_elementwise, decompose_silu),

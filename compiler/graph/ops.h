@@ -14,7 +14,7 @@ enum class OpKind : uint8_t {
   Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast,
   Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Equal, Less, LessEqual, Select,
   Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Pack,
-  Reduce, Scan, MatMul, Conv, DepthwiseConv, Pool,
+  Reduce, Scan, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles,
   Sigmoid, Silu, Gelu, GeluTanh, Rope, Softmax, LayerNorm, RmsNorm, Attention,
 };
 // clang-format on

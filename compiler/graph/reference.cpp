@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/graph/winograd.h"
+
 namespace rlxc {
 namespace {
 
@@ -162,6 +164,29 @@ Scalar eval_pool(const Evaluation& e, const Ints& index) {
                                  : combine(e.attributes.combine, e, total, value);
   });
   return total;
+}
+
+Scalar eval_to_tiles(const Evaluation& e, const Ints& index) {
+  const int64_t size = e.attributes.integer;
+  const Winograd::Matrix matrix = Winograd(size).input;
+  double sum = 0;
+  for_each_index({size + 2, size + 2}, [&](const Ints& at) {
+    const Ints pixel = {index[0], e.starts[0] + index[1] * size + at[0], e.starts[1] + index[2] * size + at[1],
+                        index[5]};
+    if (inside(pixel, e[0].shape)) sum += matrix[index[3]][at[0]] * matrix[index[4]][at[1]] * e[0].at(pixel).real;
+  });
+  return {.real = sum};
+}
+
+Scalar eval_from_tiles(const Evaluation& e, const Ints& index) {
+  const int64_t size = e.attributes.integer;
+  const Winograd::Matrix matrix = Winograd(size).output;
+  double sum = 0;
+  for_each_index({size + 2, size + 2}, [&](const Ints& at) {
+    const double element = e[0].at({index[0], index[1] / size, index[2] / size, at[0], at[1], index[3]}).real;
+    sum += matrix[index[1] % size][at[0]] * matrix[index[2] % size][at[1]] * element;
+  });
+  return {.real = sum};
 }
 
 }  // namespace rlxc

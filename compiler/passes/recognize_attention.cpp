@@ -37,30 +37,40 @@ Tensor unscaled(Tensor y, double& scale, int depth = 0) {
   return make(x.node().op, {unscaled(x.input(0), scale, depth + 1)}, x.attributes());
 }
 
-std::optional<Scores> match_scores(Tensor y, int depth = 0) {
+std::optional<Scores> match_scores(Tensor y, int depth = 0);
+
+// scores + mask, or a Where between scores and a value that hides them.
+std::optional<Scores> match_masked(Tensor y, int depth) {
+  const size_t first = y.is(Select) ? 1 : 0;
+  for (const size_t side : {first, first + 1}) {
+    const Tensor other = y.input(2 * first + 1 - side);
+    if (y.input(side).shape() != y.shape() || (y.is(Select) && !(constant_value(other).value_or(0) <= kAbsorbs)))
+      continue;
+    std::optional<Scores> scores = match_scores(y.input(side), depth + 1);
+    if (!scores) continue;
+    std::vector<Tensor> inputs = y.inputs();
+    inputs[side] = scores->mask ? scores->mask : like(y, 0);
+    scores->mask = y.is(Add) && !scores->mask ? other : make(y.node().op, inputs);
+    return scores;
+  }
+  return {};
+}
+
+std::optional<Scores> match_scores(Tensor y, int depth) {
   if (depth == kMaxDepth) return {};
   if (y.is(MatMul)) return Scores{y.input(0), y.input(1), {}};
-  const auto [unit, factor] = peel_scale(y);
-  std::optional<Scores> scores;
-  if (unit != y && factor > 0 && (scores = match_scores(unit, depth + 1))) {
-    scores->scale *= factor;
-    if (scores->mask) scores->mask = scores->mask * factor;
-  } else if (only_regroups_batch(y) && (scores = match_scores(y.input(0), depth + 1))) {
-    for (Tensor* part : {&scores->queries, &scores->transposed_keys, &scores->mask})
-      *part = *part ? regroup(*part, y) : *part;
-  } else if (y.is(Add) || y.is(Select)) {
-    const size_t first = y.is(Select) ? 1 : 0;
-    for (size_t side = first; side < first + 2 && !scores; ++side) {
-      const Tensor other = y.input(2 * first + 1 - side);
-      if (y.input(side).shape() != y.shape() || (y.is(Select) && !(constant_value(other).value_or(0) <= kAbsorbs)))
-        continue;
-      if (!(scores = match_scores(y.input(side), depth + 1))) continue;
-      std::vector<Tensor> inputs = y.inputs();
-      inputs[side] = scores->mask ? scores->mask : like(y, 0);
-      scores->mask = y.is(Add) && !scores->mask ? other : make(y.node().op, inputs);
-    }
+  if (y.is(Add) || y.is(Select)) return match_masked(y, depth);
+  if (only_regroups_batch(y)) {
+    const std::optional<Scores> inner = match_scores(y.input(0), depth + 1);
+    if (!inner) return {};
+    return Scores{regroup(inner->queries, y), regroup(inner->transposed_keys, y),
+                  inner->mask ? regroup(inner->mask, y) : Tensor(), inner->scale};
   }
-  return scores;
+  const auto [unit, factor] = peel_scale(y);
+  const std::optional<Scores> inner = unit != y && factor > 0 ? match_scores(unit, depth + 1) : std::nullopt;
+  if (!inner) return {};
+  return Scores{inner->queries, inner->transposed_keys, inner->mask ? inner->mask * factor : Tensor(),
+                inner->scale * factor};
 }
 
 Tensor uncast(Tensor y) { return y.is(Cast) && is_float(y.input(0).dtype()) ? y.input(0) : y; }

@@ -96,7 +96,7 @@ std::optional<Dim> common_factor(const Dim& value, const Dim& divisor) {
   for (const Term& term : value.terms()) {
     Term common{std::gcd(term.coefficient, whole[0].coefficient), {}};
     std::ranges::set_intersection(term.factors, whole[0].factors, std::back_inserter(common.factors), factor_before);
-    const Dim factor = of(common);
+    Dim factor = of(common);
     if (factor != 1 && factor != divisor && Split(value, factor).is_exact(factor)) return factor;
   }
   return {};

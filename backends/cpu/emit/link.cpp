@@ -14,7 +14,7 @@ namespace {
 template <class T>
 std::vector<T> read_table(std::string_view object, size_t offset, size_t bytes) {
   std::vector<T> table(bytes / sizeof(T));
-  std::memcpy(table.data(), object.substr(offset, bytes).data(), bytes);
+  object.copy(reinterpret_cast<char*>(table.data()), bytes, offset);
   return table;
 }
 

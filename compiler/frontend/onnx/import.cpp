@@ -215,6 +215,20 @@ class Importer {
   int64_t nodes_run_ = 0;
 };
 
+// Exporters often give each input its own names for the same extents. Returns whether the graph showed a new such pair.
+bool find_synonyms(const Graph& graph, const DimRanges& ranges, std::map<std::string, Dim>& synonyms) {
+  const auto is_plain = [](const Dim& dim) {
+    return dim.is_constant() || (dim.as_atom() && dim.as_atom()->kind == Dim::Atom::Kind::Symbol);
+  };
+  for (const auto& [left, right, is_equality, reason] : graph.requirements) {
+    if (!is_equality || !is_plain(left) || !is_plain(right)) continue;
+    for (const auto& [name, meaning] : {std::pair(right.as_atom(), left), std::pair(left.as_atom(), right)}) {
+      if (name && !ranges.contains(name->name)) return synonyms.emplace(name->name, meaning).second;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 }  // namespace onnx
 
@@ -224,10 +238,17 @@ Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ra
   onnx::TensorReader tensors(file, path);
   Graph graph;
   std::set<std::string> names;
-  onnx::Importer(model, tensors, graph).run(model.graph, [&](const std::string& name) {
+  std::map<std::string, Dim> synonyms;
+  const std::function<Dim(const std::string&)> extent_named = [&](const std::string& name) {
     names.insert(name);
-    return graph.symbol({name, ranges.contains(name) ? ranges.at(name) : Range()});
-  });
+    if (!synonyms.contains(name)) return graph.symbol({name, ranges.contains(name) ? ranges.at(name) : Range()});
+    return synonyms.at(name).substitute([&](const Dim::Atom& symbol) { return extent_named(symbol.name); });
+  };
+  // With one name for two, more cancels, so the import starts over.
+  do {
+    graph = {};
+    onnx::Importer(model, tensors, graph).run(model.graph, extent_named);
+  } while (onnx::find_synonyms(graph, ranges, synonyms));
   for (const auto& [name, range] : ranges) {
     if (names.contains(name)) continue;
     throw Error("no input has an extent named '{}'", name)

@@ -88,7 +88,7 @@ Results pad(Call& c) {
   c.need(amounts.rank() == 2 * std::ssize(axes), "two pads for each axis");
   Attributes padded{.shape = x.shape(), .starts = Shape::filled(x.rank(), 0)};
   for (int i = 0; const int64_t axis : axes) {
-    const Dim before = amounts[i], after = amounts[i + std::ssize(axes)];
+    const Dim &before = amounts[i], &after = amounts[i + std::ssize(axes)];
     if (mode != "constant") x = pad_with_copies(c, mode, x, axis, before, after);
     padded.starts[axis] = 0 - before;
     padded.shape[axis] = padded.shape[axis] + before + after;

@@ -33,7 +33,7 @@ class WindowTemplate {
 
   void make_pixels(const Index& first) {
     std::vector<Var> totals;
-    for (int pixel = 0; pixel < pixels_; ++pixel) totals.push_back(w_.k.var(identity(), w_.lanes()));
+    while (std::ssize(totals) < pixels_) totals.push_back(w_.k.var(identity(), w_.lanes()));
     w_.for_each(taps_.with(-1, taps_[-1] / unrolled_), [&](const Index& tap) {
       Index source = first;
       Value inside = w_.below(0, w_.input_shape(0)[-2]);

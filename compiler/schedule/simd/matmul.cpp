@@ -45,7 +45,8 @@ class MatmulTemplate {
     const Shape counts = {blocks.length(block), min(schedule_.column_tiles, column_tiles - first_column)};
     const Ints order = schedule_.rows_outside ? Ints{0, 1} : Ints{1, 0};
     w_.for_each(counts.pick(order), [&](const Index& position) {
-      const Dim tile = position[order[0]], column_tile = w_.bounded(first_column + position[order[1]], column_tiles);
+      const Dim& tile = position[order[0]];
+      const Dim column_tile = w_.bounded(first_column + position[order[1]], column_tiles);
       const Dim first_row = opaque(tiles.start(first_tile + tile), rows);
       const Dim count = opaque(tiles.length(first_tile + tile), schedule_.tile.rows + 1);
       const auto multiply_rows = [&](int height, bool is_full) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/graph/build.h"
+#include "compiler/passes/fast_convolution.h"
 #include "compiler/schedule/common/templates.h"
 #include "compiler/schedule/simd/contraction.h"
 
@@ -61,7 +62,7 @@ std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& gro
 }  // namespace
 
 Graph prepare_for_simd(const Graph& graph) {
-  return rewrite(graph, [](Tensor y) -> Tensor {
+  return rewrite(use_winograd(graph), [](Tensor y) -> Tensor {
     if (!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) return {};
     Attributes attributes = y.attributes();
     const Tensor x = y.is(OpKind::Conv) ? with_border(y.input(0), attributes) : y.input(0);
@@ -77,6 +78,7 @@ std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, con
     case MatMul: case Conv: return schedule_contraction(graph, group, target);
     case Attention: return {schedule_attention(graph, group, target, {{target.vector_registers / 4, 2}, 32})};
     case DepthwiseConv: case Pool: return {schedule_window(graph, group, target)};
+    case ToTiles: case FromTiles: return {schedule_tile_transform(graph, group, target)};
     case LayerNorm: case RmsNorm: return {schedule_norm(graph, group, target)};
     case Softmax: return {schedule_softmax(graph, group, target)};
     case Reduce: return {schedule_reduce(graph, group, target)};

@@ -32,6 +32,7 @@ struct AttentionSchedule {
   int keys;  // For each step of the running softmax.
 };
 
+Scheduled schedule_tile_transform(const Graph& graph, const Group& group, const Target& target);
 Scheduled schedule_matmul(const Graph& graph, const Group& group, const Target& target, const MatmulSchedule& schedule);
 Scheduled schedule_attention(const Graph& graph, const Group& group, const Target& target,
                              const AttentionSchedule& schedule);

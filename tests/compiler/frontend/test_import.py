@@ -42,6 +42,16 @@ def test_shape_arithmetic_vanishes(rlxc):
         rlxc.check_against_peer(path, {"x": normal(*shape)}, "model.rlxp")
 
 
+def test_extents_that_must_be_equal_become_one_symbol(rlxc):
+    text = "g (float[a, ?] x, float[b, 4] y, float[c, 1] z) => (float[] sum) { sum = Sum(x, y, z) }"
+    path = rlxc.save(parse(text))
+    assert rlxc(path, "--emit=graph").count("shape=[a, ") == 3
+    assert rlxc(path, "--emit=graph", "--dim", "c=1..9").count("shape=[c, ") == 3
+    feeds = {"x": normal(3, 4), "y": normal(3, 4), "z": normal(3, 1)}
+    rlxc.check_against_peer(path, feeds)
+    assert "expects f32[a, 4] with a = 3" in rlxc.fails("run", path, *rlxc.feed(feeds | {"y": normal(1, 4)}))
+
+
 @pytest.mark.parametrize(
     ("start", "end", "step"),
     [(0, 2**63 - 1, 1), (-1, -(2**63), -1), (-1, 2**63 - 1, 1), (1, -1, 2), (-3, 100, 1), (5, 2, 1), (4, 0, -3)],

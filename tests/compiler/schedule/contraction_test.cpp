@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "compiler/passes/fast_convolution.h"
 #include "tests/support.h"
 
 namespace rlxc {
@@ -66,6 +67,19 @@ TEST_CASE("convolution takes strides, dilations, groups and any number of axes")
   add(line, {6, 5, 2}, window(line.shape(), {5}, 3, 2));
   add(volume, {1, 48, 3}, window(volume.shape(), {2, 2, 2}, 1, 0));
   test::check_shapes(g, {{{"h", 5}}, {{"h", 8}}});
+}
+
+TEST_CASE("Winograd's tiles give the plain convolution, also where they overhang the image") {
+  for (const bool is_symbolic : {true, false}) {
+    Graph g;
+    const Tensor x = g.input("x", {F32, {1, is_symbolic ? g.symbol({"h", {1, 999}}) : 1, is_symbolic ? 6 : 63, 32}});
+    const Tensor filters = test::random_weight(g, {1, 9 * 32, 35}) * 0.1;
+    g.output("y", maximum(make(Conv, {x, filters}, window(x.shape(), {3, 3}, 1, 1)), like(x, 0)));
+    CHECK(test::kernels_of(g) == "to_tiles matmul from_tiles");
+    const Arrays inputs = test::random_inputs(g, {{"h", 5}});
+    test::check_against_evaluator(g, {inputs});
+    test::check_against_evaluator(use_winograd(g), {inputs});
+  }
 }
 
 TEST_CASE("depthwise convolution and pooling skip their padding") {

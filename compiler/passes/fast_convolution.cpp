@@ -1,0 +1,63 @@
+#include "compiler/passes/fast_convolution.h"
+
+#include "compiler/graph/build.h"
+#include "compiler/graph/winograd.h"
+
+namespace rlxc {
+namespace {
+
+constexpr int64_t kTaps = 9;
+constexpr int64_t kFewestChannels = 32;  // Below this, the transforms cost what they save.
+constexpr int64_t kFewestTiles = 32;     // Below this, reading the larger weights does.
+
+Shape tiles_of(const Shape& image, int64_t size) { return {ceil_div(image[0], size), ceil_div(image[1], size)}; }
+
+// The side of a tile of results, or 0 if the convolution is better done directly.
+int64_t tile_size(Tensor y) {
+  const Attributes& window = y.attributes();
+  if (!y.is(OpKind::Conv) || y.dtype() != DType::F32 || window.window != Ints{3, 3}) return 0;
+  if (window.steps != Ints{1, 1} || window.dilations != Ints{1, 1} || y.input(1).shape()[0] != 1) return 0;
+  if (!proves_at_most(kFewestChannels, min(y.shape()[-1], y.input(0).shape()[-1]))) return 0;
+  for (const int64_t size : {4, 2}) {
+    if (!proves_below(tiles_of(window.shape, size).elements(), kFewestTiles)) return size;
+  }
+  return 0;
+}
+
+// [1, taps * inputs, outputs] to [tile positions, inputs, outputs]. As a plain sum, it fuses into the packing.
+Tensor transform_filters(Tensor filters, int64_t size) {
+  const Winograd::Matrix matrix = Winograd(size).filter;
+  const int64_t side = size + 2, positions = side * side;
+  const Array table = Array::zeros(DType::F32, {kTaps * positions, 1, 1});
+  for (int64_t i = 0; i < table.size(); ++i) {
+    const int64_t tap = i / positions, position = i % positions;
+    table.set(i, {.real = matrix[position / side][tap / 3] * matrix[position % side][tap % 3]});
+  }
+  const Tensor factors = filters.graph->weight("winograd", {table});
+  const Dim inputs = filters.shape()[1] / kTaps;
+  Tensor sum;
+  for (int64_t tap = 0; tap < kTaps; ++tap) {
+    const Tensor term = slice(factors, 0, tap * positions, positions) * slice(filters, 1, inputs * tap, inputs);
+    sum = sum ? sum + term : term;
+  }
+  return sum;
+}
+
+}  // namespace
+
+Graph use_winograd(const Graph& graph) {
+  return rewrite(graph, [](Tensor y) -> Tensor {
+    const int64_t size = tile_size(y);
+    if (size == 0) return {};
+    const Attributes& window = y.attributes();
+    const Tensor tiles = make(OpKind::ToTiles, {y.input(0)},
+                              {.shape = tiles_of(window.shape, size), .integer = size, .starts = window.starts});
+    const Tensor rows =
+        reshape(tiles, {tiles.shape().slice(0, 3).elements(), (size + 2) * (size + 2), tiles.shape()[-1]});
+    const Tensor products = move_axis(matmul(move_axis(rows, 1, 0), transform_filters(y.input(1), size)), 0, 1);
+    return make(OpKind::FromTiles, {reshape(products, tiles.shape().with(-1, y.shape()[-1]))},
+                {.shape = window.shape, .integer = size, .starts = {0, 0}});
+  });
+}
+
+}  // namespace rlxc

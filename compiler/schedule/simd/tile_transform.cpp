@@ -1,0 +1,67 @@
+// Both Winograd transforms: a small matrix applied along the rows of a tile, then along its columns. Lanes are
+// channels.
+
+#include "compiler/graph/winograd.h"
+#include "compiler/schedule/simd/simd.h"
+
+namespace rlxc {
+namespace {
+
+std::vector<Value> multiply(const Winograd::Matrix& matrix, const std::function<Value(int64_t)>& element) {
+  std::vector<Value> sums(matrix.size());
+  for (int64_t column = 0; column < std::ssize(matrix[0]); ++column) {
+    const Value x = element(column);
+    for (size_t row = 0; row < matrix.size(); ++row) {
+      const double factor = matrix[row][column];
+      if (factor != 0) sums[row] = sums[row] ? fma(x, factor, sums[row]) : factor == 1 ? x : x * factor;
+    }
+  }
+  return sums;
+}
+
+}  // namespace
+
+Scheduled schedule_tile_transform(const Graph& graph, const Group& group, const Target& target) {
+  GroupWriter w(graph, group);
+  const Attributes& attributes = w.anchor().attributes;
+  const bool to_tiles = w.anchor().op == OpKind::ToTiles;
+  const int64_t size = attributes.integer, side = size + 2, lanes = target.lanes;
+  const Winograd::Matrix matrix = to_tiles ? Winograd(size).input : Winograd(size).output;
+  const Shape &tiles = to_tiles ? w.shape() : w.input_shape(0), &image = to_tiles ? w.input_shape(0) : w.shape();
+  const Buffer staged = w.k.shared("rows", w.dtype(), side * side * lanes);
+
+  w.for_rows(tiles.slice(0, 3), tiles.take_back(3).elements(), [&](const Index& tile) {
+    w.for_lanes(tiles[-1], target.lanes, [&](const Dim& channel) {
+      // Whether a position of this tile lies in the image, and where.
+      const auto locate = [&](const Dim& row, const Dim& column) {
+        const Dim y = tile[1] * size + row + attributes.starts[0], x = tile[2] * size + column + attributes.starts[1];
+        return std::pair(w.within(y, image[1]) & w.within(x, image[2]),
+                         Index{tile[0], w.bounded(y, image[1]), w.bounded(x, image[2]), channel});
+      };
+      const auto read = [&](const Dim& row, const Dim& column) {
+        if (!to_tiles) return w.input(0, tile.append({row, column, channel}));
+        const auto pixel = locate(row, column);
+        return w.guarded(pixel.first, [&] { return w.input(0, pixel.second); }, w.number(0));
+      };
+      const auto write = [&](const Dim& row, const Dim& column, Value x) {
+        if (to_tiles) return w.output(tile.append({row, column, channel}), x);
+        const auto pixel = locate(row, column);
+        w.k.when(pixel.first, [&] { w.output(pixel.second, x); });
+      };
+      const auto place = [&](const Dim& row, const Dim& column) { return w.value((row * side + column) * lanes); };
+
+      w.for_range(side, [&](const Dim& row) {
+        const std::vector<Value> sums = multiply(matrix, [&](int64_t column) { return read(row, column); });
+        for (int64_t column = 0; const Value x : sums) staged.store(place(row, column++), x, w.lanes());
+      });
+      w.for_range(std::ssize(matrix), [&](const Dim& column) {
+        const std::vector<Value> sums =
+            multiply(matrix, [&](int64_t row) { return staged.load(place(row, column), w.lanes()); });
+        for (int64_t row = 0; const Value x : sums) write(row++, column, x);
+      });
+    });
+  });
+  return w.finish(to_string(w.anchor().op));
+}
+
+}  // namespace rlxc

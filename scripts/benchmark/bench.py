@@ -35,6 +35,10 @@ def rlxc(*arguments: object) -> Any:
     return json.loads(run(BUILD / "bin/rlxc", *arguments, "--json").stdout)
 
 
+def peak_bytes(*arguments: object) -> float:
+    return 1024 * float(run("/usr/bin/time", "-f%M", BUILD / "bin/rlxc", *arguments).stderr)
+
+
 @dataclass
 class Subject:
     """One ONNX file, its package, and a place for its inputs."""
@@ -66,16 +70,16 @@ class Subject:
                 errors.append(float(distance / np.linalg.norm(want)))
         return float(np.max(errors))
 
-    def costs(self, rounds: int) -> tuple[float, float, float, float]:
-        """Seconds to compile and to create a session; peak bytes of rlxc's whole process, and of that session."""
+    def costs(self, rounds: int) -> list[float]:
+        """Seconds to compile and to create a session, then each side's peak bytes at start-up and after one run."""
         self.feed(*TIMED_SHAPE)
         rows = []
         for _ in range(rounds):
-            seconds = self.cold_compile_seconds()
-            running = run("/usr/bin/time", "-f%M", BUILD / "bin/rlxc", "run", self.package, "--inputs", self.inputs)
-            creation, memory = run(sys.executable, peer.__file__, self.path, self.inputs, 0).stdout.split()
-            rows.append((seconds, float(creation), 1024 * float(running.stderr), float(memory)))
-        return tuple(np.median(rows, axis=0))
+            compiling = self.cold_compile_seconds()
+            creating, *theirs = map(float, run(sys.executable, peer.__file__, self.path, self.inputs, 0).stdout.split())
+            ours = peak_bytes("devices"), peak_bytes("run", self.package, "--inputs", self.inputs)
+            rows.append((compiling, creating, *ours, *theirs))
+        return [statistics.median(column) for column in zip(*rows, strict=True)]
 
     def milliseconds(self, threads: int, rounds: int) -> tuple[float, float, float]:
         """The medians of rlxc's and ONNX Runtime's times in alternating rounds, and the GFLOP of one run."""
@@ -111,10 +115,11 @@ def print_header(title: str, *cells: str) -> None:
 def report_costs(subjects: list[Subject], rounds: int) -> None:
     print_header("Accuracy and cost:", "file", "error", "compile s", "session s", "ratio", "rlxc MB", "ORT MB")
     for subject in subjects:
-        compiling, creating, ours, theirs = subject.costs(min(rounds, 3))
+        compiling, creating, *peaks = subject.costs(rounds)
+        memory = [f"{peak / 1e6:.0f} ({(peak - start) / 1e6:.0f})" for start, peak in (peaks[:2], peaks[2:])]
         error = subject.worst_error()
         times = f"{compiling:.2f}", f"{creating:.2f}", f"{compiling / creating:.1f}"
-        print_row(subject.package.stem, f"{error:.0e}", *times, round(ours / 1e6), round(theirs / 1e6))
+        print_row(subject.package.stem, f"{error:.0e}", *times, *memory)
         if not error <= TOLERANCE:
             sys.exit(f"{subject.path} differs from ONNX Runtime by more than {TOLERANCE}")
 

@@ -1,6 +1,5 @@
-"""Prints what ONNX Runtime costs in a fresh process: the seconds to create a session, and the bytes to run it once.
-
-The bytes are the peak beyond what Python, the imports and the inputs had taken already.
+"""Prints what ONNX Runtime costs in a fresh process: the seconds to create a session, then the peak bytes
+before that and after one run.
 """
 
 import re
@@ -28,4 +27,4 @@ if __name__ == "__main__":
     session = open_session(Path(sys.argv[1]), int(sys.argv[3]))
     seconds = time.perf_counter() - start
     session.run(None, feeds)
-    print(seconds, peak_bytes() - baseline)
+    print(seconds, baseline, peak_bytes())

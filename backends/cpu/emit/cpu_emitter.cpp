@@ -39,27 +39,31 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
 }
 
 // The descriptor is optimised already, so only LLVM's code generator runs.
-std::string generate(const KernelDescriptor& descriptor, const Target& target, llvm::CodeGenFileType form) {
-  thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
-  std::unique_ptr<llvm::TargetMachine>& machine = machines[target.arch];
-  if (!machine) machine = make_machine(target);
+class Generator {
+ public:
+  Generator(const Target& target, llvm::CodeGenFileType form) : machine_(make_machine(target)) {
+    if (machine_->addPassesToEmitFile(passes_, stream_, nullptr, form)) throw Error("LLVM cannot generate {} code", target.arch);
+  }
 
-  llvm::LLVMContext context;
-  llvm::Module module("rlxc", context);
-  module.setTargetTriple(machine->getTargetTriple().str());
-  module.setDataLayout(machine->createDataLayout());
-  llvm::Function* function = build_function(descriptor, module);
-  function->setDoesNotThrow();
-  function->addFnAttr("min-legal-vector-width", std::to_string(32 * target.lanes));
+  std::string run(const KernelDescriptor& descriptor, int lanes) {
+    llvm::Module module("rlxc", context_);
+    module.setTargetTriple(machine_->getTargetTriple().str());
+    module.setDataLayout(machine_->createDataLayout());
+    llvm::Function* function = build_function(descriptor, module);
+    function->setDoesNotThrow();
+    function->addFnAttr("min-legal-vector-width", std::to_string(32 * lanes));
+    bytes_.clear();
+    passes_.run(module);
+    return std::string(bytes_);
+  }
 
-  llvm::SmallString<0> bytes;
-  llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager passes;
-  if (machine->addPassesToEmitFile(passes, stream, nullptr, form))
-    throw Error("LLVM cannot generate {} code", target.arch);
-  passes.run(module);
-  return std::string(bytes);
-}
+ private:
+  llvm::LLVMContext context_;
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::SmallString<0> bytes_;
+  llvm::raw_svector_ostream stream_{bytes_};
+  llvm::legacy::PassManager passes_;
+};
 
 }  // namespace
 
@@ -80,11 +84,14 @@ const std::vector<Target>& cpu_targets() {
 }
 
 std::string emit_cpu_code(const KernelDescriptor& descriptor, const Target& target) {
-  return link_image(generate(descriptor, target, llvm::CodeGenFileType::ObjectFile));
+  // Setting the passes up costs as much as running them on a small kernel.
+  thread_local std::map<std::string, Generator> generators;
+  Generator& generator = generators.try_emplace(target.arch, target, llvm::CodeGenFileType::ObjectFile).first->second;
+  return link_image(generator.run(descriptor, target.lanes));
 }
 
 std::string emit_cpu_assembly(const KernelDescriptor& descriptor, const Target& target) {
-  return generate(descriptor, target, llvm::CodeGenFileType::AssemblyFile);
+  return Generator(target, llvm::CodeGenFileType::AssemblyFile).run(descriptor, target.lanes);
 }
 
 }  // namespace rlxc

@@ -18,8 +18,8 @@ Dim Indexer::expand(const Dim& dim) const {
 }
 
 Value Indexer::host_value(const Dim& dim) {
-  if (dim.is_constant()) return k.constant(DType::I64, dim.offset());
-  const size_t position = std::ranges::find(scalars, dim) - scalars.begin();
+  if (dim.is_constant() && !is_generic) return k.constant(DType::I64, dim.offset());
+  const size_t position = is_generic ? arguments_.size() : std::ranges::find(scalars, dim) - scalars.begin();
   if (position == arguments_.size()) {
     scalars.push_back(dim);
     arguments_.push_back(k.argument());
@@ -50,7 +50,7 @@ Value Indexer::emit(const Dim& expanded) {
   if (addends.empty()) return host_value(expanded);
   Value sum = fixed.empty() ? Value() : host_value(Dim(0, fixed));
   for (const auto& [order, addend] : addends) sum = sum ? sum + addend : addend;
-  return expanded.offset() == 0 ? sum : sum + expanded.offset();
+  return expanded.offset() == 0 ? sum : sum + host_value(expanded.offset());
 }
 
 Value Indexer::emit(const Dim::Atom& atom) {

@@ -21,6 +21,9 @@ class Indexer {
   Shape scalars;               // What the host passes for the kernel's arguments.
   int scattered_accesses = 0;  // Vector accesses that need an address for each lane.
 
+  // Whether even constant extents and strides are arguments, so that kernels which differ only in those are one.
+  bool is_generic = false;
+
   Value value(const Dim& dim);  // As i64.
   Value below(const Dim& a, const Dim& b);
   Value within(const Dim& index, const Dim& extent) { return below(-1, index) & below(index, extent); }

@@ -10,7 +10,7 @@ namespace rlxc {
 namespace {
 
 constexpr int64_t kPrefetchTurns = 8;
-constexpr int64_t kManyRows = 512;  // From here, a partly empty tile wastes too little to deserve its own code.
+constexpr int64_t kManyRows = 192;  // From here, a partly empty tile wastes too little to deserve its own code.
 
 // `total` items in `parts` runs whose lengths differ by at most one.
 struct EvenSplit {

@@ -41,7 +41,7 @@ Value elementwise(OpKind op, const std::vector<Value>& x) {
 GroupWriter::GroupWriter(const Graph& graph, const Group& group)
     : graph_(graph), group_(group), anchor_(group.anchor.value_or(group.root())) {
   is_generic = group.is_init;  // It runs once, so compiling it costs more than running it.
- buffer_nodes_.push_back(group.root());
+  buffer_nodes_.push_back(group.root());
   k.output("result", graph[group.root()].type.dtype);
 }
 

@@ -9,7 +9,6 @@
 namespace rlxc {
 namespace {
 
-constexpr int64_t kPrefetchTurns = 8;
 constexpr int64_t kManyRows = 192;  // From here, a partly empty tile wastes too little to deserve its own code.
 
 // `total` items in `parts` runs whose lengths differ by at most one.
@@ -41,6 +40,8 @@ class MatmulTemplate {
     const Dim block = w_.group(1, blocks.parts);
     const Dim first_column = w_.group(0, ceil_div(column_tiles, schedule_.column_tiles)) * schedule_.column_tiles;
     const Dim first_tile = opaque(blocks.start(block), tiles.parts);
+
+    pace_ = opaque(ceil_div(width_, max(blocks.shortest(), 1)), width_ + 1);
 
     const Shape counts = {blocks.length(block), min(schedule_.column_tiles, column_tiles - first_column)};
     const Ints order = schedule_.rows_outside ? Ints{0, 1} : Ints{1, 0};
@@ -89,11 +90,10 @@ class MatmulTemplate {
       vectors.push_back(fits ? position : opaque(min(position, last_vector), last_vector + 1));
     }
     const Dim depth = sizes_.taps.elements() * sizes_.channels;
-    // While the tiles of a block take turns on these weights, the first few each fetch a part of the next ones.
-    const int64_t pace = std::max<int64_t>(width_ / kPrefetchTurns, 1);
+    // While the tiles of a block take turns on these weights, each fetches its part of the next ones.
     const Dim next_weights =
         storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0))) +
-        (column_tile + 1) * width_ * depth + min(turn, kPrefetchTurns - 1) * depth * pace;
+        (column_tile + 1) * width_ * depth + min(turn * pace_, width_) * depth;
 
     w_.with_lanes(lanes_, [&](const Dim& lane) {
       const Tile tile(w_, {height, schedule_.tile.vectors}, [&](int, int) { return w_.number(0); });
@@ -109,7 +109,7 @@ class MatmulTemplate {
         w_.for_range(rounds, [&](const Dim& round) {
           const Dim channel = round * schedule_.unroll, position = sizes_.taps.flatten(tap) * sizes_.channels + channel;
           if (!schedule_.rows_outside && height > 1) {
-            w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(next_weights + position * pace));
+            w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(next_weights + position * pace_));
           }
           for (int i = 0; i < schedule_.unroll; ++i) step(channel + i);
         });
@@ -144,6 +144,7 @@ class MatmulTemplate {
   int64_t width_;
   Buffer staged_;
   Index batch_;
+  Dim pace_;  // Elements to prefetch in each step of the inner loop.
 };
 
 }  // namespace

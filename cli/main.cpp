@@ -88,7 +88,10 @@ ExitStatus dispatch(int argc, char** argv) {
   devices_command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
 
   try {
-    if (argc == 1) return fmt::print(stderr, "{}", app.help()), kBadCommandLine;
+    if (argc == 1) {
+      fmt::print(stderr, "{}", app.help());
+      return kBadCommandLine;
+    }
     app.parse(argc, argv);
     if (!devices_command && options.model.empty()) throw CLI::RequiredError("MODEL");
     if (app.get_subcommands().empty() && options.output.empty() && options.emit.empty()) {
@@ -96,7 +99,8 @@ ExitStatus dispatch(int argc, char** argv) {
           fmt::format("'{}' is not a command, and compiling it needs -o OUT.rlxp or --emit", options.model));
     }
   } catch (const CLI::Success& request) {
-    return app.exit(request), kDone;
+    app.exit(request);
+    return kDone;
   } catch (const CLI::ParseError& error) {
     fmt::print(stderr, "error: {}\n  Fix: see `rlxc --help`, or `rlxc COMMAND --help`\n", error.what());
     return kBadCommandLine;

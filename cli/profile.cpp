@@ -46,7 +46,7 @@ Json Profile::kernels() const {
     row.bytes += static_cast<double>(dispatch.bytes.evaluate(bindings_));
     row.sources.insert(row.sources.end(), dispatch.sources.begin(), dispatch.sources.end());
   }
-  std::ranges::stable_sort(rows, std::greater(), &Row::seconds);
+  std::ranges::sort(rows, std::greater(), &Row::seconds);
   Json kernels = Json::array();
   for (const Row& row : rows) {
     const double nanoseconds = std::max(row.seconds * 1e9, 1.0);

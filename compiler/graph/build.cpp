@@ -60,7 +60,8 @@ Tensor log1p(Tensor x) {
 
 Tensor apply_along(OpKind op, Tensor x, const Ints& axes, const Attributes& attributes) {
   Ints order = count_up(0, x.rank());
-  std::ranges::stable_partition(order, [&](int64_t axis) { return std::ranges::count(axes, axis) == 0; });
+  std::erase_if(order, [&](int64_t axis) { return std::ranges::count(axes, axis) > 0; });
+  order.insert(order.end(), axes.begin(), axes.end());
   const Tensor moved = transpose(x, order);
   const Tensor rows =
       reshape(moved, moved.shape().drop_back(std::ssize(axes)).append({x.shape().pick(axes).elements()}));

@@ -19,7 +19,10 @@ class CollapseControl : public Transform {
  private:
   Value visit(const Body& body, const Op& op) override {
     const auto child = [&](size_t position) -> const Body& { return body.children[op.operands[position]]; };
-    if (op.code == Code::Block) return copy(child(0)), Value();
+    if (op.code == Code::Block) {
+      copy(child(0));
+      return {};
+    }
     if (op.code != Code::If && op.code != Code::IfElse && op.code != Code::For) return keep(body, op);
     const std::optional<int64_t> first = integer(operand(op, 0));
     if (!first) return keep(body, op);

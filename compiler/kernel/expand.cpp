@@ -53,7 +53,8 @@ class Accesses : public Transform {
     }
     if (op.operands.size() == info(op.code).max_operands()) inside = inside & operand(op, op.operands.size() - 1);
     if (op.code == Code::Load) return buffer(op).load(index, op.type.lanes, inside);
-    return buffer(op).store(index, operand(op, 2), op.type.lanes, inside), Value();
+    buffer(op).store(index, operand(op, 2), op.type.lanes, inside);
+    return {};
   }
 
   Value length(uint32_t slot) {

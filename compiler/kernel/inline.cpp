@@ -69,17 +69,21 @@ class Inliner : public Transform {
       case Code::Load:
         return arguments_.contains(op.operands[0]) ? arguments_[op.operands[0]] : result_->get();
       case Code::Store:
-        return result_->set(operand(op, 2)), Value();
+        result_->set(operand(op, 2));
+        return {};
       case Code::Length:
         return k.constant(op.type.dtype, 1);
       case Code::CarrierInit:
-        return variables_.insert_or_assign(op.operands[0], k.var(operand(op, 1), lanes_)), Value();
+        variables_.insert_or_assign(op.operands[0], k.var(operand(op, 1), lanes_));
+        return {};
       case Code::CarrierRead:
         return variables_.at(op.operands[0]).get();
       case Code::CarrierWrite:
-        return variables_.at(op.operands[0]).set(operand(op, 1)), Value();
+        variables_.at(op.operands[0]).set(operand(op, 1));
+        return {};
       case Code::Block:
-        return copy(body.children[op.operands[0]]), Value();
+        copy(body.children[op.operands[0]]);
+        return {};
       default:
         break;
     }

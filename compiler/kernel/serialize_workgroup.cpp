@@ -33,7 +33,9 @@ class RemoveReturns : public Transform {
   }
 
   Value visit(const Body& body, const Op& op) override {
-    return op.code == Code::Return ? (running_.set(k.constant(DType::Bool, 0)), Value()) : keep(body, op);
+    if (op.code != Code::Return) return keep(body, op);
+    running_.set(k.constant(DType::Bool, 0));
+    return {};
   }
 
   Var running_;
@@ -111,7 +113,9 @@ class Serialize : public Transform {
     reload(op);
     if (info(op.code).signature.starts_with('R') && spilled_carriers_.contains(op.operands[0])) {
       const Spill& spill = spilled_carriers_.at(op.operands[0]);
-      return op.code == Code::CarrierRead ? load(spill) : (store(spill, operand(op, 1)), Value());
+      if (op.code == Code::CarrierRead) return load(spill);
+      store(spill, operand(op, 1));
+      return {};
     }
     const DType dtype = op.type.dtype;
     switch (op.code) {

@@ -88,20 +88,21 @@ class Fuser {
   void read_input(const Node& node, size_t position, Use use) {
     const NodeId input = node.inputs[position];
     const Role role = info(node.op).role;
-    const Shape& shape = graph_[input].type.shape;
     if (role != Role::Elementwise) use.path = ++paths_;
     if (role == Role::Tiled) {
       use.reading = node.op == OpKind::Attention && position == 3 ? Reading::AsMask : Reading::Repeatedly;
       must_store_[input] = must_store_[input] || (use.reading != Reading::AsMask && !has_dense_rows(input));
     }
-    const bool broadcasts =
-        role == Role::Elementwise || node.op == OpKind::Broadcast || (node.op == OpKind::Gather && position == 1);
-    const bool repeats = (broadcasts && shape.elements() != node.type.shape.elements() &&
-                          (node.op == OpKind::Gather || expands(shape, node.type.shape))) ||
-                         node.op == OpKind::Rope || (node.op == OpKind::Gather && position == 0) ||
-                         node.inputs.size() > kMaxFusedInputs;
-    if (repeats && use.reading == Reading::Once) use.reading = Reading::Repeatedly;
+    if (use.reading == Reading::Once && rereads(node, position)) use.reading = Reading::Repeatedly;
     uses_[input].insert(use);
+  }
+
+  // Whether a node reads elements of that input more than once, or has too many inputs to compute them in place.
+  bool rereads(const Node& node, size_t position) const {
+    const Shape &shape = graph_[node.inputs[position]].type.shape, &result = node.type.shape;
+    if (node.op == OpKind::Gather) return position == 0 || shape.elements() != result.elements();
+    if (node.op == OpKind::Broadcast || info(node.op).role == Role::Elementwise) return expands(shape, result);
+    return node.op == OpKind::Rope || node.inputs.size() > kMaxFusedInputs;
   }
 
   bool can_fuse(NodeId id) const {
@@ -111,6 +112,7 @@ class Fuser {
     const auto all = [&](auto holds) { return std::ranges::all_of(uses, holds); };
     if (role == Role::Generated) return true;
     if (!all([&](Use use) { return groups_[use.group].nodes.size() < kMaxGroupNodes; })) return false;
+    // What init can compute once, a run should not compute again.
     const bool is_free = role == Role::View && node.op != OpKind::Transpose;
     if (origins_[id].is_fixed && origins_[id].is_costly && !is_free &&
         !all([&](Use use) { return groups_[use.group].is_init; }))

@@ -15,8 +15,10 @@ Attributes untransposed(Tensor y, const Ints& order) {
   const Ints back = inverse(order);
   if (y.is(Concat)) attributes.axis = order[attributes.axis];
   for (int64_t& axis : attributes.axes) axis = order[axis];
-  if (y.is(Pad) || y.is(Slice))
-    attributes.shape = attributes.shape.pick(back), attributes.starts = attributes.starts.pick(back);
+  if (y.is(Pad) || y.is(Slice)) {
+    attributes.shape = attributes.shape.pick(back);
+    attributes.starts = attributes.starts.pick(back);
+  }
   for (size_t axis = 0; axis < attributes.steps.size(); ++axis)
     attributes.steps[axis] = y.attributes().steps[back[axis]];
   return attributes;

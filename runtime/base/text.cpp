@@ -55,7 +55,10 @@ std::string Scanner::name() {
   if (!accept("\"")) throw error("a name");
   for (; position_ < text_.size(); ++position_) {
     auto c = static_cast<uint8_t>(text_[position_]);
-    if (c == '"') return ++position_, name;
+    if (c == '"') {
+      ++position_;
+      return name;
+    }
     if (c == '\\') {
       const std::string_view digits = text_.substr(position_ + 1, 2);
       const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), c, 16).ptr;

@@ -29,6 +29,10 @@ Blob entry_bytes(const Json& row, const std::string& name, const Blob& data) try
   throw error.within("'{}'", name);
 }
 
+DType element_type(const std::string& scheme) try { return parse_dtype(scheme); } catch (const Error&) {
+  throw unsupported(fmt::format("tensors of scheme '{}'", scheme));
+}
+
 Package read_contents(const Json& toc, const Blob& data) {
   const Json& manifest = toc.at("manifest");
   if (manifest.at("format") != "rlxp") throw damaged("its manifest names another format");
@@ -39,7 +43,7 @@ Package read_contents(const Json& toc, const Blob& data) {
   for (const Json& row : toc.at("tensors")) {
     std::string name = row.value("name", "");
     if (name.empty()) name = toc.at("strings").at(row.at("name_i").get<size_t>());
-    const Array tensor{parse_dtype(row.at("scheme").get<std::string>()), row.at("shape"), entry_bytes(row, name, data)};
+    const Array tensor{element_type(row.at("scheme")), row.at("shape"), entry_bytes(row, name, data)};
     if (tensor.type().bytes() != static_cast<int64_t>(tensor.data.size())) {
       throw damaged(fmt::format("tensor '{}' is {} but has {} bytes", name, tensor.type(), tensor.data.size()));
     }

@@ -39,6 +39,22 @@ def test_a_package_is_a_reproducible_flat_container(rlxc):
     assert all(name.startswith("rlxc.") for name in ids)
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("mlp", "holds no cpu code"),
+        ("mlp-hybrid", "compressed data"),
+        ("mlp-hybrid-bintoc", "binary table"),
+        ("qmlp", "scheme 'gguf_"),
+    ],
+)
+def test_a_package_from_another_producer_says_why_it_does_not_run(rlxc, name, cause):
+    path = ROOT.parent / f"shared/fixtures/rlxp/{name}.rlxp"
+    if not path.exists():
+        pytest.skip("the sample packages are absent")
+    assert cause in rlxc.fails("run", path)
+
+
 def test_each_stage_can_be_printed(rlxc):
     assert "main:\n" in rlxc(MODEL, "--emit=plan")
     assert "workgroup [1, 1, 1]" in rlxc(MODEL, "--emit=kernels")
@@ -48,6 +64,10 @@ def test_each_stage_can_be_printed(rlxc):
     assert any("fmla" in path.read_text() for path in (rlxc.folder / "source").glob("*.s"))
     rlxc(MODEL, "--emit=graph", "-o", "digits.txt")
     assert rlxc.run("digits.txt", {"images": IMAGES})[0].tolist() == LABELS
+
+
+def test_help_lists_the_commands(rlxc):
+    assert all(word in rlxc("--help") for word in ("run", "bench", "devices", "--emit", "Examples"))
 
 
 def test_bench_reports_kernels_and_writes_a_trace(rlxc):

@@ -23,10 +23,14 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     // Strength reduction would double the compile time, to find the addresses that build_function gives already.
     const std::array arguments = {"rlxc", "-disable-lsr"};
     llvm::cl::ParseCommandLineOptions(arguments.size(), arguments.data());
-    LLVMInitializeX86TargetInfo(), LLVMInitializeX86Target(), LLVMInitializeX86TargetMC(),
-        LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo(), LLVMInitializeAArch64Target(), LLVMInitializeAArch64TargetMC(),
-        LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
   });
   const bool arm = target.arch == "aarch64";
   const std::string triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";

@@ -115,14 +115,18 @@ class FunctionBuilder {
                                    {address(op), ir_.getInt32(0), ir_.getInt32(2), ir_.getInt32(1)});
       case Code::If:
       case Code::IfElse:
-        return branch(body, op), nullptr;
+        branch(body, op);
+        return nullptr;
       case Code::For:
-        return loop(body, op), nullptr;
+        loop(body, op);
+        return nullptr;
       case Code::Block:
-        return emit(body.children[op.operands[0]]), nullptr;
+        emit(body.children[op.operands[0]]);
+        return nullptr;
       case Code::Return:
         ir_.CreateRetVoid();
-        return ir_.SetInsertPoint(block()), nullptr;
+        ir_.SetInsertPoint(block());
+        return nullptr;
       default:
         throw Error("the CPU emitter was given {}, which lowering should have removed", info(op.code).name);
     }

@@ -53,7 +53,10 @@ Results attention(Call& c) {
   const Tensor queries = split_heads(c, c[0], c.integer("q_num_heads", 0));
   Tensor keys = split_heads(c, c[1], c.integer("kv_num_heads", 0)),
          values = split_heads(c, c[2], c.integer("kv_num_heads", 0));
-  if (c.has(4)) keys = concat({c[4], keys}, 2), values = concat({c[5], values}, 2);
+  if (c.has(4)) {
+    keys = concat({c[4], keys}, 2);
+    values = concat({c[5], values}, 2);
+  }
   const Shape scores = {queries.shape()[2], keys.shape()[2]};
   const Tensor hidden = like(queries, -HUGE_VAL), zero = like(queries, 0);
 

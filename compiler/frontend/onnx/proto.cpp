@@ -55,8 +55,10 @@ void for_fields(std::string_view message, Visit visit) try {
 
 std::string_view only_field(std::string_view message, uint32_t wanted) {
   std::string_view found;
-  for_fields(message,
-             [&](uint32_t number, Field& field) { number == wanted ? void(found = field.bytes()) : field.skip(); });
+  for_fields(message, [&](uint32_t number, Field& field) {
+    if (number != wanted) return field.skip();
+    found = field.bytes();
+  });
   return found;
 }
 
@@ -102,7 +104,10 @@ NodeProto parse_node(std::string_view bytes) {
 
 void parse_opset(std::string_view bytes, std::optional<int64_t>& default_opset) {
   if (!plain_domain(std::string(only_field(bytes, 1))).empty()) return;
-  for_fields(bytes, [&](uint32_t number, Field& field) { number == 2 ? void(default_opset = field.integer()) : field.skip(); });
+  for_fields(bytes, [&](uint32_t number, Field& field) {
+    if (number != 2) return field.skip();
+    default_opset = field.integer();
+  });
 }
 
 FunctionProto parse_function(std::string_view bytes) {
@@ -167,7 +172,10 @@ TensorProto parse_tensor(std::string_view bytes) {
     switch (number) {
       case 1: field.append(tensor.shape); break;
       case 2: tensor.element_type = field.integer(); break;
-      case 4: field.is_packed() ? void(tensor.raw = field.bytes()) : field.append(tensor.reals, DType::F32); break;
+      case 4:  // Packed floats are laid out as raw data is.
+        if (!field.is_packed()) return field.append(tensor.reals, DType::F32);
+        tensor.raw = field.bytes();
+        break;
       case 5: case 7: case 11: field.append(tensor.integers); break;
       case 8: tensor.name = field.text(); break;
       case 9: tensor.raw = field.bytes(); break;

@@ -36,8 +36,11 @@ Value Indexer::emit(const Dim& expanded) {
     Dim::Term scale{term.coefficient, {}};
     std::multimap<int, const Dim::Atom*> factors;
     for (const Dim::Factor& factor : term.factors) {
-      factor->last_index == 0 ? scale.factors.push_back(factor)
-                              : void(factors.emplace(factor->last_index, factor.get()));
+      if (factor->last_index == 0) {
+        scale.factors.push_back(factor);
+      } else {
+        factors.emplace(factor->last_index, factor.get());
+      }
     }
     if (factors.empty()) {
       fixed.push_back(term);
@@ -151,29 +154,27 @@ Value Indexer::guarded(Value condition, const std::function<Value()>& compute, V
   return select(condition, inside, otherwise);
 }
 
-Value Indexer::address(const Dim& offset, bool may_be_uniform, int& lanes) {
+Indexer::Address Indexer::address(const Dim& offset, bool may_be_uniform) {
   const Dim expanded = expand(offset);
-  lanes = lanes_;
-  if (lanes_ == 1) return emit(expanded);
+  if (lanes_ == 1) return {emit(expanded), 1};
   const std::optional<Dim> stride = expanded.stride_of(lane_);
   if (stride == 1 || (stride == 0 && may_be_uniform)) {
     const Value first = emit(expanded - *stride * lane_);
-    if (first.type.lanes == 1) return lanes = stride == 0 ? 1 : lanes_, first;
+    if (first.type.lanes == 1) return {first, stride == 0 ? 1 : lanes_};
   }
   ++scattered_accesses;
   const Value each = emit(expanded);
-  return each.type.lanes > 1 ? each : each + k.literal({DType::I64, lanes_}, 0);
+  return {each.type.lanes > 1 ? each : each + k.literal({DType::I64, lanes_}, 0), lanes_};
 }
 
 Value Indexer::load(const Buffer& buffer, const Dim& offset) {
-  int lanes = 1;
-  const Value index = address(offset, !is_guarded_ || offset.last_index() == 0, lanes);
+  // One scalar load can serve all lanes, unless none may be live: then its address need not exist.
+  const auto [index, lanes] = address(offset, !is_guarded_ || offset.last_index() == 0);
   return buffer.load(index, lanes, lanes > 1 ? mask_ : Value());
 }
 
 void Indexer::store(const Buffer& buffer, const Dim& offset, Value x) {
-  int lanes = 1;
-  const Value index = address(offset, false, lanes);
+  const auto [index, lanes] = address(offset, false);
   buffer.store(index, x, lanes, mask_);
 }
 

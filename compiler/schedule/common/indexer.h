@@ -57,7 +57,11 @@ class Indexer {
   Value emit(const Dim& expanded);
   Value emit(const Dim::Atom& atom);
   Value host_value(const Dim& dim);
-  Value address(const Dim& offset, bool may_be_uniform, int& lanes);
+  struct Address {
+    Value index;
+    int lanes;
+  };
+  Address address(const Dim& offset, bool may_be_uniform);
 
   struct Variable {
     Value value;

@@ -50,6 +50,12 @@ TEST_CASE_FIXTURE(Layer, "what derives from weights alone runs in init") {
   CHECK(test::compile(g).executable().init.size() == 1);
 }
 
+TEST_CASE_FIXTURE(Layer, "init can run any kind of kernel") {
+  const Tensor table = make(LayerNorm, {linear(test::random_weight(g, {7, 32}))}, {.real = 1e-5});
+  g.output("y", x + mean(make(Attention, {table, table, table}, {.real = 0.1}), {0}));
+  check("elementwise");
+}
+
 TEST_CASE_FIXTURE(Layer, "thirty layers have the kernels and the arena of three") {
   const auto build = [&](int layers) {
     Tensor y = x;

@@ -21,10 +21,11 @@ Model::Model(Executable executable, const Arrays& weights, const Device& device)
     }
     bytes = weight->second.data;
   }
+  const Bindings no_symbols;
   std::vector<Launch> launches;
   for (const Executable::Dispatch& dispatch : executable_.init) {
-    const Executable::Variant& variant = choose_variant(dispatch, {});
-    Launch& launch = launches.emplace_back(make_launch(variant, {}));
+    const Executable::Variant& variant = choose_variant(dispatch, no_symbols);
+    Launch& launch = launches.emplace_back(make_launch(variant, no_symbols));
     for (size_t i = 0; i < launch.buffers.size(); ++i) launch.buffers[i] = constants_[variant.buffers[i]].data();
   }
   module_->run(launches, {});

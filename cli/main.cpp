@@ -21,8 +21,9 @@ void add_repeatable(CLI::App& command, const std::string& flag, const std::strin
   const auto each = [=](const std::vector<std::string>& values) {
     for (const std::string& value : values) {
       std::smatch parts;
-      if (value.size() > 4096 || !std::regex_match(value, parts, std::regex(pattern)))
+      if (value.size() > 4096 || !std::regex_match(value, parts, std::regex(pattern))) {
         throw CLI::ValidationError(flag, fmt::format("'{}' is not {}", value, form));
+      }
       take(parts);
     }
   };

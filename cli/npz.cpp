@@ -28,15 +28,17 @@ Blob read_member(zip_t* archive, zip_stat_t& member, zip_int64_t index) {
 NamedArrays read_npz(const std::string& path) {
   Blob::map_file(path);  // For its message when the file is missing.
   const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
-  if (!archive)
+  if (!archive) {
     throw Error("'{}' is not a whole .npz file", path)
         .fix("save it with numpy.savez; give a .npy file with --input NAME=FILE");
+  }
   NamedArrays arrays;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t member{};
     const Blob bytes = read_member(archive.get(), member, index);
-    if (bytes.size() == 0)
+    if (bytes.size() == 0) {
       throw Error("entry {} of '{}' is damaged", index, path).fix("save it again with numpy.savez");
+    }
     const std::string name = member.name;
     try {
       arrays.emplace_back(name.substr(0, name.rfind(kExtension)), parse_npy(bytes));

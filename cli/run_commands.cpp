@@ -56,8 +56,9 @@ struct Session {
         context(model) {
     std::error_code absent;
     for (const std::string& path : {options.output, options.trace}) {
-      if (std::filesystem::equivalent(path, options.model, absent))
+      if (std::filesystem::equivalent(path, options.model, absent)) {
         throw Error("'{}' is the model", path).fix("write to another file");
+      }
     }
   }
 
@@ -91,8 +92,9 @@ void run(const Options& options) {
   const Executable& executable = session.model.executable();
   if (!options.trace.empty()) Profile(executable, session.context, session.inputs, 1).write_trace(options.trace);
   NamedArrays outputs;
-  for (const Array& array : session.context.run(session.inputs))
+  for (const Array& array : session.context.run(session.inputs)) {
     outputs.emplace_back(executable.outputs[outputs.size()].name, array);
+  }
   if (!options.output.empty()) write_npz(options.output, outputs);
 
   Json report = session.report();

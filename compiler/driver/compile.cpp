@@ -24,8 +24,9 @@ Graph optimise(const Graph& source, const Backend& backend) {
 Dim count_flops(const Graph& graph, const Node& node) {
   const auto input = [&](size_t position) -> const Shape& { return graph[node.inputs[position]].type.shape; };
   const Shape& shape = node.type.shape;
-  if (node.op == OpKind::Attention)
+  if (node.op == OpKind::Attention) {
     return shape.drop_back(1).elements() * input(1)[-2] * (input(0)[-1] + shape[-1]) * 2;
+  }
   const bool multiplies = node.op == OpKind::MatMul || node.op == OpKind::Conv || node.op == OpKind::DepthwiseConv;
   return multiplies ? shape.elements() * input(1)[-2] * 2 : 0;
 }
@@ -34,8 +35,9 @@ Dim count_flops(const Graph& graph, const Node& node) {
 std::vector<std::string> source_names(const Graph& graph, const Group& group) {
   std::vector<std::string> names = {graph[group.anchor.value_or(group.root())].source};
   for (const NodeId id : group.nodes) {
-    if (info(graph[id].op).role != Role::Generated && std::ranges::count(names, graph[id].source) == 0)
+    if (info(graph[id].op).role != Role::Generated && std::ranges::count(names, graph[id].source) == 0) {
       names.push_back(graph[id].source);
+    }
   }
   return names;
 }

@@ -54,11 +54,13 @@ Tensor fold_elementwise(Tensor x) {
 Tensor fold_view(Tensor x) {
   const Tensor input = x.input(0);
   const Attributes& view = x.attributes();
-  if (x.is(Broadcast))
+  if (x.is(Broadcast)) {
     return input.is(Broadcast) ? broadcast(input.input(0), x.shape()) : x.shape() == input.shape() ? input : Tensor();
+  }
   if (const Tensor scalar = unbroadcast(input); scalar.rank() == 0) return broadcast(scalar, x.shape());
-  if (x.is(Reshape))
+  if (x.is(Reshape)) {
     return input.is(Reshape) ? reshape(input.input(0), x.shape()) : x.shape() == input.shape() ? input : Tensor();
+  }
   if (x.is(Slice)) {
     const bool whole = x.shape() == input.shape() && std::ranges::count(view.steps, 1) == x.rank();
     return whole ? input : Tensor();

@@ -32,20 +32,23 @@ void check_at_most(const OpView& op, const Dim& a, const Dim& b, std::string_vie
 
 void check(const OpView& op, bool holds, std::string_view need) {
   const auto type = [&](NodeId input) { return op.graph[input].type; };
-  if (!holds)
+  if (!holds) {
     throw op.error("it needs {}; its inputs are {}", need, join(op.node.inputs, " and ", type)).fix("give it {}", need);
+  }
 }
 
 DType common_dtype(const OpView& op, size_t first = 0) {
-  for (size_t i = first; i < op.node.inputs.size(); ++i)
+  for (size_t i = first; i < op.node.inputs.size(); ++i) {
     check(op, op.dtype(i) == op.dtype(first), "inputs of one type");
+  }
   return op.dtype(first);
 }
 
 Shape common_shape(const OpView& op, int trailing_axes = 0) {
   std::vector<Shape> shapes(op.node.inputs.size());
-  for (size_t i = 0; i < shapes.size(); ++i)
+  for (size_t i = 0; i < shapes.size(); ++i) {
     shapes[i] = op.shape(i).drop_back(std::min(trailing_axes, op.shape(i).rank()));
+  }
   return broadcast_shapes(op.graph, shapes, op.label());
 }
 
@@ -113,8 +116,9 @@ TensorType infer(const OpView& op) {
     throw op.error("it does not take {}", op.dtype(0)).fix("cast its input to a type that it takes");
   }
   TensorType type = row.infer(op);
-  if (type.shape.rank() > kMaxRank)
+  if (type.shape.rank() > kMaxRank) {
     throw op.error("its result has {} axes", type.shape.rank()).fix("use at most {}", kMaxRank);
+  }
   for (const Dim& extent : op.attributes().shape) check_at_most(op, 0, extent, "an extent cannot be negative");
   type.bytes();  // Throws if it overflows.
   return type;

@@ -18,8 +18,9 @@ Winograd::Winograd(int64_t outputs) : output(outputs) {
     double value = 1;
     for (size_t other = 0; other < points.size(); ++other) {
       if (other == j) continue;
-      for (size_t k = points.size() + 1; k-- > 0;)
+      for (size_t k = points.size() + 1; k-- > 0;) {
         polynomial[k] = (k > 0 ? polynomial[k - 1] : 0) - points[other] * polynomial[k];
+      }
       value *= point - points[other];
     }
     filter.push_back(is_infinity ? std::vector{0.0, 0.0, 1.0}

@@ -86,8 +86,10 @@ class FuseLoops : public Transform {
 
  private:
   static bool can_fuse(const Body& body, const Op& a, const Op& b) {
-    if (a.code != Code::For || b.code != Code::For || a.operands[0] != b.operands[0] || a.operands[1] != b.operands[1])
+    if (a.code != Code::For || b.code != Code::For || a.operands[0] != b.operands[0] ||
+        a.operands[1] != b.operands[1]) {
       return false;
+    }
     const Footprint first(body, a), second(body, b);
     return !first.disturbs(second) && !second.disturbs(first);
   }

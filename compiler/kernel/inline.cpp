@@ -24,8 +24,9 @@ class Inliner : public Transform {
     const auto found = library_.find(name);
     if (found == library_.end()) throw Error("there is no Program named '{}'", name).fix("add it to the library");
     const Program& callee = found->second;
-    if (std::ranges::count(stack_, name) > 0)
+    if (std::ranges::count(stack_, name) > 0) {
       throw Error("'{}' calls itself", name).fix("write the recursion as a loop");
+    }
     if (!callee.inlinable) throw Error("'{}' is marked as not inlinable", name).fix("remove the mark, or the call");
     if (const auto violations = find_violations(callee); !violations.empty()) {
       throw Error("'{}' is invalid: {}", name, summarize(violations)).fix("correct that Program");
@@ -93,8 +94,9 @@ class Inliner : public Transform {
     }
     Op widened = op;
     for (size_t i = 0; op.code < Code::If && i < op.operands.size(); ++i) {
-      if (info(op.code).operand_kind(i) == 'V')
+      if (info(op.code).operand_kind(i) == 'V') {
         widened.type.lanes = std::max(widened.type.lanes, operand(op, i).type.lanes);
+      }
     }
     return keep(body, widened);
   }

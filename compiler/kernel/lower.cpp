@@ -44,8 +44,9 @@ void check_descriptor(const KernelDescriptor& descriptor, std::string_view which
 
 void check_limits(const Kernel& kernel, const Target& target) {
   int64_t local_bytes = 0;
-  for (const Binding& binding : kernel.bindings)
+  for (const Binding& binding : kernel.bindings) {
     local_bytes += binding.is_local() ? binding.count.value_or(0) * size_of(binding.dtype) : 0;
+  }
   const int64_t invocations = int64_t{kernel.workgroup[0]} * kernel.workgroup[1] * kernel.workgroup[2];
   if (local_bytes <= target.shared_bytes && invocations <= target.max_invocations) return;
   throw Error(
@@ -62,8 +63,9 @@ Lowered lower_for_emit(const Program& program, const Target& target, const Libra
   Lowered lowered{program, {}, {}};
   Kernel& source = lowered.program;
   // Errors must not depend on what the optimiser finds dead, so these two come first. Callees hold no collectives.
-  if (uses(source, Code::AllReduce, Code::Broadcast))
+  if (uses(source, Code::AllReduce, Code::Broadcast)) {
     source = in_stage("lowering collectives", [&] { return lower_collectives(source); });
+  }
   if (uses(source, Code::Call, Code::Call)) {
     source = in_stage("inlining", [&] { return inline_calls(source, library); });
     lowered.program.allows_shadowing = true;

@@ -22,8 +22,9 @@ Value power_of_two(Value exponent) { return bitcast((exponent + 127) << 23, F32)
 
 Value polynomial(Value x, std::initializer_list<double> coefficients) {
   Value sum;
-  for (auto c = std::rbegin(coefficients); c != std::rend(coefficients); ++c)
+  for (auto c = std::rbegin(coefficients); c != std::rend(coefficients); ++c) {
     sum = sum ? fma(sum, x, *c) : number(x, *c);
+  }
   return sum;
 }
 

@@ -28,8 +28,9 @@ class ForwardValues : public Transform {
     if (op.code == Code::For) forget_writes();  // An earlier trip may have done them.
     Value* known = nullptr;
     if (op.code == Code::CarrierRead) known = &carriers_[op.operands[0]];
-    if (op.code == Code::Load && op.operands.size() == 2)
+    if (op.code == Code::Load && op.operands.size() == 2) {
       known = &memory_[{op.operands[0], operand(op, 1).id, op.type.lanes}];
+    }
     if (known) return *known = *known && known->type == op.type ? *known : keep(body, op);
 
     const Value result = keep(body, op);
@@ -49,8 +50,9 @@ class ForwardValues : public Transform {
 
   void forget(const Op& op) {
     if (op.code == Code::CarrierInit || op.code == Code::CarrierWrite) carriers_.erase(op.operands[0]);
-    if (op.code == Code::Store)
+    if (op.code == Code::Store) {
       memory_.erase(memory_.lower_bound({op.operands[0], 0, 0}), memory_.lower_bound({op.operands[0] + 1, 0, 0}));
+    }
     if (op.code == Code::Atomic || op.code == Code::Barrier || op.code > Code::Call) memory_.clear();
   }
 

@@ -84,8 +84,9 @@ class Serialize : public Transform {
   void reload(const Op& op) {
     for (size_t i = 0; i < op.operands.size(); ++i) {
       const auto spill = spilled_values_.find(op.operands[i]);
-      if (info(op.code).operand_kind(i) == 'V' && spill != spilled_values_.end())
+      if (info(op.code).operand_kind(i) == 'V' && spill != spilled_values_.end()) {
         define(op.operands[i], load(spill->second));
+      }
     }
   }
 

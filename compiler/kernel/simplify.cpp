@@ -84,10 +84,12 @@ class Simplify : public Transform {
 
     const Builder::Definition inner = k.definition(a.id);
     if (a.id == b.id && code >= Min && code <= Or) return a;
-    if (a.id == b.id && (code == Xor || code == Sub || is_comparison(code)))
+    if (a.id == b.id && (code == Xor || code == Sub || is_comparison(code))) {
       return number(type, code == Equal || code == LessEqual);
-    if (code == Sub && inner.code == Add && (inner.a == b.id || inner.b == b.id))
+    }
+    if (code == Sub && inner.code == Add && (inner.a == b.id || inner.b == b.id)) {
       return k.value(inner.a + inner.b - b.id);
+    }
     const std::optional<int64_t> known = integer(b);
     return known && b.type.lanes == 1 ? with_constant(code, a, *known) : binary(code, a, b);
   }
@@ -112,11 +114,13 @@ class Simplify : public Transform {
     if (first && k.value(inner.a).type == x.type) {
       const Value origin = k.value(inner.a);
       const bool positive = *first > 0 && c > 0;
-      if (code >= Add && code <= Xor)
+      if (code >= Add && code <= Xor) {
         return with_constant(code, origin, Scalar::of(dtype, compute(code, dtype, *first, c)).integer);
+      }
       if ((code == Shl || code == Shr) && *first + c < width_of(dtype)) return with_constant(code, origin, *first + c);
-      if (code == Div && positive && *first <= Scalar::of(dtype, 0x1p62).integer / c)
+      if (code == Div && positive && *first <= Scalar::of(dtype, 0x1p62).integer / c) {
         return with_constant(Div, origin, *first * c);
+      }
       if (code == Rem && positive && *first % c == 0) return with_constant(Rem, origin, c);
     }
     return binary(code, x, number({dtype}, c));

@@ -39,8 +39,9 @@ class Verifier {
   }
 
   void define(const Op& op) {
-    if (check(op.result != 0, UndefinedValue))
+    if (check(op.result != 0, UndefinedValue)) {
       check(values_.emplace(op.result, Known{op.type, true}).second, Redefinition);
+    }
   }
 
   void hide(const Op& op) {
@@ -70,8 +71,9 @@ class Verifier {
 
   bool check_operands(const Body& body, const Op& op) {
     const CodeInfo& row = info(op.code);
-    if (!check(op.operands.size() >= row.min_operands() && op.operands.size() <= row.max_operands(), OperandCount))
+    if (!check(op.operands.size() >= row.min_operands() && op.operands.size() <= row.max_operands(), OperandCount)) {
       return false;
+    }
     const size_t before = violations.size();
     check(!is_lowered_ || (op.code < Code::Call && op.code != Code::Length), NotLowered);
     for (size_t i = 0; i < op.operands.size(); ++i) {
@@ -82,8 +84,9 @@ class Verifier {
       if (kind == 'C') check(operand < body.children.size(), IndexOutOfRange);
       if (kind == 'A') check(operand < 3, IndexOutOfRange);
       if (kind == 'N' && op.code == Code::Argument) check(operand < kernel_.arguments, IndexOutOfRange);
-      if (kind == 'N' && (op.code == Code::Call || op.code == Code::Block))
+      if (kind == 'N' && (op.code == Code::Call || op.code == Code::Block)) {
         check(operand < kernel_.names.size(), IndexOutOfRange);
+      }
       if (kind == 'R' && check(operand < kernel_.carriers.size(), UnboundVariable)) check_carrier(op, operand);
       if (kind == 'S' && check(kernel_.binding(operand) != nullptr, UnknownSlot)) {
         const Binding& binding = *kernel_.binding(operand);
@@ -120,8 +123,9 @@ class Verifier {
       return is(0, wanted) && is(1, wanted) && is(2, wanted) && !is_half(wanted);
     };
     const bool scalar = op.type.lanes == 1;
-    if (op.type.lanes < 1 || op.type.lanes > 64 || !std::has_single_bit(static_cast<unsigned>(op.type.lanes)))
+    if (op.type.lanes < 1 || op.type.lanes > 64 || !std::has_single_bit(static_cast<unsigned>(op.type.lanes))) {
       return false;
+    }
     // clang-format off
     switch (op.code) {
       using enum Code;

@@ -13,8 +13,8 @@ namespace {
 constexpr size_t kMaxGroupNodes = 96;
 constexpr size_t kMaxFusedInputs = 16;
 constexpr int64_t kWidestVector = 16;
-constexpr int64_t kMaxStridedRun =
-    4;  // A loop this short is no slower for striding, like that over an image's colours.
+// A loop this short, like that over an image's colours, is no slower for striding.
+constexpr int64_t kMaxStridedRun = 4;
 
 enum class Reading : uint8_t {
   Once,
@@ -114,15 +114,15 @@ class Fuser {
     if (!all([&](Use use) { return groups_[use.group].nodes.size() < kMaxGroupNodes; })) return false;
     // What init can compute once, a run should not compute again.
     const bool is_free = role == Role::View && node.op != OpKind::Transpose;
-    if (origins_[id].is_fixed && origins_[id].is_costly && !is_free &&
-        !all([&](Use use) { return groups_[use.group].is_init; }))
-      return false;
+    const bool is_read_in_main = !all([&](Use use) { return groups_[use.group].is_init; });
+    if (origins_[id].is_fixed && origins_[id].is_costly && !is_free && is_read_in_main) return false;
     if (role == Role::View) return true;
 
     const Shape& shape = node.type.shape;
     const bool is_matrix = shape.rank() >= 2 && shape[-1] != 1 && shape[-2] != 1;
-    if (role == Role::Elementwise && is_matrix && all([](Use use) { return use.reading == Reading::AsMask; }))
+    if (role == Role::Elementwise && is_matrix && all([](Use use) { return use.reading == Reading::AsMask; })) {
       return true;
+    }
     if (uses.size() != 1 || uses.begin()->reading != Reading::Once) return false;
     const Group& group = groups_[uses.begin()->group];
     return role < Role::Streamed || (node.op != OpKind::Pack && !group.anchor && stores_densely(group, id));
@@ -134,8 +134,9 @@ class Fuser {
     if (info(graph_[id].op).role != Role::View || shape[-1] == 1) return true;
     Index index = symbolic_index(shape);
     const Dim column = index[-1];
-    for (; info(graph_[id].op).role == Role::View; id = graph_[id].inputs[0])
+    for (; info(graph_[id].op).role == Role::View; id = graph_[id].inputs[0]) {
       index = source_index(graph_, graph_[id], index);
+    }
     const std::optional<Dim> stride = graph_[id].type.shape.flatten(index).stride_of(column);
     return stride && (stride == 1 || stride == 0 || proves_at_most(shape[-1], kMaxStridedRun));
   }

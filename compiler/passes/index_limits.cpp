@@ -12,8 +12,9 @@ std::map<NodeId, Dim> limit_indices(Graph& graph) {
            (indices.is(OpKind::Cast) && is_signed(indices.input(0).dtype()))) {
       indices = indices.input(0);
     }
-    if (indices.is(OpKind::Input))
+    if (indices.is(OpKind::Input)) {
       limits[indices.id] = limits.contains(indices.id) ? min(limits[indices.id], limit) : limit;
+    }
     const std::string reason = fmt::format("gather '{}': positions must lie within the table", node.source);
     if (indices.is(OpKind::Iota) && !graph.require({indices.shape()[0], limit, false, reason})) {
       throw Error("{}, but there are {} and it has {}", reason, indices.shape()[0], limit).fix("use a shorter input");

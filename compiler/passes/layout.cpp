@@ -19,8 +19,9 @@ Attributes untransposed(Tensor y, const Ints& order) {
     attributes.shape = attributes.shape.pick(back);
     attributes.starts = attributes.starts.pick(back);
   }
-  for (size_t axis = 0; axis < attributes.steps.size(); ++axis)
+  for (size_t axis = 0; axis < attributes.steps.size(); ++axis) {
     attributes.steps[axis] = y.attributes().steps[back[axis]];
+  }
   return attributes;
 }
 

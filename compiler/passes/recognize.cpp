@@ -50,8 +50,9 @@ Tensor match_softmax(Tensor weights, Tensor sum) {
   const Tensor x = weights.input(0).input(0);
   const Ints& axes = sum.attributes().axes;
   if (x.shape() != weights.shape() || weights.input(0).input(1) != reduce(x, Max, axes) ||
-      sum != reduce(weights, Add, axes))
+      sum != reduce(weights, Add, axes)) {
     return {};
+  }
   return apply_along(Softmax, x, axes);
 }
 
@@ -68,8 +69,9 @@ Tensor recognize_quotient(Tensor y) {
 
 // x, if `y` is concat(-second half of x, first half of x).
 Tensor as_rotated(Tensor y) {
-  if (!y.is(Concat) || y.node().inputs.size() != 2 || y.attributes().axis != y.rank() - 1 || !y.input(1).is(Slice))
+  if (!y.is(Concat) || y.node().inputs.size() != 2 || y.attributes().axis != y.rank() - 1 || !y.input(1).is(Slice)) {
     return {};
+  }
   const Tensor x = y.input(1).input(0);
   const auto [second, sign] = y.input(0).is(Neg) ? std::pair(y.input(0).input(0), -1.0) : peel_scale(y.input(0));
   const Dim half = x.shape()[-1] / 2;

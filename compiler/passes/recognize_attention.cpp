@@ -44,8 +44,9 @@ std::optional<Scores> match_masked(Tensor y, int depth) {
   const size_t first = y.is(Select) ? 1 : 0;
   for (const size_t side : {first, first + 1}) {
     const Tensor other = y.input(2 * first + 1 - side);
-    if (y.input(side).shape() != y.shape() || (y.is(Select) && !(constant_value(other).value_or(0) <= kAbsorbs)))
+    if (y.input(side).shape() != y.shape() || (y.is(Select) && !(constant_value(other).value_or(0) <= kAbsorbs))) {
       continue;
+    }
     std::optional<Scores> scores = match_scores(y.input(side), depth + 1);
     if (!scores) continue;
     std::vector<Tensor> inputs = y.inputs();

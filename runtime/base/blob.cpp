@@ -52,8 +52,9 @@ Blob Blob::map_file(const std::string& path) {
       regular && status.st_size > 0 ? mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
   close(descriptor);
   if (!regular) throw Error("'{}' is not a file", path).fix("give the path of the file itself");
-  if (start == MAP_FAILED)
+  if (start == MAP_FAILED) {
     throw Error("cannot map '{}': {}", path, std::strerror(errno)).fix("copy it to a local disk");
+  }
   return start ? own_mapping(start, status.st_size) : Blob();
 }
 

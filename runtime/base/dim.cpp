@@ -344,8 +344,9 @@ std::string to_string(const Dim& dim) {
     const bool subtract = !text.empty() && term.coefficient < 0 && term.coefficient != kLowest;
     const int64_t coefficient = subtract ? -term.coefficient : term.coefficient;
     if (!text.empty()) text += subtract ? " - " : " + ";
-    if (coefficient != 1 || term.factors.empty())
+    if (coefficient != 1 || term.factors.empty()) {
       text += std::to_string(coefficient) + (term.factors.empty() ? "" : "*");
+    }
     text += join(term.factors, "*", [](const Dim::Factor& factor) { return factor->text; });
   }
   return text.empty() ? "0" : text;

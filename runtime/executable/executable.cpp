@@ -86,8 +86,9 @@ ArenaLayout lay_out_arena(const Executable& executable, const Bindings& bindings
     slots[value.slot] = std::max(slots[value.slot], size);
   }
   ArenaLayout layout;
-  for (auto& [slot, size] : slots)
+  for (auto& [slot, size] : slots) {
     size = std::exchange(layout.bytes, (ceil_div(size, kAlignment) * kAlignment + layout.bytes).offset());
+  }
   for (const Executable::Value& value : executable.values) layout.offsets.push_back(slots[value.slot]);
   return layout;
 }

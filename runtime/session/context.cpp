@@ -25,8 +25,9 @@ void bind_extents(const Executable::Value& input, const Array& given, Bindings& 
     return Error("input '{}' is {}, but the model expects {}{}", input.name, given.type(), input.type, detail);
   };
   if (given.dtype != input.type.dtype) throw mismatch("").fix("convert it to {}", input.type.dtype);
-  if (std::ssize(given.shape) != input.type.shape.rank())
+  if (std::ssize(given.shape) != input.type.shape.rank()) {
     throw mismatch("").fix("give it {} axes", input.type.shape.rank());
+  }
   for (int axis = 0; axis < input.type.shape.rank(); ++axis) {
     const Dim& dim = input.type.shape[axis];
     const int64_t extent = given.shape[axis];
@@ -66,8 +67,9 @@ Context::Context(const Model& model) : model_(model), executable_(model.executab
 
 void Context::bind(const Arrays& inputs) {
   for (const auto& entry : inputs) {
-    if (std::ranges::any_of(executable_.inputs, [&](int id) { return executable_.values[id].name == entry.first; }))
+    if (std::ranges::any_of(executable_.inputs, [&](int id) { return executable_.values[id].name == entry.first; })) {
       continue;
+    }
     throw Error("the model has no input '{}'", entry.first).fix("its inputs are {}", describe_inputs(executable_));
   }
   for (auto& binding : bindings_) binding.second = kUnbound;

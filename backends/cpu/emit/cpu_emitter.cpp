@@ -46,8 +46,9 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
 class Generator {
  public:
   Generator(const Target& target, llvm::CodeGenFileType form) : machine_(make_machine(target)) {
-    if (machine_->addPassesToEmitFile(passes_, stream_, nullptr, form))
+    if (machine_->addPassesToEmitFile(passes_, stream_, nullptr, form)) {
       throw Error("LLVM cannot generate {} code", target.arch);
+    }
   }
 
   std::string run(const KernelDescriptor& descriptor, int lanes) {

@@ -53,8 +53,9 @@ class FunctionBuilder {
 
   // 16-bit floats travel as integers, which keeps LLVM from calling a library to move them.
   llvm::Type* type(Type t) {
-    if (t.dtype == DType::F32 || t.dtype == DType::F64)
+    if (t.dtype == DType::F32 || t.dtype == DType::F64) {
       return widen(t.dtype == DType::F32 ? ir_.getFloatTy() : ir_.getDoubleTy(), t.lanes);
+    }
     return widen(ir_.getIntNTy(t.dtype == DType::Bool ? 1 : 8 * size_of(t.dtype)), t.lanes);
   }
   llvm::Type* stored(Type t) { return type({t.dtype == DType::Bool ? DType::U8 : t.dtype, t.lanes}); }
@@ -191,12 +192,14 @@ class FunctionBuilder {
     llvm::Type *result = type(to), *half = widen(ir_.getHalfTy(), to.lanes);
     if (from == DType::F16) return ir_.CreateFPExt(ir_.CreateBitCast(x, half), result);
     if (to.dtype == DType::F16) return ir_.CreateBitCast(ir_.CreateFPTrunc(x, half), result);
-    if (to.dtype == DType::Bool)
+    if (to.dtype == DType::Bool) {
       return is_float(from) ? ir_.CreateFCmpUNE(x, llvm::Constant::getNullValue(x->getType())) : ir_.CreateIsNotNull(x);
+    }
     if (is_float(from) && is_float(to.dtype)) return ir_.CreateFPCast(x, result);
-    if (is_float(from))
+    if (is_float(from)) {
       return ir_.CreateIntrinsic(is_signed(to.dtype) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
                                  {result, x->getType()}, {x});
+    }
     if (is_float(to.dtype)) return is_signed(from) ? ir_.CreateSIToFP(x, result) : ir_.CreateUIToFP(x, result);
     return ir_.CreateIntCast(x, result, is_signed(from));
   }

@@ -21,8 +21,9 @@ const Operators& operators() {
   static const Operators all = [] {
     Operators table;
     for (const auto part : {elementwise_operators, shape_operators, indexing_operators, reduction_operators,
-                            matrix_operators, window_operators})
+                            matrix_operators, window_operators}) {
       table.merge(part());
+    }
     return table;
   }();
   return all;
@@ -37,9 +38,10 @@ const FunctionProto* find_function(const ModelProto& model, const NodeProto& nod
 }
 
 void check_nesting(int depth) {
-  if (depth > kMaxNesting)
+  if (depth > kMaxNesting) {
     throw Error("functions and branches nest more than {} deep", kMaxNesting)
         .fix("inline some, or remove the recursion");
+  }
 }
 
 int64_t checked_opset(int64_t opset) {
@@ -80,8 +82,9 @@ class Importer {
     Scope scope{.opset = checked_opset(model_.opset.value_or(0))};
     load_initializers(main, scope);
     for (const ValueInfo& input : main.inputs) {
-      if (!scope.values.contains(input.name))
+      if (!scope.values.contains(input.name)) {
         scope.values[input.name] = graph_.input(input.name, input_type(input, symbol));
+      }
     }
     run_nodes(main.nodes, scope);
     for (const ValueInfo& output : main.outputs) graph_.output(output.name, scope.find(output.name));
@@ -106,9 +109,10 @@ class Importer {
   };
 
   static TensorType input_type(const ValueInfo& input, const std::function<Dim(const std::string&)>& symbol) try {
-    if (!input.shape)
+    if (!input.shape) {
       throw Error("it is not a tensor of known rank")
           .fix("export the model with a shape for each input; extents may be names");
+    }
     TensorType type{element_type(input.element_type)};
     for (const auto& [size, name] : *input.shape) {
       const bool is_named = !name.empty() && name != "?";
@@ -137,8 +141,9 @@ class Importer {
         const Results results = run_node(node, scope);
         for (size_t i = 0; i < node.outputs.size(); ++i) {
           if (node.outputs[i].empty()) continue;
-          if (i >= results.size())
+          if (i >= results.size()) {
             throw Error("its output {} is not supported", i).fix("export the model for inference");
+          }
           scope.values[node.outputs[i]] = as_scalar_if_known(results[i]);
         }
       } catch (const Error& error) {
@@ -166,8 +171,9 @@ class Importer {
     Results results = operators().at(node.op)(call);
     for (const Attribute& attribute : node.attributes) {
       if (call.attributes_read.contains(attribute.name) ||
-          std::ranges::count(kIrrelevantAttributes, attribute.name) > 0)
+          std::ranges::count(kIrrelevantAttributes, attribute.name) > 0) {
         continue;
+      }
       throw Error("its attribute '{}' is not supported", attribute.name).fix("export the model without it");
     }
     return results;
@@ -178,8 +184,9 @@ class Importer {
     Scope scope{nullptr, checked_opset(function.opset.value_or(caller.opset)), caller.depth + 1, call.node.name + "/",
                 call.node.attributes};
     scope.arguments.insert(scope.arguments.end(), signature.attributes.begin(), signature.attributes.end());
-    for (size_t i = 0; i < signature.inputs.size(); ++i)
+    for (size_t i = 0; i < signature.inputs.size(); ++i) {
       scope.values[signature.inputs[i]] = call.has(i) ? call[i] : Tensor();
+    }
     run_nodes(function.nodes, scope);
     Results results;
     for (const std::string& name : signature.outputs) results.push_back(scope.find(name));

@@ -103,8 +103,9 @@ Results gather_operator(Call& c) {
   const auto& known = c.folder.elements(c[1]);
   if (!known) return gathered;
   const Dim size = c[0].shape()[axis];
-  for (const Dim& index : *known)
+  for (const Dim& index : *known) {
     c.need(!proves_at_most(size, index) && !proves_below(index + size, 0), "indices within its table");
+  }
   return known->size() == 1 ? reshape(slice(c[0], axis, from_front(c, known->front(), size), 1), gathered.shape())
                             : gathered;
 }
@@ -124,8 +125,9 @@ Results gather_elements(Call& c) {
   const int64_t chosen = c.axis(c.integer("axis", 0), c[0].rank());
   c.need(c[1].rank() == c[0].rank() && is_integer(c[1].dtype()), "integer indices of its table's rank");
   std::vector<Tensor> indices(c[0].rank());
-  for (int axis = 0; axis < c[0].rank(); ++axis)
+  for (int axis = 0; axis < c[0].rank(); ++axis) {
     indices[axis] = axis == chosen ? c[1] : iota(c.graph, c[1].shape(), axis);
+  }
   return gather_at(c[0], indices);
 }
 

@@ -11,8 +11,9 @@ using enum OpKind;
 
 Tensor drop_reduced(Call& c, Tensor x, const Ints& axes) {
   Ints kept = count_up(0, x.rank());
-  if (c.integer("keepdims", 1) == 0)
+  if (c.integer("keepdims", 1) == 0) {
     std::erase_if(kept, [&](int64_t axis) { return std::ranges::count(axes, axis) > 0; });
+  }
   return reshape(x, x.shape().pick(kept));
 }
 

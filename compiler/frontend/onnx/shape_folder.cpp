@@ -78,8 +78,9 @@ std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) co
   const Attributes& attributes = node.attributes;
   const DType dtype = node.type.dtype;
   const auto shape = [&](size_t position) -> const Shape& { return graph_[node.inputs[position]].type.shape; };
-  if (info(node.op).role == Role::View)
+  if (info(node.op).role == Role::View) {
     return attributes.starts.is_static() ? input(node, 0, source_index(graph_, node, index)) : std::optional<Dim>();
+  }
   switch (node.op) {
     case OpKind::Weight:
       return whole_number(dtype, graph_.weights.at(attributes.name).array.get(node.type.shape.flatten(index).offset()));
@@ -101,8 +102,9 @@ std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) co
     case Concat: {
       Dim position = index[attributes.axis];
       size_t part = 0;
-      while (proves_at_most(shape(part)[attributes.axis], position))
+      while (proves_at_most(shape(part)[attributes.axis], position)) {
         position = position - shape(part++)[attributes.axis];
+      }
       return input(node, part, index.with(attributes.axis, position));
     }
     case Gather: {
@@ -114,8 +116,9 @@ std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) co
     case Reduce: {
       std::optional<Dim> total =
           node.type.shape.elements() == 1 ? whole_number(dtype, identity_of(attributes.combine, dtype)) : std::nullopt;
-      for (int64_t i = 0; total && i < shape(0).elements().offset(); ++i)
+      for (int64_t i = 0; total && i < shape(0).elements().offset(); ++i) {
         total = compute(attributes.combine, dtype, *total, input(node, 0, shape(0).unflatten(i)));
+      }
       return total;
     }
     default:

@@ -22,8 +22,9 @@ Results constant_operator(Call& c) {
   const Ints integers = c.integers("value_ints");
   const Array array =
       Array::zeros(reals ? DType::F32 : DType::I64, {reals ? std::ssize(reals->reals) : std::ssize(integers)});
-  for (int64_t i = 0; i < array.size(); ++i)
+  for (int64_t i = 0; i < array.size(); ++i) {
     array.set(i, reals ? Scalar{.real = reals->reals[i]} : Scalar{.integer = integers[i]});
+  }
   return import_tensor(c.graph, c.node.name, {array});
 }
 
@@ -82,8 +83,9 @@ Results squeeze(Call& c) {
   for (int axis = 0; const Dim& size : c[0].shape()) {
     const bool dropped = axes.empty() ? size == 1 : std::ranges::count(axes, axis++) > 0;
     // Without axes the rank would depend on the input, so a symbolic extent stays and may not be 1.
-    if (axes.empty() && !size.is_constant())
+    if (axes.empty() && !size.is_constant()) {
       c.graph.require({2, size, false, fmt::format("squeeze '{}' keeps a symbolic axis", c.node.name)});
+    }
     if (!dropped) shape.push_back(size);
   }
   return reshape(c[0], shape);
@@ -93,8 +95,9 @@ Results unsqueeze(Call& c) {
   const int rank = c[0].rank() + c.dims("axes", 1).value_or(Shape()).rank();
   const Ints axes = c.axes(1, rank).value_or(Ints());
   Shape shape;
-  for (int axis = 0, next = 0; axis < rank; ++axis)
+  for (int axis = 0, next = 0; axis < rank; ++axis) {
     shape.push_back(std::ranges::count(axes, axis) > 0 ? 1 : c[0].shape()[next++]);
+  }
   return reshape(c[0], shape);
 }
 

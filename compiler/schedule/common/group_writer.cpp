@@ -33,8 +33,9 @@ Value elementwise(OpKind op, const std::vector<Value>& x) {
   if (op == Select) return select(x[0], x[1], x[2]);
   if (op == Min || op == Max) return extreme(op == Min ? smaller : larger, x[0], x[1]);
   if (op == Rem && !is_float(x[0].type.dtype)) return x[0] % x[1];
-  if (x[0].type.dtype != DType::F32)
+  if (x[0].type.dtype != DType::F32) {
     throw Error("{} is not available in {}", op, x[0].type.dtype).fix("export the model in float32");
+  }
   return x[0].builder->call(to_string(op), DType::F32, x);
 }
 

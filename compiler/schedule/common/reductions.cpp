@@ -69,8 +69,9 @@ Scheduled schedule_scan(const Graph& graph, const Group& group, const Target& /*
 
 Scheduled schedule_softmax(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group);
-  if (w.dtype() != DType::F32)
+  if (w.dtype() != DType::F32) {
     throw Error("softmax '{}' is not available in f64", w.anchor().source).fix("export the model in float32");
+  }
   w.for_rows(w.shape().drop_back(1), w.shape()[-1] * 4, [&](const Index& row) {
     const auto x = [&](const Dim& column) { return w.input(0, row.append({column})); };
     const Value top = fold_row(w, target.lanes, OpKind::Max, x);

@@ -29,8 +29,9 @@ class AttentionTemplate {
         sums_(w_.k.shared("sums", DType::F32, value_tiles_ * tile_.rows * block_)) {}
 
   Scheduled build() {
-    if (w_.dtype() != DType::F32)
+    if (w_.dtype() != DType::F32) {
       throw Error("attention '{}' is not available in f64", w_.anchor().source).fix("export the model in float32");
+    }
     const Dim queries = w_.shape()[-2], keys = w_.input_shape(1)[-2];
     head_ = w_.shape().drop_back(2).unflatten(w_.group(1, w_.shape().drop_back(2).elements()));
     first_query_ = w_.group(0, ceil_div(queries, block_)) * block_;
@@ -93,8 +94,9 @@ class AttentionTemplate {
   // Returns whether any of these keys can matter.
   Value stage_mask(const Dim& lane) {
     std::vector<Dim> queries(tile_.vectors);
-    for (int vector = 0; vector < tile_.vectors; ++vector)
+    for (int vector = 0; vector < tile_.vectors; ++vector) {
       queries[vector] = clamped(first_query_ + int64_t{vector} * lanes_ + lane, w_.shape()[-2]);
+    }
     const std::vector<Var> highest = per_query(-HUGE_VAL);
     for_vectors(key_count_, [&](const Dim& offset, int vector) {
       const Value mask = w_.input(3, head_.append({queries[vector], key(offset)}));

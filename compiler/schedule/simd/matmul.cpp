@@ -51,7 +51,7 @@ class MatmulTemplate {
       const Dim first_row = opaque(tiles.start(first_tile + tile), rows);
       const Dim count = opaque(tiles.length(first_tile + tile), schedule_.tile.rows + 1);
       const auto multiply_rows = [&](int height, bool is_full) {
-        multiply(first_row, is_full ? height : count, height, column_tile, tile);
+        multiply(tile_rows(first_row, is_full ? height : count, height), column_tile, tile);
       };
 
       const int height = schedule_.tile.rows;
@@ -73,47 +73,58 @@ class MatmulTemplate {
   Dim opaque(const Dim& dim, const Dim& limit) { return dim.is_constant() ? dim : w_.bind(w_.value(dim), limit); }
 
   // Rows beyond `count` repeat the last one, and are not written out.
-  void multiply(const Dim& first_row, const Dim& count, int height, const Dim& column_tile, const Dim& turn) {
-    std::vector<Index> rows;
+  std::vector<Index> tile_rows(const Dim& first, const Dim& count, int height) {
+    const Dim total = sizes_.rows.elements();
+    std::vector<Index> rows(height);
     for (int row = 0; row < height; ++row) {
-      const Dim position = row == 0 || count.is_constant()
-                               ? first_row + min(row, count.is_constant() ? count - 1 : 0)
-                               : opaque(first_row + min(row, count - 1), sizes_.rows.elements());
-      rows.push_back(sizes_.rows.unflatten(w_.bounded(position, sizes_.rows.elements())));
+      const bool is_real = row == 0 || proves_below(row, count);
+      rows[row] =
+          sizes_.rows.unflatten(is_real ? w_.bounded(first + row, total) : opaque(first + min(row, count - 1), total));
     }
-    // The last panel is padded, but a wide tile could still reach beyond it.
-    const Dim last_vector = ceil_div(sizes_.columns, kPanelWidth) * (kPanelWidth / lanes_) - 1;
-    const bool fits = (last_vector + 1) % schedule_.tile.vectors == 0;
-    std::vector<Dim> vectors;
-    for (int vector = 0; vector < schedule_.tile.vectors; ++vector) {
-      const Dim position = column_tile * schedule_.tile.vectors + vector;
-      vectors.push_back(fits ? position : opaque(min(position, last_vector), last_vector + 1));
-    }
-    const Dim depth = sizes_.taps.elements() * sizes_.channels;
-    // While the tiles of a block take turns on these weights, each fetches its part of the next ones.
-    const Dim next_weights =
-        storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0))) +
-        (column_tile + 1) * width_ * depth + min(turn * pace_, width_) * depth;
+    return rows;
+  }
 
+  // Each vector's first column. The last panel is padded, but a wide tile could still reach beyond it.
+  std::vector<Dim> tile_columns(const Dim& column_tile) {
+    const int width = schedule_.tile.vectors;
+    const Dim stored = ceil_div(sizes_.columns, kPanelWidth) * (kPanelWidth / lanes_);
+    std::vector<Dim> columns(width);
+    for (int vector = 0; vector < width; ++vector) {
+      const Dim position = column_tile * width + vector;
+      columns[vector] = (stored % width == 0 ? position : opaque(min(position, stored - 1), stored)) * lanes_;
+    }
+    return columns;
+  }
+
+  // While the tiles of a block take turns on one tile's weights, each fetches its part of the next one's.
+  void prefetch(const Dim& column_tile, const Dim& turn, const Dim& step) {
+    const Dim depth = sizes_.taps.elements() * sizes_.channels;
+    const Dim start = storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0)));
+    const Dim part = start + ((column_tile + 1) * width_ + min(turn * pace_, width_)) * depth;
+    w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(part + step * pace_));
+  }
+
+  void multiply(const std::vector<Index>& rows, const Dim& column_tile, const Dim& turn) {
+    const std::vector<Dim> columns = tile_columns(column_tile);
     w_.with_lanes(lanes_, [&](const Dim& lane) {
-      const Tile tile(w_, {height, schedule_.tile.vectors}, [&](int, int) { return w_.number(0); });
+      const Tile tile(w_, {static_cast<int>(rows.size()), schedule_.tile.vectors},
+                      [&](int, int) { return w_.number(0); });
       w_.for_each(sizes_.taps, [&](const Index& tap) {
-        const auto step = [&](const Dim& channel) {
-          const Dim position = sizes_.taps.flatten(tap) * sizes_.channels + channel;
-          tile.add_product([&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, channel)); },
-                           [&](int vector) {
-                             return w_.input(1, sizes_.weight_index(batch_, position, vectors[vector] * lanes_ + lane));
-                           });
+        const Dim first_step = sizes_.taps.flatten(tap) * sizes_.channels;
+        const auto add_channel = [&](const Dim& channel) {
+          const auto input = [&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, channel)); };
+          const auto weights = [&](int vector) {
+            return w_.input(1, sizes_.weight_index(batch_, first_step + channel, columns[vector] + lane));
+          };
+          tile.add_product(input, weights);
         };
-        const Dim rounds = sizes_.channels / schedule_.unroll;
+        const int unroll = schedule_.unroll;
+        const Dim rounds = sizes_.channels / unroll;
         w_.for_range(rounds, [&](const Dim& round) {
-          const Dim channel = round * schedule_.unroll, position = sizes_.taps.flatten(tap) * sizes_.channels + channel;
-          if (!schedule_.rows_outside && height > 1) {
-            w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(next_weights + position * pace_));
-          }
-          for (int i = 0; i < schedule_.unroll; ++i) step(channel + i);
+          if (!schedule_.rows_outside && rows.size() > 1) prefetch(column_tile, turn, first_step + round * unroll);
+          for (int i = 0; i < unroll; ++i) add_channel(round * unroll + i);
         });
-        w_.for_range(sizes_.channels % schedule_.unroll, [&](const Dim& i) { step(rounds * schedule_.unroll + i); });
+        w_.for_range(sizes_.channels % unroll, [&](const Dim& i) { add_channel(rounds * unroll + i); });
       });
       tile.for_cells([&](int row, int vector) {
         staged_.store(row * width_ + int64_t{vector} * lanes_, tile.sum(row, vector), lanes_);

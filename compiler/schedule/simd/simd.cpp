@@ -10,6 +10,13 @@
 namespace rlxc {
 namespace {
 
+constexpr int kTileRows = 6;
+constexpr int kRowTilesPerPanel = 24;  // Enough to hide the fetch of a panel from memory.
+constexpr int kGemvVectors = 8;
+constexpr int kFewChannels = 4;
+constexpr int64_t kWeightsPerGroup = 1 << 16;  // Passing over fewer is not worth starting a group for.
+constexpr int kAttentionKeys = 32;
+
 // A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
 Tensor with_border(Tensor image, Attributes& window) {
   Attributes pad{.shape = image.shape(), .starts = Shape{0}.append(window.starts).append({0})};
@@ -29,33 +36,35 @@ int clamp_to(const Dim& most, int64_t wanted) {
   return static_cast<int>(std::max<int64_t>(std::min(most.range().max, wanted), 1));
 }
 
+MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target) {
+  const Dim rows = sizes.rows.elements(), depth = sizes.taps.elements() * sizes.channels;
+  // The sums take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
+  const int vectors = clamp_to(ceil_div(sizes.columns, target.lanes), target.vector_registers * 3 / 4 / kTileRows);
+  MatmulSchedule schedule{.tile = {clamp_to(rows, kTileRows), vectors}, .row_tiles = kRowTilesPerPanel};
+  if (proves_at_most(sizes.channels, kFewChannels)) schedule.unroll = clamp_to(sizes.channels, kFewChannels);
+
+  // Weights that stay in cache can be reread for every tile of rows, and then the results are written in order.
+  const int64_t weights = (depth * sizes.columns).range().max;
+  schedule.rows_outside = weights <= target.cache_bytes / 4 / size_of(DType::F32);
+  if (schedule.rows_outside) {
+    schedule.column_tiles = clamp_to(ceil_div(sizes.columns, vectors * target.lanes), INT32_MAX);
+    schedule.row_tiles = clamp_to(rows, kWeightsPerGroup / std::max<int64_t>(weights, 1));
+  }
+  return schedule;
+}
+
 std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& group, const Target& target) {
   const Contraction sizes(graph, graph[group.anchor.value_or(0)]);
-  const Dim rows = sizes.rows.elements(), depth = sizes.taps.elements() * sizes.channels;
-  const Dim vectors = ceil_div(sizes.columns, target.lanes);
   std::vector<Scheduled> variants;
-
   if (sizes.taps.elements() == 1 && sizes.fewest_rows() == 1) {
     // One row reads each weight once, so what counts is to keep several streams from memory going.
-    variants.push_back(schedule_matmul(graph, group, target, {.tile = {1, clamp_to(vectors, 8)}}));
-    variants.back().name = "gemv";
-    variants.back().guard = rows - 1;
-    if (rows == 1) return variants;
+    const int vectors = clamp_to(ceil_div(sizes.columns, target.lanes), kGemvVectors);
+    Scheduled& gemv = variants.emplace_back(schedule_matmul(graph, group, target, {.tile = {1, vectors}}));
+    gemv.name = "gemv";
+    gemv.guard = sizes.rows.elements() - 1;
+    if (gemv.guard == 0) return variants;
   }
-
-  // Six rows of sums, a row of weights and a broadcast input fill the registers.
-  MatmulSchedule schedule{.tile = {clamp_to(rows, 6), clamp_to(vectors, target.vector_registers / 8)}};
-  const int64_t tile_columns = int64_t{schedule.tile.vectors} * target.lanes;
-  const int64_t work = std::max<int64_t>(std::min<int64_t>(depth.range().max, 1 << 20) * tile_columns, 1);
-  schedule.unroll = proves_at_most(sizes.channels, 4) ? clamp_to(sizes.channels, 4) : 1;
-  schedule.rows_outside = proves_at_most(depth * sizes.columns * 4, target.cache_bytes / 4);
-  if (schedule.rows_outside) {
-    schedule.column_tiles = clamp_to(ceil_div(sizes.columns, tile_columns), INT32_MAX);
-    schedule.row_tiles = clamp_to(rows, (1 << 16) / (work * schedule.column_tiles));
-  } else {
-    schedule.row_tiles = 24;
-  }
-  variants.push_back(schedule_matmul(graph, group, target, schedule));
+  variants.push_back(schedule_matmul(graph, group, target, choose_matmul(sizes, target)));
   return variants;
 }
 
@@ -76,7 +85,7 @@ std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, con
   switch (graph[*group.anchor].op) {
     using enum OpKind;
     case MatMul: case Conv: return schedule_contraction(graph, group, target);
-    case Attention: return {schedule_attention(graph, group, target, {{target.vector_registers / 4, 2}, 32})};
+    case Attention: return {schedule_attention(graph, group, target, {{target.vector_registers / 4, 2}, kAttentionKeys})};
     case DepthwiseConv: case Pool: return {schedule_window(graph, group, target)};
     case ToTiles: case FromTiles: return {schedule_tile_transform(graph, group, target)};
     case LayerNorm: case RmsNorm: return {schedule_norm(graph, group, target)};

@@ -11,11 +11,13 @@ int main(int argc, char** argv) try {
   const Model model = Model::from_package(read_package(Blob::map_file(argv[1])), *make_cpu_device());
   const Executable& executable = model.executable();
   Arrays inputs;
-  for (const int id : executable.inputs)
+  for (const int id : executable.inputs) {
     inputs[executable.values[id].name] = parse_npy(Blob::map_file(path(executable.values[id].name)));
+  }
   Context context(model);
-  for (size_t i = 0; const Array& output : context.run(inputs))
+  for (size_t i = 0; const Array& output : context.run(inputs)) {
     write_file(path(executable.outputs[i++].name), npy_bytes(output));
+  }
   std::puts(executable.arch.c_str());
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

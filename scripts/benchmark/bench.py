@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,8 @@ BUILD = Path(__file__).parents[2] / "build"
 TOLERANCE = 1e-4
 CHECKED_SHAPES = [(batch, tokens) for batch in (1, 3) for tokens in (1, 37, 128)]
 TIMED_SHAPE = (1, 128)
-SECONDS_PER_ROUND = 0.4
+SECONDS_PER_ROUND = 0.2
+MOST_COST_ROUNDS = 5
 PEER_SPIN_SECONDS = 0.15  # ONNX Runtime's threads spin after a run, which would slow whatever is timed next.
 
 
@@ -115,7 +117,7 @@ def print_header(title: str, *cells: str) -> None:
 def report_costs(subjects: list[Subject], rounds: int) -> None:
     print_header("Accuracy and cost:", "file", "error", "compile s", "session s", "ratio", "rlxc MB", "ORT MB")
     for subject in subjects:
-        compiling, creating, *peaks = subject.costs(rounds)
+        compiling, creating, *peaks = subject.costs(min(rounds, MOST_COST_ROUNDS))
         memory = [f"{peak / 1e6:.0f} ({(peak - start) / 1e6:.0f})" for start, peak in (peaks[:2], peaks[2:])]
         error = subject.worst_error()
         times = f"{compiling:.2f}", f"{creating:.2f}", f"{compiling / creating:.1f}"
@@ -125,12 +127,16 @@ def report_costs(subjects: list[Subject], rounds: int) -> None:
 
 
 def report_speed(subjects: list[Subject], threads: int, rounds: int) -> None:
-    peak, bandwidth = map(float, run(BUILD / "bin/rlxc-ceilings", threads).stdout.split())
+    # Sampled between the models, since a busy moment would understate them.
+    ceilings, results = [], []
+    for subject in subjects:
+        ceilings.append([float(rate) for rate in run(BUILD / "bin/rlxc-ceilings", threads).stdout.split()])
+        results.append(subject.milliseconds(threads, rounds))
+    peak, bandwidth = np.max(ceilings, axis=0)
     title = f"Threads: {threads}. Ceilings: {peak:.0f} GFLOP/s and {bandwidth:.0f} GB/s."
     print_header(title, "model", "rlxc ms", "ORT ms", "speed-up", "GFLOP/s", "of ceiling")
     ratios = []
-    for subject in subjects:
-        ours, theirs, work = subject.milliseconds(threads, rounds)
+    for subject, (ours, theirs, work) in zip(subjects, results, strict=True):
         ratios.append(theirs / ours)
         rate = 1e3 * work / ours
         times = f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}x"
@@ -143,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", nargs="*", type=int, default=[2, 1], help="none: check, but time nothing")
-    parser.add_argument("--rounds", type=int, default=7, help="alternations between the two runtimes")
+    parser.add_argument("--rounds", type=int, default=15, help="alternations between the two runtimes")
     parser.add_argument("--folder", type=Path, default=BUILD / "models", help="where exported models are kept")
     options = parser.parse_args()
 
@@ -161,6 +167,7 @@ def main() -> None:
         ]
         print(f"rlxc beside ONNX Runtime {onnxruntime.__version__}")
         report_costs(subjects, options.rounds)
+        os.sync()  # Or the packages would be written to disk during the timing.
         timed = [subject for subject in subjects if subject.package.stem.endswith(subject.model.exporters[0])]
         for threads in options.threads:
             report_speed(timed, threads, options.rounds)

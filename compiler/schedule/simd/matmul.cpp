@@ -106,6 +106,7 @@ class MatmulTemplate {
 
   void multiply(const std::vector<Index>& rows, const Dim& column_tile, const Dim& turn) {
     const std::vector<Dim> columns = tile_columns(column_tile);
+    const bool prefetches = !schedule_.rows_outside && rows.size() > 1;
     w_.with_lanes(lanes_, [&](const Dim& lane) {
       const Tile tile(w_, {static_cast<int>(rows.size()), schedule_.tile.vectors},
                       [&](int, int) { return w_.number(0); });
@@ -121,8 +122,10 @@ class MatmulTemplate {
         const int unroll = schedule_.unroll;
         const Dim rounds = sizes_.channels / unroll;
         w_.for_range(rounds, [&](const Dim& round) {
-          if (!schedule_.rows_outside && rows.size() > 1) prefetch(column_tile, turn, first_step + round * unroll);
-          for (int i = 0; i < unroll; ++i) add_channel(round * unroll + i);
+          for (int i = 0; i < unroll; ++i) {
+            if (prefetches && i % 2 == 0) prefetch(column_tile, turn, first_step + round * unroll + i);
+            add_channel(round * unroll + i);
+          }
         });
         w_.for_range(sizes_.channels % unroll, [&](const Dim& i) { add_channel(rounds * unroll + i); });
       });

@@ -13,7 +13,8 @@ namespace {
 constexpr int kTileRows = 6;
 constexpr int kRowTilesPerPanel = 24;  // Enough to hide the fetch of a panel from memory.
 constexpr int kGemvVectors = 8;
-constexpr int kFewChannels = 4;
+constexpr int kUnroll = 4;
+constexpr int64_t kTypicalRows = 128, kHeavyProducts = 1 << 24;
 constexpr int64_t kWeightsPerGroup = 1 << 16;  // Passing over fewer is not worth starting a group for.
 constexpr int kAttentionKeys = 32;
 
@@ -41,10 +42,15 @@ MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target) {
   // The sums take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
   const int vectors = clamp_to(ceil_div(sizes.columns, target.lanes), target.vector_registers * 3 / 4 / kTileRows);
   MatmulSchedule schedule{.tile = {clamp_to(rows, kTileRows), vectors}, .row_tiles = kRowTilesPerPanel};
-  if (proves_at_most(sizes.channels, kFewChannels)) schedule.unroll = clamp_to(sizes.channels, kFewChannels);
+  const int64_t weights = (depth * sizes.columns).range().max;
+
+  // Unrolling saves issue slots, which run short on a core shared by two threads. It costs compile time, though.
+  const int64_t likely_rows = sizes.fewest_rows() > 1 ? sizes.fewest_rows() : kTypicalRows;
+  const bool is_heavy =
+      weights >= kHeavyProducts / likely_rows / std::max<int64_t>(sizes.batch.elements().range().min, 1);
+  if (is_heavy || proves_at_most(sizes.channels, kUnroll)) schedule.unroll = clamp_to(sizes.channels, kUnroll);
 
   // Weights that stay in cache can be reread for every tile of rows, and then the results are written in order.
-  const int64_t weights = (depth * sizes.columns).range().max;
   schedule.rows_outside = weights <= target.cache_bytes / 4 / size_of(DType::F32);
   if (schedule.rows_outside) {
     schedule.column_tiles = clamp_to(ceil_div(sizes.columns, vectors * target.lanes), INT32_MAX);

@@ -117,7 +117,7 @@ Value Builder::constant(DType dtype, Scalar value) {
 
 Var Builder::var(Value initial, int lanes, const std::string& name) {
   const auto carrier = static_cast<uint32_t>(program_.carriers.size());
-  program_.carriers.push_back({name, {initial.type.dtype, std::max(lanes, initial.type.lanes)}});
+  program_.carriers.push_back({name, {initial.type.dtype, std::max(lanes, initial.type.lanes), initial.type.fragment}});
   emit(Code::CarrierInit, program_.carriers.back().type, {carrier, initial.id});
   return {this, carrier};
 }
@@ -216,12 +216,23 @@ Value cast(const Operand& x, DType dtype) {
 
 Value bitcast(Value x, DType dtype) { return x.type.dtype == dtype ? x : lanewise(Code::Bitcast, dtype, {x}); }
 
+Value lane_of(Value x, int lane) {
+  return x.type.lanes == 1 ? x : x.builder->emit(Code::Lane, {x.type.dtype}, {x.id, static_cast<uint32_t>(lane)});
+}
+
+Value vector_of(const std::vector<Value>& lanes) {
+  if (lanes.size() == 1) return lanes[0];
+  std::vector<uint32_t> ids(lanes.size());
+  std::ranges::transform(lanes, ids.begin(), &Value::id);
+  return lanes[0].builder->emit(Code::Vector, {lanes[0].type.dtype, static_cast<int>(lanes.size())}, std::move(ids));
+}
+
 Value fold_lanes(Value x, const std::function<Value(Value, Value)>& combine) {
   if (x.type.lanes == 1) return x;
   for (auto distance = static_cast<uint32_t>(x.type.lanes / 2); distance > 0; distance /= 2) {
     x = combine(x, x.builder->emit(Code::SwapLanes, x.type, {x.id, distance}));
   }
-  return x.builder->emit(Code::FirstLane, {x.type.dtype}, {x.id});
+  return lane_of(x, 0);
 }
 
 }  // namespace rlxc

@@ -62,8 +62,6 @@ struct Buffer {
   Value length() const;
 };
 
-enum class Ordering : uint8_t { Workgroup, Device };
-
 class Builder {
  public:
   using Block = std::function<void()>;
@@ -162,6 +160,9 @@ Value fma(const Operand& a, const Operand& b, const Operand& c);  // For integer
 Value select(Value condition, const Operand& a, const Operand& b);
 Value cast(const Operand& x, DType dtype);
 Value bitcast(Value x, DType dtype);
+
+Value lane_of(Value x, int lane);  // A scalar stands for every lane.
+Value vector_of(const std::vector<Value>& lanes);
 
 // Combines the lanes of `x` into a scalar.
 Value fold_lanes(Value x, const std::function<Value(Value, Value)>& combine);

@@ -1,71 +1,48 @@
-// The stages that replace one op by a few plainer ones.
+// Spells what a target lacks, or leaves undefined, in what it has. Afterwards no divisor is 0, no signed one is -1, no
+// remainder is signed, no shift count is out of range, and shuffles move one u32. Emitters rely on all of that.
+
+#include <cmath>
 
 #include "compiler/kernel/math.h"
 #include "compiler/kernel/stages.h"
 #include "compiler/kernel/transform.h"
-#include "runtime/base/error.h"
 
 namespace rlxc {
 namespace {
 
-class Collectives : public Transform {
- public:
-  using Transform::Transform;
+using enum DType;
 
- private:
-  Value visit(const Body& body, const Op& op) override {
-    if (op.code <= Code::Call) return keep(body, op);
-    if (const uint32_t group = op.operands.back(); group != 0) {
-      throw Error("{} in group {} needs other ranks. Multi-rank collective transport is not available inside a kernel",
-                  info(op.code).name, group)
-          .fix("use group 0, which on one rank is that rank alone");
-    }
-    if (op.code == Code::Broadcast && op.operands[1] != 0) {
-      throw Error("broadcast has root {}, but there is only rank 0", op.operands[1]).fix("broadcast from root 0");
-    }
-    if (op.code == Code::AllGather || op.code == Code::ReduceScatter) {
-      const Buffer from = buffer(op, 0), to = buffer(op, 1);
-      const Value i = k.global_id(0);
-      k.when(i < smaller(from.length(), to.length()), [&] { to.store(i, from.load(i)); });
-    }
-    return {};
+DType unsigned_like(DType dtype) {
+  const int size = size_of(dtype);
+  return size == 1 ? U8 : size == 2 ? U16 : size == 4 ? U32 : U64;
+}
+
+Value divide(Code code, Value a, Value b) {
+  const Value by_zero = equal(b, 0), negates = is_signed(b.type.dtype) ? equal(b, -1) : Value();
+  const Value divisor = select(negates ? by_zero | negates : by_zero, 1, b);
+  if (code == Code::Rem) return negates ? a - a / divisor * divisor : a % divisor;
+  return select(by_zero, -1, (negates ? select(negates, -a, a) : a) / divisor);
+}
+
+Value saturate(Value x, DType to) {
+  const auto bound = [&](double infinity) { return x.builder->constant(to, Scalar::of(to, infinity)); };
+  const double end = std::ldexp(1, 8 * size_of(to) - is_signed(to)), start = is_signed(to) ? -end : 0;
+  const Value inside = cast(select((x > start) & (x < end), x, 0.0), to);
+  return select(x >= end, bound(HUGE_VAL), select(x <= start, bound(-HUGE_VAL), inside));
+}
+
+// Applies `move`, which takes a u32 to another invocation, to every word of `x`.
+Value move_words(Value x, const std::function<Value(Value)>& move) {
+  const DType dtype = x.type.dtype;
+  if (x.type.lanes > 1) {
+    std::vector<Value> lanes(x.type.lanes);
+    for (int lane = 0; lane < x.type.lanes; ++lane) lanes[lane] = move_words(lane_of(x, lane), move);
+    return vector_of(lanes);
   }
-};
-
-class Accesses : public Transform {
- public:
-  Accesses(const Kernel& source, Builder& builder, bool checks_bounds)
-      : Transform(source, builder), checks_bounds_(checks_bounds) {}
-
- private:
-  Value visit(const Body& body, const Op& op) override {
-    if (op.code == Code::Length) return cast(length(op.operands[0]), op.type.dtype);
-    if (!checks_bounds_ || op.code < Code::Load || op.code > Code::Atomic) return keep(body, op);
-
-    const Value index = operand(op, 1);
-    Value position = cast(index, DType::I64);
-    if (index.type.lanes < op.type.lanes) position = position + k.emit(Code::Ramp, {DType::I64, op.type.lanes}, {});
-    Value inside = cast(position, DType::U64) < cast(length(op.operands[0]), DType::U64);
-    if (op.code == Code::Atomic) {
-      const Var old = k.var(k.literal(op.type, 0));
-      k.when(inside, [&] { old.set(keep(body, op)); });
-      return old.get();
-    }
-    if (op.operands.size() == info(op.code).max_operands()) inside = inside & operand(op, op.operands.size() - 1);
-    if (op.code == Code::Load) return buffer(op).load(index, op.type.lanes, inside);
-    buffer(op).store(index, operand(op, 2), op.type.lanes, inside);
-    return {};
-  }
-
-  Value length(uint32_t slot) {
-    Binding& binding = k.declarations().bindings[source_.binding(slot) - source_.bindings.data()];
-    if (binding.count) return k.constant(DType::I64, *binding.count);
-    if (!binding.count_argument) binding.count_argument = k.declarations().arguments++;
-    return k.emit(Code::Argument, {DType::I64}, {*binding.count_argument});
-  }
-
-  bool checks_bounds_;
-};
+  if (dtype == Bool) return cast(move(cast(x, U32)), Bool);
+  const Value bits = bitcast(x, unsigned_like(dtype)), low = cast(move(cast(bits, U32)), bits.type.dtype);
+  return bitcast(size_of(dtype) < 8 ? low : low | (cast(move(cast(bits >> 32, U32)), U64) << 32), dtype);
+}
 
 class Expand : public Transform {
  public:
@@ -73,26 +50,52 @@ class Expand : public Transform {
 
  private:
   Value visit(const Body& body, const Op& op) override {
+    const DType dtype = op.type.dtype;
     if (op.code == Code::Fma && !target_.has_fma) return operand(op, 0) * operand(op, 1) + operand(op, 2);
-    if (op.code != Code::Cast) return keep(body, op);
-    // The 16-bit floats only convert to and from f32.
-    Value x = operand(op, 0);
-    const DType from = x.type.dtype, to = op.type.dtype;
-    if (is_half(from)) x = is_native(from) ? cast(x, DType::F32) : widen_half(x);
-    if (!is_half(to)) return cast(x, to);
-    return is_native(to) ? cast(cast(x, DType::F32), to) : narrow_to_half(cast(x, DType::F32), to);
+    if (op.code == Code::Cast) return convert(operand(op, 0), dtype);
+    if (op.code == Code::Shl || op.code == Code::Shr) {
+      const int highest = 8 * size_of(dtype) - 1;
+      const std::optional<int64_t> count = integer(operand(op, 1));
+      if (count && *count >= 0 && *count <= highest) return keep(body, op);
+      return binary(op.code, operand(op, 0), operand(op, 1) & highest);
+    }
+    if ((op.code == Code::Div || op.code == Code::Rem) && !is_float(dtype)) {
+      const bool is_plain = integer(operand(op, 1)).value_or(0) > 0 && (op.code == Code::Div || !is_signed(dtype));
+      return is_plain ? keep(body, op) : divide(op.code, operand(op, 0), operand(op, 1));
+    }
+    if (op.code < Code::SubgroupLane || op.code > Code::SubgroupSum) return keep(body, op);
+    if (op.code == Code::SubgroupSize) return k.constant(dtype, target_.subgroup_size);
+    if (target_.subgroup_size == 1)
+      return op.code == Code::SubgroupLane ? k.constant(dtype, 0) : cast(operand(op, 0), dtype);
+    return op.code < Code::SubgroupShuffle ? keep(body, op) : shuffle(op);
   }
 
-  bool is_native(DType half) const { return half == DType::F16 && target_.has_f16_casts; }
+  Value shuffle(const Op& op) {
+    const auto move = [&](Value x, Code code, uint32_t partner) {
+      return move_words(x, [&](Value word) { return k.emit(code, {U32}, {word.id, partner}); });
+    };
+    Value x = operand(op, 0);
+    if (op.code == Code::SubgroupSwap) return move(x, op.code, op.operands[1]);
+    if (op.code == Code::SubgroupShuffle)
+      return move(x, op.code, (cast(operand(op, 1), U32) & (target_.subgroup_size - 1)).id);
+    for (int distance = 1; distance < target_.subgroup_size; distance *= 2)
+      x = x + move(x, Code::SubgroupSwap, distance);
+    return x;
+  }
+
+  // The 16-bit floats only convert to and from f32.
+  Value convert(Value x, DType to) {
+    if (is_half(x.type.dtype)) x = is_native(x.type.dtype) ? cast(x, F32) : widen_half(x);
+    if (is_half(to)) return is_native(to) ? cast(cast(x, F32), to) : narrow_to_half(cast(x, F32), to);
+    return is_float(x.type.dtype) && is_integer(to) && !target_.has_saturating_casts ? saturate(x, to) : cast(x, to);
+  }
+
+  bool is_native(DType half) const { return half == F16 ? target_.has_f16_casts : target_.has_bf16_casts; }
 
   const Target& target_;
 };
 
 }  // namespace
-
-Kernel lower_collectives(const Kernel& kernel) { return run_pass<Collectives>(kernel); }
-
-Kernel lower_accesses(const Kernel& kernel, bool checks_bounds) { return run_pass<Accesses>(kernel, checks_bounds); }
 
 Kernel expand_for(const Kernel& kernel, const Target& target) { return run_pass<Expand>(kernel, target); }
 

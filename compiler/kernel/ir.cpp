@@ -33,7 +33,8 @@ constexpr auto kCodes = std::to_array<CodeInfo>({
     pure("less_equal", "VV"),
 
     pure("fma", "VVV"), pure("select", "VVV"), pure("swap_lanes", "VN"),  // Lane i takes lane i ^ N.
-    pure("first_lane", "V"),
+    pure("lane", "VN"), pure("vector", "VV|VV"), pure("exp2", "V"),       // A GPU's own, quick and a few digits short.
+    pure("pack_halves", "VN"),  // Two f32 lanes, rounded to the 16-bit DType N, in a u32.
 
     observer("copy", "V"),  // A `let`: it keeps the value that a carrier had, so no rewrite sees through it.
     action("carrier_init", "RV"), observer("carrier_read", "R"), action("carrier_write", "RV"),
@@ -43,13 +44,24 @@ constexpr auto kCodes = std::to_array<CodeInfo>({
     action("atomic", "SVVN", true),  // index, value, the Code that combines them; gives the old value
     action("prefetch", "SV"),        // Any index is harmless.
 
+    // Every invocation of a subgroup must reach these. A swap is a shuffle from lane i ^ N.
     observer("subgroup_lane", ""), pure("subgroup_size", ""), observer("subgroup_ballot", "V"),
-    observer("subgroup_shuffle", "VV"), observer("subgroup_sum", "V"),
+    observer("subgroup_shuffle", "VV"), observer("subgroup_swap", "VN"), observer("subgroup_sum", "V"),
+
+    observer("fragment_load", "SVNN"),     // index, stride, whether the matrix lies there transposed
+    action("fragment_store", "SVVN"),      // index, value, stride
+    observer("fragment_multiply", "VVV"),  // left * right + sums
+    // Where the target publishes its lane map. Four matrices of 8 rows of 16 bytes, whose rows the 32 invocations
+    // address in turn, and whether to transpose them; and 16 x 8 sums, from words that hold the DType N.
+    observer("load_matrices", "SVN"), observer("multiply_matrices", "VVVN"),
 
     action("if", "VC"), action("if_else", "VCC"),
     action("for", "VVC", true),  // Over [from, to). Its result is the index, which only its child sees.
     action("block", "C|N"),      // With a name, it is a region.
-    action("return", ""), action("barrier", "N"),  // The memory ordering.
+    action("return", ""), action("barrier", "N"),  // The Ordering.
+    action("async_copy", "SVSVV"),                 // from, index, to, index, mask. Masked off, it writes zeros.
+    action("async_commit", ""),                    // Closes a group of copies.
+    action("async_wait", "N"),                     // Until at most N groups are under way.
 
     action("call", "N|VVVVVVVVVVVVVVVV", true), action("all_reduce", "SNN"),  // buffer, the combining Code, group
     action("all_gather", "SSN"),                                              // input, output, group
@@ -97,7 +109,8 @@ void flatten(const Body& body, std::vector<uint64_t>& words) {
   words.insert(words.end(), body.literals.begin(), body.literals.end());
   for (const Op& op : body.ops) {
     words.insert(words.end(), {static_cast<uint64_t>(op.code), static_cast<uint64_t>(op.type.dtype),
-                               static_cast<uint64_t>(op.type.lanes), op.result, op.operands.size()});
+                               static_cast<uint64_t>(op.type.lanes), static_cast<uint64_t>(op.type.fragment), op.result,
+                               op.operands.size()});
     words.insert(words.end(), op.operands.begin(), op.operands.end());
   }
   for (const Body& child : body.children) flatten(child, words);
@@ -152,6 +165,9 @@ uint64_t content_hash(const Kernel& kernel) {
 }
 
 std::string to_string(Type type) {
+  constexpr const char* kFragments[] = {"", "left", "right", "sums"};
+  if (type.fragment != Fragment::None)
+    return fmt::format("{}.{}", type.dtype, kFragments[static_cast<int>(type.fragment)]);
   return type.lanes == 1 ? to_string(type.dtype) : fmt::format("{}x{}", type.dtype, type.lanes);
 }
 

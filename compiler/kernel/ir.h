@@ -24,10 +24,11 @@ enum class Code : uint8_t {
   Literal, Argument, Ramp, GroupId, LocalId, GlobalId, Length,
   Neg, Abs, Not, Floor, Round, Sqrt, Cast, Bitcast,
   Add, Mul, Min, Max, And, Or, Xor, Equal, Sub, Div, Rem, Shl, Shr, Less, LessEqual,
-  Fma, Select, SwapLanes, FirstLane,
+  Fma, Select, SwapLanes, Lane, Vector, Exp2, PackHalves,
   Copy, CarrierInit, CarrierRead, CarrierWrite, Load, Store, Atomic, Prefetch,
-  SubgroupLane, SubgroupSize, SubgroupBallot, SubgroupShuffle, SubgroupSum,
-  If, IfElse, For, Block, Return, Barrier,
+  SubgroupLane, SubgroupSize, SubgroupBallot, SubgroupShuffle, SubgroupSwap, SubgroupSum,
+  FragmentLoad, FragmentStore, FragmentMultiply, LoadMatrices, MultiplyMatrices,
+  If, IfElse, For, Block, Return, Barrier, AsyncCopy, AsyncCommit, AsyncWait,
   Call, AllReduce, AllGather, ReduceScatter, Broadcast,
 };
 // clang-format on
@@ -55,9 +56,13 @@ const CodeInfo& info(Code code);
 constexpr bool is_commutative(Code code) { return code >= Code::Add && code <= Code::Equal; }
 constexpr bool is_comparison(Code code) { return code == Code::Equal || code == Code::Less || code == Code::LessEqual; }
 
+// A fragment is a matrix of the target's shape that a subgroup holds together, in a layout that nobody may know.
+enum class Fragment : uint8_t { None, Left, Right, Sums };
+
 struct Type {
   DType dtype = DType::Bool;
   int lanes = 1;
+  Fragment fragment = Fragment::None;
   auto operator<=>(const Type&) const = default;
 };
 
@@ -80,6 +85,9 @@ struct Body {
 
 enum class Memory : uint8_t { Global, Constant, Uniform, Shared, Scratch };
 enum class Access : uint8_t { Read, Write, ReadWrite };
+
+// Who waits at a barrier: a workgroup, a workgroup that also publishes its global stores, or one subgroup.
+enum class Ordering : uint8_t { Workgroup, Device, Subgroup };
 
 // Shared and scratch bindings count up from here; the host's lie below.
 constexpr uint32_t kFirstLocalSlot = 1U << 24;

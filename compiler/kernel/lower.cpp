@@ -45,7 +45,8 @@ void check_descriptor(const KernelDescriptor& descriptor, std::string_view which
 void check_limits(const Kernel& kernel, const Target& target) {
   int64_t local_bytes = 0;
   for (const Binding& binding : kernel.bindings) {
-    local_bytes += binding.is_local() ? binding.count.value_or(0) * size_of(binding.dtype) : 0;
+    const bool counts = target.is_simt() ? binding.memory == Memory::Shared : binding.is_local();
+    local_bytes += counts ? binding.count.value_or(0) * size_of(binding.dtype) : 0;
   }
   const int64_t invocations = int64_t{kernel.workgroup[0]} * kernel.workgroup[1] * kernel.workgroup[2];
   if (local_bytes <= target.shared_bytes && invocations <= target.max_invocations) return;
@@ -78,9 +79,13 @@ Lowered lower_for_emit(const Program& program, const Target& target, const Libra
   descriptor.id = content_hash(program);
   kernel = expand_for(lower_accesses(source, program.checks_bounds), target);
   const bool is_wide = kernel.workgroup != std::array{1U, 1U, 1U} || uses(kernel, Code::LocalId, Code::GlobalId) ||
-                       uses(kernel, Code::SubgroupLane, Code::SubgroupSum) ||
+
                        uses(kernel, Code::Barrier, Code::Barrier);
-  if (target.max_invocations == 1 && is_wide) kernel = serialize_workgroup(kernel);
+  if (target.is_simt()) {
+    kernel = split_accesses(kernel);
+  } else if (is_wide) {
+    kernel = serialize_workgroup(kernel);
+  }
 
   check_descriptor(descriptor, "the input of the rewrites");
   lowered.stats = optimise(kernel, descriptor_rewrites(), [&](std::string_view rewrite) {

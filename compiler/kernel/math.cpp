@@ -73,17 +73,32 @@ Value erf(Value x) {
   return select(magnitude(x) < 1, small, with_sign_of(1 - exp_nonpositive(log_erfc), x));
 }
 
-// sin(x + quarter_turns * pi / 2). Reducing in f64 keeps it accurate to about |x| = 1e8.
-Value sine(Value x, int quarter_turns) {
-  const Value wide = cast(x, F64), n = unary(Code::Round, wide * (2 / pi));
-  const Value r = cast(fma(n, -pi / 2, wide), F32);  // |r| <= pi / 4
-  const Value quadrant = cast(fma(unary(Code::Floor, n * 0.25), -4, n), I32) + quarter_turns;
-  const Value near = smaller(larger(r, -1.0), 1.0), z = near * near;
-  const Value value =
-      select(equal(quadrant & 1, 0), near * polynomial(z, {1, -0.166666552, 0.00833216682, -0.000195156579}),
-             polynomial(z, {1, -0.5, 0.0416666232, -0.00138867425, 2.43883678e-05}));
-  return select(equal(quadrant & 2, 0), value, -value);
+// |x| / (pi / 2) modulo 4, with 62 bits after the point: x's digits times those of 2 / pi that can matter. Integers
+// keep this exact for every x, with neither f64 nor a true fma, which GPUs may lack.
+Value count_quarter_turns(Value x) {
+  constexpr uint64_t kTwoOverPi[] = {0, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041};
+  const Value bits = cast(bitcast(x, U32), U64), shift = ((bits >> 23) & 0xff) - 88;
+  const auto word = [&](int skip) {
+    const auto entry = [&](int i) { return x.builder->constant(U64, kTwoOverPi[i + skip]); };
+    return select(shift < 64, entry(0), select(shift < 128, entry(1), entry(2)));
+  };
+  return ((bits & 0x7fffff) | 0x800000) * ((word(0) << shift) | (word(1) >> 1 >> ~shift));
 }
+
+// sin(|x| + quarter_turns * pi / 2).
+Value sine(Value x, int quarter_turns) {
+  const Value turns = count_quarter_turns(x), is_small = magnitude(x) < pi / 4;
+  const Value high = cast(turns >> 30, I32), low = cast(turns, I32) & 0x3fffffff;
+  const Value reduced = fma(cast(high, F32), pi * 0x1p-33, cast(low, F32) * (pi * 0x1p-63));
+  const Value r = select(is_small, magnitude(x), reduced), z = r * r;  // |r| <= pi / 4
+  const Value quadrant = select(is_small, 0, cast((turns + (1LL << 61)) >> 62, I32)) + quarter_turns;
+  const Value value =
+      select(equal(quadrant & 1, 0), r * polynomial(z, {1, -0.166666552, 0.00833216682, -0.000195156579}),
+             polynomial(z, {1, -0.5, 0.0416666232, -0.00138867425, 2.43883678e-05}));
+  return select(magnitude(x) < HUGE_VAL, select(equal(quadrant & 2, 0), value, -value), NAN);
+}
+
+Value sin(Value x) { return sine(x, 0) * with_sign_of(number(x, 1), x); }
 
 Value pow(Value x, Value y) {
   const Value size = select(equal(y, 0) | equal(x, 1), 1.0, exp(y * log(magnitude(x))));
@@ -92,15 +107,21 @@ Value pow(Value x, Value y) {
   return select((x < 0) & (x > -HUGE_VAL) & ~is_whole, NAN, select(is_odd, with_sign_of(size, x), size));
 }
 
-// Long division in f64, 26 quotient bits at a time, so that every step is exact.
+// Long division of the significands, 40 bits at a time, so that every step is exact.
 Value rem(Value x, Value y) {
+  const auto exponent = [](Value z) { return larger((bitcast(z, I32) >> 23) & 0xff, 1); };
+  const auto digits = [&](Value z) { return cast((bitcast(z, I32) & 0x7fffffff) - ((exponent(z) - 1) << 23), U64); };
   Builder& k = *x.builder;
-  const Var rest = k.var(cast(magnitude(x), F64)), divisor = k.var(cast(magnitude(y), F64) * 0x1p260);
-  k.loop(0, 11, [&](Value) {
-    rest.set(select(rest < divisor, rest, rest - unary(Code::Floor, rest / divisor) * divisor));
-    divisor.set(divisor * 0x1p-26);
+  const Var rest = k.var(digits(x)), distance = k.var(larger(exponent(x) - exponent(y), 0));
+  k.loop(0, 7, [&](Value) {
+    const Value step = smaller(distance, 40);
+    rest.set((rest << cast(step, U64)) % digits(y));
+    distance.set(distance - step);
   });
-  return with_sign_of(cast(rest, F32), x);
+  const Value size = cast(cast(rest, I32), F32) * 0x1p-23 * power_of_two(exponent(y) - 127);
+  const Value is_defined = (magnitude(x) < HUGE_VAL) & (digits(y) > 0) & equal(y, y);
+  const Value is_smaller = (bitcast(x, I32) & 0x7fffffff) < (bitcast(y, I32) & 0x7fffffff);
+  return select(is_defined, select(is_smaller, x, with_sign_of(size, x)), NAN);
 }
 
 Value sigmoid(Value x) {
@@ -138,7 +159,7 @@ const Library& math_library() {
       {"log", function(log)},
       {"tanh", function(tanh)},
       {"erf", function(erf)},
-      {"sin", function(+[](Value x) { return sine(x, 0); })},
+      {"sin", function(sin)},
       {"cos", function(+[](Value x) { return sine(x, 1); })},
       {"pow", function(pow)},
       {"rem", function(rem)},

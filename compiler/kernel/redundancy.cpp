@@ -1,6 +1,7 @@
 // The rewrites that avoid doing anything twice, or for nothing.
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <unordered_map>
 #include <utility>
@@ -50,10 +51,14 @@ class ForwardValues : public Transform {
 
   void forget(const Op& op) {
     if (op.code == Code::CarrierInit || op.code == Code::CarrierWrite) carriers_.erase(op.operands[0]);
-    if (op.code == Code::Store) {
+    if (op.code == Code::Store || op.code == Code::FragmentStore) {
       memory_.erase(memory_.lower_bound({op.operands[0], 0, 0}), memory_.lower_bound({op.operands[0] + 1, 0, 0}));
     }
-    if (op.code == Code::Atomic || op.code == Code::Barrier || op.code > Code::Call) memory_.clear();
+    if (op.code == Code::Atomic || (op.code >= Code::Barrier && op.code != Code::Call)) {
+      std::erase_if(memory_, [&](const auto& known) {
+        return source_.binding(std::get<0>(known.first))->access != Access::Read;
+      });
+    }
   }
 
   std::map<uint32_t, Value> carriers_;
@@ -73,10 +78,10 @@ class ShareAndHoist : public Transform {
   }
 
  private:
-  using Key = std::array<uint64_t, 4>;
+  using Key = std::array<uint64_t, 5>;
   struct Hash {
     size_t operator()(const Key& key) const {
-      return ((key[0] * 1000003 + key[1]) * 1000003 + key[2]) * 1000003 + key[3];
+      return std::accumulate(key.begin(), key.end(), size_t{0}, [](size_t sum, size_t x) { return sum * 1000003 + x; });
     }
   };
   struct Scope {
@@ -88,7 +93,8 @@ class ShareAndHoist : public Transform {
     entering_loop_ = op.code == Code::For;
     if (info(op.code).effect != Effect::Pure) return keep(body, op);
     const std::vector<uint32_t> operands = new_operands(body, op);
-    Key key = {static_cast<uint64_t>(op.code) << 16 | static_cast<uint64_t>(op.type.dtype) << 8 | op.type.lanes};
+    Key key = {static_cast<uint64_t>(op.code) << 24 | static_cast<uint64_t>(op.type.fragment) << 16 |
+               static_cast<uint64_t>(op.type.dtype) << 8 | op.type.lanes};
     std::ranges::copy(operands, key.begin() + 1);
     if (op.code == Code::Literal) key[1] = body.literals[operands[0]];
     Value& shared = known_[key];

@@ -12,7 +12,9 @@ constexpr int kMaxRounds = 4;
 Kernel drop_unused_bindings(const Kernel& kernel) {
   std::set<uint32_t> used;
   walk(kernel.body, [&](const Op& op) {
-    if (info(op.code).signature.starts_with('S')) used.insert(op.operands[0]);
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      if (info(op.code).operand_kind(i) == 'S') used.insert(op.operands[i]);
+    }
   });
   Kernel result = kernel;
   std::erase_if(result.bindings,

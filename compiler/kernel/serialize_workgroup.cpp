@@ -124,13 +124,6 @@ class Serialize : public Transform {
         return cast(local_id(op.operands[0]), dtype);
       case Code::GlobalId:
         return k.group_id(op.operands[0], dtype) * size_.at(op.operands[0]) + cast(local_id(op.operands[0]), dtype);
-      case Code::SubgroupLane:
-      case Code::SubgroupSize:
-        return k.constant(dtype, op.code == Code::SubgroupSize);
-      case Code::SubgroupBallot:
-      case Code::SubgroupShuffle:
-      case Code::SubgroupSum:
-        return cast(operand(op, 0), dtype);
       default:
         return keep(body, op);
     }

@@ -18,7 +18,11 @@ Kernel lower_accesses(const Kernel& kernel, bool checks_bounds);
 // Spells what the target lacks in what it has.
 Kernel expand_for(const Kernel& kernel, const Target& target);
 
-// Turns a workgroup's invocations into loops that are split at barriers. Each is its own subgroup.
+// A GPU moves a vector at once only if it is contiguous, aligned, at most 16 bytes, and masked as a whole. This splits
+// every other access into scalar ones.
+Kernel split_accesses(const Kernel& kernel);
+
+// Turns a workgroup's invocations into loops that are split at barriers.
 Kernel serialize_workgroup(const Kernel& kernel);
 
 }  // namespace rlxc

@@ -1,20 +1,48 @@
 #pragma once
 
-#include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
+
+#include "runtime/base/dtype.h"
 
 namespace rlxc {
+
+// In bytes: the most that one invocation of a GPU loads, stores or copies at once.
+constexpr int kWidestAccess = 16;
+
+// The narrowest type that matrix units may use.
+enum class Precision : uint8_t { Model, F32, TF32, F16, BF16 };
+
+// A matrix unit adds [rows, depth] x [depth, columns] of `dtype` to f32 sums. F32 stands for tf32.
+struct MatrixShape {
+  DType dtype;
+  int rows, columns, depth;
+};
 
 // What schedules and lowering may know of a device. They read its capabilities, never its names.
 struct Target {
   std::string backend, arch;
-  int lanes = 1;  // Of f32, in a vector register.
+  int lanes = 1;  // Of f32, in a vector.
   int vector_registers = 16;
   int max_invocations = 1;  // In a workgroup. With 1, wider workgroups become loops.
+  int subgroup_size = 1;    // With 1, each invocation is its own subgroup.
+  int processors = 1;       // It takes about this many workgroups to keep the device busy.
   int64_t shared_bytes = 0;
   int64_t cache_bytes = 0;  // What one processor can reread cheaply.
+  std::vector<MatrixShape> matrices = {};
+  bool has_lane_map = false;  // Whether matrix operands are plain words in PTX's layout, and not opaque fragments.
+  bool has_async_copy = false;
   bool has_fma = true;
   bool has_f16_casts = true;
+  bool has_bf16_casts = false;
+  bool has_saturating_casts = false;
+
+  // Choices that hold for one compilation or one kernel.
+  Precision precision = Precision::Model;
+  DType index_type = DType::I64;
+
+  bool is_simt() const { return max_invocations > 1; }
 };
 
 }  // namespace rlxc

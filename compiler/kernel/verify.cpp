@@ -92,7 +92,9 @@ class Verifier {
         const Binding& binding = *kernel_.binding(operand);
         const bool writable =
             binding.access != Access::Read && (binding.memory == Memory::Global || binding.is_local());
-        check(writable || (op.code != Code::Store && op.code != Code::Atomic && i == 0), StoreToReadOnly);
+        check(
+            writable || (op.code != Code::Store && op.code != Code::Atomic && op.code != Code::FragmentStore && i == 0),
+            StoreToReadOnly);
       }
     }
     return violations.size() == before;
@@ -123,6 +125,7 @@ class Verifier {
       return is(0, wanted) && is(1, wanted) && is(2, wanted) && !is_half(wanted);
     };
     const bool scalar = op.type.lanes == 1;
+    if (op.type.fragment != Fragment::None && !takes_fragments(op.code)) return false;
     if (op.type.lanes < 1 || op.type.lanes > 64 || !std::has_single_bit(static_cast<unsigned>(op.type.lanes))) {
       return false;
     }
@@ -133,7 +136,7 @@ class Verifier {
       case Ramp: return is_integer(dtype);
       case GroupId: case LocalId: case GlobalId: case Length: case SubgroupLane: case SubgroupSize:
         return is_integer(dtype) && scalar;
-      case Floor: case Round: case Sqrt: case Fma: return all_are(dtype) && is_float(dtype);
+      case Floor: case Round: case Sqrt: case Fma: case Exp2: return all_are(dtype) && is_float(dtype);
       case Neg: case Abs: case Add: case Sub: case Mul: case Div: return all_are(dtype) && dtype != DType::Bool;
       case Not: case And: case Or: case Xor: case Min: case Max: return all_are(dtype) && !is_float(dtype);
       case Rem: case Shl: case Shr: return all_are(dtype) && is_integer(dtype);
@@ -141,11 +144,19 @@ class Verifier {
       case Cast: return fits(0);
       case Bitcast: return fits(0) && size_of(dtype) == size_of(type(0).dtype) && std::min(dtype, type(0).dtype) != DType::Bool;
       case Select: return is(0, DType::Bool) && is(1, dtype) && is(2, dtype);
-      case Copy: case SubgroupSum: return type(0) == op.type;
+      case Copy: case SubgroupSwap: case SubgroupSum: return type(0) == op.type;
       case SubgroupShuffle: return type(0) == op.type && is_integer(type(1).dtype);
       case SubgroupBallot: return is(0, DType::Bool) && is_integer(dtype) && scalar;
       case SwapLanes: return type(0) == op.type && op.operands[1] < static_cast<uint32_t>(op.type.lanes);
-      case FirstLane: return type(0).dtype == dtype && scalar;
+      case Lane: return type(0).dtype == dtype && scalar && op.operands[1] < static_cast<uint32_t>(type(0).lanes);
+      case Vector: return std::ssize(op.operands) == op.type.lanes && std::ranges::all_of(op.operands, [&](Id id) { return values_[id].type == Type{dtype}; });
+      case PackHalves: return type(0) == Type{DType::F32, 2} && op.type == Type{DType::U32};
+      case FragmentLoad: return addresses() && op.type.fragment != Fragment::None;
+      case FragmentStore: return addresses() && type(2) == op.type && op.type.fragment == Fragment::Sums;
+      case FragmentMultiply: return type(0).fragment == Fragment::Left && type(1).fragment == Fragment::Right && type(2) == op.type;
+      case LoadMatrices: return is_integer(type(1).dtype) && op.type == Type{DType::U32, 4};
+      case MultiplyMatrices: return type(0) == Type{DType::U32, 4} && type(1) == Type{DType::U32, 2} && type(2) == op.type;
+      case AsyncCopy: return addresses() && kernel_.binding(op.operands[2])->dtype == dtype && type(4) == Type{DType::Bool};
       case CarrierInit: case CarrierRead: case CarrierWrite:
         return kernel_.carriers[op.operands[0]].type == op.type && is(1, dtype);
       case Load: return addresses() && is(2, DType::Bool);
@@ -158,6 +169,11 @@ class Verifier {
       default: return true;
     }
     // clang-format on
+  }
+
+  static bool takes_fragments(Code code) {
+    return code == Code::Literal || (code >= Code::CarrierInit && code <= Code::CarrierWrite) ||
+           (code >= Code::FragmentLoad && code <= Code::FragmentMultiply);
   }
 
   // Copy stands for an exchange.

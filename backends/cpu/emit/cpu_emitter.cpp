@@ -12,7 +12,7 @@
 
 #include "backends/cpu/emit/link.h"
 #include "backends/cpu/emit/llvm_ir.h"
-#include "runtime/base/error.h"
+#include "runtime/base/text.h"
 
 namespace rlxc {
 namespace {
@@ -73,20 +73,22 @@ class Generator {
 
 }  // namespace
 
-const std::vector<Target>& cpu_targets() {
-  const auto cpu = [](const char* arch, int lanes, int registers, bool is_recent) {
-    return Target{.backend = "cpu",
-                  .arch = arch,
-                  .lanes = lanes,
-                  .vector_registers = registers,
-                  .shared_bytes = 512 << 10,  // It lies on the stack.
-                  .cache_bytes = 512 << 10,
-                  .has_fma = is_recent,
-                  .has_f16_casts = is_recent};
-  };
-  static const std::vector<Target> targets = {cpu("x86-64-v2", 4, 16, false), cpu("x86-64-v3", 8, 16, true),
-                                              cpu("x86-64-v4", 16, 32, true), cpu("aarch64", 4, 32, true)};
-  return targets;
+std::vector<std::string> cpu_archs(bool /*is_narrow*/) { return {"x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"}; }
+
+Target cpu_target(const std::string& arch) {
+  if (std::ranges::count(cpu_archs(), arch) == 0) {
+    throw Error("'{}' is not a cpu architecture", arch).fix("use --arch with native, {}", join(cpu_archs()));
+  }
+  const int lanes = arch == "x86-64-v4" ? 16 : arch == "x86-64-v3" ? 8 : 4;
+  return {.backend = "cpu",
+          .arch = arch,
+          .lanes = lanes,
+          .vector_registers = arch == "x86-64-v4" || arch == "aarch64" ? 32 : 16,
+          .shared_bytes = 512 << 10,  // It lies on the stack.
+          .cache_bytes = 512 << 10,
+          .has_fma = arch != "x86-64-v2",
+          .has_f16_casts = arch != "x86-64-v2",
+          .has_saturating_casts = true};
 }
 
 std::string emit_cpu_code(const KernelDescriptor& descriptor, const Target& target) {

@@ -6,7 +6,8 @@
 namespace rlxc {
 
 // x86-64-v2, x86-64-v3, x86-64-v4 and aarch64.
-const std::vector<Target>& cpu_targets();
+std::vector<std::string> cpu_archs(bool is_narrow = false);
+Target cpu_target(const std::string& arch);
 
 // Both may be called from several threads at once.
 std::string emit_cpu_code(const KernelDescriptor& descriptor, const Target& target);  // See CpuKernel.

@@ -96,8 +96,13 @@ class FunctionBuilder {
         for (int lane = 0; lane < op.type.lanes; ++lane) sources.push_back(lane ^ static_cast<int>(op.operands[1]));
         return op.type.lanes == 1 ? operand(op, 0) : ir_.CreateShuffleVector(operand(op, 0), sources);
       }
-      case Code::FirstLane:
-        return ir_.CreateExtractElement(splat(operand(op, 0), 1), uint64_t{0});
+      case Code::Lane:
+        return ir_.CreateExtractElement(splat(operand(op, 0), 1), op.operands[1]);
+      case Code::Vector: {
+        llvm::Value* vector = llvm::PoisonValue::get(type(op.type));
+        for (int i = 0; i < op.type.lanes; ++i) vector = ir_.CreateInsertElement(vector, defined(op, i).value, i);
+        return vector;
+      }
       case Code::Copy:
         return operand(op, 0);
       case Code::CarrierRead:
@@ -129,7 +134,7 @@ class FunctionBuilder {
         ir_.SetInsertPoint(block());
         return nullptr;
       default:
-        throw Error("the CPU emitter was given {}, which lowering should have removed", info(op.code).name);
+        throw Error("the CPU has no {}", info(op.code).name).fix("run this kernel on a GPU");
     }
   }
 
@@ -141,7 +146,7 @@ class FunctionBuilder {
     const auto call = [&](ID id, llvm::ArrayRef<llvm::Value*> arguments) {
       return ir_.CreateIntrinsic(id, {a->getType()}, arguments);
     };
-    const auto count = [&] { return ir_.CreateAnd(b, 8 * size_of(dtype) - 1); };
+
     // clang-format off
     switch (op.code) {
       using enum Code;
@@ -156,14 +161,15 @@ class FunctionBuilder {
       case Add: return real ? ir_.CreateFAdd(a, b) : ir_.CreateAdd(a, b);
       case Sub: return real ? ir_.CreateFSub(a, b) : ir_.CreateSub(a, b);
       case Mul: return real ? ir_.CreateFMul(a, b) : ir_.CreateMul(a, b);
-      case Div: case Rem: return real ? ir_.CreateFDiv(a, b) : divide(op.code == Rem, sign, a, b);
+      case Div: return real ? ir_.CreateFDiv(a, b) : sign ? ir_.CreateSDiv(a, b) : ir_.CreateUDiv(a, b);
+      case Rem: return ir_.CreateURem(a, b);
       case Min: return call(sign ? intrinsic::smin : intrinsic::umin, {a, b});
       case Max: return call(sign ? intrinsic::smax : intrinsic::umax, {a, b});
       case And: return ir_.CreateAnd(a, b);
       case Or: return ir_.CreateOr(a, b);
       case Xor: return ir_.CreateXor(a, b);
-      case Shl: return ir_.CreateShl(a, count());
-      case Shr: return sign ? ir_.CreateAShr(a, count()) : ir_.CreateLShr(a, count());
+      case Shl: return ir_.CreateShl(a, b);
+      case Shr: return sign ? ir_.CreateAShr(a, b) : ir_.CreateLShr(a, b);
       case Equal: return real ? ir_.CreateFCmpOEQ(a, b) : ir_.CreateICmpEQ(a, b);
       case Less: return real ? ir_.CreateFCmpOLT(a, b) : sign ? ir_.CreateICmpSLT(a, b) : ir_.CreateICmpULT(a, b);
       case LessEqual: return real ? ir_.CreateFCmpOLE(a, b) : sign ? ir_.CreateICmpSLE(a, b) : ir_.CreateICmpULE(a, b);
@@ -171,21 +177,6 @@ class FunctionBuilder {
       default: return ir_.CreateSelect(defined(op, 0).value, b, operand(op, 2));
     }
     // clang-format on
-  }
-
-  // The hardware traps on x / 0 and on INT_MIN / -1, so neither reaches it.
-  llvm::Value* divide(bool remainder, bool sign, llvm::Value* a, llvm::Value* b) {
-    const auto number = [&](int64_t value) { return llvm::ConstantInt::getSigned(a->getType(), value); };
-    const auto choose = [&](llvm::Value* condition, llvm::Value* x, llvm::Value* y) {
-      const auto* known = llvm::dyn_cast<llvm::Constant>(condition);
-      return known && known->isNullValue() ? y : ir_.CreateSelect(condition, x, y);
-    };
-    llvm::Value* by_zero = ir_.CreateICmpEQ(b, number(0));
-    llvm::Value* negates = sign ? ir_.CreateICmpEQ(b, number(-1)) : llvm::Constant::getNullValue(by_zero->getType());
-    llvm::Value* divisor = choose(ir_.CreateOr(by_zero, negates), number(1), b);
-    if (remainder) return sign ? ir_.CreateSRem(a, divisor) : ir_.CreateURem(a, divisor);
-    return choose(by_zero, number(-1),
-                  sign ? ir_.CreateSDiv(choose(negates, ir_.CreateNeg(a), a), divisor) : ir_.CreateUDiv(a, divisor));
   }
 
   llvm::Value* convert(llvm::Value* x, DType from, Type to) {

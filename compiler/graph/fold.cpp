@@ -10,6 +10,8 @@ namespace {
 
 using enum OpKind;
 
+constexpr ptrdiff_t kMostConcatParts = 64;
+
 Tensor unbroadcast(Tensor x) { return x.is(Broadcast) ? x.input(0) : x; }
 
 Scalar scalar_of(Tensor x) { return {x.attributes().real, x.attributes().integer}; }
@@ -74,10 +76,21 @@ Tensor fold_view(Tensor x) {
   return std::ranges::is_sorted(axes) ? reshape(input, x.shape()) : Tensor();
 }
 
+// Each part is an argument of one kernel, so a long list is joined in runs.
+Tensor concat_runs(const std::vector<Tensor>& parts, int64_t axis) {
+  std::vector<Tensor> runs;
+  for (auto first = parts.begin(); first != parts.end();) {
+    const auto last = first + std::min(kMostConcatParts, parts.end() - first);
+    runs.push_back(concat({std::exchange(first, last), last}, axis));
+  }
+  return concat(runs, axis);
+}
+
 Tensor fold_concat(Tensor x) {
   std::vector<Tensor> parts = x.inputs();
   std::erase_if(parts, [&](Tensor part) { return part.shape()[x.attributes().axis] == 0; });
   if (parts.size() <= 1) return reshape(parts.empty() ? x.input(0) : parts[0], x.shape());
+  if (std::ssize(parts) > kMostConcatParts) return concat_runs(parts, x.attributes().axis);
   return parts.size() < x.node().inputs.size() ? concat(parts, x.attributes().axis) : Tensor();
 }
 

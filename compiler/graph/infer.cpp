@@ -38,8 +38,10 @@ void check(const OpView& op, bool holds, std::string_view need) {
 }
 
 DType common_dtype(const OpView& op, size_t first = 0) {
+  const bool takes_narrow_weights =
+      (op.node.op == OpKind::MatMul || op.node.op == OpKind::Conv) && op.dtype(0) == DType::F32;
   for (size_t i = first; i < op.node.inputs.size(); ++i) {
-    check(op, op.dtype(i) == op.dtype(first), "inputs of one type");
+    check(op, op.dtype(i) == op.dtype(first) || (takes_narrow_weights && is_half(op.dtype(i))), "inputs of one type");
   }
   return op.dtype(first);
 }

@@ -133,6 +133,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
 
     primitive("reduce", 1, Streamed, Any, infer_reduce, eval_reduce),  // axes, which are kept with extent 1; combine
     primitive("scan", 1, Streamed, Number, infer_scan, eval_scan),     // axis; an inclusive running sum
+    // Here and in conv, f32 may meet 16-bit weights.
     primitive("matmul", 2, Tiled, Number, infer_matmul, eval_matmul),
     // Windows slide over [batch, spatial..., channels] and skip what lies outside it. They take shape, starts, steps,
     // window and dilations. Conv's weights are [groups, taps * inputs per group, outputs per group].

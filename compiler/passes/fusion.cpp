@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kMaxGroupNodes = 96;
 constexpr size_t kMaxFusedInputs = 16;
+constexpr size_t kMaxGroupOperands = 192;  // It bounds the arguments of a kernel, for which a GPU has limited room.
 constexpr int64_t kWidestVector = 16;
 // A loop this short, like that over an image's colours, is no slower for striding.
 constexpr int64_t kMaxStridedRun = 4;
@@ -105,13 +106,19 @@ class Fuser {
     return node.op == OpKind::Rope || node.inputs.size() > kMaxFusedInputs;
   }
 
+  bool has_room(const Group& group, const Node& node) const {
+    size_t operands = node.inputs.size();
+    for (const NodeId id : group.nodes) operands += graph_[id].inputs.size();
+    return group.nodes.size() < kMaxGroupNodes && operands <= kMaxGroupOperands;
+  }
+
   bool can_fuse(NodeId id) const {
     const Node& node = graph_[id];
     const Role role = info(node.op).role;
     const std::set<Use>& uses = uses_[id];
     const auto all = [&](auto holds) { return std::ranges::all_of(uses, holds); };
     if (role == Role::Generated) return true;
-    if (!all([&](Use use) { return groups_[use.group].nodes.size() < kMaxGroupNodes; })) return false;
+    if (!all([&](Use use) { return has_room(groups_[use.group], node); })) return false;
     // What init can compute once, a run should not compute again.
     const bool is_free = role == Role::View && node.op != OpKind::Transpose;
     const bool is_read_in_main = !all([&](Use use) { return groups_[use.group].is_init; });

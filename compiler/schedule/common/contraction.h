@@ -23,7 +23,8 @@ class Contraction {
     if (!is_conv()) return at_batch.append(row).append({channel});
     Index pixel = row;
     for (int axis = 0; axis < tap.rank(); ++axis) {
-      pixel[axis + 1] = row[axis + 1] * node_.attributes.steps[axis] + tap[axis] * node_.attributes.dilations[axis];
+      const Attributes& window = node_.attributes;
+      pixel[axis + 1] = window.starts[axis] + row[axis + 1] * window.steps[axis] + tap[axis] * window.dilations[axis];
     }
     return pixel.append({at_batch[0] * channels + channel});
   }
@@ -42,6 +43,8 @@ class Contraction {
         .substitute([](const Dim::Atom& symbol) { return Dim(std::max<int64_t>(symbol.range.min, 1)); })
         .offset();
   }
+
+  Dim depth() const { return taps.elements() * channels; }
 
   Shape batch, rows, taps;
   Dim channels, columns;

@@ -39,9 +39,17 @@ Value elementwise(OpKind op, const std::vector<Value>& x) {
   return x[0].builder->call(to_string(op), DType::F32, x);
 }
 
-GroupWriter::GroupWriter(const Graph& graph, const Group& group)
-    : graph_(graph), group_(group), anchor_(group.anchor.value_or(group.root())) {
-  is_generic = group.is_init;  // It runs once, so compiling it costs more than running it.
+void require_f32(const GroupWriter& w) {
+  if (w.dtype() == DType::F32) return;
+  throw Error("{} '{}' is not available in f64", w.anchor().op, w.anchor().source).fix("export the model in float32");
+}
+
+GroupWriter::GroupWriter(const Graph& graph, const Group& group, const Target& target)
+    : Spreader(target), graph_(graph), group_(group), anchor_(group.anchor.value_or(group.root())) {
+  // It runs once, so compiling it costs more than running it. But a GPU's tiles need their constants, and it has no
+  // room for all those of a concat.
+  const auto needs_constants = [&](NodeId id) { return id == group.anchor || graph[id].op == OpKind::Concat; };
+  is_generic = group.is_init && !(target.is_simt() && std::ranges::any_of(group.nodes, needs_constants));
   buffer_nodes_.push_back(group.root());
   k.output("result", graph[group.root()].type.dtype);
 }
@@ -54,6 +62,16 @@ Buffer GroupWriter::buffer(NodeId id) {
 }
 
 Value GroupWriter::input(size_t position, const Index& index) { return operand(anchor(), position, index); }
+
+std::optional<GroupWriter::Place> GroupWriter::locate(size_t position, const Index& index) {
+  NodeId id = anchor().inputs[position];
+  Index at = broadcast_index(graph_[id].type.shape, index);
+  for (; group_.contains(id); id = graph_[id].inputs[0]) {
+    if (info(graph_[id].op).role != Role::View) return {};
+    at = source_index(graph_, graph_[id], at);
+  }
+  return Place{buffer(id), storage_offset(graph_[id], at)};
+}
 
 Value GroupWriter::operand(const Node& node, size_t position, const Index& index) {
   const NodeId input = node.inputs[position];
@@ -77,8 +95,8 @@ Value GroupWriter::compute(NodeId id, const Index& index) {
   if (id == anchor_ && anchor_value_) return anchor_value_;
   if (!group_.contains(id)) return cast(load(buffer(id), storage_offset(node, index)), dtype);
   if (node.op == OpKind::Constant) return k.constant(dtype, Scalar{node.attributes.real, node.attributes.integer});
-  if (node.op == OpKind::Extent) return cast(value(node.attributes.extent), dtype);
-  if (node.op == OpKind::Iota) return value(index[0]);
+  if (node.op == OpKind::Extent) return cast(argument(node.attributes.extent), dtype);
+  if (node.op == OpKind::Iota) return cast(value(index[0]), dtype);
   const Role role = info(node.op).role;
   if (role == Role::View) return element(node.inputs[0], source_index(graph_, node, index));
   if (role == Role::Indexed) return compute_indexed(node, index);
@@ -100,8 +118,9 @@ Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
   const auto extents = [&](size_t position) -> const Shape& { return graph_[node.inputs[position]].type.shape; };
   if (node.op == OpKind::Gather) {
     const int64_t end = axis + extents(1).rank();
-    const Value chosen = cast(operand(node, 1, index.slice(axis, end)), DType::I64), limit = value(extents(0)[axis]);
-    const Dim row = bind(larger(smaller(select(chosen < 0, chosen + limit, chosen), limit - 1), 0), extents(0)[axis]);
+    const Value chosen = cast(operand(node, 1, index.slice(axis, end)), DType::I64), limit = argument(extents(0)[axis]);
+    const Value inside = larger(smaller(select(chosen < 0, chosen + limit, chosen), limit - 1), 0);
+    const Dim row = bind(cast(inside, target.index_type), extents(0)[axis]);
     return operand(node, 0, index.slice(0, axis).append({row}).append(index.drop_front(end)));
   }
   if (node.op == OpKind::Rope) {

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "compiler/kernel/target.h"
 #include "compiler/passes/fusion.h"
-#include "compiler/schedule/common/indexer.h"
+#include "compiler/schedule/common/spreader.h"
 
 namespace rlxc {
 
@@ -20,18 +19,25 @@ constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::F32 :
 
 // What every template writes its kernel with. The template supplies the loops of the anchor; this supplies everything
 // that was fused into its loads and stores.
-class GroupWriter : public Indexer {
+class GroupWriter : public Spreader {
  public:
-  GroupWriter(const Graph& graph, const Group& group);
+  GroupWriter(const Graph& graph, const Group& group, const Target& target);
 
   const Node& anchor() const { return graph_[anchor_]; }  // The root, if no node of the group loops.
   const Shape& shape() const { return anchor().type.shape; }
-  const Shape& input_shape(size_t position) const { return graph_[anchor().inputs[position]].type.shape; }
+  const Shape& input_shape(size_t position) const { return input_node(position).type.shape; }
   DType dtype() const { return compute_type(anchor().type.dtype); }
   Value number(const Operand& value) { return k.constant(dtype(), value); }
 
   // An element of one of the anchor's inputs. Leading axes broadcast.
   Value input(size_t position, const Index& index);
+  // Where that element lies, unless it is computed.
+  struct Place {
+    Buffer buffer;
+    Dim offset;
+  };
+  std::optional<Place> locate(size_t position, const Index& index);
+  const Node& input_node(size_t position) const { return graph_[anchor().inputs[position]]; }
   Buffer buffer(NodeId id);
   // Takes an element of the anchor through the rest of the group, and stores it.
   void output(const Index& index, Value x);
@@ -53,6 +59,9 @@ class GroupWriter : public Indexer {
   std::map<NodeId, Value> known_;  // At the index of the elementwise nodes being computed.
   Value anchor_value_;
 };
+
+// For the anchors that need the math library.
+void require_f32(const GroupWriter& w);
 
 // An elementwise operator on kernel values. NaN wins a minimum or maximum.
 Value elementwise(OpKind op, const std::vector<Value>& x);

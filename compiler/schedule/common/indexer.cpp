@@ -7,8 +7,6 @@ namespace {
 
 using Kind = Dim::Atom::Kind;
 
-constexpr int64_t kWorkPerGroup = 8192;  // In elements: enough to hide the cost of starting a group.
-
 }  // namespace
 
 Value Indexer::value(const Dim& dim) { return emit(expand(dim)); }
@@ -18,6 +16,14 @@ Dim Indexer::expand(const Dim& dim) const {
 }
 
 Value Indexer::host_value(const Dim& dim) {
+  if (dim.is_constant() && !is_generic) return k.constant(target.index_type, dim.offset());
+  if (!target.is_simt()) return argument(dim);
+  int alignment = kWidestAccess;  // Spelled out as a factor, so that lowering can see it.
+  while (dim % alignment != 0) alignment /= 2;
+  return cast(argument(dim / alignment), target.index_type) * alignment;
+}
+
+Value Indexer::argument(const Dim& dim) {
   if (dim.is_constant() && !is_generic) return k.constant(DType::I64, dim.offset());
   const size_t position = is_generic ? arguments_.size() : std::ranges::find(scalars, dim) - scalars.begin();
   if (position == arguments_.size()) {
@@ -61,9 +67,9 @@ Value Indexer::emit(const Dim::Atom& atom) {
   const Value a = emit(atom.a), b = emit(atom.b);
   if (atom.kind == Kind::Min || atom.kind == Kind::Max) return atom.kind == Kind::Min ? smaller(a, b) : larger(a, b);
   if (atom.a.range().min >= 0) {
-    return bitcast(
-        binary(atom.kind == Kind::Div ? Code::Div : Code::Rem, bitcast(a, DType::U64), bitcast(b, DType::U64)),
-        DType::I64);
+    const DType bits = target.index_type == DType::I64 ? DType::U64 : DType::U32;
+    return bitcast(binary(atom.kind == Kind::Div ? Code::Div : Code::Rem, bitcast(a, bits), bitcast(b, bits)),
+                   target.index_type);
   }
   const Value quotient = select(a < 0, a - b + 1, a) / b;
   return atom.kind == Kind::Div ? quotient : a - quotient * b;
@@ -72,7 +78,7 @@ Value Indexer::emit(const Dim::Atom& atom) {
 Value Indexer::below(const Dim& a, const Dim& b) {
   if (proves_below(a, b) || proves_at_most(b, a)) return k.constant(DType::Bool, proves_below(a, b));
   const Dim difference = expand(a - b);
-  if (lanes_ > 1) {
+  if (lanes_ > 1 && difference.stride_of(lane_) != 0) {
     const Dim in_vectors = difference / lanes_;  // It has the same sign, and no lane if the bound is between vectors.
     if (in_vectors.stride_of(lane_) == 0) return emit(in_vectors) < 0;
   }
@@ -91,9 +97,13 @@ Dim Indexer::bounded(const Dim& expression, const Dim& limit) {
   return Dim::index(static_cast<int>(variables_.size()) - 1, limit);
 }
 
+Dim Indexer::clamped(const Dim& index, const Dim& limit) {
+  return proves_below(index, limit) ? index : bind(smaller(value(index), value(limit - 1)), limit);
+}
+
 Dim Indexer::group(int axis, const Dim& extent) {
   grid[axis] = extent;
-  return extent == 1 ? 0 : bind(k.group_id(axis, DType::I64), extent);
+  return extent == 1 ? 0 : bind(k.group_id(axis, target.index_type), extent);
 }
 
 void Indexer::for_range(const Dim& extent, const Loop& body) {
@@ -107,18 +117,21 @@ void Indexer::for_each(const Shape& shape, const std::function<void(const Index&
            [&](const Index& outer) { for_range(shape[-1], [&](const Dim& inner) { body(outer.append({inner})); }); });
 }
 
-void Indexer::for_rows(const Shape& rows, const Dim& work_per_row, const std::function<void(const Index&)>& body) {
-  const Dim total = rows.elements(), share = max(kWorkPerGroup / max(work_per_row, 1), 1);
-  const Dim first = group(1, ceil_div(total, share)) * share;
-  const Dim count = total % share == 0 ? share : min(share, total - first);
-  for_range(count, [&](const Dim& row) { body(rows.unflatten(bounded(first + row, total))); });
-}
-
 void Indexer::with_lanes(int lanes, const Loop& body) {
   lanes_ = lanes;
-  lane_ = lanes == 1 ? 0 : bind(k.emit(Code::Ramp, {DType::I64, lanes}, {}), lanes);
+  lane_ = lanes == 1 ? 0 : bind(k.emit(Code::Ramp, {target.index_type, lanes}, {}), lanes);
   body(lane_);
   lanes_ = 1;
+}
+
+void Indexer::with_vector(const Dim& first, const Dim& extent, int lanes, const Loop& body) {
+  k.when(below(first, extent), [&] {
+    with_lanes(lanes, [&](const Dim& lane) {
+      if (extent % lanes != 0) mask_ = below(first + lane, extent);
+      body(bounded(first + lane, extent));
+      mask_ = {};
+    });
+  });
 }
 
 void Indexer::for_lanes(const Dim& extent, int lanes, const Loop& body, const std::optional<Dim>& work_per_index) {
@@ -164,7 +177,7 @@ Indexer::Address Indexer::address(const Dim& offset, bool may_be_uniform) {
   }
   ++scattered_accesses;
   const Value each = emit(expanded);
-  return {each.type.lanes > 1 ? each : each + k.literal({DType::I64, lanes_}, 0), lanes_};
+  return {each.type.lanes > 1 ? each : each + k.literal({target.index_type, lanes_}, 0), lanes_};
 }
 
 Value Indexer::load(const Buffer& buffer, const Dim& offset) {
@@ -173,9 +186,19 @@ Value Indexer::load(const Buffer& buffer, const Dim& offset) {
   return buffer.load(index, lanes, lanes > 1 ? mask_ : Value());
 }
 
+Value Indexer::load_or_zero(const Buffer& buffer, const Dim& offset, Value condition) {
+  const auto [index, lanes] = address(offset, condition.type.lanes == 1);
+  return buffer.load(index, lanes, condition);
+}
+
+bool Indexer::is_aligned_vector(const Dim& offset) const {
+  const Dim expanded = expand(offset);
+  return expanded.stride_of(lane_) == 1 && (expanded - lane_) % lanes_ == 0;
+}
+
 void Indexer::store(const Buffer& buffer, const Dim& offset, Value x) {
   const auto [index, lanes] = address(offset, false);
-  buffer.store(index, x, lanes, mask_);
+  buffer.store(index, x, lanes, mask_ && may_store_ ? mask_ & may_store_ : mask_ ? mask_ : may_store_);
 }
 
 }  // namespace rlxc

@@ -8,6 +8,7 @@
 // `column` stands for 8 * i + lane, the offset comes out as (...) + lane, and so the load is one vector.
 
 #include "compiler/kernel/builder.h"
+#include "compiler/kernel/target.h"
 #include "runtime/base/shape.h"
 
 namespace rlxc {
@@ -16,6 +17,9 @@ class Indexer {
  public:
   using Loop = std::function<void(const Dim&)>;
 
+  explicit Indexer(const Target& target) : target(target) {}
+
+  const Target& target;
   Builder k;
   Shape grid = {1, 1, 1};
   Shape scalars;               // What the host passes for the kernel's arguments.
@@ -24,25 +28,27 @@ class Indexer {
   // Whether even constant extents and strides are arguments, so that kernels which differ only in those are one.
   bool is_generic = false;
 
-  Value value(const Dim& dim);  // As i64.
+  Value value(const Dim& dim);     // In the target's index type.
+  Value argument(const Dim& dim);  // As i64. It must hold no index variable.
   Value below(const Dim& a, const Dim& b);
   Value within(const Dim& index, const Dim& extent) { return below(-1, index) & below(index, extent); }
 
   // Index variables in [0, limit): one that holds a run-time value, and one that stands for an expression.
   Dim bind(Value value, const Dim& limit);
   Dim bounded(const Dim& expression, const Dim& limit);
+  Dim clamped(const Dim& index, const Dim& limit);  // Beyond the limit, it repeats the last index.
 
   Dim group(int axis, const Dim& extent);  // Also sets the grid's extent on that axis.
   void for_range(const Dim& extent, const Loop& body);
   void for_each(const Shape& shape, const std::function<void(const Index&)>& body);
-  // Shares the rows among the groups along grid axis 1, so that each has a worthwhile amount of work.
-  void for_rows(const Shape& rows, const Dim& work_per_row, const std::function<void(const Index&)>& body);
 
   // Runs `body` on a vector of indices at a time, masking the last. With a `work_per_index`, a long extent is shared
   // among the groups along grid axis 0.
   void for_lanes(const Dim& extent, int lanes, const Loop& body, const std::optional<Dim>& work_per_index = {});
   // Runs `body` once, with all lanes live. It gets each lane's number.
   void with_lanes(int lanes, const Loop& body);
+  // Runs `body` on the vector of indices from `first`, a multiple of `lanes`, as far as they lie below `extent`.
+  void with_vector(const Dim& first, const Dim& extent, int lanes, const Loop& body);
   int lanes() const { return lanes_; }
   Value or_where_masked(Value x, Value fill) const { return mask_ ? select(mask_, x, fill) : x; }
 
@@ -50,7 +56,14 @@ class Indexer {
   Value guarded(Value condition, const std::function<Value()>& compute, Value otherwise);
 
   Value load(const Buffer& buffer, const Dim& offset);
+  Value load_or_zero(const Buffer& buffer, const Dim& offset, Value condition);
   void store(const Buffer& buffer, const Dim& offset, Value x);
+  bool is_aligned_vector(const Dim& offset) const;
+
+ protected:
+  static constexpr int64_t kWorkPerGroup = 8192;  // In elements: enough to hide the cost of starting a CPU's group.
+
+  Value may_store_;  // If set, an invocation stores only where it holds.
 
  private:
   Dim expand(const Dim& dim) const;

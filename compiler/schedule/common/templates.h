@@ -11,4 +11,7 @@ using Template = Scheduled(const Graph&, const Group&, const Target&);
 Template schedule_elementwise, schedule_pack, schedule_reduce, schedule_scan, schedule_softmax, schedule_norm,
     schedule_window;
 
+// The one of those that suits the group.
+Template schedule_common;
+
 }  // namespace rlxc

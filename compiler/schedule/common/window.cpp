@@ -11,19 +11,17 @@ constexpr int64_t kMaxUnrolledTaps = 7;
 
 class WindowTemplate {
  public:
-  WindowTemplate(const Graph& graph, const Group& group)
-      : w_(graph, group),
+  WindowTemplate(const Graph& graph, const Group& group, const Target& target)
+      : w_(graph, group, target),
         window_(w_.anchor().attributes),
         taps_(Shape::of(window_.window)),
         unrolled_(window_.window.back() <= kMaxUnrolledTaps ? window_.window.back() : 1),
         pixels_(proves_below(w_.shape()[-2], kPixels) ? 1 : kPixels) {}
 
-  Scheduled build(int lanes) {
-    const Dim width = w_.shape()[-2], channels = w_.shape()[-1];
-    w_.for_rows(w_.shape().drop_back(2), width * channels, [&](const Index& row) {
-      w_.for_range(ceil_div(width, pixels_), [&](const Dim& block) {
-        w_.for_lanes(channels, lanes, [&](const Dim& channel) { make_pixels(row.append({block * pixels_, channel})); });
-      });
+  Scheduled build() {
+    const Shape blocks = w_.shape().drop_back(2).append({ceil_div(w_.shape()[-2], pixels_)});
+    w_.for_elements(blocks, w_.shape()[-1], pixels_, [&](const Index& block, const Dim& channel) {
+      make_pixels(block.with(-1, block[-1] * pixels_).append({channel}));
     });
     return w_.finish(to_string(w_.anchor().op));
   }
@@ -83,7 +81,7 @@ class WindowTemplate {
 }  // namespace
 
 Scheduled schedule_window(const Graph& graph, const Group& group, const Target& target) {
-  return WindowTemplate(graph, group).build(target.lanes);
+  return WindowTemplate(graph, group, target).build();
 }
 
 }  // namespace rlxc

@@ -4,18 +4,16 @@
 
 #include <cmath>
 
+#include "compiler/schedule/common/attention.h"
 #include "compiler/schedule/simd/tile.h"
 
 namespace rlxc {
 namespace {
 
-// A mask below the first absorbs any score. Beside a score above the second, its weight is then exactly 0.
-constexpr double kMasked = -1e30, kUnmasked = -1e29;
-
 class AttentionTemplate {
  public:
   AttentionTemplate(const Graph& graph, const Group& group, const Target& target, const AttentionSchedule& schedule)
-      : w_(graph, group),
+      : w_(graph, group, target),
         tile_(schedule.tile),
         step_(schedule.keys),
         lanes_(target.lanes),
@@ -29,9 +27,7 @@ class AttentionTemplate {
         sums_(w_.k.shared("sums", DType::F32, value_tiles_ * tile_.rows * block_)) {}
 
   Scheduled build() {
-    if (w_.dtype() != DType::F32) {
-      throw Error("attention '{}' is not available in f64", w_.anchor().source).fix("export the model in float32");
-    }
+    require_f32(w_);
     const Dim queries = w_.shape()[-2], keys = w_.input_shape(1)[-2];
     head_ = w_.shape().drop_back(2).unflatten(w_.group(1, w_.shape().drop_back(2).elements()));
     first_query_ = w_.group(0, ceil_div(queries, block_)) * block_;
@@ -71,16 +67,12 @@ class AttentionTemplate {
     return variables;
   }
 
-  // A block's spare lanes and a tile's spare rows repeat the last real one.
-  Dim clamped(const Dim& index, const Dim& extent) {
-    return proves_below(index, extent) ? index : w_.bind(smaller(w_.value(index), w_.value(extent - 1)), extent);
-  }
   Dim key(const Dim& offset) { return w_.bounded(first_key_ + offset, w_.input_shape(1)[-2]); }
   Value exp(Value x) { return w_.k.call("exp_nonpositive", DType::F32, {x}); }
 
   void start() {
     w_.for_range(block_, [&](const Dim& offset) {
-      const Dim query = clamped(first_query_ + offset, w_.shape()[-2]);
+      const Dim query = w_.clamped(first_query_ + offset, w_.shape()[-2]);
       w_.for_lanes(key_size_, lanes_, [&](const Dim& feature) {
         w_.store(queries_, feature * block_ + offset,
                  w_.input(0, head_.append({query, feature})) * w_.anchor().attributes.real);
@@ -95,17 +87,17 @@ class AttentionTemplate {
   Value stage_mask(const Dim& lane) {
     std::vector<Dim> queries(tile_.vectors);
     for (int vector = 0; vector < tile_.vectors; ++vector) {
-      queries[vector] = clamped(first_query_ + int64_t{vector} * lanes_ + lane, w_.shape()[-2]);
+      queries[vector] = w_.clamped(first_query_ + int64_t{vector} * lanes_ + lane, w_.shape()[-2]);
     }
     const std::vector<Var> highest = per_query(-HUGE_VAL);
     for_vectors(key_count_, [&](const Dim& offset, int vector) {
       const Value mask = w_.input(3, head_.append({queries[vector], key(offset)}));
       put(scores_, offset, vector, mask);
-      highest[vector].set(larger(highest[vector], select(equal(mask, mask), mask, 0.0)));
+      highest[vector].set(highest_mask(highest[vector].get(), mask));
     });
     Value matters = w_.k.constant(DType::Bool, 0);
     for (int vector = 0; vector < tile_.vectors; ++vector) {
-      matters = matters | (highest[vector] > kMasked) | ((highest[vector] > -HUGE_VAL) & (top_[vector] < kUnmasked));
+      matters = matters | mask_matters(highest[vector].get(), top_[vector].get());
     }
     return fold_lanes(cast(matters, DType::I32), [](Value a, Value b) { return a | b; }) > 0;
   }
@@ -114,7 +106,8 @@ class AttentionTemplate {
     w_.for_range(ceil_div(key_count_, tile_.rows), [&](const Dim& position) {
       const Dim first = position * tile_.rows;
       std::vector<Dim> keys(tile_.rows);
-      for (int row = 0; row < tile_.rows; ++row) keys[row] = clamped(first_key_ + first + row, w_.input_shape(1)[-2]);
+      for (int row = 0; row < tile_.rows; ++row)
+        keys[row] = w_.clamped(first_key_ + first + row, w_.input_shape(1)[-2]);
       const Tile tile(w_, tile_, [&](int, int) { return w_.number(0); });
       w_.for_range(key_size_, [&](const Dim& feature) {
         tile.add_product([&](int row) { return w_.input(1, head_.append({keys[row], feature})); },
@@ -122,7 +115,7 @@ class AttentionTemplate {
       });
       tile.for_cells([&](int row, int vector) {
         const Value score = tile.sum(row, vector).get(), mask = has_mask_ ? get(scores_, first + row, vector) : Value();
-        put(scores_, first + row, vector, mask ? select(mask <= kMasked, mask, score + mask) : score);
+        put(scores_, first + row, vector, mask ? apply_mask(score, mask) : score);
       });
     });
   }
@@ -135,7 +128,7 @@ class AttentionTemplate {
       top_[vector].set(larger(top_[vector], get(scores_, offset, vector)));
     });
     for (int vector = 0; vector < tile_.vectors; ++vector) {
-      shift[vector] = select(top_[vector] > -HUGE_VAL, top_[vector], 0.0);  // -inf minus -inf would be NaN.
+      shift[vector] = softmax_shift(top_[vector].get());
       shrink[vector] = exp(shrink[vector] - shift[vector]);
       total_[vector].set(total_[vector] * shrink[vector]);
     }
@@ -153,7 +146,7 @@ class AttentionTemplate {
       const Tile tile(w_, tile_, [&](int row, int vector) { return get(sums_, first + row, vector) * shrink[vector]; });
       w_.for_range(key_count_, [&](const Dim& offset) {
         tile.add_product(
-            [&](int row) { return w_.input(2, head_.append({key(offset), clamped(first + row, value_size_)})); },
+            [&](int row) { return w_.input(2, head_.append({key(offset), w_.clamped(first + row, value_size_)})); },
             [&](int vector) { return get(scores_, offset, vector); });
       });
       tile.for_cells([&](int row, int vector) { put(sums_, first + row, vector, tile.sum(row, vector)); });
@@ -162,9 +155,7 @@ class AttentionTemplate {
 
   void finish() {
     for_vectors(value_size_, [&](const Dim& feature, int vector) {
-      const Value total = total_[vector].get(), mean = get(sums_, feature, vector) * (1 / total);
-      const Value is_defined = w_.anchor().attributes.zero_empty_rows ? total > 0 : w_.below(0, w_.input_shape(1)[-2]);
-      put(sums_, feature, vector, select(is_defined, mean, 0.0));
+      put(sums_, feature, vector, weighted_mean(w_, get(sums_, feature, vector), total_[vector].get()));
     });
     w_.for_range(min(block_, w_.shape()[-2] - first_query_), [&](const Dim& offset) {
       const Dim query = w_.bounded(first_query_ + offset, w_.shape()[-2]);

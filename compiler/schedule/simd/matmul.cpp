@@ -3,7 +3,7 @@
 // each register.
 
 #include "compiler/graph/indexing.h"
-#include "compiler/schedule/simd/contraction.h"
+#include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/simd/tile.h"
 
 namespace rlxc {
@@ -23,7 +23,7 @@ struct EvenSplit {
 class MatmulTemplate {
  public:
   MatmulTemplate(const Graph& graph, const Group& group, const Target& target, const MatmulSchedule& schedule)
-      : w_(graph, group),
+      : w_(graph, group, target),
         schedule_(schedule),
         sizes_(graph, w_.anchor()),
         weights_(graph[w_.anchor().inputs[1]]),
@@ -98,7 +98,7 @@ class MatmulTemplate {
 
   // While the tiles of a block take turns on one tile's weights, each fetches its part of the next one's.
   void prefetch(const Dim& column_tile, const Dim& turn, const Dim& step) {
-    const Dim depth = sizes_.taps.elements() * sizes_.channels;
+    const Dim depth = sizes_.depth();
     const Dim start = storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0)));
     const Dim part = start + ((column_tile + 1) * width_ + min(turn * pace_, width_)) * depth;
     w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(part + step * pace_));

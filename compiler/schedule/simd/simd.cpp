@@ -4,8 +4,8 @@
 
 #include "compiler/graph/build.h"
 #include "compiler/passes/fast_convolution.h"
+#include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/common/templates.h"
-#include "compiler/schedule/simd/contraction.h"
 
 namespace rlxc {
 namespace {
@@ -38,7 +38,7 @@ int clamp_to(const Dim& most, int64_t wanted) {
 }
 
 MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target) {
-  const Dim rows = sizes.rows.elements(), depth = sizes.taps.elements() * sizes.channels;
+  const Dim rows = sizes.rows.elements(), depth = sizes.depth();
   // The sums take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
   const int vectors = clamp_to(ceil_div(sizes.columns, target.lanes), target.vector_registers * 3 / 4 / kTileRows);
   MatmulSchedule schedule{.tile = {clamp_to(rows, kTileRows), vectors}, .row_tiles = kRowTilesPerPanel};
@@ -76,7 +76,7 @@ std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& gro
 
 }  // namespace
 
-Graph prepare_for_simd(const Graph& graph) {
+Graph prepare_for_simd(const Graph& graph, Precision /*precision*/) {
   return rewrite(use_winograd(graph), [](Tensor y) -> Tensor {
     if (!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) return {};
     Attributes attributes = y.attributes();
@@ -86,22 +86,11 @@ Graph prepare_for_simd(const Graph& graph) {
 }
 
 std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target) {
-  if (!group.anchor) return {schedule_elementwise(graph, group, target)};
-  // clang-format off
-  switch (graph[*group.anchor].op) {
-    using enum OpKind;
-    case MatMul: case Conv: return schedule_contraction(graph, group, target);
-    case Attention: return {schedule_attention(graph, group, target, {{target.vector_registers / 4, 2}, kAttentionKeys})};
-    case DepthwiseConv: case Pool: return {schedule_window(graph, group, target)};
-    case ToTiles: case FromTiles: return {schedule_tile_transform(graph, group, target)};
-    case LayerNorm: case RmsNorm: return {schedule_norm(graph, group, target)};
-    case Softmax: return {schedule_softmax(graph, group, target)};
-    case Reduce: return {schedule_reduce(graph, group, target)};
-    case Scan: return {schedule_scan(graph, group, target)};
-    case Pack: return {schedule_pack(graph, group, target)};
-    default: throw Error("there is no schedule for {}", graph[*group.anchor].op);
-  }
-  // clang-format on
+  const OpKind op = graph[group.anchor.value_or(group.root())].op;
+  if (op == OpKind::MatMul || op == OpKind::Conv) return schedule_contraction(graph, group, target);
+  if (op == OpKind::ToTiles || op == OpKind::FromTiles) return {schedule_tile_transform(graph, group, target)};
+  if (op != OpKind::Attention) return {schedule_common(graph, group, target)};
+  return {schedule_attention(graph, group, target, {{target.vector_registers / 4, 2}, kAttentionKeys})};
 }
 
 }  // namespace rlxc

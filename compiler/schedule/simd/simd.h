@@ -10,7 +10,7 @@ namespace rlxc {
 constexpr int64_t kPanelWidth = 16;
 
 // Gives matmuls and convolutions the operands that their schedules need: weights in panels, and images already padded.
-Graph prepare_for_simd(const Graph& graph);
+Graph prepare_for_simd(const Graph& graph, Precision precision);
 
 // The last variant has no guard.
 std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target);

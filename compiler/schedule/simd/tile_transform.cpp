@@ -22,7 +22,7 @@ std::vector<Value> multiply(const Winograd::Matrix& matrix, const std::function<
 }  // namespace
 
 Scheduled schedule_tile_transform(const Graph& graph, const Group& group, const Target& target) {
-  GroupWriter w(graph, group);
+  GroupWriter w(graph, group, target);
   const Attributes& attributes = w.anchor().attributes;
   const bool to_tiles = w.anchor().op == OpKind::ToTiles;
   const int64_t size = attributes.integer, side = size + 2, lanes = target.lanes;

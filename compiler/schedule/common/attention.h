@@ -1,0 +1,32 @@
+#pragma once
+
+// The arithmetic of a running softmax, on which the two families of attention schedules must agree.
+
+#include <cmath>
+
+#include "compiler/schedule/common/group_writer.h"
+
+namespace rlxc {
+
+// A mask below the first absorbs any score. Beside a score above the second, its weight is then exactly 0.
+constexpr double kMasked = -1e30, kUnmasked = -1e29;
+
+inline Value apply_mask(Value score, Value mask) { return select(mask <= kMasked, mask, score + mask); }
+
+// A NaN hides nothing.
+inline Value highest_mask(Value so_far, Value mask) { return larger(so_far, select(equal(mask, mask), mask, 0.0)); }
+
+// Whether keys whose masks reach only `highest` can change a query whose scores have reached `top`.
+inline Value mask_matters(Value highest, Value top) {
+  return (highest > kMasked) | ((highest > -HUGE_VAL) & (top < kUnmasked));
+}
+
+// What to subtract from scores. It is never -inf, since -inf minus -inf would be NaN.
+inline Value softmax_shift(Value top) { return select(top > -HUGE_VAL, top, 0.0); }
+
+inline Value weighted_mean(GroupWriter& w, Value sum, Value total) {
+  const Value is_defined = w.anchor().attributes.zero_empty_rows ? total > 0 : w.below(0, w.input_shape(1)[-2]);
+  return select(is_defined, sum * (1 / total), 0.0);
+}
+
+}  // namespace rlxc

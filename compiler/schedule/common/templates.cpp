@@ -1,0 +1,23 @@
+#include "compiler/schedule/common/templates.h"
+
+namespace rlxc {
+
+Scheduled schedule_common(const Graph& graph, const Group& group, const Target& target) {
+  if (!group.anchor) return schedule_elementwise(graph, group, target);
+  // clang-format off
+  switch (graph[*group.anchor].op) {
+    using enum OpKind;
+    case DepthwiseConv: case Pool: return schedule_window(graph, group, target);
+    case LayerNorm: case RmsNorm: return schedule_norm(graph, group, target);
+    case Softmax: return schedule_softmax(graph, group, target);
+    case Reduce: return schedule_reduce(graph, group, target);
+    case Scan: return schedule_scan(graph, group, target);
+    case Pack: return schedule_pack(graph, group, target);
+    default:
+      throw Error("{} has no schedule for {}", target.backend, graph[*group.anchor].op)
+          .fix("compile from the original model, not from the graph text of another target");
+  }
+  // clang-format on
+}
+
+}  // namespace rlxc

@@ -1,0 +1,137 @@
+// Matmul, GEMV and convolution, which is a matmul whose left operand is read from the image in place.
+
+#include "compiler/schedule/common/contraction.h"
+#include "compiler/schedule/simt/product.h"
+
+namespace rlxc {
+namespace {
+
+class MatmulTemplate {
+ public:
+  MatmulTemplate(const Graph& graph, const Group& group, const Target& target, const BlockMatmulSchedule& schedule)
+      : w_(graph, group, target), schedule_(schedule), sizes_(graph, w_.anchor()), rows_(sizes_.rows.elements()) {}
+
+  Scheduled build() {
+    const BlockShape& block = schedule_.block;
+    w_.use_threads(block.threads(w_.target));
+    batch_ = sizes_.batch.unflatten(w_.group(2, sizes_.batch.elements()));
+    first_row_ = w_.group(1, ceil_div(rows_, block.rows)) * block.rows;
+    first_column_ = w_.group(0, ceil_div(sizes_.columns, block.columns)) * block.columns;
+    const std::unique_ptr<Product> product = Product::make(w_, block);
+    product->start();
+    multiply(*product);
+    product->settle();
+    w_.k.when(w_.below(w_.thread(), w_.threads() / block.slices), [&] { write_out(*product); });
+    return w_.finish(fmt::format("{}{}x{}", w_.anchor().op, block.rows, block.columns));
+  }
+
+ private:
+  Index row_index(const Dim& row) { return sizes_.rows.unflatten(w_.bounded(row, rows_)); }
+
+  TileLoader::Element input_at(const Dim& row, const Dim& depth) {
+    const Index place = sizes_.taps.append({sizes_.channels}).unflatten(w_.bounded(depth, sizes_.depth()));
+    Index index = sizes_.input_index(batch_, row_index(row), place.drop_back(1), place[-1]);
+    Value exists = w_.below(row, rows_) & w_.below(depth, sizes_.depth());
+    for (int axis = 1; axis <= sizes_.taps.rank(); ++axis) {
+      exists = exists & w_.within(index[axis], w_.input_shape(0)[axis]);
+      index[axis] = w_.bounded(index[axis], w_.input_shape(0)[axis]);
+    }
+    return {index, exists};
+  }
+
+  // Packed weights go on, as zeros, to the end of their last panel.
+  Dim readable_columns() const {
+    const Dim& panel = w_.input_node(1).attributes.extent;
+    return w_.input_node(1).op == OpKind::Pack ? ceil_div(sizes_.columns, panel) * panel : sizes_.columns;
+  }
+
+  TileLoader::Element weight_at(const Dim& depth, const Dim& column) {
+    return {sizes_.weight_index(batch_, w_.bounded(depth, sizes_.depth()), w_.bounded(column, readable_columns())),
+            w_.below(depth, sizes_.depth()) & w_.below(column, readable_columns())};
+  }
+
+  // While one step is multiplied, later ones are on their way. One barrier in each step is enough: past it, every
+  // thread has finished both filling this step's tiles and reading the last step's, which are the next to be filled.
+  void multiply(Product& product) {
+    const int depth = schedule_.depth;
+    const Dim steps = ceil_div(sizes_.depth(), depth);
+    const int stages = steps == 1 ? 1 : schedule_.stages;
+    std::array loaders = {TileLoader(w_, product.left_tile(depth), 0, sizes_.channels, stages,
+                                     [&](auto& step, auto& row, auto& column) {
+                                       return input_at(first_row_ + row, step * depth + column);
+                                     }),
+                          TileLoader(w_, product.right_tile(depth), 1, readable_columns(), stages,
+                                     [&](auto& step, auto& row, auto& column) {
+                                       return weight_at(step * depth + row, first_column_ + column);
+                                     })};
+    const auto lead = [](const TileLoader& loader) { return std::max(loader.stages() - 1, 1); };
+    const int most_lead = std::max(lead(loaders[0]), lead(loaders[1]));
+    for (int step = 0; step < most_lead; ++step) {
+      for (TileLoader& loader : loaders) {
+        if (step < lead(loader)) loader.begin(step);
+      }
+      commit_copies(w_);
+    }
+    for (TileLoader& loader : loaders) loader.end();
+    w_.for_range(steps, [&](const Dim& step) {
+      await_copies(w_, most_lead - 1);
+      w_.k.barrier();
+      if (stages == 1) return product.add(loaders[0].tile(0), loaders[1].tile(0));
+      for (TileLoader& loader : loaders) loader.begin(step + lead(loader));
+      commit_copies(w_);
+      product.add(loaders[0].tile(step), loaders[1].tile(step));
+      for (TileLoader& loader : loaders) loader.end();
+    });
+    await_copies(w_, 0);
+  }
+
+  void write_out(const Product& product) {
+    const Product::Grid& grid = product.grid();
+    for (int i = 0; i < grid.rows; ++i) {
+      const Dim row = first_row_ + grid.row(i);
+      w_.k.when(w_.below(row, rows_), [&] {
+        const Index at_row = row_index(row);
+        for (int j = 0; j < grid.vectors; ++j) {
+          w_.with_vector(first_column_ + grid.column(j), sizes_.columns, grid.lanes, [&](const Dim& column) {
+            w_.output(sizes_.result_index(batch_, at_row, column), product.cell(i, j).get());
+          });
+        }
+      });
+    }
+  }
+
+  GroupWriter w_;
+  const BlockMatmulSchedule& schedule_;
+  Contraction sizes_;
+  Dim rows_;
+  Index batch_;
+  Dim first_row_, first_column_;
+};
+
+}  // namespace
+
+Scheduled schedule_block_matmul(const Graph& graph, const Group& group, const Target& target,
+                                const BlockMatmulSchedule& schedule) {
+  return MatmulTemplate(graph, group, target, schedule).build();
+}
+
+// One row reads each weight once, so shared memory would gain nothing. A team splits the depth of each few columns.
+Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target) {
+  GroupWriter w(graph, group, target);
+  const Contraction sizes(graph, w.anchor());
+  const Shape rows = sizes.batch.append(sizes.rows);
+  w.form_teams(sizes.batch.append({sizes.columns}), {sizes.channels, 1});
+  w.for_elements(rows, sizes.columns, 0, [&](const Index& at, const Dim& column) {
+    const Index batch = at.slice(0, sizes.batch.rank()), row = at.drop_front(sizes.batch.rank());
+    const Var sum = w.k.var(w.number(0), w.lanes());
+    w.for_terms({sizes.channels, 1}, [&](const Index& term) {
+      sum.set(fma(w.input(0, sizes.input_index(batch, row, {}, term[0])),
+                  w.input(1, sizes.weight_index(batch, term[0], column)), sum));
+    });
+    const Value total = w.fold_team(sum.get(), std::plus<>());
+    w.once_per_team([&] { w.output(sizes.result_index(batch, row, column), total); });
+  });
+  return w.finish("gemv");
+}
+
+}  // namespace rlxc

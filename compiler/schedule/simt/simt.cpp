@@ -1,0 +1,176 @@
+// Chooses tiles and variants. The sizes suit desktop and data-centre GPUs: 64K registers and 4 schedulers to a
+// processor, 128-byte lines, and a shared memory that serves one line each cycle.
+
+#include "compiler/schedule/simt/simt.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/graph/indexing.h"
+#include "compiler/schedule/common/contraction.h"
+#include "compiler/schedule/common/templates.h"
+
+namespace rlxc {
+namespace {
+
+constexpr int64_t kMostNarrowElements = 0x7f000000;  // Below 2^31, with room for the tiles that overhang a tensor.
+constexpr int kScalarColumnWorkers = 8;              // The threads whose 16-byte reads are served together.
+constexpr int kMostFeatures = 128;
+
+// The variants of one dispatch. Each is built only if it can ever be chosen.
+class Variants {
+ public:
+  using Build = std::function<Scheduled(const Target&)>;
+
+  Variants(const Graph& graph, const Group& group, const Target& target) : target_(target) {
+    std::vector<Dim> sizes;
+    for (const NodeId id : group.nodes) {
+      std::vector<NodeId> touched = graph[id].inputs;
+      touched.push_back(id);
+      for (const NodeId node : touched) {
+        const Dim size = storage_shape(graph[node]).elements();
+        if (!proves_below(size, kMostNarrowElements) && std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+      }
+    }
+    for (const Dim& size : sizes) too_large_ = too_large_ + size / kMostNarrowElements;
+  }
+
+  // These apply where `guard`, which is never negative, is 0. The first indexes in 32 bits, so it also needs every
+  // tensor to be small enough.
+  void add(const Dim& guard, const Build& build) { add(guard + too_large_, DType::I32, build); }
+  std::vector<Scheduled> finish(const Build& build) {
+    add(0, DType::I64, build);
+    return std::move(variants_);
+  }
+
+ private:
+  void add(const Dim& guard, DType index_type, const Build& build) {
+    if (guard.range().min > 0 || (!variants_.empty() && variants_.back().guard == 0)) return;
+    Target target = target_;
+    target.index_type = index_type;
+    Scheduled& variant = variants_.emplace_back(build(target));
+    variant.guard = guard.range().max == 0 ? 0 : guard;
+    if (index_type == DType::I64) variant.name += "_wide";
+  }
+
+  const Target& target_;
+  Dim too_large_;
+  std::vector<Scheduled> variants_;
+};
+
+// The matrix unit that may multiply operands of `dtype`.
+std::optional<MatrixShape> matrix_for(const Target& target, DType dtype) {
+  const Precision allowed = target.precision;
+  if (is_half(dtype) ? allowed == Precision::F32 : dtype != DType::F32 || allowed <= Precision::F32) return {};
+  if (dtype == DType::F32 && allowed != Precision::TF32) dtype = allowed == Precision::F16 ? DType::F16 : DType::BF16;
+  const auto found = std::ranges::find(target.matrices, dtype, &MatrixShape::dtype);
+  return found == target.matrices.end() ? std::nullopt : std::optional(*found);
+}
+
+// The least power of two from `least` that covers `extent`, or else `most`.
+int fit(const Dim& extent, int least, int most) {
+  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(extent.range().max, least, most)));
+}
+
+// For many blocks: as many products as possible for each byte read.
+BlockMatmulSchedule large_matmul(const Contraction& sizes, const Target& target, std::optional<MatrixShape> matrix,
+                                 DType dtype) {
+  if (matrix) {
+    const int columns = fit(sizes.columns, 4 * matrix->columns, 8 * matrix->columns),
+              across = columns / matrix->columns / 2;
+    return {{8 * matrix->rows, columns, 8 / across, across, 1, matrix}, 2 * matrix->depth, 3};
+  }
+  const int threads = std::min(target.max_invocations, 256), columns = fit(sizes.columns, 32, 128);
+  const int across = std::max(columns / 8, kScalarColumnWorkers), rows = std::min(threads / across * 8, 128);
+  const int64_t bytes_per_depth = int64_t{2} * (rows + columns) * size_of(dtype);
+  return {{rows, columns, threads / across, across},
+          fit(std::bit_floor<uint64_t>(target.shared_bytes / bytes_per_depth), 4, 16)};
+}
+
+// For few blocks: more of them, with more threads on each, to fill the device.
+BlockMatmulSchedule small_matmul(const Contraction& sizes, const Target& target, std::optional<MatrixShape> matrix,
+                                 DType dtype) {
+  if (matrix) {
+    return {{2 * matrix->rows, 2 * matrix->columns, 2, 2, 1, matrix},
+            fit(sizes.depth(), 2 * matrix->depth, 4 * matrix->depth),
+            4};
+  }
+  const int slices = fit(sizes.depth() / 32, 1, std::min(target.max_invocations / 64, 4));
+  return {{32, 32, 8, kScalarColumnWorkers, slices}, std::max(slices, 2) * (size_of(dtype) > 4 ? 4 : 8), 3};
+}
+
+void add_contraction(Variants& variants, Variants::Build& fallback, const Graph& graph, const Group& group,
+                     const Target& target) {
+  const Node& node = graph[*group.anchor];
+  const Contraction sizes(graph, node);
+  const Dim rows = sizes.rows.elements();
+  if (node.op == OpKind::MatMul && sizes.fewest_rows() == 1) {
+    variants.add(rows / 2, [&](const Target& narrow) { return schedule_gemv(graph, group, narrow); });
+  }
+  const auto with = [&](const BlockMatmulSchedule& schedule) {
+    return [&, schedule](const Target& indexed) { return schedule_block_matmul(graph, group, indexed, schedule); };
+  };
+  const std::optional<MatrixShape> matrix = matrix_for(target, node.type.dtype);
+  const BlockMatmulSchedule large = large_matmul(sizes, target, matrix, compute_type(node.type.dtype));
+  fallback = with(small_matmul(sizes, target, matrix, compute_type(node.type.dtype)));
+  const Dim blocks =
+      sizes.batch.elements() * (rows / (large.block.rows / 2)) * ceil_div(sizes.columns, large.block.columns);
+  variants.add(blocks / (2 * target.processors), fallback);
+  variants.add(0, with(large));
+}
+
+// The largest blocks of at most `height` rows to a worker that fit in shared memory.
+BlockAttentionSchedule choose_attention(const Graph& graph, const Node& node, const Target& target, int height) {
+  std::optional<MatrixShape> matrix = matrix_for(target, node.type.dtype);
+  if (matrix && matrix->dtype == DType::F32) matrix = {};  // tf32's sums do not lie as its operands must.
+  const auto features = [&](const Dim& extent, int unit, int most) {
+    return static_cast<int>(std::clamp<int64_t>(ceil_div(extent, unit).range().max, 1, most / unit)) * unit;
+  };
+  const BlockShape widest = matrix ? BlockShape{4 * matrix->rows, 4 * matrix->columns, 4, 1, 1, matrix}
+                                   : BlockShape{16 * height, 32, 16, kScalarColumnWorkers};
+  for (int most = kMostFeatures;; most /= 2) {
+    const int key = features(graph[node.inputs[1]].type.shape[-1], matrix ? matrix->depth : 4, most);
+    const int value = features(node.type.shape[-1], matrix ? matrix->columns : 4 * kScalarColumnWorkers, most);
+    const int fewest_keys = matrix ? std::max(matrix->columns, matrix->depth) : 16;
+    for (BlockShape block = widest; block.columns >= fewest_keys;) {
+      constexpr int kPadding = 8;
+      const int64_t tiles = (block.rows + block.columns) * (key + kPadding) + block.columns * (value + kPadding) +
+                            block.rows * (block.columns + kPadding);
+      const int64_t others = 8 * block.threads(target) + (matrix ? 8 * block.rows * matrix->columns : 0);
+      if (tiles * (matrix ? 2 : 4) + others <= target.shared_bytes) return {block, key, value};
+      (!matrix && block.rows > 16 ? block.rows : block.columns) /= 2;
+    }
+  }
+}
+
+void add_attention(Variants& variants, Variants::Build& fallback, const Graph& graph, const Group& group,
+                   const Target& target) {
+  const Node& node = graph[*group.anchor];
+  const auto with = [&](const BlockAttentionSchedule& schedule) {
+    return [&, schedule](const Target& indexed) { return schedule_block_attention(graph, group, indexed, schedule); };
+  };
+  const BlockAttentionSchedule small = choose_attention(graph, node, target, 1),
+                               large = choose_attention(graph, node, target, 4);
+  fallback = with(small);
+  const Dim blocks = node.type.shape.drop_back(2).elements() * (node.type.shape[-2] / large.scores.rows);
+  if (small.scores.rows != large.scores.rows) variants.add(blocks / target.processors, fallback);
+  variants.add(0, with(large));
+}
+
+}  // namespace
+
+std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, const Target& target) {
+  Variants variants(graph, group, target);
+  Variants::Build fallback = [&](const Target& indexed) { return schedule_common(graph, group, indexed); };
+  const OpKind op = graph[group.anchor.value_or(group.root())].op;
+  if (op == OpKind::MatMul || op == OpKind::Conv) {
+    add_contraction(variants, fallback, graph, group, target);
+  } else if (op == OpKind::Attention) {
+    add_attention(variants, fallback, graph, group, target);
+  } else {
+    variants.add(0, fallback);
+  }
+  return variants.finish(fallback);
+}
+
+}  // namespace rlxc

@@ -1,0 +1,44 @@
+#pragma once
+
+// The schedules for processors that run many threads in groups: tiles in shared memory, subgroups, matrix units.
+
+#include "compiler/schedule/common/group_writer.h"
+
+namespace rlxc {
+
+// Narrows weights where `precision` allows it, aligns their rows, and splits sums that would leave a GPU idle.
+Graph prepare_for_simt(const Graph& graph, Precision precision);
+
+// The last variant has no guard.
+std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, const Target& target);
+
+// How a workgroup shares out a block of sums. Its workers are threads or, with a matrix unit, subgroups.
+struct BlockShape {
+  int rows, columns;
+  int row_workers, column_workers;
+  int slices = 1;  // Sets of workers that take a part of the depth each: split-K within the workgroup.
+  std::optional<MatrixShape> matrix = {};
+
+  int threads(const Target& target) const {
+    return row_workers * column_workers * slices * (matrix ? target.subgroup_size : 1);
+  }
+};
+
+struct BlockMatmulSchedule {
+  BlockShape block;
+  int depth;       // Of one step.
+  int stages = 2;  // Steps held in shared memory, for operands that are copied asynchronously.
+};
+
+struct BlockAttentionSchedule {
+  BlockShape scores;                 // Queries by keys.
+  int key_features, value_features;  // How many of each are in shared memory at once.
+};
+
+Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target);
+Scheduled schedule_block_matmul(const Graph& graph, const Group& group, const Target& target,
+                                const BlockMatmulSchedule& schedule);
+Scheduled schedule_block_attention(const Graph& graph, const Group& group, const Target& target,
+                                   const BlockAttentionSchedule& schedule);
+
+}  // namespace rlxc

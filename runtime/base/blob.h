@@ -12,7 +12,11 @@ namespace rlxc {
 class Blob {
  public:
   Blob() = default;
+  Blob(std::shared_ptr<std::byte> start, size_t size) : start_(std::move(start)), size_(size) {}
   static Blob allocate(size_t size);  // Zeroed, and aligned to a cache line.
+  static Blob borrow(void* start, size_t size) {
+    return {{std::shared_ptr<void>(), static_cast<std::byte*>(start)}, size};
+  }  // Owns nothing.
   static Blob copy(std::string_view bytes);
   static Blob map_file(const std::string& path);  // Read-only.
 
@@ -23,7 +27,6 @@ class Blob {
   Blob slice(uint64_t offset, uint64_t size) const;
 
  private:
-  Blob(std::shared_ptr<std::byte> start, size_t size) : start_(std::move(start)), size_(size) {}
   static Blob own_mapping(void* start, size_t size);
 
   std::shared_ptr<std::byte> start_;

@@ -20,10 +20,12 @@ class Error : public std::runtime_error {
 
   template <class... Args>
   Error fix(fmt::format_string<Args...> text, Args&&... args) const {
-    const std::string whole = what();
-    const std::string cause = whole.substr(0, whole.rfind(kFixLabel));
-    return Error(std::runtime_error(cause + kFixLabel + fmt::format(text, std::forward<Args>(args)...)));
+    return Error(std::runtime_error(cause() + kFixLabel + fmt::format(text, std::forward<Args>(args)...)));
   }
+
+  // The two halves of the message.
+  std::string cause() const { return std::string(what()).substr(0, std::string_view(what()).rfind(kFixLabel)); }
+  std::string remedy() const { return what() + cause().size() + std::string_view(kFixLabel).size(); }
 
   // The same error, prefixed with the stage, file or node in which it arose.
   template <class... Args>

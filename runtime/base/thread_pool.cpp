@@ -124,4 +124,18 @@ void run_tasks(int threads, int64_t count, Task task, const void* closure) {
   for (int64_t index = 0; index < count; ++index) task(closure, index);
 }
 
+void in_parallel(size_t count, const std::function<void(size_t)>& body) {
+  std::vector<std::exception_ptr> failures(count);
+  parallel_for(available_threads(), std::ssize(failures), [&](int64_t i) {
+    try {
+      body(i);
+    } catch (...) {
+      failures[i] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
 }  // namespace rlxc

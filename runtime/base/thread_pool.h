@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 namespace rlxc {
@@ -19,5 +20,9 @@ template <class Body>
 void parallel_for(int threads, int64_t count, const Body& body) {
   run_tasks(threads, count, [](const void* closure, int64_t i) { (*static_cast<const Body*>(closure))(i); }, &body);
 }
+
+// For slow tasks that may throw. Of several failures the first is reported, so that the message does not depend on
+// timing.
+void in_parallel(size_t count, const std::function<void(size_t)>& body);
 
 }  // namespace rlxc

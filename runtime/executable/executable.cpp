@@ -35,14 +35,14 @@ class Liveness {
     for (const Executable::Dispatch& step : steps) {
       const Executable::Value& result = at(executable_.values, step.result);
       check(result.storage == (in_init ? Storage::Derived : Storage::Arena), "a read-only value is written");
-      at(executable_.values, result.slot);  // There are never more slots than values.
+
       written_[step.result] = true;
       occupants_[result.slot] = step.result;
       check(!step.variants.empty() && step.variants.back().guard == 0, "a dispatch has no unguarded variant");
       for (const Executable::Variant& variant : step.variants) {
         const Executable::Kernel& kernel = at(executable_.kernels, variant.kernel);
         check(variant.grid.rank() == 3 && kernel.buffers == std::ssize(variant.buffers) &&
-                  kernel.scalars == variant.scalars.rank(),
+                  kernel.scalars == variant.scalars.rank() && std::ranges::count(variant.buffers, step.result) > 0,
               "a dispatch does not fit its kernel");
         for (const int buffer : variant.buffers) read(buffer, in_init);
       }
@@ -70,6 +70,8 @@ void validate(const Executable& executable) {
     const auto binds = [&](int input) { return std::ranges::count(executable.values[input].type.shape, Dim(symbol)); };
     check(symbol.divisor > 0 && std::ranges::any_of(executable.inputs, binds), "no input gives a symbol its value");
   }
+  for (const Executable::Value& value : executable.values)
+    at(executable.values, value.slot);  // No more slots than values.
   const auto inputs = std::ranges::count(executable.values, Storage::Input, &Executable::Value::storage);
   check(inputs == std::ssize(executable.inputs), "an input is not listed");
   Liveness liveness(executable);
@@ -78,19 +80,22 @@ void validate(const Executable& executable) {
   for (const Executable::Output& output : executable.outputs) liveness.read(output.value, false);
 }
 
-ArenaLayout lay_out_arena(const Executable& executable, const Bindings& bindings) {
-  constexpr int64_t kAlignment = 256;
-  std::map<int, int64_t> slots;  // First their sizes, then their offsets.
+Ints slot_sizes(const Executable& executable, const Bindings& bindings) {
+  Ints sizes;
   for (const Executable::Value& value : executable.values) {
-    const int64_t size = value.storage == Storage::Arena ? value.type.bytes().evaluate(bindings) : 0;
-    slots[value.slot] = std::max(slots[value.slot], size);
+    if (value.storage != Storage::Arena) continue;
+    sizes.resize(std::max<size_t>(sizes.size(), value.slot + 1));
+    sizes[value.slot] = std::max(sizes[value.slot], value.type.bytes().evaluate(bindings));
   }
-  ArenaLayout layout;
-  for (auto& [slot, size] : slots) {
-    size = std::exchange(layout.bytes, (ceil_div(size, kAlignment) * kAlignment + layout.bytes).offset());
-  }
-  for (const Executable::Value& value : executable.values) layout.offsets.push_back(slots[value.slot]);
-  return layout;
+  Dim total;  // It throws where an integer would overflow.
+  for (const int64_t size : sizes) total = total + size + kRegionAlignment;
+  return sizes;
+}
+
+int64_t arena_bytes(const Executable& executable, const Bindings& bindings) {
+  int64_t total = 0;
+  for (const int64_t size : slot_sizes(executable, bindings)) total += aligned_size(size);
+  return total;
 }
 
 std::string to_string(const Executable& executable) {

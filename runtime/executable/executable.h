@@ -67,12 +67,15 @@ struct Executable {
 // Throws unless every reference is in range, every read follows its write, and no live value's slot is reused.
 void validate(const Executable& executable);
 
-struct ArenaLayout {
-  int64_t bytes = 0;
-  Ints offsets;  // By value.
-};
+// Every value starts at a multiple of this many bytes, unless the host's own memory holds it.
+constexpr int64_t kRegionAlignment = 256;
+constexpr int64_t aligned_size(int64_t size) {
+  return (size + kRegionAlignment - 1) / kRegionAlignment * kRegionAlignment;
+}
 
-ArenaLayout lay_out_arena(const Executable& executable, const Bindings& bindings);
+// In bytes, for these symbol values.
+Ints slot_sizes(const Executable& executable, const Bindings& bindings);
+int64_t arena_bytes(const Executable& executable, const Bindings& bindings);
 
 // The stored form: "RLXCEXEC", a u32 version, the XXH3 of the rest, then a CBOR document.
 std::string serialize(const Executable& executable);

@@ -60,9 +60,8 @@ void check_indices(const std::string& name, const Array& indices, int64_t limit)
 
 }  // namespace
 
-Context::Context(const Model& model) : model_(model), executable_(model.executable()) {
+Context::Context(const Model& model) : model_(model), executable_(model.executable()), device_(model.device()) {
   for (const Symbol& symbol : executable_.symbols) bindings_[symbol.name] = kUnbound;
-  for (int id = 0; id < std::ssize(executable_.values); ++id) memory_.push_back(model.constant(id));
 }
 
 void Context::bind(const Arrays& inputs) {
@@ -80,11 +79,10 @@ void Context::bind(const Arrays& inputs) {
       throw Error("input '{}' is missing", input.name).fix("give all of {}", describe_inputs(executable_));
     }
     bind_extents(input, given->second, bindings_);
-    memory_[id] = given->second.data;
   }
 }
 
-Context::Plan Context::make_plan() const {
+void Context::check_requirements() const {
   for (const auto& [left, right, is_equality, reason] : executable_.requirements) {
     const int64_t a = left.evaluate(bindings_), b = right.evaluate(bindings_);
     if (is_equality ? a == b : a <= b) continue;
@@ -92,57 +90,84 @@ Context::Plan Context::make_plan() const {
                 is_equality ? "==" : "<=", right, describe(bindings_), a, b)
         .fix("use input shapes for which that holds");
   }
-  Plan plan{lay_out_arena(executable_, bindings_)};
-  for (const Executable::Value& value : executable_.values) {
-    plan.index_limits.push_back(value.index_limit ? value.index_limit->evaluate(bindings_) : 0);
+}
+
+// Regions only grow. When they do, they move, and every recording is out of date.
+void Context::reserve(std::vector<Region>& regions, Ints sizes, Place place) {
+  const auto holds = [](const Region& region, int64_t size) { return region.size >= size; };
+  if (std::ranges::equal(regions, sizes, holds)) return;
+  for (size_t i = 0; i < regions.size(); ++i) sizes[i] = std::max(sizes[i], regions[i].size);
+  plans_.clear();
+  regions.clear();  // First, so that the old and the new need not fit together.
+  regions = device_.allocate_regions(sizes, place);
+}
+
+Context::Plan Context::make_plan() {
+  check_requirements();
+  const auto bytes = [&](int id) { return executable_.values[id].type.bytes().evaluate(bindings_); };
+  Ints arena_sizes = slot_sizes(executable_, bindings_), staged_sizes;
+  const size_t slots = arena_sizes.size();
+  if (!device_.is_host()) {
+    for (const int id : executable_.inputs) staged_sizes.push_back(bytes(id));
+    arena_sizes.insert(arena_sizes.end(), staged_sizes.begin(), staged_sizes.end());
+    for (const Executable::Output& output : executable_.outputs) staged_sizes.push_back(bytes(output.value));
   }
-  for (const Executable::Dispatch& dispatch : executable_.main) {
-    plan.variants.push_back(&choose_variant(dispatch, bindings_));
-    plan.launches.push_back(make_launch(*plan.variants.back(), bindings_));
-    if (executable_.values[dispatch.result].type.bytes().evaluate(bindings_) == 0) plan.launches.back().grid[0] = 0;
+  reserve(arena_, arena_sizes, Place::Device);
+  reserve(staging_, staged_sizes, Place::Staging);
+
+  std::vector<Region> regions = model_.constants();
+  for (int id = 0; const Executable::Value& value : executable_.values) {
+    if (value.storage == Storage::Arena) regions[id] = arena_[value.slot].slice(0, bytes(id));
+    ++id;
   }
-  for (const Executable::Output& output : executable_.outputs) {
-    const TensorType& type = executable_.values[output.value].type;
+  Plan plan;
+  Job job;
+  auto staged = staging_.begin();
+  for (const int id : executable_.inputs) {
+    plan.index_limits.push_back(executable_.values[id].index_limit.value_or(0).evaluate(bindings_));
+    regions[id] = (device_.is_host() ? Region::of_host({}) : arena_[slots + plan.inlets.size()]).slice(0, bytes(id));
+    plan.inlets.push_back(device_.is_host() ? regions[id] : staged++->slice(0, bytes(id)));
+    if (!device_.is_host()) job.uploads.push_back({plan.inlets.back(), regions[id]});
+  }
+  for (const auto& [name, id] : executable_.outputs) {
+    const TensorType& type = executable_.values[id].type;
     plan.outputs.push_back({type.dtype, type.shape.evaluate(bindings_), {}});
+    plan.outlets.push_back(device_.is_host() ? regions[id] : staged++->slice(0, bytes(id)));
+    if (!device_.is_host()) job.downloads.push_back({regions[id], plan.outlets.back()});
   }
+  job.launches = make_launches(executable_.main, bindings_, regions);
+  plan.recording = model_.module().record(std::move(job));
   return plan;
 }
 
 std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times) {
   bind(inputs);
   if (!plans_.contains(bindings_)) {
-    Plan plan = make_plan();
     if (plans_.size() == kMaxPlans) plans_.clear();
+    Plan plan = make_plan();
     plans_.emplace(bindings_, std::move(plan));
   }
-  plan_ = &plans_.at(bindings_);
-  for (const int id : executable_.inputs) {
-    const Executable::Value& input = executable_.values[id];
-    if (input.index_limit) check_indices(input.name, inputs.find(input.name)->second, plan_->index_limits[id]);
-  }
-  if (std::ssize(arena_) < plan_->arena.bytes) {
-    for (auto& entry : plans_) {
-      for (Array& output : entry.second.outputs) output.data = {};  // These would keep the old arena alive.
+  Plan& plan = plans_.at(bindings_);
+  for (size_t i = 0; i < plan.inlets.size(); ++i) {
+    const Executable::Value& input = executable_.values[executable_.inputs[i]];
+    const Array& given = inputs.find(input.name)->second;
+    if (input.index_limit) check_indices(input.name, given, plan.index_limits[i]);
+    if (device_.is_host()) {
+      plan.inlets[i].memory->point_at(given.data);
+    } else {
+      std::copy_n(given.data.data(), plan.inlets[i].size, plan.inlets[i].bytes().data());
     }
-    arena_ = Blob::allocate(plan_->arena.bytes);
   }
-
-  const auto in_arena = [&](int id) { return executable_.values[id].storage == Storage::Arena; };
-  for (size_t step = 0; step < plan_->launches.size(); ++step) {
-    std::ranges::transform(plan_->variants[step]->buffers, plan_->launches[step].buffers.begin(), [&](int id) {
-      return in_arena(id) ? arena_.data() + plan_->arena.offsets[id] : memory_[id].data();
-    });
+  plan.recording->run(times);
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    const Region& outlet = plan.outlets[i];
+    plan.outputs[i].data = device_.is_host() ? outlet.memory->host.slice(outlet.offset, outlet.size) : outlet.bytes();
   }
-  model_.module().run(plan_->launches, times);
-
-  for (size_t i = 0; i < plan_->outputs.size(); ++i) {
-    Array& output = plan_->outputs[i];
-    const int id = executable_.outputs[i].value;
-    int64_t size = size_of(output.dtype);
-    for (const int64_t extent : output.shape) size *= extent;
-    output.data = in_arena(id) ? arena_.slice(plan_->arena.offsets[id], size) : memory_[id];
+  // Or each plan would keep its last inputs alive.
+  for (const Region& inlet : plan.inlets) {
+    if (device_.is_host()) inlet.memory->host = {};
   }
-  return plan_->outputs;
+  return plan.outputs;
 }
 
 }  // namespace rlxc

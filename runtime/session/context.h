@@ -9,34 +9,33 @@ class Context {
  public:
   explicit Context(const Model& model);
 
-  // The outputs, in the model's order, are valid until the next run. Shapes seen before cause no allocation.
-  // `times` is empty, or receives an interval for each dispatch of `main`.
+  // The outputs, in the model's order, are valid until the next run. A shape seen since the arena last grew causes no
+  // allocation. `times` is empty, or receives an interval for each dispatch of `main`.
   std::span<const Array> run(const Arrays& inputs, std::span<Interval> times = {});
 
-  // Of the last run.
-  const Bindings& bindings() const { return bindings_; }
-  const Blob& arena() const { return arena_; }
+  const Bindings& bindings() const { return bindings_; }  // Of the last run.
 
  private:
   // Everything that depends on the symbols' values alone.
   struct Plan {
-    ArenaLayout arena;
-    Ints index_limits;  // By value.
-    std::vector<const Executable::Variant*> variants;
-    std::vector<Launch> launches;
+    Ints index_limits;            // By input.
+    std::vector<Region> inlets;   // Where the host puts each input,
+    std::vector<Region> outlets;  // and finds each output.
     std::vector<Array> outputs;
+    std::unique_ptr<Recording> recording;
   };
 
   void bind(const Arrays& inputs);
-  Plan make_plan() const;
+  void check_requirements() const;
+  void reserve(std::vector<Region>& regions, Ints sizes, Place place);
+  Plan make_plan();
 
   const Model& model_;
   const Executable& executable_;
+  const Device& device_;
   Bindings bindings_;
+  std::vector<Region> arena_, staging_;
   std::map<Bindings, Plan> plans_;
-  Plan* plan_ = nullptr;
-  Blob arena_;
-  std::vector<Blob> memory_;  // By value.
 };
 
 }  // namespace rlxc

@@ -1,43 +1,70 @@
 #pragma once
 
-#include <array>
-#include <memory>
-#include <span>
-#include <string>
-#include <vector>
+#include <functional>
 
+#include "runtime/base/disk_cache.h"
 #include "runtime/executable/executable.h"
+#include "runtime/session/job.h"
 
 namespace rlxc {
-
-// The one dispatch ABI: a grid, buffer addresses and integer scalars.
-struct Launch {
-  int kernel = 0;
-  Ints grid;
-  std::vector<std::byte*> buffers;
-  Ints scalars;
-};
 
 // When a launch ran, in seconds from the start of its run.
 struct Interval {
   double start = 0, end = 0;
 };
 
-// An executable's kernels, ready on a device.
+// A job, ready to be run any number of times by one thread at a time.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  // Returns when the job is done. `times` is empty, or receives an interval for each launch.
+  virtual void run(std::span<Interval> times) = 0;
+};
+
+// An executable's kernels on a device. It must outlive its recordings.
 class Module {
  public:
   virtual ~Module() = default;
-  // Runs the launches in order and waits for them. `times` is empty, or receives an interval for each.
-  virtual void run(std::span<const Launch> launches, std::span<Interval> times) const = 0;
+  virtual std::unique_ptr<Recording> record(Job job) const = 0;
 };
 
+enum class Place : uint8_t {
+  Device,
+  Staging,  // The host reads and writes it, and the device copies to and from it.
+};
+
+// Threads may share a device. It must outlive the models that are loaded on it.
 class Device {
  public:
   virtual ~Device() = default;
   virtual std::string target() const = 0;
   virtual std::string description() const = 0;
   virtual std::vector<std::string> archs() const = 0;  // Those that it can run, best first.
-  virtual std::unique_ptr<Module> load(std::span<const Executable::Kernel> kernels) const = 0;
+  virtual bool is_host() const { return false; }       // Whether kernels address host memory, so nothing is staged.
+  virtual bool is_software() const { return false; }   // Whether it only imitates a GPU.
+  virtual std::unique_ptr<Module> load(std::string_view arch, std::span<const Executable::Kernel> kernels) const = 0;
+
+  virtual int64_t largest_allocation() const { return INT64_MAX; }
+  virtual std::shared_ptr<Allocation> allocate(int64_t bytes, Place place) const = 0;
+  // A region of each size, packed into as few allocations as the device allows.
+  virtual std::vector<Region> allocate_regions(const Ints& sizes, Place place) const;
+
+  // New regions that hold these bytes. On the host they are the bytes themselves.
+  std::vector<Region> upload(const std::vector<Blob>& contents) const;
+  void write(const std::vector<Region>& regions, const std::vector<Blob>& contents) const;
+  Blob read(const Region& region) const;
+};
+
+struct DeviceOptions {
+  int threads = 0;  // For the CPU. With 0, all that the process may use.
+  DiskCache cache;  // For what a driver compiles.
+};
+
+// A device that a back end knows of. Opening it throws a DeviceError if it cannot be used.
+struct DeviceEntry {
+  std::string name;
+  bool is_software = false;
+  std::function<std::unique_ptr<Device>(const DeviceOptions&)> open;
 };
 
 }  // namespace rlxc

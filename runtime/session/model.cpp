@@ -4,35 +4,77 @@
 
 namespace rlxc {
 
-Model::Model(Executable executable, const Arrays& weights, const Device& device) : executable_(std::move(executable)) {
+namespace {
+
+using Storage = Executable::Storage;
+
+constexpr double kFlopsPerByte = 16;  // About what a GPU computes in the time that it takes to move one.
+
+// Whether a run needs each value: all but those that `init` has finished with.
+std::vector<bool> outlives_init(const Executable& executable) {
+  std::vector<bool> outlives(executable.values.size(), executable.main.empty());
+  for (const Executable::Output& output : executable.outputs) outlives[output.value] = true;
+  for (const Executable::Dispatch& step : executable.main) {
+    for (const Executable::Variant& variant : step.variants) {
+      for (const int id : variant.buffers) outlives[id] = true;
+    }
+  }
+  return outlives;
+}
+
+}  // namespace
+
+Model::Model(Executable executable, const Arrays& weights, const Device& device)
+    : executable_(std::move(executable)), device_(&device), constants_(executable_.values.size()) {
   const std::vector<std::string> archs = device.archs();
   if (executable_.target != device.target() || std::ranges::count(archs, executable_.arch) == 0) {
-    throw DeviceError(Error("this {} runs {}, not {}", device.target(), join(archs), executable_.arch)
+    throw DeviceError(Error("this {} device runs {}, not {}", device.target(), join(archs), executable_.arch)
                           .fix("leave out --arch, or name one that it runs"));
   }
-  module_ = device.load(executable_.kernels);
-  for (const Executable::Value& value : executable_.values) {
-    Blob& bytes = constants_.emplace_back();
-    if (value.storage == Executable::Storage::Derived) bytes = Blob::allocate(value.type.bytes().evaluate({}));
-    if (value.storage != Executable::Storage::Weight) continue;
+  module_ = device.load(executable_.arch, executable_.kernels);
+  std::vector<int> lasting, passing;  // Allocated apart, so that the second can be freed.
+  for (int id = 0; const bool lasts : outlives_init(executable_)) (lasts ? lasting : passing).push_back(id++);
+  place_constants(weights, lasting);
+  place_constants(weights, passing);
+  if (!executable_.init.empty())
+    module_->record({.launches = make_launches(executable_.init, {}, constants_)})->run({});
+  for (const int id : passing) constants_[id] = {};
+}
+
+void Model::place_constants(const Arrays& weights, const std::vector<int>& ids) {
+  std::vector<int> given, derived;
+  std::vector<Blob> contents;
+  Ints sizes;
+  for (const int id : ids) {
+    const Executable::Value& value = executable_.values[id];
+    if (value.storage == Storage::Derived) {
+      derived.push_back(id);
+      sizes.push_back(value.type.bytes().evaluate({}));
+    }
+    if (value.storage != Storage::Weight) continue;
     const auto weight = weights.find(value.name);
     if (weight == weights.end() || weight->second.type() != value.type) {
       throw Error("there is no weight '{}' of type {}", value.name, value.type).fix("compile from the original model");
     }
-    bytes = weight->second.data;
+    given.push_back(id);
+    contents.push_back(weight->second.data);
   }
-  const Bindings no_symbols;
-  std::vector<Launch> launches;
-  for (const Executable::Dispatch& dispatch : executable_.init) {
-    const Executable::Variant& variant = choose_variant(dispatch, no_symbols);
-    Launch& launch = launches.emplace_back(make_launch(variant, no_symbols));
-    for (size_t i = 0; i < launch.buffers.size(); ++i) launch.buffers[i] = constants_[variant.buffers[i]].data();
-  }
-  module_->run(launches, {});
+  for (size_t i = 0; const Region& region : device_->upload(contents)) constants_[given[i++]] = region;
+  for (size_t i = 0; const Region& region : device_->allocate_regions(sizes, Place::Device))
+    constants_[derived[i++]] = region;
 }
 
 std::string Model::sidecar_id(std::string_view target, std::string_view arch) {
   return fmt::format("rlxc.executable.{}.{}", target, arch);
+}
+
+std::vector<std::string> Model::archs_in(const Package& package, std::string_view target) {
+  const std::string prefix = sidecar_id(target, "");
+  std::vector<std::string> archs;
+  for (const auto& [id, bytes] : package.sidecars) {
+    if (id.starts_with(prefix)) archs.push_back(id.substr(prefix.size()));
+  }
+  return archs;
 }
 
 Model Model::from_package(const Package& package, const Device& device, std::string_view arch) {
@@ -41,11 +83,7 @@ Model Model::from_package(const Package& package, const Device& device, std::str
     const auto sidecar = package.sidecars.find(sidecar_id(device.target(), candidate));
     if (sidecar != package.sidecars.end()) return {deserialize_executable(sidecar->second), package.tensors, device};
   }
-  const std::string prefix = sidecar_id(device.target(), "");
-  std::vector<std::string> present;
-  for (const auto& [id, bytes] : package.sidecars) {
-    if (id.starts_with(prefix)) present.push_back(id.substr(prefix.size()));
-  }
+  const std::vector<std::string> present = archs_in(package, device.target());
   if (present.empty()) {
     throw Error("the package holds no {} code from rlxc", device.target())
         .fix("make one with `rlxc --target={} MODEL -o OUT.rlxp`", device.target());
@@ -58,9 +96,20 @@ const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, 
   return *std::ranges::find_if(dispatch.variants, [&](auto& variant) { return variant.guard.evaluate(bindings) == 0; });
 }
 
-Launch make_launch(const Executable::Variant& variant, const Bindings& bindings) {
-  return {variant.kernel, variant.grid.evaluate(bindings), std::vector<std::byte*>(variant.buffers.size()),
-          variant.scalars.evaluate(bindings)};
+std::vector<Launch> make_launches(const std::vector<Executable::Dispatch>& steps, const Bindings& bindings,
+                                  const std::vector<Region>& regions) {
+  std::vector<Launch> launches;
+  for (const Executable::Dispatch& step : steps) {
+    const Executable::Variant& variant = choose_variant(step, bindings);
+    Launch& launch = launches.emplace_back(Launch{variant.kernel});
+    if (regions[step.result].size > 0) std::ranges::copy(variant.grid.evaluate(bindings), launch.grid.begin());
+    for (const int id : variant.buffers) launch.buffers.push_back(regions[id]);
+    launch.scalars = variant.scalars.evaluate(bindings);
+    launch.result = std::ranges::find(variant.buffers, step.result) - variant.buffers.begin();
+    launch.work = static_cast<double>(step.flops.evaluate(bindings)) +
+                  kFlopsPerByte * static_cast<double>(step.bytes.evaluate(bindings));
+  }
+  return launches;
 }
 
 }  // namespace rlxc

@@ -14,21 +14,28 @@ class Model {
   // Loads the package's best executable for the device, or the one for `arch`.
   static Model from_package(const Package& package, const Device& device, std::string_view arch = {});
   static std::string sidecar_id(std::string_view target, std::string_view arch);
+  static std::vector<std::string> archs_in(const Package& package, std::string_view target);
 
   const Executable& executable() const { return executable_; }
+  const Device& device() const { return *device_; }
   const Module& module() const { return *module_; }
-  const Blob& constant(int value) const { return constants_.at(value); }  // Empty unless a weight or derived.
+  // By value: the weights and the results of `init`. Those that only `init` reads are gone.
+  const std::vector<Region>& constants() const { return constants_; }
 
  private:
+  void place_constants(const Arrays& weights, const std::vector<int>& ids);
+
   Executable executable_;
+  const Device* device_;
   std::unique_ptr<Module> module_;
-  std::vector<Blob> constants_;
+  std::vector<Region> constants_;
 };
 
 // The variant of `dispatch` that serves these symbol values.
 const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, const Bindings& bindings);
 
-// All of a launch but its addresses.
-Launch make_launch(const Executable::Variant& variant, const Bindings& bindings);
+// `regions` says where each value lies.
+std::vector<Launch> make_launches(const std::vector<Executable::Dispatch>& steps, const Bindings& bindings,
+                                  const std::vector<Region>& regions);
 
 }  // namespace rlxc

@@ -11,6 +11,45 @@
 namespace rlxc {
 namespace {
 
+class CpuRecording : public Recording {
+ public:
+  CpuRecording(Job job, std::span<const CpuKernel> entries, int threads)
+      : job_(std::move(job)), entries_(entries), threads_(threads) {}
+
+  void run(std::span<Interval> times) override {
+    const auto now = [start = std::chrono::steady_clock::now()] {
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
+    copy(job_.uploads);
+    for (size_t i = 0; i < job_.launches.size(); ++i) {
+      if (!times.empty()) times[i].start = now();
+      dispatch(job_.launches[i]);
+      if (!times.empty()) times[i].end = now();
+    }
+    copy(job_.downloads);
+  }
+
+ private:
+  static void copy(const std::vector<Copy>& copies) {
+    for (const auto& [from, to] : copies) std::copy_n(from.bytes().data(), from.size, to.bytes().data());
+  }
+
+  // Addresses are looked up in every run, since inputs are read where the caller has them.
+  void dispatch(const Launch& launch) {
+    addresses_.resize(launch.buffers.size());
+    std::ranges::transform(launch.buffers, addresses_.begin(), &Region::address);
+    const int64_t width = launch.grid[0], height = launch.grid[1];
+    parallel_for(threads_, width * height * launch.grid[2], [&, kernel = entries_[launch.kernel]](int64_t task) {
+      kernel(addresses_.data(), launch.scalars.data(), task % width, task / width % height, task / width / height);
+    });
+  }
+
+  Job job_;
+  std::span<const CpuKernel> entries_;
+  int threads_;
+  std::vector<uint64_t> addresses_;
+};
+
 class CpuModule : public Module {
  public:
   CpuModule(std::span<const Executable::Kernel> kernels, int threads) : threads_(threads) {
@@ -34,28 +73,14 @@ class CpuModule : public Module {
     __builtin___clear_cache(static_cast<char*>(pages), next);
   }
 
-  void run(std::span<const Launch> launches, std::span<Interval> times) const override {
-    const auto now = [start = std::chrono::steady_clock::now()] {
-      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    };
-    for (size_t i = 0; i < launches.size(); ++i) {
-      if (!times.empty()) times[i].start = now();
-      dispatch(launches[i]);
-      if (!times.empty()) times[i].end = now();
-    }
+  std::unique_ptr<Recording> record(Job job) const override {
+    return std::make_unique<CpuRecording>(std::move(job), entries_, threads_);
   }
 
  private:
   static Error cannot_load() {
     return Error("cannot map the kernels' code: {}", std::strerror(errno))
         .fix("allow this process to make memory executable (SELinux: execmem; systemd: MemoryDenyWriteExecute=no)");
-  }
-
-  void dispatch(const Launch& launch) const {
-    const int64_t width = launch.grid[0], height = launch.grid[1];
-    parallel_for(threads_, width * height * launch.grid[2], [&, kernel = entries_[launch.kernel]](int64_t task) {
-      kernel(launch.buffers.data(), launch.scalars.data(), task % width, task / width % height, task / width / height);
-    });
   }
 
   int threads_;
@@ -87,7 +112,13 @@ class CpuDevice : public Device {
 #endif
   }
 
-  std::unique_ptr<Module> load(std::span<const Executable::Kernel> kernels) const override {
+  bool is_host() const override { return true; }
+
+  std::shared_ptr<Allocation> allocate(int64_t bytes, Place /*place*/) const override {
+    return Region::of_host(Blob::allocate(bytes)).memory;
+  }
+
+  std::unique_ptr<Module> load(std::string_view /*arch*/, std::span<const Executable::Kernel> kernels) const override {
     return std::make_unique<CpuModule>(kernels, threads_);
   }
 

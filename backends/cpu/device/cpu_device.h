@@ -6,7 +6,7 @@ namespace rlxc {
 
 // A CPU kernel's code is a position-independent image with no imports. It starts with this function, which runs one
 // workgroup.
-using CpuKernel = void (*)(std::byte* const* buffers, const int64_t* scalars, int64_t x, int64_t y, int64_t z);
+using CpuKernel = void (*)(const uint64_t* buffers, const int64_t* scalars, int64_t x, int64_t y, int64_t z);
 
 constexpr size_t kCpuImageAlignment = 64;
 

@@ -1,0 +1,77 @@
+#include "runtime/session/device.h"
+
+#include <algorithm>
+
+namespace rlxc {
+namespace {
+
+constexpr int64_t kStagingBytes = int64_t{32} << 20;
+
+void run_copies(const Device& device, Job job) { device.load({}, {})->record(std::move(job))->run({}); }
+
+}  // namespace
+
+std::vector<Region> Device::allocate_regions(const Ints& sizes, Place place) const {
+  std::vector<Region> regions;
+  size_t first = 0;
+  int64_t end = 0;
+  const auto close_block = [&] {
+    const std::shared_ptr<Allocation> memory = allocate(std::max(end, kRegionAlignment), place);
+    for (; first < regions.size(); ++first) regions[first].memory = memory;
+    end = 0;
+  };
+  for (const int64_t size : sizes) {
+    if (size > largest_allocation()) {
+      throw DeviceError(Error("a tensor takes {} bytes, and {} allocates at most {} at once", size, description(),
+                              largest_allocation())
+                            .fix("use smaller inputs, or --target=cpu"));
+    }
+    if (aligned_size(size) > largest_allocation() - end) close_block();
+    regions.push_back({{}, end, size});
+    end += aligned_size(size);
+  }
+  if (first < regions.size()) close_block();
+  return regions;
+}
+
+std::vector<Region> Device::upload(const std::vector<Blob>& contents) const {
+  std::vector<Region> regions(contents.size());
+  if (is_host()) {
+    std::ranges::transform(contents, regions.begin(), Region::of_host);
+    return regions;
+  }
+  Ints sizes(contents.size());
+  std::ranges::transform(contents, sizes.begin(), &Blob::size);
+  regions = allocate_regions(sizes, Place::Device);
+  write(regions, contents);
+  return regions;
+}
+
+// Through one staging block of bounded size, however large the model is.
+void Device::write(const std::vector<Region>& regions, const std::vector<Blob>& contents) const {
+  int64_t total = 0, used = 0;
+  for (const Blob& bytes : contents) total += std::ssize(bytes);
+  if (total == 0) return;
+  const Region staging = allocate_regions({std::min({total, kStagingBytes, largest_allocation()})}, Place::Staging)[0];
+  Job job;
+  for (size_t i = 0; i < regions.size(); ++i) {
+    for (int64_t done = 0; done < std::ssize(contents[i]);) {
+      const int64_t size = std::min(std::ssize(contents[i]) - done, staging.size - used);
+      std::copy_n(contents[i].data() + done, size, staging.bytes().data() + used);
+      job.uploads.push_back({staging.slice(used, size), regions[i].slice(done, size)});
+      done += size;
+      used = (used + size) % staging.size;
+      if (used == 0) run_copies(*this, std::exchange(job, {}));
+    }
+  }
+  if (used != 0) run_copies(*this, std::move(job));
+}
+
+Blob Device::read(const Region& region) const {
+  if (is_host()) return region.bytes();
+  const Region staging = allocate_regions({region.size}, Place::Staging)[0];
+  run_copies(*this, {.downloads = {{region, staging}}});
+  return staging.bytes();
+}
+
+}  // namespace rlxc

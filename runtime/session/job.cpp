@@ -1,0 +1,79 @@
+#include "runtime/session/job.h"
+
+#include <algorithm>
+
+namespace rlxc {
+
+void Allocation::point_at(const Blob& bytes) {
+  host = bytes;
+  address = reinterpret_cast<uintptr_t>(bytes.data());
+}
+
+Region Region::of_host(const Blob& bytes) {
+  Region region{std::make_shared<Allocation>(), 0, std::ssize(bytes)};
+  region.memory->point_at(bytes);
+  return region;
+}
+
+bool Region::overlaps(const Region& other) const {
+  return memory == other.memory && std::max(offset, other.offset) < std::min(offset + size, other.offset + other.size);
+}
+
+std::vector<bool> plan_barriers(std::span<const Launch> launches) {
+  std::vector<bool> barriers;
+  std::vector<Region> touched, written;  // Since the last barrier.
+  for (const Launch& launch : launches) {
+    const auto meets = [](const Region& region, const std::vector<Region>& others) {
+      return std::ranges::any_of(others, [&](const Region& other) { return region.overlaps(other); });
+    };
+    barriers.push_back(meets(launch.buffers[launch.result], touched) ||
+                       std::ranges::any_of(launch.buffers, [&](const Region& read) { return meets(read, written); }));
+    if (barriers.back()) touched = written = {};
+    touched.insert(touched.end(), launch.buffers.begin(), launch.buffers.end());
+    written.push_back(launch.buffers[launch.result]);
+  }
+  return barriers;
+}
+
+// By addresses, as the kernels see them, and not by allocations, as the planner does.
+void verify_barriers(std::span<const Launch> launches, const std::vector<bool>& barriers) {
+  const auto disturbs = [](const Launch& writer, const Launch& other) {
+    const Region& a = writer.buffers[writer.result];
+    return std::ranges::any_of(other.buffers, [&](const Region& b) {
+      return std::max(a.address(), b.address()) < std::min(a.address() + a.size, b.address() + b.size);
+    });
+  };
+  for (size_t later = 0; later < launches.size(); ++later) {
+    for (size_t earlier = later; earlier > 0 && !barriers[earlier]; --earlier) {
+      if (disturbs(launches[earlier - 1], launches[later]) || disturbs(launches[later], launches[earlier - 1])) {
+        throw Error("dispatches {} and {} share memory, with no barrier between them", earlier - 1, later);
+      }
+    }
+  }
+}
+
+std::vector<Piece> split_launch(const Launch& launch, const Grid& most_groups, double most_work) {
+  const Grid& grid = launch.grid;
+  if (std::ranges::min(grid) <= 0) return {};
+  const auto groups = [](const Grid& box) { return static_cast<double>(box[0]) * box[1] * box[2]; };
+  const double work_per_group = launch.work / groups(grid);
+  Grid step;
+  std::ranges::transform(grid, most_groups, step.begin(), std::ranges::min);
+  while (groups(step) > 1 && groups(step) * work_per_group > most_work) {
+    int64_t& longest = *std::ranges::max_element(step);
+    longest -= longest / 2;
+  }
+  std::vector<Piece> pieces;
+  for (int64_t z = 0; z < grid[2]; z += step[2]) {
+    for (int64_t y = 0; y < grid[1]; y += step[1]) {
+      for (int64_t x = 0; x < grid[0]; x += step[0]) {
+        const Grid count = {std::min(step[0], grid[0] - x), std::min(step[1], grid[1] - y),
+                            std::min(step[2], grid[2] - z)};
+        pieces.push_back({{x, y, z}, count, groups(count) * work_per_group});
+      }
+    }
+  }
+  return pieces;
+}
+
+}  // namespace rlxc

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/kernel/target.h"
 #include "runtime/base/dim.h"
 
 namespace rlxc::cli {
@@ -12,11 +13,13 @@ struct Options {
   std::string model, output;
   std::vector<std::string> targets = {"auto"}, archs;
   std::map<std::string, Range> dims;
-  std::string emit, trace;
+  std::string emit, trace, cache_dir;
+  Precision precision = Precision::Model;
   std::vector<std::pair<std::string, std::string>> inputs;  // Names and .npy files.
   std::vector<std::string> input_archives;
-  int threads = 0, device = 0, runs = 0;
-  bool json = false, no_fallback = false;
+  std::optional<int> device;
+  int threads = 0, runs = 0;
+  bool json = false, no_fallback = false, no_cache = false;
 };
 
 void compile(const Options& options);

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "backends/cpu/device/cpu_device.h"
-#include "cli/commands.h"
+#include "backends/choice/devices.h"
 #include "cli/report.h"
-#include "compiler/driver/compile.h"
+#include "cli/targets.h"
 #include "compiler/driver/load.h"
+#include "compiler/driver/package.h"
 #include "compiler/graph/text_form.h"
 
 namespace rlxc::cli {
@@ -13,32 +13,61 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<Target> chosen_targets(const Options& options, const Backend& backend, const Device& host) {
-  if (options.archs.empty() && options.emit.empty()) return backend.targets;
-  std::vector<Target> targets;
-  for (const std::string& arch : options.archs.empty() ? std::vector<std::string>{"native"} : options.archs) {
-    const Target& target = backend.target(arch == "native" ? host.archs().at(0) : arch);
-    if (std::ranges::count(targets, target.arch, &Target::arch) == 0) targets.push_back(target);
-  }
+// The target of this machine's best device.
+std::string automatic_target() {
+  for (const std::string& target : kTargets) try {
+      return open_device(target, {}, {}, false)->target();
+    } catch (const DeviceError&) {
+      continue;
+    }
+  return "cpu";
+}
+
+std::vector<std::string> chosen_targets(const Options& options) {
+  std::vector<std::string> targets;
+  const auto add = [&](const std::string& target) {
+    if (std::ranges::count(targets, target) == 0) targets.push_back(target);
+  };
+  for (const std::string& target : options.targets) add(target == "auto" ? automatic_target() : target);
+  if (!options.no_fallback && options.emit.empty()) add("cpu");
   return targets;
 }
 
-void emit_stage(const Options& options, const Compilation& compilation, const Backend& backend, const Target& target) {
+std::vector<std::string> chosen_archs(const Options& options, const Compilation& compilation) {
+  const Backend& backend = compilation.backend();
+  std::vector<std::string> asked = archs_for(options, backend.name), archs;
+  if (asked.empty() && !options.emit.empty() && backend.name == "cpu") asked = {"native"};
+  for (std::string arch : asked.empty() ? compilation.portable_archs() : asked) {
+    if (arch == "native") arch = backend.best_of(open_device(backend.name)->archs());
+    if (std::ranges::count(archs, arch) == 0) archs.push_back(arch);
+  }
+  return archs;
+}
+
+void write_kernels(const std::string& folder, const Executable& executable, const std::string& extension) {
+  fs::create_directories(folder);
+  for (const Executable::Kernel& kernel : executable.kernels)
+    write_file(fs::path(folder) / (kernel.name + extension), kernel.code);
+}
+
+void emit_stage(const Options& options, const Compilation& compilation, const Target& target) {
+  const Backend& backend = compilation.backend();
   std::string text;
   if (options.emit == "graph") {
     text = to_text(compilation.graph());
   } else if (options.emit == "plan") {
     text = to_string(compilation.generate(target, Entries::Both, KernelForm::Descriptor));
+  } else if (options.emit == "source" && !options.output.empty()) {
+    write_kernels(options.output, compilation.generate(target, Entries::Both, KernelForm::Source),
+                  backend.source_extension);
+    if (!backend.code_extension.empty())
+      write_kernels(options.output, compilation.generate(target), backend.code_extension);
   } else {
-    const bool is_source = options.emit == "source", to_folder = is_source && !options.output.empty();
-    const Executable executable =
-        compilation.generate(target, Entries::Both, is_source ? KernelForm::Source : KernelForm::Descriptor);
-    if (to_folder) fs::create_directories(options.output);
-    for (const Executable::Kernel& kernel : executable.kernels) {
-      if (to_folder) write_file(fs::path(options.output) / (kernel.name + backend.source_extension), kernel.code);
-      text += fmt::format("# {}\n{}\n", kernel.name, kernel.code);
+    const KernelForm form = options.emit == "source" ? KernelForm::Source : KernelForm::Descriptor;
+    const char* comment = form == KernelForm::Source && target.is_simt() ? "//" : "#";
+    for (const Executable::Kernel& kernel : compilation.generate(target, Entries::Both, form).kernels) {
+      text += fmt::format("{} {}\n{}\n", comment, kernel.name, kernel.code);
     }
-    if (to_folder) text.clear();
   }
   if (!options.output.empty() && !text.empty()) write_file(options.output, std::exchange(text, ""));
   fmt::print("{}", options.json ? json_text({{"target", target.backend}, {"text", text}}) : text);
@@ -58,29 +87,31 @@ void check_output(const std::string& output, const std::string& model, const Gra
 
 void compile(const Options& options) {
   const Stopwatch stopwatch;
-  for (const std::string& name : options.targets) find_backend(name == "auto" ? "cpu" : name);
-  const Backend& backend = find_backend("cpu");
-  const std::unique_ptr<Device> host = make_cpu_device(options.threads);
-  const std::vector<Target> targets = chosen_targets(options, backend, *host);
+  const std::vector<std::string> targets = chosen_targets(options);
   const Graph graph = load_graph(options.model, options.dims);
   check_output(options.output, options.model, graph);
-  const Compilation compilation(graph, backend);
-  if (!options.emit.empty()) return emit_stage(options, compilation, backend, targets[0]);
+  std::deque<Compilation> compilations;
+  std::vector<PackagePart> parts;
+  std::vector<std::string> archs;
+  for (const std::string& target : targets) {
+    const Compilation& compilation = compilations.emplace_back(graph, find_backend(target), options.precision);
+    parts.push_back({&compilation, chosen_archs(options, compilation)});
+    if (!options.emit.empty()) return emit_stage(options, compilation, compilation.backend().target(parts[0].archs[0]));
+    archs.insert(archs.end(), parts.back().archs.begin(), parts.back().archs.end());
+  }
 
-  Package package = compilation.package(targets, *host);
+  Package package = make_package(parts, *open_device("cpu", {}, device_options(options)));
   package.name = fs::path(options.model).stem();
   write_package(package, options.output);
 
-  const Executable executable =
-      deserialize_executable(package.sidecars.at(Model::sidecar_id(backend.name, targets[0].arch)));
+  const Executable executable = deserialize_executable(package.sidecars.at(Model::sidecar_id(targets[0], archs[0])));
   Bindings least;
   for (const Symbol& symbol : executable.symbols) least[symbol.name] = std::max<int64_t>(symbol.range.min, 1);
   Json report = summary(executable, least, stopwatch.milliseconds());
-  for (const Target& target : targets) report["archs"].push_back(target.arch);
+  report["archs"] = archs;
   if (options.json) return fmt::print("{}", json_text(report));
   fmt::print("{}: {} dispatches of {} kernels for {}, in {:.2f} s\n", options.output, executable.main.size(),
-             executable.kernels.size(), join(targets, ", ", [](const Target& target) { return target.arch; }),
-             stopwatch.milliseconds() / 1000);
+             executable.kernels.size(), join(archs), stopwatch.milliseconds() / 1000);
 }
 
 }  // namespace rlxc::cli

@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <regex>
 
-#include "cli/commands.h"
+#include "cli/targets.h"
 
 namespace rlxc::cli {
 namespace {
@@ -10,6 +10,7 @@ enum ExitStatus : uint8_t { kDone, kBadInput, kBadCommandLine, kNoDevice };
 
 constexpr const char* kExamples = R"(Examples:
   rlxc --target=cpu model.onnx -o model.rlxp              compile, for every CPU
+  rlxc --target=vulkan model.onnx -o model.rlxp           compile for Vulkan GPUs; needs no GPU
   rlxc run model.rlxp --input x=x.npy -o outputs.npz      run a package, or a model as it is
   rlxc bench model.onnx --dim batch=1                     time it, kernel by kernel
   rlxc model.onnx --emit=plan                             see what the compiler made of it
@@ -30,28 +31,45 @@ void add_repeatable(CLI::App& command, const std::string& flag, const std::strin
   command.add_option_function<std::vector<std::string>>(flag, each, help)->type_name(form)->allow_extra_args(false);
 }
 
+std::string check_arch(const std::string& arch) {
+  const std::regex known(R"(native|x86-64-v[234]|aarch64|portable|subgroup\d+(-mma\d+x\d+x\d+)?|sm_\d+)");
+  if (arch.size() < 64 && std::regex_match(arch, known)) return {};
+  return fmt::format(
+      "'{}' is not native, x86-64-v2, -v3, -v4, aarch64, portable, subgroupN, subgroupN-mmaMxNxK or sm_N", arch);
+}
+
 void add_model_options(CLI::App& command, Options& options) {
   command.add_option("MODEL", options.model, "An ONNX model, graph text or, to run it, a package");
   command
-      .add_option("--target", options.targets, "Where it runs; this build has the CPU back end only (default: auto)")
+      .add_option("--target", options.targets,
+                  "Where it runs (default: auto, which is CUDA, then a Vulkan GPU, then the CPU)")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::IsMember({"auto", "cpu", "vulkan", "cuda"}));
-  command.add_option("--arch", options.archs, "Instruction sets (default: all for a package, native to run)")
+  command
+      .add_option("--arch", options.archs,
+                  "Instruction sets or Vulkan profiles (default: a portable set for a package, native to run)")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::IsMember({"native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"}));
+      ->check(check_arch, "ARCH");
   add_repeatable(command, "--dim", "NAME=N or NAME=LOW..HIGH", R"((.+)=(\d{1,10})(?:\.\.(\d{1,10}))?)",
                  "Pin or bound a symbolic extent", [&](const std::smatch& parts) {
                    options.dims[parts[1]] = {std::stoll(parts[2]), std::stoll(parts[parts[3].matched ? 3 : 2])};
                  });
-  command.add_option("--precision", "The narrowest type that matrix units may use; CPU kernels always use f32")
-      ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
+  const std::map<std::string, Precision> precisions = {
+      {"f32", Precision::F32}, {"tf32", Precision::TF32}, {"f16", Precision::F16}, {"bf16", Precision::BF16}};
+  command
+      .add_option_function<std::string>(
+          "--precision", [&options, precisions](const std::string& name) { options.precision = precisions.at(name); },
+          "The narrowest type that a GPU's matrix units may use (default: the model's own types)")
+      ->check(CLI::IsMember(precisions));
   command.add_option("--threads", options.threads, "Threads for kernels (default: all that the process may use)")
       ->check(CLI::Range(1, 256));
-  command.add_flag("--no-fallback", options.no_fallback, "A missing device is an error, not a reason to use the CPU");
-  command.add_flag("--no-cache")->description("Compile afresh, as this version always does");
-  command.add_option("--cache-dir", "Unused: this version keeps no cache");
+  command.add_flag("--no-fallback", options.no_fallback,
+                   "Running: a missing device is an error. Compiling: leave out the CPU code of a GPU package");
+  command.add_flag("--no-cache", options.no_cache, "Neither read nor keep what a GPU's driver compiles");
+  command.add_option("--cache-dir", options.cache_dir,
+                     "Where that is kept (default: RLXC_CACHE_DIR, else the XDG cache)");
   command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
 }
 
@@ -63,7 +81,7 @@ void add_run_options(CLI::App& command, Options& options) {
       ->type_name("FILE.npz")
       ->allow_extra_args(false);
   command.add_option("--entry", "The entry point")->check(CLI::IsMember({"main"}));
-  command.add_option("--device", options.device, "Which of the target's devices (default: 0)")
+  command.add_option("--device", options.device, "Which of the target's devices (default: the first that works)")
       ->check(CLI::NonNegativeNumber);
   command.add_option("--trace", options.trace, "Write each kernel's time, for Perfetto")->type_name("FILE.json");
 }
@@ -95,6 +113,12 @@ ExitStatus dispatch(int argc, char** argv) {
     }
     app.parse(argc, argv);
     if (!devices_command && options.model.empty()) throw CLI::RequiredError("MODEL");
+    for (const std::string& arch : options.archs) {
+      if (arch == "native" || target_of_arch(arch) == "cpu" ||
+          std::ranges::count(options.targets, target_of_arch(arch)) > 0)
+        continue;
+      throw CLI::ValidationError(fmt::format("--arch {} needs --target={}", arch, target_of_arch(arch)));
+    }
     if (app.get_subcommands().empty() && options.output.empty() && options.emit.empty()) {
       throw CLI::ValidationError(
           fmt::format("'{}' is not a command, and compiling it needs -o OUT.rlxp or --emit", options.model));

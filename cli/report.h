@@ -30,7 +30,7 @@ inline Json summary(const Executable& executable, const Bindings& bindings, doub
           {"cache", "off"},
           {"compile_ms", compile_ms},
           {"dispatches", executable.main.size()},
-          {"arena_bytes", lay_out_arena(executable, bindings).bytes},
+          {"arena_bytes", arena_bytes(executable, bindings)},
           {"dims", bindings}};
 }
 

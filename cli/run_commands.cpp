@@ -1,12 +1,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "backends/cpu/device/cpu_device.h"
 #include "cli/inputs.h"
 #include "cli/npz.h"
 #include "cli/profile.h"
-#include "compiler/driver/compile.h"
-#include "compiler/driver/load.h"
+#include "cli/targets.h"
 
 namespace rlxc::cli {
 namespace {
@@ -14,46 +12,10 @@ namespace {
 constexpr int64_t kValuesShown = 16;
 constexpr double kBenchMilliseconds = 2000, kWarmUpMilliseconds = 100;
 constexpr int kFewestRuns = 5, kMostRuns = 100'000, kMostProfiledRuns = 15;
-constexpr const char* kNoGpuBackEnd = "this build of rlxc has no back end for it";
-
-std::unique_ptr<Device> open_device(const Options& options) {
-  if (std::ranges::count(options.targets, "cpu") + std::ranges::count(options.targets, "auto") == 0) {
-    const std::string reason = fmt::format("cannot run on {}: {}", join(options.targets, " or "), kNoGpuBackEnd);
-    if (options.no_fallback) throw DeviceError(Error("{}", reason).fix("use --target=cpu"));
-    fmt::print(stderr, "warning: {}; using the CPU\n", reason);
-  } else if (options.device != 0) {
-    throw DeviceError(
-        Error("there is no cpu device {}", options.device).fix("use --device 0; `rlxc devices` lists what there is"));
-  }
-  return make_cpu_device(options.threads);
-}
-
-Model open_model(const Options& options, const Device& device) {
-  const std::vector<std::string> runnable = device.archs();
-  const auto best = std::ranges::find_first_of(runnable, options.archs);
-  const bool is_native = options.archs.empty() || std::ranges::count(options.archs, "native") > 0;
-  const std::string arch = is_native ? "" : best != runnable.end() ? *best : options.archs[0];
-
-  if (const Blob file = Blob::map_file(options.model); is_package(file)) {
-    Model model = Model::from_package(read_package(file), device, arch);
-    for (const auto& [name, range] : options.dims) {
-      if (std::ranges::count(model.executable().symbols, name, &Symbol::name) > 0) continue;
-      throw Error("the package has no symbolic extent '{}'", name).fix("leave out that --dim");
-    }
-    return model;
-  }
-  const Backend& backend = find_backend(device.target());
-  const Compilation compilation(load_graph(options.model, options.dims), backend);
-  return {compilation.generate(backend.target(is_native ? runnable.at(0) : arch)), compilation.weights(), device};
-}
 
 // A model that is ready to run, with its inputs.
 struct Session {
-  explicit Session(const Options& options)
-      : inputs(read_inputs(options)),
-        device(open_device(options)),
-        model(open_model(options, *device)),
-        context(model) {
+  explicit Session(const Options& options) : inputs(read_inputs(options)), loaded(load_model(options)), context(model) {
     std::error_code absent;
     for (const std::string& path : {options.output, options.trace}) {
       if (std::filesystem::equivalent(path, options.model, absent)) {
@@ -65,13 +27,14 @@ struct Session {
   Json report() const {
     Json json = summary(model.executable(), context.bindings(), compile_ms);
     json["arch"] = model.executable().arch;
+    json["device"] = model.device().description();
     return json;
   }
 
   Arrays inputs;
   Stopwatch stopwatch;
-  std::unique_ptr<Device> device;
-  Model model;
+  Loaded loaded;
+  const Model& model = loaded.model;
   double compile_ms = stopwatch.milliseconds();
   Context context;
 };
@@ -133,20 +96,8 @@ void bench(const Options& options) {
   fmt::print("{}\n", profile.table());
   for (const auto& [name, array] : session.inputs) fmt::print("input {}: {}\n", quote(name), array.type());
   fmt::print("{} {}, {}: median {:.3f} ms, best {:.3f} ms of {} runs; {} dispatches, {:.1f} MB of arena\n",
-             executable.target, executable.arch, session.device->description(), median(times), std::ranges::min(times),
-             runs, executable.main.size(), report["arena_bytes"].get<double>() / 1e6);
-}
-
-void devices(const Options& options) {
-  const std::unique_ptr<Device> cpu = make_cpu_device();
-  Json list = Json::array(
-      {{{"target", "cpu"}, {"available", true}, {"description", cpu->description()}, {"archs", cpu->archs()}}});
-  std::string text = fmt::format("cpu     {}; runs {}\n", cpu->description(), join(cpu->archs()));
-  for (const char* target : {"cuda", "vulkan"}) {
-    list.push_back({{"target", target}, {"available", false}, {"reason", kNoGpuBackEnd}});
-    text += fmt::format("{:<7} unavailable: {}\n", target, kNoGpuBackEnd);
-  }
-  fmt::print("{}", options.json ? json_text({{"devices", list}}) : text);
+             executable.target, executable.arch, session.model.device().description(), median(times),
+             std::ranges::min(times), runs, executable.main.size(), report["arena_bytes"].get<double>() / 1e6);
 }
 
 }  // namespace rlxc::cli

@@ -8,8 +8,9 @@
 #include <filesystem>
 #include <random>
 
-#include "backends/cpu/device/cpu_device.h"
+#include "backends/choice/devices.h"
 #include "compiler/graph/evaluate.h"
+#include "tests/guarded_device.h"
 
 namespace rlxc::test {
 namespace {
@@ -38,19 +39,46 @@ void check_close(const Array& got, const Array& expected, double tolerance) {
   }
 }
 
+// Copies of an executable in which every dispatch has only its first variant, only its second, and so on.
+std::vector<Executable> with_each_variant(const Executable& executable) {
+  size_t most = 1;
+  for (const Executable::Dispatch& dispatch : executable.main) most = std::max(most, dispatch.variants.size());
+  std::vector<Executable> all(most, executable);
+  for (size_t i = 0; i < most; ++i) {
+    for (Executable::Dispatch& dispatch : all[i].main) {
+      dispatch.variants = {dispatch.variants[std::min(i, dispatch.variants.size() - 1)]};
+      dispatch.variants[0].guard = 0;
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
-const Device& device() {
-  static const std::unique_ptr<Device> cpu = make_cpu_device();
-  return *cpu;
+std::string setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
 }
+
+const Device& device() {
+  // Never destroyed: a validation layer's own statics are gone by then.
+  static const Device* const opened = [] {
+    const std::string target = setting("RLXC_TEST_TARGET"), index = setting("RLXC_TEST_DEVICE");
+    return open_device(target.empty() ? "cpu" : target, index.empty() ? 0 : std::stoi(index)).release();
+  }();
+  return *opened;
+}
+
+const Backend& backend() { return find_backend(device().target()); }
+
+double smallest_float() { return device().target() == "vulkan" ? 0x1p-126 : 0x1p-149; }
 
 const std::vector<Target>& targets() {
   static const std::vector<Target> all = [] {
-    const Backend& backend = find_backend("cpu");
     const std::vector<std::string> archs = device().archs();
-    std::vector<Target> targets = {backend.target(archs.front())};
-    for (Target target : backend.targets) {
+    std::vector<Target> targets = {backend().target(backend().best_of(archs))};
+    for (const std::string& arch : device().is_host() ? backend().portable_archs(false) : std::vector<std::string>()) {
+      Target target = backend().target(arch);
       if (target.arch == archs.front()) continue;
       if (std::ranges::count(archs, target.arch) == 0) {
         MESSAGE("skipped: this CPU cannot run ", target.arch, " code, so only its tile shapes are tested here");
@@ -101,33 +129,42 @@ Tensor random_weight(Graph& graph, const Ints& shape, DType dtype) {
   return graph.weight("w", {random_array(dtype, shape)});
 }
 
-Model compile(const Graph& graph, const Target& target) {
-  const Compilation compilation(graph, find_backend("cpu"));
-  return {compilation.generate(target), compilation.weights(), device()};
+Model compile(const Graph& graph, const Target& target, const Device& on) {
+  const Compilation compilation(graph, backend());
+  return {compilation.generate(target), compilation.weights(), on};
 }
 
-void check_against_evaluator(const Graph& graph, const std::vector<Arrays>& inputs, double tolerance) {
+void check_against_evaluator(const Graph& graph, const std::vector<Arrays>& inputs, double tolerance,
+                             Precision precision) {
   std::vector<std::vector<Array>> expected(inputs.size());
   std::ranges::transform(inputs, expected.begin(), [&](const Arrays& given) { return evaluate(graph, given); });
+  const Compilation compilation(graph, backend(), precision);
   for (const Target& target : targets()) {
-    const Model model = compile(graph, target);
-    Context context(model);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      INFO(target.arch, " with ", target.lanes, " lanes, inputs ", i);
-      context.run(inputs[i]);
-      std::fill_n(context.arena().data(), context.arena().size(), std::byte{0xff});
-      const std::span<const Array> outputs = context.run(inputs[i]);
-      for (size_t output = 0; output < outputs.size(); ++output)
-        check_close(outputs[output], expected[i][output], tolerance);
+    std::vector<Executable> executables = {compilation.generate(target)};
+    if (target.is_simt() && !setting("RLXC_TEST_EVERY_VARIANT").empty())
+      executables = with_each_variant(executables[0]);
+    for (size_t variant = 0; variant < executables.size(); ++variant) {
+      const GuardedDevice guarded(device());
+      const Model model(executables[variant], compilation.weights(), guarded);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        INFO(target.arch, " with ", target.lanes, " lanes, variant ", variant, ", inputs ", i);
+        Context context(model);
+        for (size_t output = 0; const Array& got : context.run(inputs[i])) {
+          INFO("output ", graph.outputs[output].name);
+          check_close(got, expected[i][output], tolerance);
+          ++output;
+        }
+      }
+      CHECK(guarded.are_guards_intact());
     }
   }
 }
 
-void check_shapes(const Graph& graph, const std::vector<Bindings>& shapes, double tolerance) {
+void check_shapes(const Graph& graph, const std::vector<Bindings>& shapes, double tolerance, Precision precision) {
   std::vector<Arrays> inputs(shapes.size());
   std::ranges::transform(shapes, inputs.begin(),
                          [&](const Bindings& bindings) { return random_inputs(graph, bindings); });
-  check_against_evaluator(graph, inputs, tolerance);
+  check_against_evaluator(graph, inputs, tolerance, precision);
 }
 
 std::string error_of(const std::function<void()>& action) try { return action(), ""; } catch (const Error& error) {

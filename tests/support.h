@@ -8,10 +8,18 @@
 
 namespace rlxc::test {
 
-const Device& device();
+std::string setting(const char* name);  // From the environment.
 
-// Every architecture that this machine runs. The tile shapes of the others are tested too, in this machine's code.
+// The CPU, or what RLXC_TEST_TARGET and RLXC_TEST_DEVICE name.
+const Device& device();
+const Backend& backend();
+
+// A GPU's best architecture, or all of the CPU's. Of those that it cannot run, the tile shapes are tested in its own
+// code.
 const std::vector<Target>& targets();
+
+// The smallest size of f32 that the device computes with: Vulkan lets it flush denormals.
+double smallest_float();
 
 Array array(DType dtype, const Ints& shape, const std::vector<double>& values);
 std::vector<double> values(const Array& array);
@@ -21,12 +29,15 @@ Array random_array(DType dtype, const Ints& shape);
 Arrays random_inputs(const Graph& graph, const Bindings& bindings = {});
 Tensor random_weight(Graph& graph, const Ints& shape, DType dtype = DType::F32);
 
-Model compile(const Graph& graph, const Target& target = targets().front());
+Model compile(const Graph& graph, const Target& target = targets().front(), const Device& on = device());
 
-// On every target, with NaN in the arena beforehand. Each element must lie within `tolerance` times the larger of 1 and
-// its expected size; NaN and infinities must be the same.
-void check_against_evaluator(const Graph& graph, const std::vector<Arrays>& inputs, double tolerance = 1e-5);
-void check_shapes(const Graph& graph, const std::vector<Bindings>& shapes = {{}}, double tolerance = 1e-5);
+// On every target, in memory that is full of NaN and fenced with guard bytes. Each element must lie within `tolerance`
+// times the larger of 1 and its expected size; NaN and infinities must be the same. With RLXC_TEST_EVERY_VARIANT, each
+// of a GPU's variants also runs on the shapes that would not choose it.
+void check_against_evaluator(const Graph& graph, const std::vector<Arrays>& inputs, double tolerance = 1e-5,
+                             Precision precision = Precision::Model);
+void check_shapes(const Graph& graph, const std::vector<Bindings>& shapes = {{}}, double tolerance = 1e-5,
+                  Precision precision = Precision::Model);
 
 // The message of the Error that `action` throws, or "".
 std::string error_of(const std::function<void()>& action);
@@ -34,6 +45,14 @@ std::string error_of(const std::function<void()>& action);
 // The operators that the compiler's passes leave, and the kernels of each dispatch of `main`, separated by spaces.
 std::string operators_of(const Graph& graph);
 std::string kernels_of(const Graph& graph);
+
+// Sets an environment variable for as long as it lives.
+struct Setting {
+  Setting(const char* name, const std::string& value) : name(name) { setenv(name, value.c_str(), 1); }
+  Setting(const Setting&) = delete;
+  ~Setting() { unsetenv(name); }
+  const char* name;
+};
 
 struct TemporaryFolder {
   TemporaryFolder();

@@ -3,27 +3,37 @@
 #include <algorithm>
 
 #include "backends/cpu/emit/cpu_emitter.h"
+#include "backends/vulkan/emit/spirv.h"
 #include "compiler/schedule/simd/simd.h"
+#include "compiler/schedule/simt/simt.h"
 
 namespace rlxc {
 
-const Target& Backend::target(std::string_view arch) const {
-  const auto found = std::ranges::find(targets, arch, &Target::arch);
-  if (found != targets.end()) return *found;
-  throw Error("'{}' is not a {} architecture", arch, name)
-      .fix("use --arch with native, {}", join(targets, ", ", [](auto& known) { return known.arch; }));
+bool Backend::knows(const std::string& arch) const try {
+  target(arch);
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+std::string Backend::best_of(const std::vector<std::string>& archs) const {
+  const auto found = std::ranges::find_if(archs, [&](const std::string& arch) { return knows(arch); });
+  return found == archs.end() ? archs.at(0) : *found;
 }
 
 const Backend& find_backend(std::string_view name) {
   static const std::vector<Backend> backends = {
 #ifdef RLXC_CPU
-      {"cpu", ".s", cpu_targets(), prepare_for_simd, schedule_simd, emit_cpu_code, emit_cpu_assembly},
+      {"cpu", ".s", "", cpu_target, cpu_archs, prepare_for_simd, schedule_simd, emit_cpu_code, emit_cpu_assembly},
+#endif
+#ifdef RLXC_VULKAN
+      {"vulkan", ".comp", ".spv", vulkan_target, vulkan_archs, prepare_for_simt, schedule_simt, emit_spirv, emit_glsl},
 #endif
   };
   const auto found = std::ranges::find(backends, name, &Backend::name);
   if (found != backends.end()) return *found;
   throw Error("this build of rlxc cannot compile for {}", name)
-      .fix("{}", name == "cpu" ? "install LLVM 19 and build again" : "use --target=cpu");
+      .fix("install {} and build again, or use another target", name == "cpu" ? "LLVM 19" : "glslang and SPIRV-Tools");
 }
 
 }  // namespace rlxc

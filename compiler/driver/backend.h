@@ -7,14 +7,17 @@ namespace rlxc {
 // What ties a back end's emitter to a family of schedules.
 struct Backend {
   std::string name;
-  std::string source_extension;
-  std::vector<Target> targets;  // Together, the portable set.
-  Graph (*prepare)(const Graph&);
+  std::string source_extension, code_extension;  // The second is empty if no tool reads the code as it is.
+  Target (*target)(const std::string& arch);     // Throws if it knows no such architecture.
+  // Those of a package, best first. `is_narrow` says whether the model has work for 16-bit matrix units.
+  std::vector<std::string> (*portable_archs)(bool is_narrow);
+  Graph (*prepare)(const Graph&, Precision);
   std::vector<Scheduled> (*schedule)(const Graph&, const Group&, const Target&);
   std::string (*emit_code)(const KernelDescriptor&, const Target&);
   std::string (*emit_source)(const KernelDescriptor&, const Target&);
 
-  const Target& target(std::string_view arch) const;
+  bool knows(const std::string& arch) const;
+  std::string best_of(const std::vector<std::string>& archs) const;  // The first that it knows.
 };
 
 const Backend& find_backend(std::string_view name);

@@ -4,7 +4,7 @@
 
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/indexing.h"
-#include "compiler/graph/text_form.h"
+
 #include "compiler/passes/index_limits.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/recognize.h"
@@ -17,8 +17,8 @@ using Storage = Executable::Storage;
 
 // Recognition comes first, while the exporter's spelling is intact. Transposes sink before the back end prepares its
 // operands, so that it sees the true layouts, and again after, to carry what it added.
-Graph optimise(const Graph& source, const Backend& backend) {
-  return sink_transposes(backend.prepare(sink_transposes(recognize_composites(source))));
+Graph optimise(const Graph& source, const Backend& backend, Precision precision) {
+  return sink_transposes(backend.prepare(sink_transposes(recognize_composites(source)), precision));
 }
 
 Dim count_flops(const Graph& graph, const Node& node) {
@@ -81,11 +81,17 @@ class ExecutableWriter {
 
 }  // namespace
 
-Compilation::Compilation(const Graph& source, const Backend& backend)
+Compilation::Compilation(const Graph& source, const Backend& backend, Precision precision)
     : backend_(backend),
-      graph_(optimise(source, backend)),
+      precision_(precision),
+      graph_(optimise(source, backend, precision)),
       index_limits_(limit_indices(graph_)),
       groups_(fuse(graph_)) {}
+
+std::vector<std::string> Compilation::portable_archs() const {
+  const bool has_halves = std::ranges::any_of(graph_.nodes, [](const Node& node) { return is_half(node.type.dtype); });
+  return backend_.portable_archs(precision_ >= Precision::F16 || (has_halves && precision_ != Precision::F32));
+}
 
 Arrays Compilation::weights() const {
   Arrays arrays;
@@ -93,7 +99,8 @@ Arrays Compilation::weights() const {
   return arrays;
 }
 
-Executable Compilation::generate(const Target& target, Entries entries, KernelForm form) const {
+Executable Compilation::generate(Target target, Entries entries, KernelForm form) const {
+  target.precision = precision_;
   std::vector<Group> groups;
   std::ranges::copy_if(groups_, std::back_inserter(groups),
                        [&](const Group& group) { return entries != (group.is_init ? Entries::Main : Entries::Init); });
@@ -115,26 +122,6 @@ Executable Compilation::generate(const Target& target, Entries entries, KernelFo
   plan_memory(executable);
   validate(executable);
   return executable;
-}
-
-Package Compilation::package(const std::vector<Target>& targets, const Device& host) const {
-  Arrays available = weights();
-  const Model initialised(generate(backend_.target(host.archs().at(0)), Entries::Init), available, host);
-  for (const Executable::Dispatch& step : initialised.executable().init) {
-    const auto& [name, type, storage, slot, limit] = initialised.executable().values[step.result];
-    available[name] = {type.dtype, type.shape.evaluate({}), initialised.constant(step.result)};
-  }
-
-  Package package;
-  package.sidecars["rlxc.graph"] = Blob::copy(to_text(graph_, WeightText::Omitted));
-  for (const Target& target : targets) {
-    const Executable executable = generate(target, Entries::Main);
-    package.sidecars[Model::sidecar_id(target.backend, target.arch)] = Blob::copy(serialize(executable));
-    for (const Executable::Value& value : executable.values) {
-      if (value.storage == Storage::Weight) package.tensors[value.name] = available.at(value.name);
-    }
-  }
-  return package;
 }
 
 }  // namespace rlxc

@@ -16,19 +16,19 @@ enum class KernelForm : uint8_t { Code, Source, Descriptor };
 // A graph taken through the passes, which do not depend on the architecture.
 class Compilation {
  public:
-  Compilation(const Graph& source, const Backend& backend);
+  Compilation(const Graph& source, const Backend& backend, Precision precision = Precision::Model);
 
+  const Backend& backend() const { return backend_; }
   const Graph& graph() const { return graph_; }
+  std::vector<std::string> portable_archs() const;
   Arrays weights() const;
 
   // Only Code can run; the other forms put text in its place.
-  Executable generate(const Target& target, Entries entries = Entries::Both, KernelForm form = KernelForm::Code) const;
-
-  // A package for `targets` that holds the results of `init`, run on `host`, in place of their sources.
-  Package package(const std::vector<Target>& targets, const Device& host) const;
+  Executable generate(Target target, Entries entries = Entries::Both, KernelForm form = KernelForm::Code) const;
 
  private:
   const Backend& backend_;
+  Precision precision_;
   Graph graph_;
   std::map<NodeId, Dim> index_limits_;
   std::vector<Group> groups_;

@@ -10,21 +10,6 @@
 namespace rlxc {
 namespace {
 
-// Of several failures the first is reported, so that the message does not depend on timing.
-void in_parallel(size_t count, const std::function<void(size_t)>& body) {
-  std::vector<std::exception_ptr> failures(count);
-  parallel_for(available_threads(), std::ssize(failures), [&](int64_t i) {
-    try {
-      body(i);
-    } catch (...) {
-      failures[i] = std::current_exception();
-    }
-  });
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
-}
-
 // A group with its nodes' numbers and names taken out. Groups with equal text have equal kernels.
 struct Signature {
   std::string text;

@@ -13,8 +13,8 @@ using test::kWideTarget;
 using test::words;
 using Values = std::vector<double>;
 
-Program stack_machine() {
-  Builder k({256, 1, 1});
+Program stack_machine(uint32_t width = 256) {
+  Builder k({width, 1, 1});
   const Buffer instructions = k.input("instrs", U32, 7), results = k.output("results", U32, 1);
   const Value tid = k.global_id(0), zero = k.constant(U32, 0);
   k.when(tid < 1, [&] {
@@ -64,6 +64,26 @@ Program function_of(const std::function<void(Builder&, Value, Buffer)>& body) {
 
 }  // namespace
 
+TEST_CASE("lowering: no back end goes around the one boundary") {
+  int files = 0;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(RLXC_SOURCE_DIR "/backends")) {
+    if (!entry.is_regular_file()) continue;
+    ++files;
+    std::ifstream file(entry.path());
+    int number = 1;
+    for (std::string line; std::getline(file, line); ++number) {
+      for (const char* stage : {"kernel/stages.h", "kernel/rewrites.h", "kernel/transform.h", "optimise(",
+                                "inline_calls", "lower_collectives", "lower_accesses"}) {
+        if (line.find(stage) < line.find("//"))
+          FAIL_CHECK(entry.path().string(), ":", number, " uses ", std::string(stage));
+      }
+    }
+  }
+  CHECK(files > 0);
+}
+
+TEST_SUITE_BEGIN("backend");
+
 TEST_CASE("lowering: a plain store") {
   Builder k({64, 1, 1});
   k.output("out", U32, 16).store(k.global_id(0), 7);
@@ -110,31 +130,15 @@ TEST_CASE("lowering: other ranks need a transport") {
                    "root 3");
 }
 
-TEST_CASE("lowering: no back end goes around the one boundary") {
-  int files = 0;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(RLXC_SOURCE_DIR "/backends")) {
-    if (!entry.is_regular_file()) continue;
-    ++files;
-    std::ifstream file(entry.path());
-    int number = 1;
-    for (std::string line; std::getline(file, line); ++number) {
-      for (const char* stage : {"kernel/stages.h", "kernel/rewrites.h", "kernel/transform.h", "optimise(",
-                                "inline_calls", "lower_collectives", "lower_accesses"}) {
-        if (line.find(stage) < line.find("//"))
-          FAIL_CHECK(entry.path().string(), ":", number, " uses ", std::string(stage));
-      }
-    }
-  }
-  CHECK(files > 0);
-}
-
 TEST_CASE("lowering: a swap keeps its snapshot") {
   const KernelDescriptor descriptor = lower_for_emit(stack_machine(), kWideTarget).descriptor;
   CHECK(writes_a_copy(descriptor, descriptor.body, "s1"));
   for (const auto& [instructions, expected] :
        {std::pair<Values, double>{{768, 1280, 4, 3, 2, 4, 1}, 14}, {{2560, 1024, 1536, 4, 3, 2, 1}, 22}}) {
     const Array result = words({0});
-    test::run_program(stack_machine(), {words(instructions), result});
+    const Target& target = test::targets().front();
+    test::run_program(stack_machine(target.is_simt() ? std::min(target.max_invocations, 256) : 256),
+                      {words(instructions), result});
     CHECK(test::values(result) == Values{expected});
   }
 }
@@ -177,7 +181,7 @@ TEST_CASE("a Program's accesses are checked, and its arithmetic is total") {
   CHECK(test::values(results) == Values{0, 0, 0xFFFFFFFF, 0, 14, 2});
 }
 
-TEST_CASE("a wide workgroup with barriers, returns and atomics runs as loops") {
+TEST_CASE("a wide workgroup with barriers, returns and atomics runs") {
   Builder k({4, 2, 1});
   const Buffer in = k.input("in", U32), out = k.output("out", U32), tree = k.shared("tree", U32, 8);
   const Value self = k.local_id(1) * 4 + k.local_id(0), own = in.load(k.group_id(0) * 8 + self);
@@ -195,5 +199,7 @@ TEST_CASE("a wide workgroup with barriers, returns and atomics runs as loops") {
   test::run_program(k.finish(), {words({1, 2, 3, 4, 5, 6, 7, 8, 10, 20}), sums}, 2);
   CHECK(test::values(sums) == Values{6611, 6622, 0});
 }
+
+TEST_SUITE_END();
 
 }  // namespace rlxc

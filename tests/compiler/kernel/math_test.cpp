@@ -8,15 +8,15 @@ namespace {
 
 using enum OpKind;
 
-// Both signs of each magnitude from 1e-30 up to `largest`, densely between 0.01 and 100.
-Array sweep(double largest) {
+// Both signs of each magnitude from 1e-30 to 1e30, densely between 0.01 and 100.
+Array sweep() {
   std::vector<double> values = {0, NAN};
-  for (double x = 1e-30; x < largest; x *= x > 0.01 && x < 100 ? 1.01 : 1.7) values.insert(values.end(), {x, -x});
+  for (double x = 1e-30; x < 1e30; x *= x > 0.01 && x < 100 ? 1.01 : 1.7) values.insert(values.end(), {x, -x});
   return test::array(DType::F32, {std::ssize(values)}, values);
 }
 
-void check_accuracy(OpKind op, double relative, double absolute, double largest = 1e30) {
-  const Array x = sweep(largest);
+void check_accuracy(OpKind op, double relative, double absolute) {
+  const Array x = sweep();
   Graph g;
   g.output("y", make(op, {g.input("x", x.type())}));
   const std::vector<double> expected = test::values(evaluate(g, {{"x", x}})[0]);
@@ -33,14 +33,16 @@ void check_accuracy(OpKind op, double relative, double absolute, double largest 
 
 }  // namespace
 
+TEST_SUITE_BEGIN("backend");
+
 TEST_CASE("the math functions are accurate across the range of f32") {
   constexpr double kUlp = 0x1p-23;
-  check_accuracy(Exp, 2 * kUlp, 0x1p-149);
+  check_accuracy(Exp, 2 * kUlp, test::smallest_float());
   check_accuracy(Log, 3 * kUlp, 0);
   check_accuracy(Tanh, 3 * kUlp, 0);
   check_accuracy(Erf, 3 * kUlp, 0);
-  check_accuracy(Sin, 3 * kUlp, 1e-9, 1e7);
-  check_accuracy(Cos, 3 * kUlp, 1e-9, 1e7);
+  check_accuracy(Sin, 3 * kUlp, 1e-9);
+  check_accuracy(Cos, 3 * kUlp, 1e-9);
   check_accuracy(Sigmoid, 3 * kUlp, 1e-37);
   check_accuracy(Silu, 3 * kUlp, 1e-35);
   check_accuracy(Gelu, 3 * kUlp, 1e-7);
@@ -48,7 +50,8 @@ TEST_CASE("the math functions are accurate across the range of f32") {
 }
 
 TEST_CASE("pow, fmod, exp and log get their special cases right") {
-  const std::vector<double> values = {0, 1, -2, 2, 3, -3, 0.5, -7.25, 1e-40, 3e30, HUGE_VAL, -HUGE_VAL, NAN};
+  const std::vector<double> values = {0,    1,        -2,        2,  3, -3, 0.5, -7.25, 1000 * test::smallest_float(),
+                                      3e30, HUGE_VAL, -HUGE_VAL, NAN};
   Graph g;
   const Tensor x = g.input("x", {DType::F32, {std::ssize(values)}}), column = reshape(x, {std::ssize(values), 1});
   g.output("pow", make(Pow, {column, slice(x, 0, 0, 8)}));
@@ -56,5 +59,31 @@ TEST_CASE("pow, fmod, exp and log get their special cases right") {
   g.output("others", concat({exp(x), make(Log, {x}), make(Tanh, {x}), make(Erf, {x}), make(Sigmoid, {x})}, 0));
   test::check_against_evaluator(g, {{{"x", test::array(DType::F32, {std::ssize(values)}, values)}}});
 }
+
+TEST_CASE("rotary angles are right at the end of a long context, and ties round to even") {
+  Graph g;
+  const Tensor angles = g.input("frequencies", {DType::F32, {4}}) * 131071;
+  g.output("table", concat({make(Sin, {angles}), make(Cos, {angles})}, 0));
+  g.output("rounded", make(Round, {g.input("ties", {DType::F32, {6}})}));
+  test::check_against_evaluator(g,
+                                {{{"frequencies", test::array(DType::F32, {4}, {1, 0.5, 0x1p-6, 0x1p-13})},
+                                  {"ties", test::array(DType::F32, {6}, {0.5, 1.5, 2.5, -0.5, -2.5, 8388607.5})}}},
+                                1e-6);
+}
+
+TEST_CASE("arithmetic is neither reordered nor spared its NaNs") {
+  Graph g;
+  const Tensor x = g.input("x", {DType::F32, {4}});
+  g.output("absorbed", (x + 0x1p30) + -0x1p30);
+  g.output("zeroed", x * 0);
+  const Model model = test::compile(g);
+  Context context(model);
+  const std::span<const Array> outputs = context.run({{"x", test::array(DType::F32, {4}, {1, NAN, HUGE_VAL, -3})}});
+  CHECK(outputs[0].get(0).real == 0);
+  CHECK((std::isnan(outputs[1].get(1).real) && std::isnan(outputs[1].get(2).real) &&
+         std::signbit(outputs[1].get(3).real)));
+}
+
+TEST_SUITE_END();
 
 }  // namespace rlxc

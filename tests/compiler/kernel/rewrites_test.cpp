@@ -90,7 +90,7 @@ TEST_CASE("statistics add up") {
   CHECK(to_string(stats) == "ops 20 -> 16, bindings 3 -> 3, literals 4 -> 3, not converged after 5 rounds");
 }
 
-TEST_CASE("folding agrees with the machine") {
+TEST_CASE("folding agrees with the machine" * doctest::test_suite("backend")) {
   std::mt19937 random(3);
   const std::vector<double> numbers = {0, 1, 2, 3, 5, 8, 31, 32, 33, 100, -1, -8, 1e30, -1e30};
   for (const DType dtype : {U8, I8, I32, U32, I64, U64}) {

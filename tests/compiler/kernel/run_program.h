@@ -6,19 +6,25 @@
 namespace rlxc::test {
 
 // A device that runs wide workgroups as they are.
-inline const Target kWideTarget{.max_invocations = 1024, .shared_bytes = 16384};
+inline const Target kWideTarget{.max_invocations = 1024, .shared_bytes = 16384, .has_saturating_casts = true};
 
+// Afterwards the arrays hold what the device's buffers do.
 inline void run_program(const Program& program, const std::vector<Array>& buffers, int64_t groups = 1,
                         const Target& target = targets().front(), const Library& library = math_library()) {
   const KernelDescriptor descriptor = lower_for_emit(program, target, library).descriptor;
+  std::vector<Blob> contents;
   Launch launch{0, {groups, 1, 1}, {}, Ints(descriptor.arguments)};
   for (const Binding& binding : descriptor.bindings) {
     if (binding.is_local()) continue;
-    launch.buffers.push_back(buffers.at(binding.slot).data.data());
+    contents.push_back(buffers.at(binding.slot).data);
     if (binding.count_argument) launch.scalars[*binding.count_argument] = buffers[binding.slot].size();
   }
+  launch.buffers = device().upload(contents);
   const Executable::Kernel kernel{"test", find_backend(target.backend).emit_code(descriptor, target)};
-  device().load({&kernel, 1})->run({&launch, 1}, {});
+  device().load(target.arch, {&kernel, 1})->record({.launches = {launch}})->run({});
+  for (size_t i = 0; !device().is_host() && i < contents.size(); ++i) {
+    std::copy_n(device().read(launch.buffers[i]).data(), contents[i].size(), contents[i].data());
+  }
 }
 
 inline Array words(const std::vector<double>& values) { return array(DType::U32, {std::ssize(values)}, values); }

@@ -21,14 +21,17 @@ Attributes window(const Shape& image, const Ints& sizes, int64_t step, int64_t p
 
 }  // namespace
 
-TEST_CASE("matmul serves every number of rows, with columns that end mid-panel") {
-  Graph g;
-  const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 5}});
-  for (const int64_t n : {1, 24, 83})
-    g.output(std::to_string(n), matmul(x, test::random_weight(g, {5, n})) + test::random_weight(g, {n}));
-  std::vector<Bindings> shapes;
-  for (const int m : {0, 1, 2, 5, 6, 7, 13, 49}) shapes.push_back({{"m", m}});
-  test::check_shapes(g, shapes);
+TEST_CASE("Winograd's tiles give the plain convolution, also where they overhang the image") {
+  for (const bool is_symbolic : {true, false}) {
+    Graph g;
+    const Tensor x = g.input("x", {F32, {1, is_symbolic ? g.symbol({"h", {1, 999}}) : 1, is_symbolic ? 6 : 63, 32}});
+    const Tensor filters = test::random_weight(g, {1, 9 * 32, 35}) * 0.1;
+    g.output("y", maximum(make(Conv, {x, filters}, window(x.shape(), {3, 3}, 1, 1)), like(x, 0)));
+    CHECK(test::kernels_of(g) == "to_tiles matmul from_tiles");
+    const Arrays inputs = test::random_inputs(g, {{"h", 5}});
+    test::check_against_evaluator(g, {inputs});
+    test::check_against_evaluator(use_winograd(g), {inputs});
+  }
 }
 
 TEST_CASE("matmul blocks weights that exceed the cache") {
@@ -42,6 +45,18 @@ TEST_CASE("matmul blocks weights that exceed the cache") {
   const Array expected = test::array(F32, {301, 200}, test::values(Context(model).run(few)[0]));
   CHECK(test::values(Context(model).run({{"x", test::array(F32, {301, 200}, {0.5, -1, 0.25, 2})}})[0]) ==
         test::values(expected));
+}
+
+TEST_SUITE_BEGIN("backend");
+
+TEST_CASE("matmul serves every number of rows, with columns that end mid-panel") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 5}});
+  for (const int64_t n : {1, 24, 83})
+    g.output(std::to_string(n), matmul(x, test::random_weight(g, {5, n})) + test::random_weight(g, {n}));
+  std::vector<Bindings> shapes;
+  for (const int m : {0, 1, 2, 5, 6, 7, 13, 49}) shapes.push_back({{"m", m}});
+  test::check_shapes(g, shapes);
 }
 
 TEST_CASE("matmul broadcasts batches of activations, with every extent symbolic") {
@@ -67,19 +82,6 @@ TEST_CASE("convolution takes strides, dilations, groups and any number of axes")
   add(line, {6, 5, 2}, window(line.shape(), {5}, 3, 2));
   add(volume, {1, 48, 3}, window(volume.shape(), {2, 2, 2}, 1, 0));
   test::check_shapes(g, {{{"h", 5}}, {{"h", 8}}});
-}
-
-TEST_CASE("Winograd's tiles give the plain convolution, also where they overhang the image") {
-  for (const bool is_symbolic : {true, false}) {
-    Graph g;
-    const Tensor x = g.input("x", {F32, {1, is_symbolic ? g.symbol({"h", {1, 999}}) : 1, is_symbolic ? 6 : 63, 32}});
-    const Tensor filters = test::random_weight(g, {1, 9 * 32, 35}) * 0.1;
-    g.output("y", maximum(make(Conv, {x, filters}, window(x.shape(), {3, 3}, 1, 1)), like(x, 0)));
-    CHECK(test::kernels_of(g) == "to_tiles matmul from_tiles");
-    const Arrays inputs = test::random_inputs(g, {{"h", 5}});
-    test::check_against_evaluator(g, {inputs});
-    test::check_against_evaluator(use_winograd(g), {inputs});
-  }
 }
 
 TEST_CASE("depthwise convolution and pooling skip their padding") {
@@ -120,5 +122,7 @@ TEST_CASE("attention is exact where whole tiles or whole rows are masked") {
   }
   test::check_against_evaluator(g, cases);
 }
+
+TEST_SUITE_END();
 
 }  // namespace rlxc

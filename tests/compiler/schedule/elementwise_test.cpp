@@ -7,6 +7,17 @@ namespace rlxc {
 using enum OpKind;
 using enum DType;
 
+TEST_CASE("offsets beyond 32 bits reach the right row") {
+  Graph g;
+  const Array table = Array::zeros(U8, {600'000, 8960});  // Untouched pages cost nothing.
+  table.set(int64_t{599'999} * 8960 + 5, {.integer = 42});
+  g.output("y", slice(gather(g.weight("table", {table}), g.input("id", {I32, {1}}), 0), 1, 4, 2));
+  const Model model = test::compile(g);
+  CHECK(test::values(Context(model).run({{"id", test::array(I32, {1}, {599'999})}})[0]) == std::vector<double>{0, 42});
+}
+
+TEST_SUITE_BEGIN("backend");
+
 TEST_CASE("one compiled kernel serves rows that end mid-vector, and empty ones") {
   Graph g;
   const Dim rows = g.symbol({"rows"}), columns = g.symbol({"columns"});
@@ -53,10 +64,20 @@ TEST_CASE("integer arithmetic is defined everywhere") {
   }
 }
 
+TEST_CASE("widened integers compare with constants") {
+  Graph g;
+  for (const auto& [narrow, wide] : {std::pair{I8, I32}, {I16, I64}, {I32, I64}, {U8, I64}, {U32, U64}}) {
+    const Tensor x = cast(g.input(to_string(narrow), {narrow, {32}}), wide);
+    g.output(to_string(narrow), concat({x < like(x, 3), like(x, 2) < x, equal(x, like(x, 1))}, 0));
+  }
+  test::check_shapes(g);
+}
+
 TEST_CASE("casts round to even, saturate, and keep NaN") {
   Graph g;
-  const std::vector<double> values = {0,    -0.7, 1.5,  2049, 2051,  259, 65519,    65520,
-                                      -3e9, 1e30, 6e-8, 3e-5, 1e-40, NAN, -HUGE_VAL};
+  const std::vector<double> values = {
+      0,   -0.7,     1.5, 2049, 2051, 259, 65519, 65520, -3e9, 1e30, 6e-8, 3e-5, 1000 * test::smallest_float(),
+      NAN, -HUGE_VAL};
   const Tensor x = g.input("x", {F32, {std::ssize(values)}});
   for (const DType dtype : {Bool, U8, I32, I64, F16, BF16, F64}) {
     g.output(to_string(dtype), cast(x, dtype));
@@ -75,13 +96,6 @@ TEST_CASE("NaN wins a minimum or maximum from any position") {
   test::check_against_evaluator(g, {inputs});
 }
 
-TEST_CASE("offsets beyond 32 bits reach the right row") {
-  Graph g;
-  const Array table = Array::zeros(U8, {600'000, 8960});  // Untouched pages cost nothing.
-  table.set(int64_t{599'999} * 8960 + 5, {.integer = 42});
-  g.output("y", slice(gather(g.weight("table", {table}), g.input("id", {I32, {1}}), 0), 1, 4, 2));
-  const Model model = test::compile(g);
-  CHECK(test::values(Context(model).run({{"id", test::array(I32, {1}, {599'999})}})[0]) == std::vector<double>{0, 42});
-}
+TEST_SUITE_END();
 
 }  // namespace rlxc

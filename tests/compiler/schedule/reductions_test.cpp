@@ -7,6 +7,8 @@ namespace rlxc {
 using enum OpKind;
 using enum DType;
 
+TEST_SUITE_BEGIN("backend");
+
 TEST_CASE("reductions and scans run along any axes, empty ones too") {
   Graph g;
   const Dim n = g.symbol({"n"});
@@ -53,5 +55,7 @@ TEST_CASE("f16 sums and statistics are kept in f32") {
   // Both sides round to f16 once, so they may land on neighbouring values.
   test::check_against_evaluator(g, {{{"x", test::array(F16, {2, 40}, {8000, 7000, 8100})}}}, 0x1p-10);
 }
+
+TEST_SUITE_END();
 
 }  // namespace rlxc

@@ -1,0 +1,106 @@
+#include "backends/vulkan/device/pipelines.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/vulkan/device/commands.h"
+#include "runtime/base/thread_pool.h"
+
+namespace rlxc::vulkan {
+namespace {
+
+constexpr size_t kHeaderWords = 5;
+constexpr uint32_t kOpExecutionMode = 16, kOpCapability = 17, kLocalSize = 17;
+
+}  // namespace
+
+Pipelines::Pipelines(std::shared_ptr<const Gpu> gpu, int subgroup_size, std::span<const Executable::Kernel> kernels,
+                     DiskCache cache)
+    : gpu_(std::move(gpu)),
+      subgroup_size_(subgroup_size),
+      cache_(std::move(cache)),
+      cache_key_(gpu_->adapter->identity()) {
+  for (const Executable::Kernel& kernel : kernels) {
+    kernels_.push_back(inspect(kernel));
+    cache_key_ += fmt::format(" {:x}", checksum(kernel.code));
+  }
+}
+
+// A driver need not survive a module that asks for more than it has.
+Pipelines::Kernel Pipelines::inspect(const Executable::Kernel& source) const {
+  Kernel kernel{std::vector<uint32_t>(source.code.size() / sizeof(uint32_t))};
+  std::memcpy(kernel.words.data(), source.code.data(), kernel.words.size() * sizeof(uint32_t));
+  const Adapter& adapter = *gpu_->adapter;
+  const auto refuse = [&](std::string_view need) {
+    return DeviceError(Error("kernel {} needs {}, which {} lacks", source.name, need, adapter.name())
+                           .fix("use 32-bit types and a smaller workgroup, or another target"));
+  };
+  for (size_t at = kHeaderWords; at + kHeaderWords < kernel.words.size(); at += std::max(kernel.words[at] >> 16, 1U)) {
+    const uint32_t *operands = &kernel.words[at + 1], opcode = kernel.words[at] & 0xffff;
+    if (opcode == kOpCapability && !adapter.has_capability(operands[0])) throw refuse("64-bit floats or wider atomics");
+    if (opcode != kOpExecutionMode || operands[1] != kLocalSize) continue;
+    kernel.width = operands[2];
+    for (int axis = 0; axis < 3; ++axis) {
+      if (operands[2 + axis] > adapter.limits().maxComputeWorkGroupSize[axis]) throw refuse("a wider workgroup");
+    }
+  }
+  return kernel;
+}
+
+void Pipelines::compile(Kernel& kernel, VkPipelineCache cache) const {
+  const Instance& vk = gpu_->vk;
+  const Owned<VkShaderModule> shader = gpu_->create(vk.CreateShaderModule, vk.DestroyShaderModule,
+                                                    {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                                     .codeSize = kernel.words.size() * sizeof(uint32_t),
+                                                     .pCode = kernel.words.data()});
+  const VkSpecializationMapEntry budget{0, 0, sizeof(uint32_t)};
+  const VkSpecializationInfo constants{1, &budget, sizeof(uint32_t), &gpu_->trip_budget};
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr, subgroup_size_};
+  const VkPhysicalDeviceSubgroupSizeControlProperties& sizes = gpu_->adapter->sizes;
+  const bool has_subgroups = subgroup_size_ > 1, is_full = has_subgroups && kernel.width % subgroup_size_ == 0;
+  const VkComputePipelineCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .pNext = has_subgroups && sizes.minSubgroupSize != sizes.maxSubgroupSize ? &size : nullptr,
+                .flags = is_full ? VkFlags{VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT} : 0U,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = shader.get(),
+                .pName = "main",
+                .pSpecializationInfo = &constants},
+      .layout = gpu_->pipeline_layout()};
+  VkPipeline pipeline = VK_NULL_HANDLE;
+  check(vk.CreateComputePipelines(gpu_->device(), cache, 1, &info, nullptr, &pipeline), "compile a kernel");
+  kernel.pipeline = gpu_->own(pipeline, vk.DestroyPipeline);
+}
+
+void Pipelines::compile_missing(std::span<const Launch> launches) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<int> missing;
+  for (const Launch& launch : launches) {
+    if (!kernels_[launch.kernel].pipeline && std::ranges::count(missing, launch.kernel) == 0)
+      missing.push_back(launch.kernel);
+  }
+  if (missing.empty()) return;
+  const Instance& vk = gpu_->vk;
+  const std::string before = cache_.read(cache_key_).value_or("");
+  const Owned<VkPipelineCache> cache = gpu_->create(vk.CreatePipelineCache, vk.DestroyPipelineCache,
+                                                    {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                                     .initialDataSize = before.size(),
+                                                     .pInitialData = before.data()});
+  in_parallel(missing.size(), [&](size_t i) { compile(kernels_[missing[i]], cache.get()); });
+
+  size_t size = 0;
+  vk.GetPipelineCacheData(gpu_->device(), cache.get(), &size, nullptr);
+  std::string after(size, '\0');
+  if (vk.GetPipelineCacheData(gpu_->device(), cache.get(), &size, after.data()) != VK_SUCCESS) return;
+  after.resize(size);
+  if (after != before) cache_.write(cache_key_, after);
+}
+
+std::unique_ptr<Recording> Pipelines::record(Job job) const {
+  compile_missing(job.launches);
+  return record_commands(*this, std::move(job));
+}
+
+}  // namespace rlxc::vulkan

@@ -1,0 +1,471 @@
+#include "backends/vulkan/emit/glsl.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <set>
+
+#include "compiler/kernel/definitions.h"
+#include "runtime/base/text.h"
+
+namespace rlxc {
+namespace {
+
+using enum DType;
+
+constexpr std::string_view kPrelude =
+#include "shaders/prelude.glsl.inc"
+    ;
+
+constexpr int kMostLanes = 4;
+constexpr size_t kMostParameters = 2040;  // Within the 16 KiB that a uniform block is sure to have.
+constexpr int64_t kMostUnrolledTrips = 8;
+
+struct Spelling {
+  std::string_view scalar, vector_prefix;
+};
+
+// In the order of DType.
+constexpr Spelling kSpellings[] = {{"bool", "b"},       {"int8_t", "i8"},     {"int16_t", "i16"},  {"int", "i"},
+                                   {"int64_t", "i64"},  {"uint8_t", "u8"},    {"uint16_t", "u16"}, {"uint", "u"},
+                                   {"uint64_t", "u64"}, {"float16_t", "f16"}, {"uint16_t", "u16"}, {"float", ""},
+                                   {"double", "d"}};
+
+// Users' names reach the shader only as the letters and digits of an identifier.
+std::string identifier(const std::string& name, uint32_t number) {
+  std::string kept = "b";
+  if (!name.empty() && name.size() < 32 &&
+      std::ranges::all_of(name, [](char c) { return c >= 0 && std::isalnum(c); }) && std::isalpha(name[0]) &&
+      name != "gl" && name != "GL") {
+    kept = name;
+  }
+  return fmt::format("{}_{}", kept, number);
+}
+
+std::string grouped(const std::string& number) { return number[0] == '-' ? "(" + number + ")" : number; }
+
+class ShaderWriter {
+ public:
+  ShaderWriter(const KernelDescriptor& kernel, const Target& target)
+      : kernel_(kernel), target_(target), values_(kernel) {
+    walk(kernel.body, [&](const Op& op) { survey(op); });
+  }
+
+  std::string write() {
+    body(kernel_.body);
+    std::string text(kPrelude);
+    for (const std::string& extension : extensions_) text += fmt::format("#extension GL_{} : require\n", extension);
+    if (rounds_to_f16_) text += "spirv_execution_mode(capabilities = [4467], 4462, 16);  // RoundingModeRTE\n";
+    const auto [x, y, z] = kernel_.workgroup;
+    text += fmt::format("\nlayout(local_size_x = {}, local_size_y = {}, local_size_z = {}) in;\n", x, y, z);
+    return text + join(references_, "") + declarations() + "\nvoid main() {\n" + main_ + "}\n";
+  }
+
+ private:
+  void survey(const Op& op) {
+    if (op.type.lanes > kMostLanes) {
+      throw Error("a kernel has vectors of {} lanes, and Vulkan's have {}", op.type.lanes, kMostLanes)
+          .fix("use shorter vectors");
+    }
+    if (op.code >= Code::Load && op.code <= Code::Atomic) {
+      int& lanes = element_lanes_.try_emplace(op.operands[0], kMostLanes).first->second;
+      lanes = std::min(lanes, op.type.lanes);
+    }
+    const bool is_barrier = op.code == Code::Barrier;
+    publishes_ = publishes_ || (is_barrier && static_cast<Ordering>(op.operands[0]) == Ordering::Device);
+    if (op.code >= Code::SubgroupLane && op.code <= Code::FragmentMultiply)
+      extensions_.insert("KHR_shader_subgroup_basic");
+    if (op.type.fragment != Fragment::None)
+      extensions_.insert({"KHR_cooperative_matrix", "KHR_memory_scope_semantics"});
+  }
+
+  // A local array's element is the narrowest vector that is moved to or from it.
+  int element_lanes(uint32_t slot) const { return element_lanes_.contains(slot) ? element_lanes_.at(slot) : 1; }
+  std::string buffer(uint32_t slot) const {
+    return identifier(kernel_.binding(slot)->name, kernel_.binding(slot) - kernel_.bindings.data());
+  }
+
+  std::string declarations() const {
+    std::string parameters = "  uvec3 first_group;\n  uint opaque_zero;\n  uint64_t alarm;\n", arrays;
+    size_t count = kernel_.arguments;
+    for (const Binding& binding : kernel_.bindings) {
+      if (!binding.is_local()) {
+        parameters += fmt::format("  uint64_t {};\n", buffer(binding.slot));
+        ++count;
+        continue;
+      }
+      const int lanes = element_lanes(binding.slot);
+      arrays += fmt::format("{}{} {}[{}];\n", binding.memory == Memory::Shared ? "shared " : "",
+                            type(stored({binding.dtype, lanes})), buffer(binding.slot),
+                            std::max<int64_t>((*binding.count + lanes - 1) / lanes, 1));
+    }
+    if (count > kMostParameters) {
+      throw Error("a kernel takes {} buffers and scalars, and Vulkan has room for {}", count, kMostParameters)
+          .fix("use --target=cpu");
+    }
+    for (uint32_t i = 0; i < kernel_.arguments; ++i) parameters += fmt::format("  int64_t scalar{};\n", i);
+    return fmt::format("layout(binding = 0) uniform Parameters {{\n{}}};\n{}", parameters, arrays);
+  }
+
+  // A 16-bit float that the target cannot convert travels as its bits.
+  DType carried(DType dtype) const { return dtype == BF16 || (dtype == F16 && !target_.has_f16_casts) ? U16 : dtype; }
+  static Type stored(Type t) { return {t.dtype == Bool ? U8 : t.dtype, t.lanes}; }
+
+  std::string type(Type t) const {
+    const auto& [scalar, prefix] = kSpellings[static_cast<int>(carried(t.dtype))];
+    if (t.fragment == Fragment::None)
+      return t.lanes == 1 ? std::string(scalar) : fmt::format("{}vec{}", prefix, t.lanes);
+    const MatrixShape& shape = target_.matrices.at(0);
+    const bool left = t.fragment == Fragment::Left, right = t.fragment == Fragment::Right;
+    return fmt::format("coopmat<{}, gl_ScopeSubgroup, {}, {}, gl_MatrixUse{}>", scalar,
+                       right ? shape.depth : shape.rows, left ? shape.depth : shape.columns,
+                       left    ? "A"
+                       : right ? "B"
+                               : "Accumulator");
+  }
+
+  std::string convert(Type to, const std::string& x) const { return fmt::format("{}({})", type(to), x); }
+
+  std::string literal(Type t, uint64_t bits) const {
+    if (t.lanes > 1 || t.fragment != Fragment::None) return convert(t, literal({t.dtype}, bits));
+    const float real = std::bit_cast<float>(static_cast<uint32_t>(bits));
+    if (t.dtype == Bool) return bits ? "true" : "false";
+    if (t.dtype == F32 && (bits == 0 || std::isnormal(real))) return grouped(fmt::format("{:#}", real));
+    if (t.dtype == F32) return fmt::format("uintBitsToFloat({:#x}u)", bits);
+    if (t.dtype == F64) return fmt::format("uint64BitsToDouble({:#x}ul)", bits);
+    if (carried(t.dtype) == F16) return fmt::format("uint16BitsToFloat16(uint16_t({:#x}))", bits);
+    if (t.dtype == U32) return fmt::format("{}u", bits);
+    if (t.dtype == I32 && bits != 1U << 31) return grouped(std::to_string(static_cast<int32_t>(bits)));
+    return convert(t, fmt::format("{}ul", bits));
+  }
+
+  std::string name(Id id) const {
+    return values_[id].code == Code::Literal ? literal(values_[id].type, values_.bits(id)) : fmt::format("v{}", id);
+  }
+  std::string carrier(const Op& op) const {
+    const std::string& given = kernel_.carriers[op.operands[0]].name;
+    return identifier(given.empty() ? "var" : given, op.operands[0]) + "v";
+  }
+  Type type_of(const Op& op, size_t position) const { return values_[op.operands[position]].type; }
+
+  // With as many lanes as the op.
+  std::string operand(const Op& op, size_t position) const {
+    const Type given = type_of(op, position);
+    const std::string x = name(op.operands[position]);
+    return given.lanes < op.type.lanes ? convert({given.dtype, op.type.lanes}, x) : x;
+  }
+
+  template <class... Args>
+  void line(fmt::format_string<Args...> text, Args&&... args) {
+    main_ += std::string(2 * size_t{depth_}, ' ') + fmt::format(text, std::forward<Args>(args)...) + "\n";
+  }
+
+  // `precise` keeps the driver from reassociating floats.
+  void define(const Op& op, const std::string& x) {
+    const bool is_precise = is_float(op.type.dtype) && op.code >= Code::Neg && op.code <= Code::Fma &&
+                            op.code != Code::Cast && op.code != Code::Bitcast;
+    line("{}{} v{} = {};", is_precise ? "precise " : "", type(op.type), op.result, x);
+  }
+
+  void body(const Body& body) {
+    ++depth_;
+    for (const Op& op : body.ops) {
+      if (op.code == Code::Literal) continue;
+      if (info(op.code).effect == Effect::Acts || op.code == Code::Load || op.code == Code::FragmentLoad) {
+        statement(body, op);
+      } else {
+        define(op, op.code >= Code::Neg && op.code <= Code::Select ? arithmetic(op) : expression(op));
+      }
+    }
+    --depth_;
+  }
+
+  std::string bitcast(const std::string& x, DType from, Type to) const {
+    const std::map<DType, std::tuple<DType, const char*, const char*>> floats = {
+        {F16, {U16, "float16BitsToUint16", "uint16BitsToFloat16"}},
+        {F32, {U32, "floatBitsToUint", "uintBitsToFloat"}},
+        {F64, {U64, "doubleBitsToUint64", "uint64BitsToDouble"}}};
+    const auto source = floats.find(carried(from)), result = floats.find(carried(to.dtype));
+    const std::string bits = source == floats.end() ? x : fmt::format("{}({})", std::get<1>(source->second), x);
+    if (result == floats.end()) return convert(to, bits);
+    return fmt::format("{}({})", std::get<2>(result->second), convert({std::get<0>(result->second), to.lanes}, bits));
+  }
+
+  // GLSL has no logical operators for vectors.
+  std::string logic(const Op& op, const std::string& a, const std::string& b) const {
+    const bool is_and = op.code == Code::And || op.code == Code::Min;
+    if (op.type.lanes == 1) return fmt::format("{} {} {}", a, op.code == Code::Xor ? "!=" : is_and ? "&&" : "||", b);
+    if (op.code == Code::Xor) return fmt::format("notEqual({}, {})", a, b);
+    return fmt::format("mix({}, {}, {})", is_and ? a : b, is_and ? b : a, a);
+  }
+
+  std::string comparison(const Op& op, std::string a, std::string b) const {
+    const DType dtype = type_of(op, 0).dtype;
+    const bool scalar = op.type.lanes == 1;
+    // Drivers fold x == x, whatever they were told about NaN.
+    if (op.code == Code::Equal && is_float(dtype) && a == b)
+      return fmt::format("{}(isnan({}))", scalar ? "!" : "not", a);
+    if (dtype == Bool) std::tie(a, b) = std::pair(convert({U32, op.type.lanes}, a), convert({U32, op.type.lanes}, b));
+    const bool equal = op.code == Code::Equal, less = op.code == Code::Less;
+    if (scalar) return fmt::format("{} {} {}", a, equal ? "==" : less ? "<" : "<=", b);
+    return fmt::format("{}({}, {})", equal ? "equal" : less ? "lessThan" : "lessThanEqual", a, b);
+  }
+
+  // Keeps from the driver the constants that Mesa 22 folds wrongly: it makes x * 0.0 zero even for NaN, and never finds
+  // a widened integer below a 64-bit constant.
+  std::string disguised(const Op& op, size_t position) const {
+    const Id id = op.operands[position];
+    const DType dtype = type_of(op, position).dtype;
+    if (values_[id].code != Code::Literal) return operand(op, position);
+    if (op.code == Code::Mul && dtype == F32 && (values_.bits(id) & 0x7fffffff) == 0) {
+      return fmt::format("uintBitsToFloat(opaque_zero | {:#x}u)", values_.bits(id));
+    }
+    const bool is_wide_bound = is_comparison(op.code) && (dtype == I64 || dtype == U64);
+    return is_wide_bound ? fmt::format("({} + {})", operand(op, position), convert({dtype}, "opaque_zero"))
+                         : operand(op, position);
+  }
+
+  std::string arithmetic(const Op& op) {
+    const DType dtype = op.type.dtype;
+    const std::string a = disguised(op, 0), b = op.operands.size() > 1 ? disguised(op, 1) : "";
+    const auto infix = [&](const char* sign) { return fmt::format("{} {} {}", a, sign, b); };
+    const auto call = [&](const char* function) {
+      return fmt::format("{}({}{}{})", function, a, b.empty() ? "" : ", ", b);
+    };
+    if (is_comparison(op.code)) return comparison(op, a, b);
+    if (dtype == Bool && op.code >= Code::Min && op.code <= Code::Xor) return logic(op, a, b);
+    rounds_to_f16_ = rounds_to_f16_ || (op.code == Code::Cast && dtype == F16);
+    // clang-format off
+    switch (op.code) {
+      using enum Code;
+      case Neg: return "-" + a;
+      case Abs: return is_float(dtype) || is_signed(dtype) ? call("abs") : a;
+      case Not: return dtype != Bool ? "~" + a : op.type.lanes == 1 ? "!" + a : call("not");
+      case Floor: return call("floor");
+      case Round: return call("roundEven");
+      case Sqrt: return call("sqrt");
+      case Cast: return convert(op.type, a);
+      case Bitcast: return bitcast(a, type_of(op, 0).dtype, op.type);
+      case Add: return infix("+");
+      case Sub: return infix("-");
+      case Mul: return infix("*");
+      case Div: return infix("/");
+      case Rem: return infix("%");
+      case Min: return call("min");
+      case Max: return call("max");
+      case And: return infix("&");
+      case Or: return infix("|");
+      case Xor: return infix("^");
+      case Shl: return infix("<<");
+      case Shr: return infix(">>");
+      case Fma: return fmt::format("fma({}, {}, {})", a, b, operand(op, 2));
+      default: return fmt::format("mix({}, {}, {})", operand(op, 2), b, a);
+    }
+    // clang-format on
+  }
+
+  // Nothing ties an invocation's id to its place in a subgroup, so a kernel that uses subgroups counts by them.
+  std::string local_id(uint32_t axis) const {
+    const auto [x, y, z] = kernel_.workgroup;
+    if (axis == 0 && extensions_.contains("KHR_shader_subgroup_basic") && y * z == 1 &&
+        x % target_.subgroup_size == 0) {
+      return fmt::format("gl_SubgroupID * {}u + gl_SubgroupInvocationID", target_.subgroup_size);
+    }
+    return fmt::format("gl_LocalInvocationID.{}", "xyz"[axis]);
+  }
+
+  std::string subgroup(const char* extension, std::string call) {
+    extensions_.insert(fmt::format("KHR_shader_subgroup_{}", extension));
+    return call;
+  }
+
+  std::string expression(const Op& op) {
+    const uint32_t first = op.operands.empty() ? 0 : op.operands[0];
+    const auto group_id = [&] {
+      return convert(op.type, fmt::format("first_group.{0} + gl_WorkGroupID.{0}", "xyz"[first]));
+    };
+    const auto lanes = [&](const std::function<std::string(int)>& lane) {
+      std::string text = lane(0);
+      for (int i = 1; i < op.type.lanes; ++i) text += ", " + lane(i);
+      return convert(op.type, text);
+    };
+    const auto lane_of = [&](uint32_t lane) {
+      return name(first) + (type_of(op, 0).lanes == 1 ? "" : std::string{'.', "xyzw"[lane]});
+    };
+    // clang-format off
+    switch (op.code) {
+      using enum Code;
+      case Argument: return fmt::format("scalar{}", first);
+      case Ramp: return lanes([](int i) { return std::to_string(i); });
+      case GroupId: return group_id();
+      case LocalId: return convert(op.type, local_id(first));
+      case GlobalId: return fmt::format("{} * {} + {}", group_id(), convert(op.type, std::to_string(kernel_.workgroup.at(first))), convert(op.type, local_id(first)));
+      case SwapLanes: return lanes([&](int i) { return lane_of(i ^ op.operands[1]); });
+      case Lane: return lane_of(op.operands[1]);
+      case Vector: return lanes([&](int i) { return name(op.operands[i]); });
+      case Exp2: return fmt::format("exp2({})", operand(op, 0));
+      case Copy: return name(first);
+      case CarrierRead: return carrier(op);
+      case SubgroupLane: return convert(op.type, "gl_SubgroupInvocationID");
+      case SubgroupBallot: return subgroup("ballot", convert(op.type, fmt::format("packUint2x32(subgroupBallot({}).xy)", name(first))));
+      case SubgroupShuffle: return subgroup("shuffle", fmt::format("subgroupShuffle({}, {})", name(first), name(op.operands[1])));
+      case SubgroupSwap: return subgroup("shuffle", fmt::format("subgroupShuffleXor({}, {}u)", name(first), op.operands[1]));
+      case FragmentMultiply: return fmt::format("coopMatMulAdd({}, {}, {})", name(first), name(op.operands[1]), name(op.operands[2]));
+      default: throw lacks(op);
+    }
+    // clang-format on
+  }
+
+  static Error lacks(const Op& op) {
+    return Error("Vulkan has no {} of {}", info(op.code).name, op.type).fix("use a 32-bit type, or another target");
+  }
+
+  // The element of a local array that holds position `index + skip`.
+  std::string element(const Op& op, int skip = 0) const {
+    const int lanes = element_lanes(op.operands[0]);
+    const auto [base, offset] = values_.split_offset(op.operands[1], lanes);
+    const std::string start = !base ? "0"
+                              : lanes == 1
+                                  ? convert({I32}, name(base))
+                                  : fmt::format("(int({}) >> {})", name(base), std::countr_zero<unsigned>(lanes));
+    return offset + skip == 0 ? start : fmt::format("{} + {}", start, (offset + skip) / lanes);
+  }
+
+  // Addresses are worked out in 64 bits, which indexing an array does not promise.
+  std::string global(const Op& op) {
+    const Type moved = stored(op.type);
+    const bool is_read_only = kernel_.binding(op.operands[0])->access == Access::Read;
+    const std::string reference = fmt::format("{}_{}", is_read_only ? "Read" : "Access", type(moved));
+    const int size = size_of(moved.dtype);
+    references_.insert(fmt::format(
+        "layout(buffer_reference, buffer_reference_align = {}) {}buffer {} {{ {} value; }};\n", size * moved.lanes,
+        is_read_only ? "readonly "
+        : publishes_ ? "coherent "
+                     : "",
+        reference, type(moved)));
+    const auto [base, offset] = values_.split_offset(op.operands[1]);
+    return fmt::format("{}({}{}{}).value", reference, buffer(op.operands[0]),
+                       base ? fmt::format(" + int64_t({}) * {}", name(base), size) : "",
+                       offset ? fmt::format(" + {}l", offset * size) : "");
+  }
+
+  // What an access touches, in the order of its lanes.
+  std::vector<std::string> places(const Op& op) {
+    if (!kernel_.binding(op.operands[0])->is_local()) return {global(op)};
+    std::vector<std::string> elements;
+    for (int lane = 0; lane < op.type.lanes; lane += element_lanes(op.operands[0])) {
+      elements.push_back(fmt::format("{}[{}]", buffer(op.operands[0]), element(op, lane)));
+    }
+    return elements;
+  }
+
+  std::string mask(const Op& op) const {
+    return op.operands.size() == info(op.code).max_operands() ? fmt::format("if ({}) ", name(op.operands.back())) : "";
+  }
+
+  void load(const Op& op) {
+    const std::vector<std::string> parts = places(op);
+    const std::string x = parts.size() == 1 && op.type.dtype != Bool ? parts[0] : convert(op.type, join(parts));
+    if (mask(op).empty()) return define(op, x);
+    define(op, literal(op.type, 0));
+    line("{}v{} = {};", mask(op), op.result, x);
+  }
+
+  void store(const Op& op) {
+    const std::vector<std::string> parts = places(op);
+    const std::string x = op.type.dtype == Bool ? convert(stored(op.type), operand(op, 2)) : operand(op, 2);
+    const size_t lanes = op.type.lanes / parts.size();
+    for (size_t i = 0; i < parts.size(); ++i) {
+      line("{}{} = {}{};", mask(op), parts[i], x,
+           parts.size() == 1 ? "" : "." + std::string("xyzw").substr(i * lanes, lanes));
+    }
+  }
+
+  void atomic(const Op& op) {
+    const std::map<Code, const char*> names = {{Code::Add, "Add"},      {Code::Min, "Min"}, {Code::Max, "Max"},
+                                               {Code::And, "And"},      {Code::Or, "Or"},   {Code::Xor, "Xor"},
+                                               {Code::Copy, "Exchange"}};
+    if (size_of(op.type.dtype) < 4 || op.type.dtype == F64) throw lacks(op);
+    if (op.type.dtype == F32) extensions_.insert("EXT_shader_atomic_float");
+    if (size_of(op.type.dtype) == 8) extensions_.insert("EXT_shader_atomic_int64");
+    define(op,
+           fmt::format("atomic{}({}, {})", names.at(static_cast<Code>(op.operands[3])), places(op)[0], operand(op, 2)));
+  }
+
+  void move_fragment(const Op& op) {
+    const bool loads = op.code == Code::FragmentLoad;
+    if (loads) line("{} v{};", type(op.type), op.result);
+    line("coopMat{}({}, {}, {}, {}, gl_CooperativeMatrixLayout{}Major);", loads ? "Load" : "Store",
+         name(loads ? op.result : op.operands[2]), buffer(op.operands[0]), element(op),
+         op.operands[loads ? 2 : 3] / element_lanes(op.operands[0]), loads && op.operands[3] ? "Column" : "Row");
+  }
+
+  void loop(const Body& parent, const Op& op) {
+    const std::string first = name(op.operands[0]), end = name(op.operands[1]);
+    const Body& inside = parent.children[op.operands[2]];
+    const bool is_short = values_.integer(op.operands[0]) == 0 &&
+                          values_.integer(op.operands[1]).value_or(INT64_MAX) <= kMostUnrolledTrips;
+    const bool unrolls = is_short && !contains(parent, op, Code::Barrier);
+    line("COUNT_TRIPS({}, {})", first, end);
+    line("{0}for ({1} v{2} = {3}; v{2} < {4}; ++v{2}) {{", unrolls ? "[[unroll]] " : "", type(op.type), op.result,
+         first, end);
+    body(inside);
+    line("}}");
+  }
+
+  void statement(const Body& parent, const Op& op) {
+    switch (op.code) {
+      case Code::CarrierInit:
+        return line("{} {} = {};", type(op.type), carrier(op), operand(op, 1));
+      case Code::CarrierWrite:
+        return line("{} = {};", carrier(op), operand(op, 1));
+      case Code::Load:
+        return load(op);
+      case Code::Store:
+        return store(op);
+      case Code::Atomic:
+        return atomic(op);
+      case Code::Prefetch:
+        return;
+      case Code::FragmentLoad:
+      case Code::FragmentStore:
+        return move_fragment(op);
+      case Code::If:
+      case Code::IfElse:
+        line("if ({}) {{", name(op.operands[0]));
+        body(parent.children[op.operands[1]]);
+        if (op.code == Code::IfElse) {
+          line("}} else {{");
+          body(parent.children[op.operands[2]]);
+        }
+        return line("}}");
+      case Code::For:
+        return loop(parent, op);
+      case Code::Return:
+        return line("return;");
+      case Code::Barrier: {
+        constexpr const char* kBarriers[] = {"barrier();", "memoryBarrierBuffer(); barrier();", "subgroupBarrier();"};
+        return line("{}", kBarriers[op.operands[0]]);
+      }
+      default:
+        throw lacks(op);
+    }
+  }
+
+  const KernelDescriptor& kernel_;
+  const Target& target_;
+  Definitions values_;
+  std::map<uint32_t, int> element_lanes_;
+  std::set<std::string> extensions_, references_;
+  bool publishes_ = false, rounds_to_f16_ = false;
+  std::string main_;
+  unsigned depth_ = 0;
+};
+
+}  // namespace
+
+std::string emit_glsl(const KernelDescriptor& descriptor, const Target& target) {
+  return ShaderWriter(descriptor, target).write();
+}
+
+}  // namespace rlxc

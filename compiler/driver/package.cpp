@@ -1,0 +1,39 @@
+#include "compiler/driver/package.h"
+
+#include "compiler/graph/text_form.h"
+
+namespace rlxc {
+namespace {
+
+void add_results_of_init(const Compilation& compilation, const Device& host, Arrays& arrays) {
+  const Model initialised(compilation.generate(compilation.backend().target(host.archs().at(0)), Entries::Init), arrays,
+                          host);
+  for (const Executable::Dispatch& step : initialised.executable().init) {
+    const auto& [name, type, storage, slot, limit] = initialised.executable().values[step.result];
+    arrays[name] = {type.dtype, type.shape.evaluate({}), initialised.constants()[step.result].bytes()};
+  }
+}
+
+}  // namespace
+
+Package make_package(const std::vector<PackagePart>& parts, const Device& host) {
+  Package package;
+  package.sidecars["rlxc.graph"] = Blob::copy(to_text(parts.at(0).compilation->graph(), WeightText::Omitted));
+  for (const auto& [compilation, archs] : parts) {
+    const Backend& backend = compilation->backend();
+    const bool runs_init_now = parts.size() == 1 && backend.name == host.target();
+    Arrays available = compilation->weights();
+    if (runs_init_now) add_results_of_init(*compilation, host, available);
+    for (const std::string& arch : archs) {
+      const Executable executable =
+          compilation->generate(backend.target(arch), runs_init_now ? Entries::Main : Entries::Both);
+      package.sidecars[Model::sidecar_id(backend.name, arch)] = Blob::copy(serialize(executable));
+      for (const Executable::Value& value : executable.values) {
+        if (value.storage == Executable::Storage::Weight) package.tensors[value.name] = available.at(value.name);
+      }
+    }
+  }
+  return package;
+}
+
+}  // namespace rlxc

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "compiler/driver/compile.h"
+
+namespace rlxc {
+
+struct PackagePart {
+  const Compilation* compilation;
+  std::vector<std::string> archs;
+};
+
+// An executable for each architecture of each part, and the weights once. With only CPU code, it holds the results of
+// `init`, run on `host`, in place of their sources; any other package runs `init` when it is loaded.
+Package make_package(const std::vector<PackagePart>& parts, const Device& host);
+
+}  // namespace rlxc

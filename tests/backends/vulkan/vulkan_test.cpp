@@ -1,0 +1,207 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "backends/choice/devices.h"
+#include "tests/compiler/kernel/run_program.h"
+
+namespace rlxc {
+namespace {
+
+using enum DType;
+using test::Setting;
+
+const bool kHasNoShim = !test::setting("RLXC_VULKAN_LOADER").ends_with("libvkshim.so");
+
+// How often each Vulkan function is called during `action`.
+std::map<std::string, int> calls_during(const std::function<void()>& action) {
+  const test::TemporaryFolder folder;
+  const Setting log("VKSHIM_LOG", folder.path + "/calls");
+  action();
+  std::map<std::string, int> calls;
+  std::ifstream file(folder.path + "/calls");
+  for (std::string name; file >> name;) ++calls[name];
+  return calls;
+}
+
+// The first two products are independent.
+Graph two_layers(int64_t width = 16) {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {g.symbol({"m", {2, 9999}}), width}});
+  const auto layer = [&](Tensor input) { return matmul(input, test::random_weight(g, {width, width})); };
+  g.output("y", matmul(reshape(layer(x), {x.shape()[0], 1, width}), reshape(layer(x), {x.shape()[0], width, 1})));
+  return g;
+}
+
+Model compile_for(const Device& device, const Graph& graph) {
+  return test::compile(graph, test::targets().front(), device);
+}
+
+}  // namespace
+
+TEST_CASE("no emitter knows of the graph") {
+  int files = 0;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(RLXC_SOURCE_DIR "/backends")) {
+    if (entry.path().parent_path().filename() != "emit") continue;
+    ++files;
+    std::string text(Blob::map_file(entry.path()).view());
+    std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+    for (const char* word : {"compiler/graph", "compiler/schedule", "opkind", "softmax", "attention", "convolution",
+                             "gelu", "layer_norm"}) {
+      CHECK_MESSAGE(text.find(word) == std::string::npos, entry.path().string(), " names ", std::string(word));
+    }
+  }
+  CHECK(files > 0);
+}
+
+TEST_CASE("a profile that is unknown says which there are") {
+  for (const char* arch : {"subgroup33", "subgroup032", "subgroup8-mma16x16x16", "subgroup32-mma4x4x4", "sm_80"}) {
+    CHECK_FAILS_WITH(find_backend("vulkan").target(arch), "subgroup32-mma16x16x16");
+  }
+}
+
+TEST_SUITE_BEGIN("vulkan");
+
+TEST_CASE("a repeated run is one submission, and creates nothing" * doctest::skip(kHasNoShim)) {
+  const Graph g = two_layers();
+  const Model model = test::compile(g);
+  Context context(model);
+  const Arrays inputs = test::random_inputs(g, {{"m", 5}});
+  std::map<std::string, int> first = calls_during([&] { context.run(inputs); });
+  CHECK(first["vkCmdDispatch"] == 3);
+  CHECK(first["vkCmdPipelineBarrier"] == 2 * 3 + 1);  // Three around the copies of each of two jobs, and one more.
+  const std::map<std::string, int> expected = {{"vkQueueSubmit", 1}, {"vkResetFences", 1}, {"vkWaitForFences", 1}};
+  CHECK(calls_during([&] { context.run(inputs); }) == expected);
+}
+
+TEST_CASE("grids, weights and arenas beyond the limits are split" * doctest::skip(kHasNoShim)) {
+  const Graph g = two_layers(96);
+  const Arrays inputs = test::random_inputs(g, {{"m", 150}});
+  const Model whole = test::compile(g);
+  const std::vector<double> expected = test::values(Context(whole).run(inputs)[0]);
+  const Setting groups("VKSHIM_GROUPS", "2"), allocation("VKSHIM_ALLOCATION", "65536");
+  const std::unique_ptr<Device> device = open_device("vulkan");
+  const Model model = compile_for(*device, g);
+  std::vector<double> got;
+  CHECK(calls_during([&] { got = test::values(Context(model).run(inputs)[0]); })["vkCmdDispatch"] > 3);
+  CHECK(got == expected);
+  CHECK_FAILS_WITH(Context(model).run(test::random_inputs(g, {{"m", 200}})), "takes 76800 bytes");
+}
+
+TEST_CASE("a table may exceed the range of a storage binding") {
+  Graph g;
+  const Array table = Array::zeros(F32, {40'000, 1024});
+  table.set(table.size() - 1, {.real = 42});
+  g.output("y", slice(gather(g.weight("table", {table}), g.input("id", {I32, {1}}), 0), 1, 1022, 2));
+  const Model model = test::compile(g);
+  CHECK(test::values(Context(model).run({{"id", test::array(I32, {1}, {39'999})}})[0]) == std::vector<double>{0, 42});
+}
+
+TEST_CASE("long work is spread over submissions" * doctest::skip(kHasNoShim)) {
+  Builder k;
+  k.output("out", U32, 16).store(k.group_id(0), 7);
+  const Target& target = test::targets().front();
+  const Executable::Kernel kernel{"test",
+                                  test::backend().emit_code(lower_for_emit(k.finish(), target).descriptor, target)};
+  const std::vector<Region> buffers = test::device().upload({Array::zeros(U32, {16}).data});
+  const auto module = test::device().load(target.arch, {&kernel, 1});
+  const auto recording = module->record({.launches = {{.grid = {16, 1, 1}, .buffers = buffers, .work = 16e10}}});
+  CHECK(calls_during([&] { recording->run({}); })["vkQueueSubmit"] == 8);
+  CHECK(test::values({U32, {16}, test::device().read(buffers[0])}) == std::vector<double>(16, 7));
+}
+
+TEST_CASE("a lost device is an error, then and afterwards" * doctest::skip(kHasNoShim)) {
+  const Graph g = two_layers();
+  const std::unique_ptr<Device> device = open_device("vulkan");
+  const Model model = compile_for(*device, g);
+  Context context(model);
+  const Arrays inputs = test::random_inputs(g, {{"m", 5}});
+  context.run(inputs);
+  {
+    const Setting fault("VKSHIM_FAIL", "vkQueueSubmit");
+    CHECK_THROWS_AS(context.run(inputs), DeviceError);
+  }
+  CHECK_FAILS_WITH(context.run(inputs), "device was lost");
+}
+
+TEST_CASE("a failed allocation gives its size, leaks nothing, and can be tried again" * doctest::skip(kHasNoShim)) {
+  const Graph g = two_layers();
+  const Model model = test::compile(g);
+  Context context(model);
+  const Arrays inputs = test::random_inputs(g, {{"m", 64}});
+  std::map<std::string, int> calls = calls_during([&] {
+    const Setting fault("VKSHIM_FAIL", "vkAllocateMemory");
+    CHECK_FAILS_WITH(context.run(inputs), "allocate 12544 bytes");
+  });
+  CHECK(calls["vkCreateBuffer"] == calls["vkDestroyBuffer"]);
+  CHECK(context.run(inputs)[0].size() == 64);
+}
+
+TEST_CASE("what a device lacks is named" * doctest::skip(kHasNoShim)) {
+  Graph g;
+  g.output("y", g.input("x", {F64, {2}}) * 3);
+  {
+    const Setting hidden("VKSHIM_HIDE", "shaderFloat64");
+    CHECK_FAILS_WITH(compile_for(*open_device("vulkan"), g), "needs 64-bit floats");
+  }
+  const Setting hidden("VKSHIM_HIDE", "shaderInt64");
+  CHECK_FAILS_WITH(open_device("vulkan"), "lacks shaderInt64");
+}
+
+TEST_CASE("long loops are right or refused, whether they follow or hold each other") {
+  for (const bool nests : {false, true}) {
+    Builder k;
+    const Buffer in = k.input("in", U32, 1), out = k.output("out", U32, 1);
+    const auto repeat = [&](const Builder::Block& body) { k.loop(0, in.load(0), [&](Value) { body(); }); };
+    const auto count = [&] { out.atomic(Code::Add, 0, 1); };
+    nests ? repeat([&] { repeat(count); }) : repeat(count);
+    repeat(count);
+    const Program program = k.finish();
+    const Array trips = test::words({0});
+    const std::string refusal =
+        test::error_of([&] { test::run_program(program, {test::words({nests ? 300.0 : 40'000}), trips}); });
+    CHECK((refusal.empty() ? trips.get(0).integer == (nests ? 90'300 : 80'000)
+                           : refusal.find("silently ends long loops") != std::string::npos));
+    CHECK(refusal.empty() == (test::device().description().find("Mesa 22.") == std::string::npos));
+  }
+}
+
+TEST_CASE("the pipeline cache is used when sound, and rebuilt when damaged") {
+  const test::TemporaryFolder folder;
+  const Graph g = two_layers();
+  const Arrays inputs = test::random_inputs(g, {{"m", 5}});
+  const std::unique_ptr<Device> device = open_device("vulkan", {}, {.cache = {folder.path}});
+  const auto run = [&] {
+    const Model model = compile_for(*device, g);
+    return test::values(Context(model).run(inputs)[0]);
+  };
+  const std::vector<double> expected = run();
+  const std::filesystem::path entry = std::filesystem::directory_iterator(folder.path)->path();
+  const std::string sound(Blob::map_file(entry).view());
+  for (const std::string& damaged :
+       {std::string(), sound.substr(0, sound.size() - 1), sound.substr(0, sound.size() - 1) + "?"}) {
+    write_file(entry, damaged);
+    CHECK(run() == expected);
+    CHECK(Blob::map_file(entry).size() >= sound.size());
+    CHECK((Blob::map_file(entry).view() != damaged));
+  }
+}
+
+TEST_CASE("a forked child gets an error, not a hang") {
+  const Graph g = two_layers();
+  const Model model = test::compile(g);
+  const Arrays inputs = test::random_inputs(g, {{"m", 5}});
+  const pid_t child = fork();
+  if (child == 0)
+    _exit(test::error_of([&] { Context(model).run(inputs); }).find("parent process") == std::string::npos);
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+}
+
+TEST_SUITE_END();
+
+}  // namespace rlxc

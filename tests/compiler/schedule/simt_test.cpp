@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/graph/evaluate.h"
+#include "tests/support.h"
+
+namespace rlxc {
+namespace {
+
+using enum OpKind;
+using enum DType;
+
+// Whether the device has a matrix unit for `dtype`, which every variant but GEMV must then use.
+bool runs_on_matrix_units(const Graph& graph, Precision precision, DType dtype) {
+  const Target& target = test::targets().front();
+  if (std::ranges::count(target.matrices, dtype, &MatrixShape::dtype) == 0) {
+    MESSAGE("skipped: ", target.arch, " has no matrix unit for ", to_string(dtype));
+    return false;
+  }
+  const Compilation compilation(graph, test::backend(), precision);
+  for (const Executable::Kernel& kernel : compilation.generate(target, Entries::Main, KernelForm::Descriptor).kernels) {
+    const bool multiplies = kernel.code.find("fragment_multiply") != kernel.code.find("multiply_matrices");
+    CHECK_MESSAGE(multiplies != kernel.name.starts_with("gemv"), kernel.name);
+  }
+  return true;
+}
+
+std::string chosen_kernels(const Graph& graph, const Bindings& bindings) {
+  const Backend& backend = find_backend("vulkan");
+  const Executable executable =
+      Compilation(graph, backend).generate(backend.target("subgroup32"), Entries::Main, KernelForm::Descriptor);
+  return join(executable.main, " ", [&](const Executable::Dispatch& dispatch) {
+    const std::string& name = executable.kernels[choose_variant(dispatch, bindings).kernel].name;
+    return name.substr(0, name.rfind('_'));
+  });
+}
+
+}  // namespace
+
+TEST_CASE("a GPU's variant suits the shape, and indexes in 32 bits only where that is safe") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 512}});
+  g.output("y", make(Softmax, {matmul(x, test::random_weight(g, {512, 1024}))}));
+  CHECK(chosen_kernels(g, {{"m", 1}}) == "gemv softmax");
+  CHECK(chosen_kernels(g, {{"m", 128}}) == "matmul32x32 softmax");
+  CHECK(chosen_kernels(g, {{"m", 2'000'000}}) == "matmul128x128 softmax");
+  CHECK(chosen_kernels(g, {{"m", 1 << 21}}) == "matmul32x32_wide softmax_wide");
+
+  Graph lookup;
+  lookup.output("y", gather(lookup.input("table", {U8, {262'144, 8960}}), lookup.input("id", {I32, {1}}), 0));
+  CHECK(chosen_kernels(lookup, {}) == "elementwise_wide");
+}
+
+TEST_CASE("a sum with few results and many terms is split across workgroups") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {4, 8192}});
+  g.output("product", matmul(x, test::random_weight(g, {8192, 8})) + 1);
+  g.output("sum", reduce(g.input("long", {F32, {3, 50'001}}), Add, {0, 1}));
+  CHECK(chosen_kernels(g, {}) == "matmul32x32 reduce reduce reduce");
+}
+
+TEST_SUITE_BEGIN("backend");
+
+TEST_CASE("deep products and long reductions are right") {
+  Graph g;
+  g.output("product", matmul(g.input("x", {F32, {2, 2, 8192}}), test::random_weight(g, {8192, 3}) * 0.01) + 1);
+  const Tensor x = g.input("long", {F32, {2, 3, 50'001}});
+  g.output("sum", reduce(x * x, Add, {1, 2}));
+  g.output("lowest", reduce(x + 5, Min, {0, 1, 2}));
+  test::check_shapes(g);
+}
+
+TEST_CASE("matmul fills several blocks each way, over several steps") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 72}});
+  g.output("aligned", maximum(matmul(x, test::random_weight(g, {72, 136})), like(x, 0)));
+  g.output("f64", matmul(cast(x, F64), test::random_weight(g, {72, 8}, F64)));
+  test::check_shapes(g, {{{"m", 1}}, {{"m", 131}}});
+}
+
+TEST_CASE("attention takes heads too wide for shared memory") {
+  Graph g;
+  const Tensor q = g.input("q", {F32, {5, 264}}), k = g.input("k", {F32, {37, 264}}),
+               v = g.input("v", {F32, {37, 136}});
+  g.output("y", make(Attention, {q, k, v}, {.real = 0.2}));
+  test::check_shapes(g);
+}
+
+TEST_CASE("f32 stays f32 unless a narrower precision is asked for") {
+  Graph g;
+  g.output("y", matmul(g.input("x", {F32, {8, 32}}), g.weight("w", {test::array(F32, {32, 8}, {1.0001, -1})})));
+  test::check_against_evaluator(g, {{{"x", test::array(F32, {8, 32}, {70'001})}}});
+}
+
+TEST_CASE("matrix units multiply to the accuracy of their operands") {
+  for (const auto& [precision, dtype, epsilon] :
+       {std::tuple{Precision::F16, F16, 0x1p-11}, {Precision::BF16, BF16, 0x1p-8}, {Precision::TF32, F32, 0x1p-10}}) {
+    Graph g;
+    const Tensor x = g.input("x", {F32, {g.symbol({"m", {1, 200}}), 104}});
+    g.output("aligned", matmul(x, test::random_weight(g, {104, 136})) + test::random_weight(g, {136}));
+    g.output("ragged", matmul(slice(x, 1, 1, 33), test::random_weight(g, {33, 67})));
+    const Attributes window{
+        .shape = {4, 4}, .starts = {-1, -1}, .steps = {2, 2}, .window = {3, 3}, .dilations = {1, 1}};
+    g.output("conv", make(Conv, {g.input("image", {F32, {2, 7, 7, 8}}), test::random_weight(g, {1, 72, 24})}, window));
+    if (!runs_on_matrix_units(g, precision, dtype)) continue;
+    // About 100 products below 1, each off by two roundings of either sign.
+    test::check_shapes(g, {{{"m", 1}}, {{"m", 131}}}, 16 * epsilon, precision);
+  }
+}
+
+TEST_CASE("an f16 model runs on matrix units, with sums beyond the range of f16") {
+  Graph g;
+  const Tensor x = g.input("x", {F16, {g.symbol({"m", {2, 200}}), 200}});
+  g.output("y", matmul(x, g.input("w", {F16, {200, 40}})) * 0.0625);
+  if (!runs_on_matrix_units(g, Precision::Model, F16)) return;
+  const Arrays large = {{"x", test::array(F16, {2, 200}, {900, 1000})}, {"w", test::array(F16, {200, 40}, {1})}};
+  test::check_against_evaluator(g, {test::random_inputs(g, {{"m", 70}}), large}, 0x1p-10);
+}
+
+TEST_CASE("attention on matrix units matches to f16 accuracy") {
+  for (const DType dtype : {F32, F16}) {
+    Graph g;
+    const Dim queries = g.symbol({"queries", {1, 999}}), keys = g.symbol({"keys", {1, 999}});
+    const Tensor q = g.input("q", {dtype, {2, queries, 24}}), k = g.input("k", {dtype, {2, keys, 24}}),
+                 v = g.input("v", {dtype, {1, keys, 40}});
+    const Shape scores = {queries, keys};
+    const Tensor causal = select(iota(g, scores, 0) < iota(g, scores, 1), like(q, -HUGE_VAL), like(q, 0));
+    g.output("plain", make(Attention, {q, k, v}, {.real = 0.5}));
+    g.output("causal", make(Attention, {q, k, v, causal}, {.real = 0.5}));
+    if (!runs_on_matrix_units(g, Precision::F16, F16)) return;
+    test::check_shapes(g, {{{"queries", 70}, {"keys", 150}}, {{"queries", 1}, {"keys", 3}}}, 0x1p-9, Precision::F16);
+  }
+}
+
+TEST_SUITE_END();
+
+}  // namespace rlxc

@@ -11,3 +11,7 @@ if(RLXC_COMPILER AND RLXC_CPU)
   target_compile_options(rlxc-tests PRIVATE -O0)
   add_test(NAME rlxc-tests COMMAND rlxc-tests)
 endif()
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(ptxsim)
+endif()

@@ -1,0 +1,68 @@
+// The shared memory of one block, with the history that shows races.
+//
+// Warps run one after another from barrier to barrier, so a race never shows as a wrong value. Instead each cell
+// records who last wrote it and when, and which warps have read it since the last barrier. Whichever of two
+// conflicting accesses runs second finds the record of the first. A clock ticks at every bar.sync and bar.warp.sync.
+#pragma once
+
+#include <cstddef>
+
+#include "kernel.h"
+
+namespace ptxsim {
+
+// Accesses are in bounds, aligned, and whole cells. `thread` is the linear index within the block.
+class SharedMemory {
+ public:
+  // A cell is as large as the kernel's smallest access, which is exact and usually far cheaper than one for each byte.
+  SharedMemory(uint32_t size, int cell_size, int threads);
+
+  void reset();
+  uint32_t size() const { return bytes_.size(); }
+  std::byte* data() { return bytes_.data(); }
+
+  void barrier();
+  void sync_warp(int warp, Mask lanes);
+
+  void note_read(int thread, uint32_t offset, int size) {
+    const uint32_t barrier = barrier_, warp_bit = 1U << thread / kLanes;
+    for (uint32_t cell = offset >> shift_, end = (offset + size) >> shift_; cell < end; ++cell) {
+      if (changed_at_[cell] >= barrier) [[unlikely]]
+        check_read(thread, cell, false);
+      readers_[cell] |= warp_bit;
+    }
+  }
+  void note_atomic(int thread, uint32_t offset, int size);
+  void write(int thread, uint32_t offset, const std::byte* value, int size);
+
+  // The bytes of a cp.async are stored when it starts, but may not be touched until it lands.
+  void start_copy(int thread, uint32_t offset, const std::byte* value, int size);
+  void land_copy(int thread, uint32_t offset, int size);
+
+ private:
+  static constexpr uint32_t kNever = ~uint32_t{0};
+
+  struct History {
+    uint32_t written_at = kNever;
+    Mask writers = 0;  // The lanes of `warp` that wrote the present value.
+    uint32_t atomic_at = 0, atomic_warps = 0;
+    uint8_t warp = 0, atomic_lane = 0;
+    uint16_t copies_in_flight = 0;
+  };
+
+  bool is_recent(uint32_t time) const { return time >= barrier_ && time != kNever; }
+  void check_read(int thread, uint32_t cell, bool atomic) const;
+  bool check_write(int thread, uint32_t cell, const std::byte* value) const;
+  void record_write(int thread, uint32_t cell, bool same_value);
+  [[noreturn]] void refuse(int thread, uint32_t cell, const char* what, const char* other, int index) const;
+
+  std::vector<std::byte> bytes_;
+  std::vector<History> history_;
+  std::vector<uint32_t> changed_at_;  // Spares most reads a look at the history. kNever while a cell is unreadable.
+  std::vector<uint32_t> readers_;     // A bit for each warp.
+  std::vector<Row> seen_;  // [thread][lane]: the thread is ordered after what that lane did before this time.
+  int shift_;
+  uint32_t now_ = 1, barrier_ = 1;
+};
+
+}  // namespace ptxsim

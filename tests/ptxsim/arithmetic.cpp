@@ -90,6 +90,10 @@ T minimum(T a, T b) {
   return a < b || b != b || (a == b && std::copysign(T{1}, a) < 0) ? a : b;
 }
 
+double upper_word(double a) {
+  return std::isnormal(a) ? std::bit_cast<double>(std::bit_cast<uint64_t>(a) >> 32 << 32) : std::isinf(a) ? a : a * 0;
+}
+
 PTXSIM_HOT void fma_f32(Warp& warp, const Instruction& in, Mask lanes) {
   const Row *a = &warp[in.args[1]], *b = &warp[in.args[2]], *c = &warp[in.args[3]];
   Row result;
@@ -217,6 +221,9 @@ Handler decode_bitwise(Statement& s, Type t) {
 Handler decode_approximate(Statement& s, Type t) {
   if (s.is("rsqrt")) {
     return uniform(s, 1, on_float(t, []<class T>(T) { return lanewise([](T a) { return 1 / std::sqrt(a); }); }));
+  }
+  if (s.is("rcp") && t == kF64 && s.take("ftz")) {  // Uses and gives only the upper word.
+    return uniform(s, 1, lanewise([](double a) { return upper_word(1 / upper_word(a)); }));
   }
   if (t != kF32) return nullptr;
   if (s.is("rcp")) return uniform(s, 1, lanewise([](float a) { return 1 / a; }));

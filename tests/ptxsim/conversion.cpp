@@ -177,8 +177,9 @@ void decode_cvt(Statement& s) {
 
   const Operand& target = s.next();
   in.widen = target.type.bits == 64;
-  s.add(s.result(target, to, Statement::Fit::OrWider));
-  s.add(s.source(s.next(), from, Statement::Fit::OrWider));
+  const auto fit = to == kBF16 || from == kBF16 ? Statement::Fit::Exact : Statement::Fit::OrWider;
+  s.add(s.result(target, to, fit));
+  s.add(s.source(s.next(), from, fit));
   in.execute = shortcut(in);
   if (!in.execute) in.execute = convert;
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "block.h"
 #include "lanes.h"
 #include "statement.h"
 
@@ -50,8 +51,9 @@ Pointers resolve(Warp& warp, const Access& access, Mask lanes) {
       check_alignment(lane, addresses[lane], size);
       pointers[lane] = find_global(block, lane, addresses[lane], size);
     });
-    if (block.counters)
+    if (block.counters) {
       block.counters->global_request(addresses, lanes, access.use != Use::Write, access.use != Use::Read);
+    }
     return pointers;
   }
 
@@ -63,8 +65,8 @@ Pointers resolve(Warp& warp, const Access& access, Mask lanes) {
       const uint64_t offset = addresses[lane] = address[lane] + shift;
       check_alignment(lane, offset, size);
       if (offset + size > extent) {
-        fault(kIllegalAddress, lane, "out-of-bounds {} access: {} bytes at offset {} of {}", name, int{size},
-              static_cast<int32_t>(offset), uint64_t{extent});
+        fault(kIllegalAddress, lane, "out-of-bounds {} access: {} bytes at offset {} of {}", name, size,
+              static_cast<int32_t>(offset), extent);
       }
       pointers[lane] = bytes + lane * lane_stride + offset;
     });
@@ -329,8 +331,9 @@ void decode_async_copy(Statement& s) {
     s.add(s.next_address(Space::Global, source_offset));
     s.add(s.builder.constant(source_offset));
     const uint64_t size = s.next_integer();
-    if (size != 16 && (bypasses_l1 || (size != 4 && size != 8)))
+    if (size != 16 && (bypasses_l1 || (size != 4 && size != 8))) {
       fail(kInvalidPtx, "this cp.async cannot copy {} bytes", size);
+    }
     in.size = size;
     s.add(s.has_operand() ? s.source(s.next(), kU32) : s.builder.constant(size));
     in.execute = start_copy;

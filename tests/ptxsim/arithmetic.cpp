@@ -87,7 +87,7 @@ Handler dot_of_bytes() {
 // A NaN loses to a number, and -0 is below +0.
 template <class T>
 T minimum(T a, T b) {
-  return a < b || b != b || (a == b && std::copysign(T{1}, a) < 0) ? a : b;
+  return a < b || std::isnan(b) || (a == b && std::copysign(T{1}, a) < 0) ? a : b;
 }
 
 double upper_word(double a) {
@@ -123,6 +123,11 @@ Handler mixed(Statement& s, Type result, std::initializer_list<Type> sources, Ha
   return handler;
 }
 
+template <class Op>
+Handler of_two_words(Statement& s, Op) {
+  return uniform(s, 2, on_word(s.in.type, []<class T>(T) { return lanewise([](T a, T b) { return Op{}(a, b); }); }));
+}
+
 Handler decode_multiply(Statement& s, Type t) {
   enum : uint8_t { kLow, kHigh, kWide };
   const int part = s.take_one({"lo", "hi", "wide"});
@@ -141,14 +146,11 @@ Handler decode_multiply(Statement& s, Type t) {
 }
 
 Handler decode_integer(Statement& s, Type t) {
-  const auto word = [&]<class Op>(Op) {
-    return uniform(s, 2, on_word(t, []<class T>(T) { return lanewise([](T a, T b) -> T { return Op{}(a, b); }); }));
-  };
   const auto exact = [&]<class Op>(Op) {
     return uniform(s, 2, on_integer(t, []<class T>(T) { return lanewise([](T a, T b) -> T { return Op{}(a, b); }); }));
   };
-  if (s.is("add")) return word([](auto a, auto b) { return a + b; });
-  if (s.is("sub")) return word([](auto a, auto b) { return a - b; });
+  if (s.is("add")) return of_two_words(s, [](auto a, auto b) { return a + b; });
+  if (s.is("sub")) return of_two_words(s, [](auto a, auto b) { return a - b; });
   if (s.is("mul") || s.is("mad")) return decode_multiply(s, t);
   if (s.is("div")) return exact([](auto a, auto b) { return quotient(a, b); });
   if (s.is("rem")) return exact([](auto a, auto b) { return a - quotient(a, b) * b; });
@@ -189,11 +191,9 @@ Handler decode_funnel_shift(Statement& s) {
 
 Handler decode_bitwise(Statement& s, Type t) {
   using U = uint32_t;
-  if (s.is("and"))
-    return uniform(s, 2, on_word(t, []<class T>(T) { return lanewise([](T a, T b) { return a & b; }); }));
-  if (s.is("or")) return uniform(s, 2, on_word(t, []<class T>(T) { return lanewise([](T a, T b) { return a | b; }); }));
-  if (s.is("xor"))
-    return uniform(s, 2, on_word(t, []<class T>(T) { return lanewise([](T a, T b) { return a ^ b; }); }));
+  if (s.is("and")) return of_two_words(s, [](auto a, auto b) { return a & b; });
+  if (s.is("or")) return of_two_words(s, [](auto a, auto b) { return a | b; });
+  if (s.is("xor")) return of_two_words(s, [](auto a, auto b) { return a ^ b; });
   if (s.is("not")) return uniform(s, 1, on_word(t, []<class T>(T) { return lanewise([](T a) { return ~a; }); }));
   if (t == kPred) return nullptr;
   if (s.is("shl")) {
@@ -247,9 +247,8 @@ Handler decode_float(Statement& s, Type t) {
   const auto binary = [&]<class Op>(Op) {
     return uniform(s, 2, on_float(t, []<class T>(T) { return lanewise([](T a, T b) { return Op{}(a, b); }); }));
   };
-  if (s.is("copysign")) {
-    return uniform(
-        s, 2, on_word(t, []<class T>(T) { return lanewise([](T a, T b) { return b ^ ((a ^ b) & ~(~T{} >> 1)); }); }));
+  if (s.is("copysign")) {  // On the bits, so that a NaN keeps its payload.
+    return of_two_words(s, []<class T>(T sign, T value) { return value ^ ((sign ^ value) & ~(~T{} >> 1)); });
   }
   s.in.flush = t == kF32 && s.take("ftz");
   if (s.take("approx")) return decode_approximate(s, t);

@@ -45,6 +45,17 @@ void add_path(Warp& warp, const Path& path) {
   }
 }
 
+// Takes the lanes that branch or exit out of their path.
+void leave(Warp& warp, const Instruction& in, Path& path, Mask lanes) {
+  if (in.variant && lanes != path.lanes) fault(kIllegalInstruction, std::countr_zero(lanes), "divergent bra.uni");
+  path.lanes &= ~lanes;
+  if (in.flow == Flow::Exit) {
+    warp.alive &= ~lanes;
+  } else {
+    add_path(warp, {static_cast<uint32_t>(in.offset), lanes});
+  }
+}
+
 // The lanes that must execute a barrier or a collective along with `lanes`, but are not among them.
 Mask missing_lanes(Warp& warp, const Instruction& in, Mask lanes) {
   if (in.flow == Flow::Barrier) return warp.alive & ~lanes;
@@ -75,27 +86,22 @@ bool run_path(Warp& warp, Path path, uint32_t meeting) {
     if (in.guarded) lanes &= true_lanes(warp[in.guard]) ^ (in.guard_negated ? kAllLanes : 0);
     if (!lanes) continue;
 
-    if (in.flow == Flow::Next) [[likely]] {
-      in.execute(warp, in, lanes);
-    } else if (in.flow == Flow::Exit) {
-      warp.alive &= ~lanes;
-      path.lanes &= ~lanes;
-      break;
-    } else if (in.flow == Flow::Branch) {
-      if (in.variant && lanes != path.lanes) fault(kIllegalInstruction, std::countr_zero(lanes), "divergent bra.uni");
-      add_path(warp, {static_cast<uint32_t>(in.offset), lanes});
-      path.lanes &= ~lanes;
-      break;
-    } else if (const Mask missing = missing_lanes(warp, in, lanes)) {
-      path = {path.pc - 1, path.lanes, missing};
-      --executed;
-      break;
-    } else if (in.flow == Flow::Barrier) {
-      warp.paths = {{path.pc, lanes}};
-      return true;
-    } else {
-      in.execute(warp, in, lanes);
+    if (in.flow != Flow::Next) [[unlikely]] {
+      if (in.flow == Flow::Exit || in.flow == Flow::Branch) {
+        leave(warp, in, path, lanes);
+        break;
+      }
+      if (const Mask missing = missing_lanes(warp, in, lanes)) {
+        path = {path.pc - 1, path.lanes, missing};
+        --executed;
+        break;
+      }
+      if (in.flow == Flow::Barrier) {
+        warp.paths = {path};
+        return true;
+      }
     }
+    in.execute(warp, in, lanes);
   }
   add_path(warp, path);
   return false;
@@ -121,7 +127,7 @@ Mask true_lanes(const Row& predicate) {
   return lanes;
 }
 
-Block::Block(const Launch& launch, const GlobalMemory& global, Counters* counters)
+Block::Block(const Launch& launch, GlobalMemory& global, Counters* counters)
     : launch(launch),
       global(global),
       counters(counters),

@@ -1,4 +1,5 @@
 // Instructions that lanes execute together: shuffles, votes, barriers and mma. The scheduler gathers the lanes first.
+#include "block.h"
 #include "lanes.h"
 #include "statement.h"
 
@@ -79,8 +80,9 @@ PTXSIM_HOT void multiply_matrices(Warp& warp, const Instruction& in, Mask) {
 
   float sums[16][8];
   for (int r = 0; r < 4; ++r) {
-    for (int lane = 0; lane < kLanes; ++lane)
+    for (int lane = 0; lane < kLanes; ++lane) {
       sums[lane / 4 + r / 2 * 8][lane % 4 * 2 + r % 2] = get<float>(&warp[c[r]], lane);
+    }
   }
   for (int step = 0; step < steps; ++step) {
     for (int t = 0; t < 4; ++t) {

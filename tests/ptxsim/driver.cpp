@@ -80,8 +80,9 @@ const void* Driver::pinned_owner(const void* host, size_t size) const {
   if (!pinned) return nullptr;
   const size_t offset = static_cast<const std::byte*>(host) - pinned->bytes, extent = pinned->size;
   if (offset >= extent) return nullptr;
-  if (size > extent - offset)
+  if (size > extent - offset) {
     fail(kInvalidValue, "{} bytes at offset {} overrun {} pinned bytes", size, offset, extent);
+  }
   return pinned->bytes;
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 namespace ptxsim {
@@ -17,22 +16,17 @@ class GlobalMemory {
   void free(uint64_t address);  // Only what `allocate` returned, and once.
 
   // Null unless all the bytes lie in one live allocation.
-  std::byte* find(uint64_t address, uint64_t size) const {
+  std::byte* find(uint64_t address, uint64_t size) {
     if (slot_of(address) >= slots_.size()) return nullptr;
-    const Allocation& allocation = slots_[slot_of(address)];
+    std::vector<std::byte>& allocation = slots_[slot_of(address)];
     const uint64_t offset = offset_of(address);
-    return offset < allocation.size && size <= allocation.size - offset ? &allocation.bytes[offset] : nullptr;
+    return offset < allocation.size() && size <= allocation.size() - offset ? &allocation[offset] : nullptr;
   }
 
   // Throws the fault for an access that `find` refused.
   [[noreturn]] void refuse(int lane, uint64_t address, int size) const;
 
  private:
-  struct Allocation {
-    std::unique_ptr<std::byte[]> bytes;
-    uint64_t size = 0;
-  };
-
   static constexpr int kSlotBits = 36;
   // Aligned to 256 bytes and no more, as the driver promises, and so placed that addresses soon carry past bit 31.
   static constexpr uint64_t kStart = (uint64_t{1} << (kSlotBits - 1)) - 256;
@@ -40,7 +34,7 @@ class GlobalMemory {
   static uint64_t slot_of(uint64_t address) { return (address - kBase) >> kSlotBits; }
   static uint64_t offset_of(uint64_t address) { return address % (uint64_t{1} << kSlotBits) - kStart; }
 
-  std::vector<Allocation> slots_;
+  std::vector<std::vector<std::byte>> slots_;
   uint64_t used_ = 0;
 };
 

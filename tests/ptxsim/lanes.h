@@ -1,10 +1,11 @@
 // Turns a function of scalars into the handler that applies it in every lane.
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 #include <utility>
 
-#include "block.h"
+#include "warp.h"
 
 // For the hottest handlers: a copy for processors with AVX2 and FMA, chosen when the library loads.
 #if defined(__x86_64__)
@@ -46,9 +47,9 @@ void set(Row* reg, int lane, T value, bool flush = false) {
     reg[0][lane] = std::bit_cast<uint64_t>(value);
     reg[1][lane] = std::bit_cast<uint64_t>(value) >> 32;
   } else if constexpr (std::is_same_v<T, float>) {
-    reg[0][lane] = value != value ? kNan32 : flush_subnormal(std::bit_cast<uint32_t>(value), flush);
+    reg[0][lane] = std::isnan(value) ? kNan32 : flush_subnormal(std::bit_cast<uint32_t>(value), flush);
   } else {
-    reg[0][lane] = value;
+    reg[0][lane] = +value;  // A narrow signed value is sign-extended.
   }
 }
 

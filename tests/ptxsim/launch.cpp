@@ -22,8 +22,9 @@ void check_limits(const Launch& launch, uint32_t dynamic_shared_limit) {
     if (launch.block[axis] - 1 >= kMaxBlock[axis]) refuse("block", launch.block, "the range from 1 to", kMaxBlock);
   }
   const uint64_t threads = volume(launch.block);
-  if (threads > kMaxThreads)
+  if (threads > kMaxThreads) {
     fail(kInvalidValue, "kernel {}: {} threads are over {}", kernel.name, threads, kMaxThreads);
+  }
   if (kernel.max_threads[0] && threads > volume(kernel.max_threads)) {
     refuse("block", launch.block, ".maxntid", kernel.max_threads);
   }
@@ -36,7 +37,7 @@ void check_limits(const Launch& launch, uint32_t dynamic_shared_limit) {
   }
 }
 
-void run(const Launch& launch, const GlobalMemory& memory, Counters* counters) {
+void run(const Launch& launch, GlobalMemory& memory, Counters* counters) {
   const uint64_t blocks = volume(launch.grid);
   std::atomic<uint64_t> next = 0, first_faulty = blocks;
   std::optional<Error> first_fault;

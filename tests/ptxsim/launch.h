@@ -20,7 +20,7 @@ struct Launch {
 void check_limits(const Launch& launch, uint32_t dynamic_shared_limit);
 
 // Runs the blocks on every core, and throws the fault of the first block that has one. `counters` may be null.
-void run(const Launch& launch, const GlobalMemory& memory, Counters* counters);
+void run(const Launch& launch, GlobalMemory& memory, Counters* counters);
 
 std::string to_json(const Dim3& d);
 

@@ -224,8 +224,9 @@ class Parser {
         declare(name, symbol);
         continue;
       }
-      for (uint32_t i = 0, count = lexer_.accept("0") ? 0 : parse_count(); i < count; ++i)
+      for (uint32_t i = 0, count = lexer_.accept("0") ? 0 : parse_count(); i < count; ++i) {
         declare(name + std::to_string(i), symbol);
+      }
       lexer_.expect(">");
     } while (lexer_.accept(","));
     lexer_.expect(";");

@@ -100,8 +100,9 @@ void SharedMemory::check_read(int thread, uint32_t cell, bool atomic) const {
   if (!atomic && is_recent(history.atomic_at)) {
     const uint32_t others = history.atomic_warps & ~(1U << warp);
     const bool ordered = history.atomic_lane == lane || history.atomic_at < seen_[thread][history.atomic_lane];
-    if (others || !ordered)
+    if (others || !ordered) {
       refuse(thread, cell, "read of", "updated by warp", others ? std::countr_zero(others) : warp);
+    }
   }
 }
 

@@ -12,6 +12,7 @@ COMMIT = "cp.async.commit_group;"
 READ = "ld.shared.u32 %r0, [%s];"
 NEXT_LANE = "xor.b32 %r1, %s, 4;"
 NEXT_WARP = "xor.b32 %r1, %s, 128;"
+TWO_BARRIERS = "@%p0 bra other; bar.sync 0; ret; other: bar.sync 0;"
 READ_OTHER = "ld.shared.u32 %r0, [%r1];"
 SOME_LANES = "setp.lt.u32 %p0, %t, «16¦32»;"
 MMA = "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%f0,%f1,%f2,%f3}, {%r0,%r1}, {%r2}, {%f0,%f1,%f2,%f3};"
@@ -41,7 +42,7 @@ FAULTS = {
     (719, "uninitialised"): {
         "never written": f"«¦{FILL}» {READ}",
         "half written": f"st.shared.«u16¦u32» [%s], %t; {READ}",
-        "written by an earlier block": f"mov.u32 %r0, %ctaid.x; setp.lt.u32 %p0, %r0, «1¦8»; @%p0 {FILL} {READ}",
+        "written by an earlier block": f"mov.u32 %r0, %ctaid.x; setp.lt.u32 %p0, %r0, «7¦8»; @%p0 {FILL} {READ}",
         "atomic": "«¦st.shared.u32 [tile], 0; bar.sync 0;» red.shared.add.u32 [tile], 1;",
     },
     (719, "race"): {
@@ -75,8 +76,8 @@ FAULTS = {
     (715, "divergent barrier"): {
         "skipped by a branch": f"{SOME_LANES} @!%p0 bra past; bar.sync 0; past: st.global.u32 [%g], %t;",
         "skipped by a guard": f"{SOME_LANES} @%p0 bar.sync 0; st.global.u32 [%g], %t;",
-        "lanes at different barriers": "setp.lt.u32 %p0, %t, «16¦0»; @%p0 bra other; bar.sync 0; ret; other: bar.sync 0;",
-        "warps at different barriers": "setp.lt.u32 %p0, %t, «32¦0»; @%p0 bra other; bar.sync 0; ret; other: bar.sync 0;",
+        "lanes at different barriers": f"setp.lt.u32 %p0, %t, «16¦0»; {TWO_BARRIERS}",
+        "warps at different barriers": f"setp.lt.u32 %p0, %t, «32¦0»; {TWO_BARRIERS}",
         "lanes skip it, not exit": "setp.lt.u32 %p0, %t, 5; @%p0 bra past; bar.sync 0; past: «mov.u32 %r0, 0;¦»",
         "lanes never come back": """setp.lt.u32 %p0, %t, 5; @%p0 bra away; back: bar.sync 0; ret;
             away: mov.u32 %r0, 0; «¦bra back;»""",

@@ -169,7 +169,8 @@ RESULTS = {
     "mov.b64 %d0, 0x1111222233334444; mov.b64 {%h0, %h1, %h2, _}, %d0; mov.b32 %r0, {%h2, %h0};": 0x44442222,
     "st.global.u8 [%g], 0x80; ld.global.s8 %d0, [%g]; mov.b64 {%r1, %r0}, %d0;": 0xFFFFFFFF,
     "st.global.u32 [%g], -1; ld.volatile.global.u16 %r0, [%g+2];": 0xFFFF,
-    "st.global.u32 [%g], -1; cp.async.ca.shared.global [%s], [%g], 4, 3; cp.async.wait_all; ld.shared.u32 %r0, [%s];": 0xFFFFFF,
+    """st.global.u32 [%g], -1; cp.async.ca.shared.global [%s], [%g], 4, 3; cp.async.wait_all;
+    ld.shared.u32 %r0, [%s];""": 0xFFFFFF,
     "fma.rn.f32 %r0, 0f3F800001, 0f3F7FFFFE, 0fBF800000;": 0xA8800000,  # (1 + 2^-23)(1 - 2^-23) - 1 = -2^-46
     "add.rp.f32 %r0, 1.0, 0f00000001;": 0x3F800001,
     "add.f32 %r0, 0f00000001, 0f00000001;": 2,

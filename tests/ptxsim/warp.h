@@ -1,0 +1,51 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+
+#include "kernel.h"
+
+namespace ptxsim {
+
+struct Block;
+
+template <class F>
+void for_lanes(Mask lanes, F visit) {
+  for (; lanes; lanes &= lanes - 1) visit(std::countr_zero(lanes));
+}
+
+// The lanes in which a predicate is true.
+Mask true_lanes(const Row& predicate);
+
+struct Warp {
+  // Lanes that are at the same instruction. The path that is furthest back runs first, so paths meet where they join.
+  struct Path {
+    uint32_t pc;
+    Mask lanes;
+    Mask awaited = 0;  // Lanes that must arrive before it can go on.
+  };
+
+  struct Copy {
+    uint32_t offset, size, group;
+  };
+
+  // One thread's cp.async operations that have not been waited for, oldest first.
+  struct CopyQueue {
+    std::vector<Copy> copies;
+    uint32_t open_group = 0;
+  };
+
+  Row& operator[](Reg reg) { return registers[reg]; }
+  int thread(int lane) const { return index * kLanes + lane; }
+
+  Block* block = nullptr;
+  int index = 0;
+  std::vector<Row> registers;
+  std::vector<std::byte> local;  // Each lane's bytes in turn.
+  std::array<CopyQueue, kLanes> queues;
+  std::vector<Path> paths;
+  Mask alive = 0;
+  const Instruction* current = nullptr;  // Between runs, the barrier that it waits at.
+};
+
+}  // namespace ptxsim

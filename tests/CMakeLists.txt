@@ -18,3 +18,7 @@ if(RLXC_VULKAN)
   target_compile_options(vkshim PRIVATE -O0)
   set_target_properties(vkshim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endif()
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(ptxsim)
+endif()

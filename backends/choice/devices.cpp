@@ -1,6 +1,7 @@
 #include "backends/choice/devices.h"
 
 #include "backends/cpu/device/cpu_device.h"
+#include "backends/cuda/device/cuda_device.h"
 #include "backends/vulkan/device/vulkan_device.h"
 
 namespace rlxc {
@@ -8,6 +9,9 @@ namespace rlxc {
 std::vector<DeviceEntry> list_devices(std::string_view target) {
   if (target == "cpu")
     return {{"cpu", false, [](const DeviceOptions& options) { return make_cpu_device(options.threads); }}};
+#ifdef RLXC_CUDA_DEVICE
+  if (target == "cuda") return list_cuda_devices();
+#endif
 #ifdef RLXC_VULKAN_DEVICE
   if (target == "vulkan") return list_vulkan_devices();
 #endif

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/emit/cpu_emitter.h"
+#include "backends/cuda/emit/ptx.h"
 #include "backends/vulkan/emit/spirv.h"
 #include "compiler/schedule/simd/simd.h"
 #include "compiler/schedule/simt/simt.h"
@@ -26,6 +27,9 @@ const Backend& find_backend(std::string_view name) {
 #ifdef RLXC_CPU
       {"cpu", ".s", "", cpu_target, cpu_archs, prepare_for_simd, schedule_simd, emit_cpu_code, emit_cpu_assembly},
 #endif
+#ifdef RLXC_CUDA
+      {"cuda", ".ptx", "", cuda_target, cuda_archs, prepare_for_simt, schedule_simt, emit_ptx, emit_ptx},
+#endif
 #ifdef RLXC_VULKAN
       {"vulkan", ".comp", ".spv", vulkan_target, vulkan_archs, prepare_for_simt, schedule_simt, emit_spirv, emit_glsl},
 #endif
@@ -33,7 +37,7 @@ const Backend& find_backend(std::string_view name) {
   const auto found = std::ranges::find(backends, name, &Backend::name);
   if (found != backends.end()) return *found;
   throw Error("this build of rlxc cannot compile for {}", name)
-      .fix("install {} and build again, or use another target", name == "cpu" ? "LLVM 19" : "glslang and SPIRV-Tools");
+      .fix("use another target, or run `scripts/setup build` and configure again with that back end on");
 }
 
 }  // namespace rlxc

@@ -31,6 +31,11 @@ Value saturate(Value x, DType to) {
   return select(x >= end, bound(HUGE_VAL), select(x <= start, bound(-HUGE_VAL), inside));
 }
 
+Value dot_bytes(Value a, Value b, Value sum) {
+  for (int above = 0; above < 32; above += 8) sum = sum + (a << above >> 24) * (b << above >> 24);
+  return sum;
+}
+
 // Applies `move`, which takes a u32 to another invocation, to every word of `x`.
 Value move_words(Value x, const std::function<Value(Value)>& move) {
   const DType dtype = x.type.dtype;
@@ -52,6 +57,8 @@ class Expand : public Transform {
   Value visit(const Body& body, const Op& op) override {
     const DType dtype = op.type.dtype;
     if (op.code == Code::Fma && !target_.has_fma) return operand(op, 0) * operand(op, 1) + operand(op, 2);
+    if (op.code == Code::DotBytes && !target_.has_byte_dot)
+      return dot_bytes(operand(op, 0), operand(op, 1), operand(op, 2));
     if (op.code == Code::Cast) return convert(operand(op, 0), dtype);
     if (op.code == Code::Shl || op.code == Code::Shr) {
       const int highest = 8 * size_of(dtype) - 1;

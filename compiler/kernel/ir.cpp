@@ -35,6 +35,7 @@ constexpr auto kCodes = std::to_array<CodeInfo>({
     pure("fma", "VVV"), pure("select", "VVV"), pure("swap_lanes", "VN"),  // Lane i takes lane i ^ N.
     pure("lane", "VN"), pure("vector", "VV|VV"), pure("exp2", "V"),       // A GPU's own, quick and a few digits short.
     pure("pack_halves", "VN"),  // Two f32 lanes, rounded to the 16-bit DType N, in a u32.
+    pure("dot_bytes", "VVV"),   // The four signed bytes of two i32s, multiplied in pairs and added to a third.
 
     observer("copy", "V"),  // A `let`: it keeps the value that a carrier had, so no rewrite sees through it.
     action("carrier_init", "RV"), observer("carrier_read", "R"), action("carrier_write", "RV"),

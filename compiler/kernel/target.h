@@ -37,6 +37,7 @@ struct Target {
   bool has_f16_casts = true;
   bool has_bf16_casts = false;
   bool has_saturating_casts = false;
+  bool has_byte_dot = false;
 
   // Choices that hold for one compilation or one kernel.
   Precision precision = Precision::Model;

@@ -1,6 +1,7 @@
 #include "runtime/session/job.h"
 
 #include <algorithm>
+#include <set>
 
 namespace rlxc {
 
@@ -17,6 +18,12 @@ Region Region::of_host(const Blob& bytes) {
 
 bool Region::overlaps(const Region& other) const {
   return memory == other.memory && std::max(offset, other.offset) < std::min(offset + size, other.offset + other.size);
+}
+
+std::vector<int> kernels_in(const Job& job) {
+  std::set<int> kernels;
+  for (const Launch& launch : job.launches) kernels.insert(launch.kernel);
+  return {kernels.begin(), kernels.end()};
 }
 
 std::vector<bool> plan_barriers(std::span<const Launch> launches) {

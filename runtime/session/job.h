@@ -56,6 +56,8 @@ struct Job {
   std::vector<Copy> downloads;
 };
 
+std::vector<int> kernels_in(const Job& job);  // Each once.
+
 // For each launch, whether it must wait for all before it. It must only where byte ranges overlap.
 std::vector<bool> plan_barriers(std::span<const Launch> launches);
 

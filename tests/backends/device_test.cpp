@@ -68,15 +68,19 @@ TEST_CASE("guard bytes catch a stray store") {
   CHECK(!device.are_guards_intact());
 }
 
-TEST_CASE("a grid may have more than 65535 groups") {
+TEST_CASE("a grid may have more than 65535 groups on any axis") {
   constexpr int kGroups = 70'000;
-  Builder k;
-  k.output("out", U32).store(k.group_id(0), k.group_id(0) + 1);
-  const Array out = Array::zeros(U32, {kGroups + 1});
-  test::run_program(k.finish(), {out}, kGroups);
   Values expected(kGroups + 1);
   for (int i = 0; i < kGroups; ++i) expected[i] = i + 1;
-  CHECK(test::values(out) == expected);
+  for (uint32_t axis = 0; axis < 3; ++axis) {
+    Builder k;
+    k.output("out", U32).store(k.group_id(axis), k.group_id(axis) + 1);
+    const Array out = Array::zeros(U32, {kGroups + 1});
+    Grid grid = {1, 1, 1};
+    grid.at(axis) = kGroups;
+    test::run_program(k.finish(), {out}, grid);
+    CHECK(test::values(out) == expected);
+  }
 }
 
 TEST_CASE("subgroup operations agree with the subgroup's size") {
@@ -109,6 +113,16 @@ TEST_CASE("vectors are loaded and stored at any offset, and names stay out of th
   const Array results = Array::zeros(F32, {6});
   test::run_program(k.finish(), {test::array(F32, {4}, {1, 5, 6, 7}), results});
   CHECK(test::values(results) == Values{0, 0, 0, 10, 12, 14});
+}
+
+TEST_CASE("packed bytes multiply with their signs") {
+  Builder k;
+  const Buffer in = k.input("in", I32);
+  k.output("out", I32).store(0, k.emit(Code::DotBytes, {I32}, {in.load(0).id, in.load(1).id, in.load(2).id}));
+  const Array bytes = test::array(I8, {12}, {-128, 127, 3, -4, -128, -2, 5, 6, 100, 0, 0, 0}),
+              out = Array::zeros(I32, {1});
+  test::run_program(k.finish(), {{I32, {3}, bytes.data}, out});
+  CHECK(out.get(0).integer == 16384 - 254 + 15 - 24 + 100);
 }
 
 TEST_CASE("constants keep their bits") {

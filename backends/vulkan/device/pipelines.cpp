@@ -1,6 +1,5 @@
 #include "backends/vulkan/device/pipelines.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "backends/vulkan/device/commands.h"
@@ -74,13 +73,9 @@ void Pipelines::compile(Kernel& kernel, VkPipelineCache cache) const {
   kernel.pipeline = gpu_->own(pipeline, vk.DestroyPipeline);
 }
 
-void Pipelines::compile_missing(std::span<const Launch> launches) const {
+void Pipelines::compile_missing(std::vector<int> missing) const {
   const std::scoped_lock lock(mutex_);
-  std::vector<int> missing;
-  for (const Launch& launch : launches) {
-    if (!kernels_[launch.kernel].pipeline && std::ranges::count(missing, launch.kernel) == 0)
-      missing.push_back(launch.kernel);
-  }
+  std::erase_if(missing, [&](int kernel) { return kernels_[kernel].pipeline != nullptr; });
   if (missing.empty()) return;
   const Instance& vk = gpu_->vk;
   const std::string before = cache_.read(cache_key_).value_or("");
@@ -99,7 +94,7 @@ void Pipelines::compile_missing(std::span<const Launch> launches) const {
 }
 
 std::unique_ptr<Recording> Pipelines::record(Job job) const {
-  compile_missing(job.launches);
+  compile_missing(kernels_in(job));
   return record_commands(*this, std::move(job));
 }
 

@@ -23,7 +23,7 @@ class Pipelines : public Module {
   };
 
   Kernel inspect(const Executable::Kernel& source) const;
-  void compile_missing(std::span<const Launch> launches) const;
+  void compile_missing(std::vector<int> missing) const;
   void compile(Kernel& kernel, VkPipelineCache cache) const;
 
   std::shared_ptr<const Gpu> gpu_;

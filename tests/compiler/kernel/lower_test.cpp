@@ -157,7 +157,7 @@ TEST_CASE("calls are inlined, and bad ones are named") {
     const Array out = words({0});
     const Program program =
         function_of([&](Builder& k, Value x, Buffer y) { y.store(0, k.call(callee, U32, std::vector(arguments, x))); });
-    test::run_program(program, {words({5}), out}, 1, test::targets().front(), library);
+    test::run_program(program, {words({5}), out}, {1, 1, 1}, test::targets().front(), library);
     return test::values(out)[0];
   };
   CHECK(run("quadruple") == 20);
@@ -196,7 +196,7 @@ TEST_CASE("a wide workgroup with barriers, returns and atomics runs") {
   k.when(self > 1, [&] { k.return_(); });
   out.atomic(Code::Add, self, tree.load(0) * 100 + own);
   const Array sums = words({0, 0, 0});
-  test::run_program(k.finish(), {words({1, 2, 3, 4, 5, 6, 7, 8, 10, 20}), sums}, 2);
+  test::run_program(k.finish(), {words({1, 2, 3, 4, 5, 6, 7, 8, 10, 20}), sums}, {2, 1, 1});
   CHECK(test::values(sums) == Values{6611, 6622, 0});
 }
 

@@ -9,11 +9,11 @@ namespace rlxc::test {
 inline const Target kWideTarget{.max_invocations = 1024, .shared_bytes = 16384, .has_saturating_casts = true};
 
 // Afterwards the arrays hold what the device's buffers do.
-inline void run_program(const Program& program, const std::vector<Array>& buffers, int64_t groups = 1,
+inline void run_program(const Program& program, const std::vector<Array>& buffers, Grid grid = {1, 1, 1},
                         const Target& target = targets().front(), const Library& library = math_library()) {
   const KernelDescriptor descriptor = lower_for_emit(program, target, library).descriptor;
   std::vector<Blob> contents;
-  Launch launch{0, {groups, 1, 1}, {}, Ints(descriptor.arguments)};
+  Launch launch{0, grid, {}, Ints(descriptor.arguments)};
   for (const Binding& binding : descriptor.bindings) {
     if (binding.is_local()) continue;
     contents.push_back(buffers.at(binding.slot).data);

@@ -1,0 +1,91 @@
+#pragma once
+
+// The part of NVIDIA's driver API that rlxc calls, declared here so that building needs no toolkit.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace rlxc::cuda {
+
+using Handle = void*;
+
+// The exact symbols. Those without their suffix still exist, and are the old 32-bit functions.
+// clang-format off
+#define RLXC_CUDA_FUNCTIONS(X) \
+  X(cuInit, unsigned) \
+  X(cuDriverGetVersion, int*) \
+  X(cuGetErrorName, int, const char**) \
+  X(cuDeviceGetCount, int*) \
+  X(cuDeviceGet, int*, int) \
+  X(cuDeviceGetName, char*, int, int) \
+  X(cuDeviceGetAttribute, int*, int, int) \
+  X(cuDevicePrimaryCtxRetain, Handle*, int) \
+  X(cuDevicePrimaryCtxRelease_v2, int) \
+  X(cuCtxPushCurrent_v2, Handle) \
+  X(cuCtxPopCurrent_v2, Handle*) \
+  X(cuMemAlloc_v2, uint64_t*, size_t) \
+  X(cuMemFree_v2, uint64_t) \
+  X(cuMemAllocHost_v2, void**, size_t) \
+  X(cuMemFreeHost, void*) \
+  X(cuMemcpyHtoDAsync_v2, uint64_t, const void*, size_t, Handle) \
+  X(cuMemcpyDtoHAsync_v2, void*, uint64_t, size_t, Handle) \
+  X(cuStreamCreate, Handle*, unsigned) \
+  X(cuStreamDestroy_v2, Handle) \
+  X(cuStreamSynchronize, Handle) \
+  X(cuStreamBeginCapture_v2, Handle, int) \
+  X(cuStreamEndCapture, Handle, Handle*) \
+  X(cuGraphInstantiateWithFlags, Handle*, Handle, uint64_t) \
+  X(cuGraphLaunch, Handle, Handle) \
+  X(cuGraphDestroy, Handle) \
+  X(cuGraphExecDestroy, Handle) \
+  X(cuEventCreate, Handle*, unsigned) \
+  X(cuEventDestroy_v2, Handle) \
+  X(cuEventRecord, Handle, Handle) \
+  X(cuEventElapsedTime, float*, Handle, Handle) \
+  X(cuLinkCreate_v2, unsigned, int*, void**, Handle*) \
+  X(cuLinkAddData_v2, Handle, int, void*, size_t, const char*, unsigned, int*, void**) \
+  X(cuLinkComplete, Handle, void**, size_t*) \
+  X(cuLinkDestroy, Handle) \
+  X(cuModuleLoadDataEx, Handle*, const void*, unsigned, int*, void**) \
+  X(cuModuleUnload, Handle) \
+  X(cuModuleGetFunction, Handle*, Handle, const char*) \
+  X(cuFuncSetAttribute, Handle, int, int) \
+  X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**)
+
+#define RLXC_CUDA_CONSTANTS(X) \
+  X(CUDA_ERROR_OUT_OF_MEMORY, 2) X(CUDA_ERROR_STUB_LIBRARY, 34) X(CUDA_ERROR_NO_DEVICE, 100) \
+  X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221) X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222) \
+  X(CUDA_ERROR_ILLEGAL_ADDRESS, 700) X(CUDA_ERROR_LAUNCH_TIMEOUT, 702) X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714) \
+  X(CUDA_ERROR_LAUNCH_FAILED, 719) \
+  X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
+  X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(CU_STREAM_NON_BLOCKING, 1) X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) \
+  X(CU_JIT_ERROR_LOG_BUFFER, 5) X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) X(CU_JIT_INPUT_PTX, 1)
+// clang-format on
+
+#define RLXC_DEFINE(name, value) constexpr int name = value;
+RLXC_CUDA_CONSTANTS(RLXC_DEFINE)
+#undef RLXC_DEFINE
+
+// The library that RLXC_CUDA_DRIVER names, or else libcuda.so.1, initialised.
+struct Driver {
+  Driver();  // Throws a DeviceError that says what is missing.
+
+  // Throws a DeviceError unless `result` is 0. `action` completes "CUDA failed to ...".
+  void check(int result, std::string_view action) const;
+
+  int version = 0;
+#define RLXC_DECLARE(name, ...) int (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  RLXC_CUDA_FUNCTIONS(RLXC_DECLARE)
+#undef RLXC_DECLARE
+};
+
+// After one of these, the driver fails every call in the context until the process ends.
+constexpr bool is_sticky(int result) {
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+         (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+}  // namespace rlxc::cuda

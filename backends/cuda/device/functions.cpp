@@ -1,0 +1,77 @@
+#include "backends/cuda/device/functions.h"
+
+#include <bit>
+
+#include "backends/cuda/device/graph.h"
+#include "runtime/base/thread_pool.h"
+
+namespace rlxc::cuda {
+
+Functions::Functions(std::shared_ptr<const Gpu> gpu, std::span<const Executable::Kernel> kernels, DiskCache cache,
+                     std::string identity)
+    : gpu_(std::move(gpu)), cache_(std::move(cache)), identity_(std::move(identity)) {
+  const int most_shared = gpu_->attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  for (const Executable::Kernel& kernel : kernels) {
+    Function& function = functions_.emplace_back(Function{kernel.name, kernel.code});
+    auto& [x, y, z] = function.threads;
+    if (std::sscanf(kernel.code.c_str(), "// threads %u, %u, %u; shared bytes %d", &x, &y, &z,
+                    &function.shared_bytes) != 4) {
+      throw Error("kernel {} is not PTX from rlxc", kernel.name).fix("compile the model again");
+    }
+    if (function.shared_bytes <= most_shared) continue;
+    throw DeviceError(Error("kernel {} needs {} bytes of shared memory, and the GPU has {}", kernel.name,
+                            function.shared_bytes, most_shared)
+                          .fix("compile with --arch=sm_75"));
+  }
+}
+
+// Through the linker, which is the one way to get the machine code back from the driver.
+std::string Functions::assemble(Function& function) const {
+  const Driver& cu = gpu_->cu;
+  std::array<char, 4096> log = {};
+  std::array options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  std::array<void*, 2> values = {log.data(), std::bit_cast<void*>(log.size() - 1)};
+  Handle state = nullptr;
+  gpu_->check(cu.cuLinkCreate_v2(options.size(), options.data(), values.data(), &state), "start its compiler");
+  const Owned linker = gpu_->own(state, cu.cuLinkDestroy);
+  void* code = nullptr;
+  size_t size = 0;
+  int result = cu.cuLinkAddData_v2(state, CU_JIT_INPUT_PTX, function.ptx.data(), function.ptx.size() + 1,
+                                   function.name.c_str(), 0, nullptr, nullptr);
+  if (result == 0) result = cu.cuLinkComplete(state, &code, &size);
+  gpu_->check(result, fmt::format("compile kernel {} ({})", function.name, log.data()));
+  return {static_cast<const char*>(code), size};
+}
+
+void Functions::load(Function& function) const {
+  const Driver& cu = gpu_->cu;
+  const Owned current = gpu_->enter();
+  Handle module = nullptr, handle = nullptr;
+  const auto try_code = [&](const std::string& code) {
+    return cu.cuModuleLoadDataEx(&module, code.c_str(), 0, nullptr, nullptr);
+  };
+  const std::string key = identity_ + function.ptx, action = "load kernel " + function.name;
+  if (const auto cached = cache_.read(key); !cached || try_code(*cached) != 0) {
+    const std::string code = assemble(function);
+    gpu_->check(try_code(code), action);
+    cache_.write(key, code);
+  }
+  function.module = gpu_->own(module, cu.cuModuleUnload);
+  gpu_->check(cu.cuModuleGetFunction(&handle, module, "kernel"), action);
+  gpu_->check(cu.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function.shared_bytes),
+              action);
+  function.handle = handle;
+}
+
+std::unique_ptr<Recording> Functions::record(Job job) const {
+  {
+    const std::scoped_lock lock(mutex_);
+    const std::vector<int> kernels = kernels_in(job);
+    in_parallel(kernels.size(), [&](size_t i) {
+      if (!functions_[kernels[i]].handle) load(functions_[kernels[i]]);
+    });
+  }
+  return record_graph(*this, std::move(job));
+}
+
+}  // namespace rlxc::cuda

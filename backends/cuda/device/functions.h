@@ -1,0 +1,40 @@
+#pragma once
+
+#include <mutex>
+
+#include "backends/cuda/device/gpu.h"
+
+namespace rlxc::cuda {
+
+// A module's kernels. Most are variants that few shapes need, so the driver compiles each when it is first used.
+class Functions : public Module {
+ public:
+  struct Function {
+    std::string name, ptx;
+    std::array<unsigned, 3> threads = {};
+    int shared_bytes = 0;
+    Owned module;
+    Handle handle = nullptr;
+  };
+
+  // `identity` names the GPU and the driver, for the cache.
+  Functions(std::shared_ptr<const Gpu> gpu, std::span<const Executable::Kernel> kernels, DiskCache cache,
+            std::string identity);
+
+  std::unique_ptr<Recording> record(Job job) const override;
+
+  const Gpu& gpu() const { return *gpu_; }
+  const Function& operator[](int kernel) const { return functions_[kernel]; }
+
+ private:
+  std::string assemble(Function& function) const;
+  void load(Function& function) const;
+
+  std::shared_ptr<const Gpu> gpu_;
+  DiskCache cache_;
+  std::string identity_;
+  mutable std::mutex mutex_;
+  mutable std::vector<Function> functions_;
+};
+
+}  // namespace rlxc::cuda

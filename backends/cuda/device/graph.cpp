@@ -1,0 +1,102 @@
+#include "backends/cuda/device/graph.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace rlxc::cuda {
+namespace {
+
+constexpr Grid kMostGroups = {INT32_MAX, 65535, 65535};
+
+class GraphRecording : public Recording {
+ public:
+  GraphRecording(const Functions& functions, Job job)
+      : functions_(functions), gpu_(functions.gpu()), cu(gpu_.cu), job_(std::move(job)) {
+    const Owned current = gpu_.enter();
+    Handle stream = nullptr;
+    gpu_.check(cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+    stream_ = gpu_.own(stream, cu.cuStreamDestroy_v2);
+    if (!job_.launches.empty()) capture();
+  }
+
+  void run(std::span<Interval> times) override {
+    const Owned current = gpu_.enter();
+    while (!times.empty() && events_.size() <= times.size()) {
+      Handle event = nullptr;
+      gpu_.check(cu.cuEventCreate(&event, 0), "create an event");
+      events_.push_back(gpu_.own(event, cu.cuEventDestroy_v2));
+    }
+    const int started =
+        graph_ && times.empty() ? cu.cuGraphLaunch(graph_.get(), stream_.get()) : enqueue(!times.empty());
+    const int finished = cu.cuStreamSynchronize(stream_.get());
+    gpu_.check(started != 0 ? started : finished, "run a job");
+    for (size_t i = 0; i < times.size(); ++i) times[i] = {seconds_until(i), seconds_until(i + 1)};
+  }
+
+ private:
+  // In the thread-local mode, the program's other threads may go on allocating meanwhile.
+  void capture() {
+    gpu_.check(cu.cuStreamBeginCapture_v2(stream_.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "begin a graph");
+    Handle captured = nullptr, ready = nullptr;
+    const int enqueued = enqueue(false), ended = cu.cuStreamEndCapture(stream_.get(), &captured);
+    const Owned graph = gpu_.own(captured, cu.cuGraphDestroy);
+    gpu_.check(enqueued != 0 ? enqueued : ended, "capture a graph");
+    gpu_.check(cu.cuGraphInstantiateWithFlags(&ready, captured, 0), "instantiate a graph");
+    graph_ = gpu_.own(ready, cu.cuGraphExecDestroy);
+  }
+
+  // Returns the first failure, since the caller must still end its capture or drain the stream.
+  int enqueue(bool is_timed) {
+    int result = 0;
+    const auto call = [&](auto function, auto... arguments) {
+      if (result == 0) result = function(arguments..., stream_.get());
+    };
+    for (const auto& [from, to] : job_.uploads) {
+      if (from.size > 0) call(cu.cuMemcpyHtoDAsync_v2, to.address(), from.bytes().data(), from.size);
+    }
+    if (is_timed) call(cu.cuEventRecord, events_[0].get());
+    for (size_t i = 0; i < job_.launches.size(); ++i) {
+      for (const Piece& piece : split_launch(job_.launches[i], kMostGroups, HUGE_VAL)) {
+        if (result == 0) result = launch(job_.launches[i], piece);
+      }
+      if (is_timed) call(cu.cuEventRecord, events_[i + 1].get());
+    }
+    for (const auto& [from, to] : job_.downloads) {
+      if (from.size > 0) call(cu.cuMemcpyDtoHAsync_v2, to.bytes().data(), from.address(), from.size);
+    }
+    return result;
+  }
+
+  int launch(const Launch& launch, const Piece& piece) {
+    std::vector<uint64_t> words(piece.first.begin(), piece.first.end());
+    for (const Region& buffer : launch.buffers) words.push_back(buffer.address());
+    words.insert(words.end(), launch.scalars.begin(), launch.scalars.end());
+    std::vector<void*> parameters(words.size());
+    std::ranges::transform(words, parameters.begin(), [](uint64_t& word) { return &word; });
+    const Functions::Function& function = functions_[launch.kernel];
+    const auto [x, y, z] = function.threads;
+    return cu.cuLaunchKernel(function.handle, piece.count[0], piece.count[1], piece.count[2], x, y, z,
+                             function.shared_bytes, stream_.get(), parameters.data(), nullptr);
+  }
+
+  double seconds_until(size_t event) {
+    float milliseconds = 0;
+    gpu_.check(cu.cuEventElapsedTime(&milliseconds, events_[0].get(), events_[event].get()), "read an event");
+    return milliseconds / 1e3;
+  }
+
+  const Functions& functions_;
+  const Gpu& gpu_;
+  const Driver& cu;
+  Job job_;
+  Owned stream_, graph_;
+  std::vector<Owned> events_;
+};
+
+}  // namespace
+
+std::unique_ptr<Recording> record_graph(const Functions& functions, Job job) {
+  return std::make_unique<GraphRecording>(functions, std::move(job));
+}
+
+}  // namespace rlxc::cuda

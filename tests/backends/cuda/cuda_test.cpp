@@ -1,0 +1,153 @@
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "backends/choice/devices.h"
+#include "tests/compiler/kernel/run_program.h"
+
+namespace rlxc {
+namespace {
+
+using enum DType;
+
+const bool kIsNotSimulated = test::setting("RLXC_CUDA_DRIVER").find("ptxsim") == std::string::npos;
+
+template <class Function>
+Function* driver_function(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(dlopen(test::setting("RLXC_CUDA_DRIVER").c_str(), RTLD_NOW), name));
+}
+
+uint64_t calls_during(const char* function, const std::function<void()>& action) {
+  auto* calls = driver_function<uint64_t(const char*)>("ptxsim_calls");
+  const uint64_t before = calls(function);
+  action();
+  return calls(function) - before;
+}
+
+Graph one_layer() {
+  Graph g;
+  g.output("y", make(OpKind::Softmax,
+                     {matmul(g.input("x", {F32, {g.symbol({"m", {2, 99}}), 16}}), test::random_weight(g, {16, 16}))}));
+  return g;
+}
+
+// For what would spoil the driver for the tests that follow.
+bool holds_in_child(const std::function<bool()>& claim) {
+  const pid_t child = fork();
+  if (child == 0) _exit(claim() ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
+}
+
+bool fails_with(const std::function<void()>& action, const char* part) {
+  return test::error_of(action).find(part) != std::string::npos;
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("cuda");
+
+TEST_CASE("a repeated run launches one graph, and nothing else" * doctest::skip(kIsNotSimulated)) {
+  const Graph g = one_layer();
+  const Model model = test::compile(g);
+  Context context(model);
+  const auto run = [&, inputs = test::random_inputs(g, {{"m", 5}})] { context.run(inputs); };
+  CHECK(calls_during("cuLaunchKernel", run) == 2);
+  CHECK(calls_during("cuGraphLaunch", run) == 1);
+  for (const char* function :
+       {"cuLaunchKernel", "cuMemAlloc_v2", "cuMemAllocHost_v2", "cuStreamCreate", "cuModuleLoadDataEx"}) {
+    CHECK_MESSAGE(calls_during(function, run) == 0, std::string(function));
+  }
+}
+
+TEST_CASE("a replayed graph gives what plain launches give") {
+  const Graph g = one_layer();
+  const Model model = test::compile(g);
+  Context replaying(model), plain(model);
+  std::vector<Interval> times(2);  // A timed run launches each kernel by itself.
+  for (const int m : {5, 5, 40, 5, 40}) {
+    const Arrays inputs = test::random_inputs(g, {{"m", m}});
+    CHECK(test::values(replaying.run(inputs)[0]) == test::values(plain.run(inputs, times)[0]));
+  }
+}
+
+TEST_CASE("the context is current only during a call" * doctest::skip(kIsNotSimulated)) {
+  test::check_shapes(one_layer(), {{{"m", 2}}});
+  void* current = &current;
+  CHECK(driver_function<int(void**)>("cuCtxGetCurrent")(&current) == 0);
+  CHECK(current == nullptr);
+}
+
+TEST_CASE("a kernel may take more than 48 KiB of shared memory, but not more than the GPU has") {
+  const auto with_words = [](int64_t count) {
+    Builder k;
+    const Buffer tile = k.shared("tile", U32, count);
+    tile.store(count - 1, 7);
+    k.barrier();
+    k.output("out", U32).store(0, tile.load(count - 1));
+    return k.finish();
+  };
+  const Array out = test::words({0});
+  test::run_program(with_words(16 << 10), {out});
+  CHECK(out.get(0).integer == 7);
+  Target roomy = test::targets().front();
+  roomy.shared_bytes = 1 << 20;
+  CHECK_FAILS_WITH(test::run_program(with_words(1 << 18), {out}, {1, 1, 1}, roomy),
+                   "bytes of shared memory, and the GPU has");
+}
+
+TEST_CASE("code that the driver rejects comes with its log") {
+  const Executable::Kernel kernel{"broken",
+                                  "// threads 1, 1, 1; shared bytes 0\n.version 6.3\n.target sm_75\n.address_size 64\n"
+                                  ".visible .entry kernel() {\n  frobnicate;\n}\n"};
+  CHECK_FAILS_WITH(test::device().load({}, {&kernel, 1})->record({.launches = {{}}}), "frobnicate");
+}
+
+TEST_CASE("compiled code is kept, and made again when damaged" * doctest::skip(kIsNotSimulated)) {
+  const test::TemporaryFolder folder;
+  const Graph g = one_layer();
+  const std::unique_ptr<Device> device = open_device("cuda", {}, {.cache = {folder.path}});
+  const auto run = [&] {
+    const Model model = test::compile(g, test::targets().front(), *device);
+    Context(model).run(test::random_inputs(g, {{"m", 5}}));
+  };
+  CHECK(calls_during("cuLinkComplete", run) == 2);
+  CHECK(calls_during("cuLinkComplete", run) == 0);
+  std::filesystem::resize_file(std::filesystem::directory_iterator(folder.path)->path(), 100);
+  CHECK(calls_during("cuLinkComplete", run) == 1);
+}
+
+TEST_CASE("running out of memory gives the size, and is not sticky") {
+  CHECK_FAILS_WITH(test::device().allocate(int64_t{1} << 44, Place::Device), "allocate 17592186044416 bytes");
+  test::check_shapes(one_layer(), {{{"m", 2}}});
+}
+
+TEST_CASE("a forked child gets an error, not a hang") {
+  const Device& device = test::device();
+  CHECK(holds_in_child([&] { return fails_with([&] { device.allocate(1, Place::Device); }, "parent process"); }));
+}
+
+TEST_CASE("after a stray access every call fails at once, with that error" * doctest::skip(kIsNotSimulated)) {
+  const Target target = test::targets().front();
+  CHECK(holds_in_child([&] {
+    const std::unique_ptr<Device> device = open_device("cuda");
+    Builder k;
+    k.output("out", U32).store(1 << 19, 7);
+    Program program = k.finish();
+    program.checks_bounds = false;
+    const Executable::Kernel kernel{"stray",
+                                    test::backend().emit_code(lower_for_emit(program, target).descriptor, target)};
+    const Job job{.launches = {{.grid = {1, 1, 1}, .buffers = device->allocate_regions({4}, Place::Device)}}};
+    const auto allocate = [&] { device->allocate(1, Place::Device); };
+    return fails_with([&] { device->load({}, {&kernel, 1})->record(job)->run({}); }, "ILLEGAL_ADDRESS") &&
+           fails_with(allocate, "ILLEGAL_ADDRESS") &&
+           calls_during("cuMemAlloc_v2", [&] { test::error_of(allocate); }) == 0;
+  }));
+}
+
+TEST_SUITE_END();
+
+}  // namespace rlxc

@@ -1,0 +1,170 @@
+"""The CUDA target as a user meets it, on the simulator, and its PTX as NVIDIA's own tools see it."""
+
+import json
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import DIGITS, ROOT, normal, parse
+
+MODEL = DIGITS / "digits.onnx"
+IMAGES = np.load(DIGITS / "images.npy")
+LABELS = [int(label) for label in (DIGITS / "labels.txt").read_text().split()]
+TOOLKIT = Path(shutil.which("ptxas")).resolve().parents[1] if shutil.which("ptxas") else None
+needs_toolkit = pytest.mark.skipif(not TOOLKIT, reason="the CUDA Toolkit is absent")
+
+# One of each kernel that a transformer or a convolutional network needs.
+LAYERS = """rlxc-graph 1
+symbol n 1..2147483647
+%0 = input name=x dtype={t} shape=[2, n, 128] : {t}[2, n, 128]
+%1 = input name=w dtype={t} shape=[128, 256] : {t}[128, 256]
+%2 = input name=image dtype={t} shape=[n, 4, 4, 32] : {t}[n, 4, 4, 32]
+%3 = input name=filters dtype={t} shape=[1, 288, 64] : {t}[1, 288, 64]
+%4 = input name=mask dtype={t} shape=[n, n] : {t}[n, n]
+%5 = matmul %0 %1 : {t}[2, n, 256]
+%6 = gelu %5 : {t}[2, n, 256]
+%7 = layer_norm %6 real=0.001 : {t}[2, n, 256]
+%8 = conv %2 %3 shape=[4, 4] starts=[-1, -1] steps=[1, 1] window=[3, 3] dilations=[1, 1] : {t}[n, 4, 4, 64]
+%9 = slice %0 shape=[2, n, 64] starts=[0, 0, 0] steps=[1, 1, 1] : {t}[2, n, 64]
+%10 = attention %9 %9 %9 %4 real=0.125 : {t}[2, n, 64]
+%11 = add %6 %7 : {t}[2, n, 256]
+%12 = mul %0 %0 : {t}[2, n, 128]
+output norm %7
+output sum %11
+output conv %8
+output attention %10
+output squares %12
+end
+"""
+MODES = [("f32", []), ("f32", ["--precision=f16"]), ("f32", ["--precision=tf32"]), ("f16", []), ("bf16", [])]
+
+
+@pytest.fixture
+def cuda(rlxc):
+    rlxc.environment["RLXC_CUDA_DRIVER"] = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
+    return rlxc
+
+
+def layers(rlxc, dtype):
+    (rlxc.folder / "layers.txt").write_text(LAYERS.format(t=dtype))
+    return "layers.txt"
+
+
+@pytest.mark.parametrize(("gpu", "arch"), [(75, "sm_75"), (86, "sm_80"), (120, "sm_80")])
+def test_one_package_runs_on_every_gpu(cuda, gpu, arch):
+    assert cuda.json("--target=cuda", "--no-fallback", MODEL, "-o", "digits.rlxp")["archs"] == ["sm_80", "sm_75"]
+    cuda.environment["PTXSIM_SM"] = str(gpu)
+    report = cuda.json("run", "digits.rlxp", *cuda.feed({"images": IMAGES}), "-o", "outputs.npz")
+    assert (report["target"], report["arch"], cuda.outputs()[0].tolist()) == ("cuda", arch, LABELS)
+
+
+def test_auto_prefers_cuda_in_a_version_that_the_driver_reads(cuda):
+    cuda.environment |= {"PTXSIM_SM": "90", "PTXSIM_DRIVER_VERSION": "11040"}
+    report = cuda.json("bench", MODEL, "--runs", 1)
+    assert (report["target"], report["arch"]) == ("cuda", "sm_87")
+    assert ".version 6.3\n.target sm_75" in cuda(MODEL, "--arch=sm_75", "--target=cuda", "--emit=source")
+
+
+def test_with_no_driver_a_package_runs_on_the_cpu_with_one_warning(rlxc):
+    rlxc("--target=cuda", MODEL, "--arch=sm_80,x86-64-v2", "-o", "digits.rlxp")
+    for target in ([], ["--target=cuda"]):
+        arguments = ["run", "digits.rlxp", *rlxc.feed({"images": IMAGES}), *target]
+        result = rlxc.call(*arguments, "-o", "outputs.npz", "--json")
+        assert (json.loads(result.stdout)["target"], rlxc.outputs()[0].tolist()) == ("cpu", LABELS)
+        assert re.fullmatch(r"warning: cannot run on cuda: there is no NVIDIA driver.*; using the CPU\n", result.stderr)
+        assert "install NVIDIA's driver" in rlxc.fails(*arguments, "--no-fallback", status=3)
+
+
+def test_a_driver_with_no_gpu_says_so(cuda):
+    cuda.environment["PTXSIM_DEVICES"] = "0"
+    assert "finds no GPU" in cuda("devices")
+
+
+@needs_toolkit
+def test_the_toolkit_stub_is_not_taken_for_a_driver(rlxc):
+    rlxc.environment["RLXC_CUDA_DRIVER"] = str(TOOLKIT / "lib64/stubs/libcuda.so")
+    assert "stub, not a driver" in rlxc("devices")
+
+
+@needs_toolkit
+def test_names_signatures_and_constants_are_those_of_cuda_h(tmp_path):
+    header = (ROOT / "backends/cuda/device/driver.h").read_text()
+    checks = [f"static_assert({name} == {value});" for name, value in re.findall(r"X\((CU\w+), (\d+)\)", header)]
+    for name, parameters in re.findall(r"X\((cu\w+), (.*)\)", header):
+        plain = name.removesuffix("_v2")
+        checks.append(f"static_assert(shape({plain}) == shape(static_cast<int (*)({parameters})>(nullptr)));")
+        # The newer cuEventElapsedTime differs only in its errors, and drivers before CUDA 12.8 lack it.
+        if name != "cuEventElapsedTime":
+            checks.append(f'static_assert(std::string_view(EXPANDED({plain})) == "{name}");')
+    assert len(checks) > 80
+    (tmp_path / "check.cpp").write_text(
+        """#include <cuda.h>
+        #include <array>
+        #include <string_view>
+        #define TEXT(name) #name
+        #define EXPANDED(name) TEXT(name)
+        using Handle = void*;
+        template <class T> constexpr int size() {
+          using Pointee = std::remove_pointer_t<T>;
+          if constexpr (!std::is_pointer_v<T>) return sizeof(T);
+          else if constexpr (std::is_scalar_v<Pointee>) return 100 + sizeof(Pointee);
+          else return 100;
+        }
+        template <class R, class... A> constexpr auto shape(R (*)(A...)) { return std::array{size<R>(), size<A>()...}; }
+        """
+        + "\n".join(checks)
+    )
+    subprocess.run(["g++", "-std=c++20", "-fsyntax-only", f"-I{TOOLKIT}/include", tmp_path / "check.cpp"], check=True)
+
+
+@needs_toolkit
+@pytest.mark.parametrize(
+    ("arch", "dtype", "options"),
+    [("sm_75", *MODES[0]), ("sm_80", *MODES[1]), ("sm_80", *MODES[4]), ("sm_90", *MODES[2]), ("sm_120", *MODES[3])],
+)
+def test_ptxas_assembles_every_kernel_without_spills(rlxc, arch, dtype, options):
+    rlxc(layers(rlxc, dtype), "--target=cuda", f"--arch={arch}", *options, "--emit=source", "-o", "ptx")
+
+    def assemble(path):
+        command = ["ptxas", f"-arch={arch}", "-v", "--warning-as-error", path, "-o", path.with_suffix(".cubin")]
+        return subprocess.run(command, capture_output=True, text=True).stderr
+
+    paths = list((rlxc.folder / "ptx").glob("*.ptx"))
+    assert any("mma.sync" in path.read_text() for path in paths) == (arch != "sm_75")
+    with ThreadPoolExecutor(2) as pool:
+        for path, log in zip(paths, pool.map(assemble, paths), strict=True):
+            assert " 0 bytes spill stores, 0 bytes spill loads" in log, f"{path.name}: {log}"
+
+
+def count(cuda, dtype, options, rows):
+    """The simulator's counters for each dispatch of one run, by the kernel's name."""
+    counters = cuda.folder / f"counters{rows}.jsonl"
+    cuda.environment["PTXSIM_COUNTERS"] = str(counters)
+    cuda("bench", layers(cuda, dtype), "--target=cuda", *options, f"--dim=n={rows}", "--runs=1", "--trace=trace.json")
+    names = [event["name"] for event in json.loads((cuda.folder / "trace.json").read_text())["traceEvents"]]
+    return dict(zip(names, map(json.loads, counters.read_text().splitlines()[-len(names) :]), strict=True))
+
+
+@pytest.mark.parametrize(("dtype", "options"), MODES[:4])
+def test_no_bank_conflicts_and_no_wasted_bytes(cuda, dtype, options):
+    rows, size = 96, 4 if dtype == "f32" else 2
+    launches = count(cuda, dtype, options, rows)
+    assert {name: launch["bank_conflicts"] for name, launch in launches.items()} == dict.fromkeys(launches, 0)
+    tiled = [launch for name, launch in launches.items() if name.startswith(("matmul", "conv", "attention"))]
+    assert [launch["shared_requests"] > 0 for launch in tiled] == [True] * 3
+    moved = sorted(
+        32 * (launch["global_read_sectors"] + launch["global_write_sectors"])
+        for name, launch in launches.items()
+        if name.startswith(("elementwise", "layer_norm"))
+    )
+    least = [2 * rows * size * columns for columns in (2 * 128, 2 * 256, 3 * 256)]
+    assert all(fewest <= got <= 1.1 * fewest for got, fewest in zip(moved, least, strict=True)), (moved, least)
+
+
+def test_a_batch_may_exceed_the_height_of_a_grid(cuda):
+    path = cuda.save(parse("g (float[b, 1, 2] x, float[b, 2, 1] w) => (float[] y) { y = MatMul(x, w) }"))
+    cuda.check_against_peer(path, {"x": normal(65540, 1, 2), "w": normal(65540, 2, 1)}, options=["--target=cuda"])

@@ -1,6 +1,7 @@
 """Runs the rlxc command as a user would."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -16,10 +17,31 @@ DIGITS = ROOT / "examples/digits"
 class Rlxc:
     def __init__(self, folder):
         self.folder = folder
+        # No GPU of the machine's own takes part, until a test names a driver.
+        self.environment = {
+            "RLXC_CUDA_DRIVER": "absent.so",
+            "RLXC_VULKAN_LOADER": "absent.so",
+            "RLXC_CACHE_DIR": str(folder / "cache"),
+        }
+
+    def use_lavapipe(self):
+        """Under the validation layer, with every call logged."""
+        self.environment |= {
+            "RLXC_VULKAN_LOADER": str(ROOT / "build/lib/libvkshim.so"),
+            "VK_DRIVER_FILES": str(next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))),
+            "LP_NATIVE_VECTOR_WIDTH": "256",
+            "VKSHIM_VALIDATE": "sync",
+            "VKSHIM_LOG": str(self.folder / "vulkan.log"),
+        }
+
+    def vulkan_calls(self):
+        return (self.folder / "vulkan.log").read_text().split()
 
     def call(self, *arguments):
-        command = [ROOT / "build/bin/rlxc", *map(str, arguments)]
-        return subprocess.run(command, cwd=self.folder, capture_output=True, errors="replace", timeout=120)
+        command, environment = [ROOT / "build/bin/rlxc", *map(str, arguments)], os.environ | self.environment
+        return subprocess.run(
+            command, cwd=self.folder, env=environment, capture_output=True, errors="replace", timeout=300
+        )
 
     def __call__(self, *arguments):
         result = self.call(*arguments)
@@ -52,16 +74,16 @@ class Rlxc:
         self("run", path, *self.feed(feeds), "-o", "outputs.npz", *options)
         return self.outputs()
 
-    def check_against_peer(self, path, feeds, compiled=None):
+    def check_against_peer(self, path, feeds, compiled=None, options=(), tolerance=1e-5):
         expected = onnxruntime.InferenceSession(path).run(None, feeds)
-        for got, want in zip(self.run(compiled or path, feeds), expected, strict=True):
-            assert_close(got, want)
+        for got, want in zip(self.run(compiled or path, feeds, *options), expected, strict=True):
+            assert_close(got, want, tolerance)
 
 
-def assert_close(got, want):
+def assert_close(got, want, tolerance=1e-5):
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     got, want = got.astype(float), want.astype(float)
-    assert np.linalg.norm(got - want) <= 1e-5 * np.linalg.norm(want)
+    assert np.linalg.norm(got - want) <= tolerance * np.linalg.norm(want)
 
 
 def normal(*shape):

@@ -1,21 +1,46 @@
 import huggingface_hub
 import numpy as np
 import pytest
+from harness import ROOT
 
 
-def test_one_minilm_package_serves_every_shape(rlxc):
+@pytest.fixture(scope="module")
+def minilm():
     try:
-        path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        return huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     except OSError as error:
         pytest.skip(f"MiniLM did not download: {error}")
-    graph = rlxc(path, "--emit=graph")
+
+
+def feeds(batch, tokens):
+    ids = np.random.default_rng(0).integers(1000, 20000, (batch, tokens))
+    return {"input_ids": ids, "attention_mask": (ids % 7 > 0).astype(np.int64), "token_type_ids": ids % 2}
+
+
+def test_one_minilm_package_serves_every_shape(rlxc, minilm):
+    graph = rlxc(minilm, "--emit=graph")
     assert [graph.count(f"= {op} ") for op in ("attention", "layer_norm", "gelu", "softmax")] == [6, 13, 6, 0]
-    rlxc(path, "--arch=native", "-o", "minilm.rlxp")
-
-    def feeds(batch, tokens):
-        ids = np.random.default_rng(0).integers(1000, 20000, (batch, tokens))
-        return {"input_ids": ids, "attention_mask": (ids % 7 > 0).astype(np.int64), "token_type_ids": ids % 2}
-
+    rlxc(minilm, "--arch=native", "-o", "minilm.rlxp")
     for shape in [(1, 1), (3, 37), (1, 128)]:
-        rlxc.check_against_peer(path, feeds(*shape), "minilm.rlxp")
+        rlxc.check_against_peer(minilm, feeds(*shape), "minilm.rlxp")
     assert "sequence_length = 513" in rlxc.fails("run", "minilm.rlxp", *rlxc.feed(feeds(1, 513)))
+
+
+def test_minilm_on_vulkan_is_one_submission_of_at_most_60_dispatches(rlxc, minilm):
+    rlxc(minilm, "--target=vulkan", "--no-fallback", "--arch=subgroup8", "-o", "minilm.rlxp")
+    rlxc.use_lavapipe()
+    for shape in [(2, 5), (1, 128)]:
+        rlxc.check_against_peer(minilm, feeds(*shape), "minilm.rlxp", ["--target=vulkan"])
+    calls = rlxc.vulkan_calls()
+    last_recording = calls[max(i for i, name in enumerate(calls) if name == "vkBeginCommandBuffer") :]
+    before = calls[: -len(last_recording)]
+    assert before.count("vkBeginCommandBuffer") == before.count("vkQueueSubmit")
+    assert last_recording.count("vkQueueSubmit") == 1
+    assert 0 < last_recording.count("vkCmdDispatch") <= 60
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-5), ("f16", 1e-2)])
+def test_minilm_on_the_ptx_simulator(rlxc, minilm, precision, tolerance):
+    rlxc.environment["RLXC_CUDA_DRIVER"] = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
+    options = ["--target=cuda", f"--precision={precision}"]
+    rlxc.check_against_peer(minilm, feeds(1, 37), options=options, tolerance=tolerance)

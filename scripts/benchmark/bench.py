@@ -79,7 +79,7 @@ class Subject:
         for _ in range(rounds):
             compiling = self.cold_compile_seconds()
             creating, *theirs = map(float, run(sys.executable, peer.__file__, self.path, self.inputs, 0).stdout.split())
-            ours = peak_bytes("devices"), peak_bytes("run", self.package, "--inputs", self.inputs)
+            ours = peak_bytes("--version"), peak_bytes("run", self.package, "--inputs", self.inputs)
             rows.append((compiling, creating, *ours, *theirs))
         return [statistics.median(column) for column in zip(*rows, strict=True)]
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from ptxsim_driver import Gpu, status_of
 
-triton = pytest.importorskip("triton", reason="Triton is not installed: see scripts/requirements/ptxsim.txt")
+triton = pytest.importorskip("triton", reason="Triton is not installed: run scripts/setup test")
 tl = triton.language
 
 TILE = 64

@@ -115,6 +115,23 @@ TEST_CASE("vectors are loaded and stored at any offset, and names stay out of th
   CHECK(test::values(results) == Values{0, 0, 0, 10, 12, 14});
 }
 
+TEST_CASE("division by a constant is exact across the range of u32") {
+  const Values dividends = {0, 6, 7, 640, 641, 2147483648, 4294967291, 4294967295};
+  Builder k({8, 1, 1});
+  const Value x = k.input("in", U32).load(k.local_id(0));
+  const Buffer out = k.output("out", U32);
+  Values expected;
+  for (const uint32_t divisor : {3U, 7U, 641U, 50257U, 2147483649U, 4294967295U}) {
+    out.store(k.local_id(0) + expected.size(), x / divisor);
+    for (const double dividend : dividends) expected.push_back(std::floor(dividend / divisor));
+    out.store(k.local_id(0) + expected.size(), x % divisor);
+    for (const double dividend : dividends) expected.push_back(std::fmod(dividend, divisor));
+  }
+  const Array results = Array::zeros(U32, {std::ssize(expected)});
+  test::run_program(k.finish(), {test::words(dividends), results});
+  CHECK(test::values(results) == expected);
+}
+
 TEST_CASE("packed bytes multiply with their signs") {
   Builder k;
   const Buffer in = k.input("in", I32);

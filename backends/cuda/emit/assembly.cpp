@@ -1,5 +1,7 @@
 #include "backends/cuda/emit/assembly.h"
 
+#include <bit>
+
 namespace rlxc::ptx {
 namespace {
 
@@ -70,9 +72,24 @@ Operand Assembly::logic(Code code, const std::vector<Operand>& x) {
   // clang-format on
 }
 
+// The assembler divides even by a constant with some twenty instructions. This multiplies by the reciprocal, rounded up
+// to 33 bits, of which the first is added by itself.
+Operand Assembly::divide(const Operand& x, uint32_t divisor) {
+  const int bits = std::bit_width(divisor - 1);
+  const uint64_t reciprocal = (((uint64_t{1} << bits) - divisor) << 32) / divisor + 1;
+  const Operand high = compute(U32, "mul.hi.u32", {x, std::to_string(reciprocal)});
+  const Operand rest = compute(U32, "shr.u32", {compute(U32, "sub.u32", {x, high}), "1"});
+  return compute(U32, "shr.u32", {compute(U32, "add.u32", {high, rest}), std::to_string(bits - 1)});
+}
+
 // With `.rn` on every float instruction, the assembler contracts nothing.
 Operand Assembly::arithmetic(Code code, DType dtype, const std::vector<Operand>& x) {
   if (dtype == Bool) return logic(code, x);
+  if (dtype == U32 && (code == Code::Div || code == Code::Rem) && !x[1].starts_with('%') && x[1] != "1") {
+    const Operand quotient = divide(x[0], std::stoul(x[1]));
+    return code == Code::Div ? quotient
+                             : arithmetic(Code::Sub, U32, {x[0], arithmetic(Code::Mul, U32, {quotient, x[1]})});
+  }
   const std::string type = arithmetic_type(dtype), bits = register_type(dtype);
   const bool real = is_float(dtype);
   const auto op = [&](const std::string& name) { return compute(dtype, name + "." + type, x); };

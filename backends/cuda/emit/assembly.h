@@ -39,6 +39,7 @@ class Assembly {
 
  private:
   Operand logic(Code code, const std::vector<Operand>& x);
+  Operand divide(const Operand& x, uint32_t divisor);
   Operand wrap(const Operand& x, DType dtype);
 
   std::string code_;

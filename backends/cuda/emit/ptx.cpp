@@ -48,9 +48,10 @@ class KernelWriter {
           .fix("use another target");
     }
     body(kernel_.body);
+    // Without .minnctapersm, the assembler spills registers to fit more blocks on a processor.
     return fmt::format(
         "// threads {0}; shared bytes {1}\n.version {2}\n.target {3}\n.address_size 64\n\n{4}"
-        ".visible .entry kernel(\n  .param .u64 {5})\n.reqntid {0}\n{{\n{6}{7}  ret;\n}}\n",
+        ".visible .entry kernel(\n  .param .u64 {5})\n.reqntid {0}\n.minnctapersm 1\n{{\n{6}{7}  ret;\n}}\n",
         join(kernel_.workgroup), shared_bytes,
         std::ranges::find(kCudaArchs, target_.arch, &CudaArch::name)->ptx_version, target_.arch,
         has_shared() ? fmt::format(".extern .shared .align {} .b8 tiles[];\n\n", kSharedAlignment) : "",

@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kMostNarrowElements = 0x7f000000;  // Below 2^31, with room for the tiles that overhang a tensor.
 constexpr int kScalarColumnWorkers = 8;              // The threads whose 16-byte reads are served together.
+constexpr int kScalarThreads = 128;
 constexpr int kMostFeatures = 128;
 
 // The variants of one dispatch. Each is built only if it can ever be chosen.
@@ -76,15 +77,18 @@ int fit(const Dim& extent, int least, int most) {
 BlockMatmulSchedule large_matmul(const Contraction& sizes, const Target& target, std::optional<MatrixShape> matrix,
                                  DType dtype) {
   if (matrix) {
-    const int columns = fit(sizes.columns, 4 * matrix->columns, 8 * matrix->columns),
-              across = columns / matrix->columns / 2;
-    return {{8 * matrix->rows, columns, 8 / across, across, 1, matrix}, 2 * matrix->depth, 3};
+    // Only a square of 4 x 4 fragments to a subgroup reads shared memory slowly enough for a tensor core. It takes most
+    // of 255 registers, though, and leaves none for operands in flight or for an image's addresses.
+    const bool is_lean = target.has_async_copy && sizes.taps.rank() == 0 && dtype == matrix->dtype;
+    const int subgroups = is_lean ? 4 : 8, columns = fit(sizes.columns, 4 * matrix->columns, 8 * matrix->columns);
+    const int across = columns / matrix->columns * subgroups / 16;
+    return {{8 * matrix->rows, columns, subgroups / across, across, 1, matrix}, 2 * matrix->depth, 3};
   }
-  const int threads = std::min(target.max_invocations, 256), columns = fit(sizes.columns, 32, 128);
-  const int across = std::max(columns / 8, kScalarColumnWorkers), rows = std::min(threads / across * 8, 128);
-  const int64_t bytes_per_depth = int64_t{2} * (rows + columns) * size_of(dtype);
-  return {{rows, columns, threads / across, across},
-          fit(std::bit_floor<uint64_t>(target.shared_bytes / bytes_per_depth), 4, 16)};
+  // 8 x 8 sums to a thread take about 160 registers, so three of these groups share a processor.
+  const int columns = fit(sizes.columns, 32, 128), across = std::max(columns / 8, kScalarColumnWorkers);
+  const int down = kScalarThreads / across, rows = size_of(dtype) > 4 ? down * 4 : down * 8;
+  const int64_t bytes_per_depth = int64_t{2} * (rows + columns) * size_of(compute_type(dtype));
+  return {{rows, columns, down, across}, fit(std::bit_floor<uint64_t>(target.shared_bytes / bytes_per_depth), 4, 16)};
 }
 
 // For few blocks: more of them, with more threads on each, to fill the device.
@@ -111,11 +115,13 @@ void add_contraction(Variants& variants, Variants::Build& fallback, const Graph&
     return [&, schedule](const Target& indexed) { return schedule_block_matmul(graph, group, indexed, schedule); };
   };
   const std::optional<MatrixShape> matrix = matrix_for(target, node.type.dtype);
-  const BlockMatmulSchedule large = large_matmul(sizes, target, matrix, compute_type(node.type.dtype));
-  fallback = with(small_matmul(sizes, target, matrix, compute_type(node.type.dtype)));
+  const BlockMatmulSchedule large = large_matmul(sizes, target, matrix, node.type.dtype);
+  fallback = with(small_matmul(sizes, target, matrix, node.type.dtype));
   const Dim blocks =
       sizes.batch.elements() * (rows / (large.block.rows / 2)) * ceil_div(sizes.columns, large.block.columns);
-  variants.add(blocks / (2 * target.processors), fallback);
+  // Small tiles run at about half the speed, or a quarter beside a matrix unit, so they pay only while large ones would
+  // leave that much of the device idle. The count is in half blocks.
+  variants.add(blocks / (matrix ? target.processors / 2 : target.processors), fallback);
   variants.add(0, with(large));
 }
 
@@ -126,8 +132,11 @@ BlockAttentionSchedule choose_attention(const Graph& graph, const Node& node, co
   const auto features = [&](const Dim& extent, int unit, int most) {
     return static_cast<int>(std::clamp<int64_t>(ceil_div(extent, unit).range().max, 1, most / unit)) * unit;
   };
-  const BlockShape widest = matrix ? BlockShape{4 * matrix->rows, 4 * matrix->columns, 4, 1, 1, matrix}
-                                   : BlockShape{16 * height, 32, 16, kScalarColumnWorkers};
+  // Two fragments of queries to a subgroup share each read of the keys and values, if the sums leave room.
+  const int tall = height > 1 && target.has_lane_map && proves_at_most(node.type.shape[-1], 64) ? 2 : 1;
+  const BlockShape widest = matrix ? BlockShape{4 * tall * matrix->rows, 4 / tall * matrix->columns, 4, 1, 1, matrix}
+                                   : BlockShape{kScalarThreads / kScalarColumnWorkers * height, 32,
+                                                kScalarThreads / kScalarColumnWorkers, kScalarColumnWorkers};
   for (int most = kMostFeatures;; most /= 2) {
     const int key = features(graph[node.inputs[1]].type.shape[-1], matrix ? matrix->depth : 4, most);
     const int value = features(node.type.shape[-1], matrix ? matrix->columns : 4 * kScalarColumnWorkers, most);

@@ -144,7 +144,8 @@ def count(cuda, dtype, options, rows):
     """The simulator's counters for each dispatch of one run, by the kernel's name."""
     counters = cuda.folder / f"counters{rows}.jsonl"
     cuda.environment["PTXSIM_COUNTERS"] = str(counters)
-    cuda("bench", layers(cuda, dtype), "--target=cuda", *options, f"--dim=n={rows}", "--runs=1", "--trace=trace.json")
+    feed = cuda.feed({"mask": np.zeros((rows, rows), dtype.replace("f", "float"))})
+    cuda("bench", layers(cuda, dtype), "--target=cuda", *options, *feed, "--runs=1", "--trace=trace.json")
     names = [event["name"] for event in json.loads((cuda.folder / "trace.json").read_text())["traceEvents"]]
     return dict(zip(names, map(json.loads, counters.read_text().splitlines()[-len(names) :]), strict=True))
 

@@ -43,7 +43,7 @@ TEST_CASE("a GPU's variant suits the shape, and indexes in 32 bits only where th
   g.output("y", make(Softmax, {matmul(x, test::random_weight(g, {512, 1024}))}));
   CHECK(chosen_kernels(g, {{"m", 1}}) == "gemv softmax");
   CHECK(chosen_kernels(g, {{"m", 128}}) == "matmul32x32 softmax");
-  CHECK(chosen_kernels(g, {{"m", 2'000'000}}) == "matmul128x128 softmax");
+  CHECK(chosen_kernels(g, {{"m", 2'000'000}}) == "matmul64x128 softmax");
   CHECK(chosen_kernels(g, {{"m", 1 << 21}}) == "matmul32x32_wide softmax_wide");
 
   Graph lookup;

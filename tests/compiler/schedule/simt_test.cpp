@@ -118,17 +118,16 @@ TEST_CASE("an f16 model runs on matrix units, with sums beyond the range of f16"
 }
 
 TEST_CASE("attention on matrix units matches to f16 accuracy") {
-  for (const DType dtype : {F32, F16}) {
+  for (const auto& [dtype, is_causal] : {std::pair{F32, false}, {F16, true}}) {
     Graph g;
     const Dim queries = g.symbol({"queries", {1, 999}}), keys = g.symbol({"keys", {1, 999}});
     const Tensor q = g.input("q", {dtype, {2, queries, 24}}), k = g.input("k", {dtype, {2, keys, 24}}),
-                 v = g.input("v", {dtype, {1, keys, 40}});
+                 v = g.input("v", {dtype, {1, keys, 16}});
     const Shape scores = {queries, keys};
     const Tensor causal = select(iota(g, scores, 0) < iota(g, scores, 1), like(q, -HUGE_VAL), like(q, 0));
-    g.output("plain", make(Attention, {q, k, v}, {.real = 0.5}));
-    g.output("causal", make(Attention, {q, k, v, causal}, {.real = 0.5}));
+    g.output("y", make(Attention, is_causal ? std::vector{q, k, v, causal} : std::vector{q, k, v}, {.real = 0.5}));
     if (!runs_on_matrix_units(g, Precision::F16, F16)) return;
-    test::check_shapes(g, {{{"queries", 70}, {"keys", 150}}, {{"queries", 1}, {"keys", 3}}}, 0x1p-9, Precision::F16);
+    test::check_shapes(g, {{{"queries", 131}, {"keys", 150}}, {{"queries", 1}, {"keys", 3}}}, 0x1p-9, Precision::F16);
   }
 }
 

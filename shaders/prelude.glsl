@@ -3,6 +3,7 @@
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #extension GL_EXT_spirv_intrinsics : require
+#extension GL_KHR_shader_subgroup_basic : require
 
 // SignedZeroInfNanPreserve, for f32. Without it a driver may assume that there are no NaNs or infinities.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
@@ -18,3 +19,7 @@ uint trips = 0;
     trips = min(trips, trip_budget) + 1 + (first < end ? uint(min(uint64_t(end - first), trip_budget)) : 0); \
     if (trips > trip_budget) Alarm(alarm).is_raised = 1; \
   }
+
+// lavapipe loads from an address that all lanes share even when none of them is active, so it must not know that they do.
+layout(constant_id = 1) const bool is_software = false;
+#define PER_LANE(address) (is_software ? address + (gl_SubgroupInvocationID & opaque_zero) : address)

@@ -52,8 +52,9 @@ void Pipelines::compile(Kernel& kernel, VkPipelineCache cache) const {
                                                     {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                                      .codeSize = kernel.words.size() * sizeof(uint32_t),
                                                      .pCode = kernel.words.data()});
-  const VkSpecializationMapEntry budget{0, 0, sizeof(uint32_t)};
-  const VkSpecializationInfo constants{1, &budget, sizeof(uint32_t), &gpu_->trip_budget};
+  const uint32_t values[] = {gpu_->trip_budget, gpu_->adapter->is_software()};
+  const VkSpecializationMapEntry entries[] = {{0, 0, sizeof(uint32_t)}, {1, sizeof(uint32_t), sizeof(uint32_t)}};
+  const VkSpecializationInfo constants{2, entries, sizeof(values), values};
   const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{
       VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr, subgroup_size_};
   const VkPhysicalDeviceSubgroupSizeControlProperties& sizes = gpu_->adapter->sizes;

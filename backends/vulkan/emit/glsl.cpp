@@ -58,7 +58,7 @@ class ShaderWriter {
     if (rounds_to_f16_) text += "spirv_execution_mode(capabilities = [4467], 4462, 16);  // RoundingModeRTE\n";
     const auto [x, y, z] = kernel_.workgroup;
     text += fmt::format("\nlayout(local_size_x = {}, local_size_y = {}, local_size_z = {}) in;\n", x, y, z);
-    return text + join(references_, "") + declarations() + "\nvoid main() {\n" + main_ + "}\n";
+    return text + join(references_, "") + opening() + main_ + "}\n";
   }
 
  private:
@@ -73,8 +73,7 @@ class ShaderWriter {
     }
     const bool is_barrier = op.code == Code::Barrier;
     publishes_ = publishes_ || (is_barrier && static_cast<Ordering>(op.operands[0]) == Ordering::Device);
-    if (op.code >= Code::SubgroupLane && op.code <= Code::FragmentMultiply)
-      extensions_.insert("KHR_shader_subgroup_basic");
+    uses_subgroups_ = uses_subgroups_ || (op.code >= Code::SubgroupLane && op.code <= Code::FragmentMultiply);
     if (op.type.fragment != Fragment::None)
       extensions_.insert({"KHR_cooperative_matrix", "KHR_memory_scope_semantics"});
   }
@@ -85,12 +84,14 @@ class ShaderWriter {
     return identifier(kernel_.binding(slot)->name, kernel_.binding(slot) - kernel_.bindings.data());
   }
 
-  std::string declarations() const {
-    std::string parameters = "  uvec3 first_group;\n  uint opaque_zero;\n  uint64_t alarm;\n", arrays;
+  // The declarations, and the start of main.
+  std::string opening() const {
+    std::string parameters = "  uvec3 first_group;\n  uint opaque_zero;\n  uint64_t alarm;\n", arrays, addresses;
     size_t count = kernel_.arguments;
     for (const Binding& binding : kernel_.bindings) {
       if (!binding.is_local()) {
-        parameters += fmt::format("  uint64_t {};\n", buffer(binding.slot));
+        parameters += fmt::format("  uint64_t address{};\n", binding.slot);
+        addresses += fmt::format("  uint64_t {} = PER_LANE(address{});\n", buffer(binding.slot), binding.slot);
         ++count;
         continue;
       }
@@ -104,7 +105,8 @@ class ShaderWriter {
           .fix("use --target=cpu");
     }
     for (uint32_t i = 0; i < kernel_.arguments; ++i) parameters += fmt::format("  int64_t scalar{};\n", i);
-    return fmt::format("layout(binding = 0) uniform Parameters {{\n{}}};\n{}", parameters, arrays);
+    return fmt::format("layout(binding = 0) uniform Parameters {{\n{}}};\n{}\nvoid main() {{\n{}", parameters, arrays,
+                       addresses);
   }
 
   // A 16-bit float that the target cannot convert travels as its bits.
@@ -267,8 +269,7 @@ class ShaderWriter {
   // Nothing ties an invocation's id to its place in a subgroup, so a kernel that uses subgroups counts by them.
   std::string local_id(uint32_t axis) const {
     const auto [x, y, z] = kernel_.workgroup;
-    if (axis == 0 && extensions_.contains("KHR_shader_subgroup_basic") && y * z == 1 &&
-        x % target_.subgroup_size == 0) {
+    if (axis == 0 && uses_subgroups_ && y * z == 1 && x % target_.subgroup_size == 0) {
       return fmt::format("gl_SubgroupID * {}u + gl_SubgroupInvocationID", target_.subgroup_size);
     }
     return fmt::format("gl_LocalInvocationID.{}", "xyz"[axis]);
@@ -457,7 +458,7 @@ class ShaderWriter {
   Definitions values_;
   std::map<uint32_t, int> element_lanes_;
   std::set<std::string> extensions_, references_;
-  bool publishes_ = false, rounds_to_f16_ = false;
+  bool uses_subgroups_ = false, publishes_ = false, rounds_to_f16_ = false;
   std::string main_;
   unsigned depth_ = 0;
 };

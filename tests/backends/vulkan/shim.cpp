@@ -2,6 +2,7 @@
 // The environment is read at each call:
 //
 //   VKSHIM_VALIDATE=sync|gpu   turns on the validation layer; any message ends the process
+//   VKSHIM_EXPECT_COMPLAINT=1  logs such a message instead
 //   VKSHIM_MINIMUM=1           reports only the limits that Vulkan guarantees, and enforces them
 //   VKSHIM_GROUPS=N, VKSHIM_ALLOCATION=N   lower those two limits further
 //   VKSHIM_HIDE=FEATURE        hides shaderFloat64 or shaderInt64
@@ -28,6 +29,13 @@ std::string_view setting(const char* name) {
 uint64_t limit(const char* name, uint64_t minimum, uint64_t real = UINT64_MAX) {
   if (!setting(name).empty()) return std::strtoull(setting(name).data(), nullptr, 10);
   return setting("VKSHIM_MINIMUM").empty() ? real : minimum;
+}
+
+void log(const char* line) {
+  FILE* file = setting("VKSHIM_LOG").empty() ? nullptr : std::fopen(setting("VKSHIM_LOG").data(), "a");
+  if (!file) return;
+  std::fprintf(file, "%s\n", line);
+  std::fclose(file);
 }
 
 void require(bool holds, const char* complaint) {
@@ -101,10 +109,7 @@ struct Hook<Number, Result (*)(Arguments...)> {
   static inline std::string_view name;
 
   static Result call(Arguments... arguments) {
-    if (FILE* log = setting("VKSHIM_LOG").empty() ? nullptr : std::fopen(setting("VKSHIM_LOG").data(), "a")) {
-      std::fprintf(log, "%s\n", name.data());
-      std::fclose(log);
-    }
+    log(name.data());
     if constexpr (std::is_same_v<Result, VkResult>) {
       if (setting("VKSHIM_FAIL") == name)
         return name == "vkQueueSubmit" ? VK_ERROR_DEVICE_LOST : VK_ERROR_OUT_OF_DEVICE_MEMORY;
@@ -130,7 +135,9 @@ VkBool32 complain(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/, VkDebugUt
                   const VkDebugUtilsMessengerCallbackDataEXT* data, void* /*context*/) {
   // The layer announces the features that it turns on for its own instrumentation.
   const std::string_view id = data->pMessageIdName ? data->pMessageIdName : "";
-  require(id == "WARNING-Setting-Limit-Adjusted" || id == "VALIDATION-SETTINGS", data->pMessage);
+  if (id == "WARNING-Setting-Limit-Adjusted" || id == "VALIDATION-SETTINGS") return VK_FALSE;
+  log("complaint");
+  require(!setting("VKSHIM_EXPECT_COMPLAINT").empty(), data->pMessage);
   return VK_FALSE;
 }
 
@@ -147,6 +154,10 @@ std::map<VkInstance, VkDebugUtilsMessengerEXT>& messengers() {
 VkResult create_instance(const VkInstanceCreateInfo* asked, const VkAllocationCallbacks* host, VkInstance* instance) {
   const auto create = reinterpret_cast<PFN_vkCreateInstance>(real_function(nullptr, "vkCreateInstance"));
   if (setting("VKSHIM_VALIDATE").empty()) return create(asked, host, instance);
+  // Kernels have no descriptors to check, and the code that the layer adds for those crashes lavapipe.
+  setenv("VK_LAYER_GPUAV_DESCRIPTOR_CHECKS", "0", 1);
+  setenv("VK_LAYER_GPUAV_POST_PROCESS_DESCRIPTOR_INDEXING", "0", 1);
+  setenv("VK_LAYER_GPUAV_SAFE_MODE", "1", 1);
   const char *layer = "VK_LAYER_KHRONOS_validation", *extension = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;
   const VkValidationFeatureEnableEXT extra = setting("VKSHIM_VALIDATE") == "gpu"
                                                  ? VK_VALIDATION_FEATURE_ENABLE_GPU_ASSISTED_EXT

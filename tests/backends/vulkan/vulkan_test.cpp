@@ -63,6 +63,19 @@ TEST_CASE("a profile that is unknown says which there are") {
   }
 }
 
+// Compiling checks the limits of the profile, and validates the SPIR-V.
+TEST_CASE("kernels fit the profiles of GPUs that are not at hand" * doctest::test_suite("vulkan")) {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {g.symbol({"n", {1, 99'999}}), 128}});
+  g.output("y", make(OpKind::Attention, {matmul(x, test::random_weight(g, {128, 128})), x, x}, {.real = 1}));
+  const Backend& backend = find_backend("vulkan");
+  const Compilation compilation(g, backend, Precision::F16);
+  for (const char* arch : {"subgroup64", "subgroup32-mma16x16x16", "subgroup64-mma16x16x16", "subgroup16-mma8x16x16"}) {
+    const Target target = backend.target(backend.best_of({arch, "subgroup32"}));
+    CHECK(compilation.generate(target, Entries::Main).kernels.size() >= 4);
+  }
+}
+
 TEST_SUITE_BEGIN("vulkan");
 
 TEST_CASE("a repeated run is one submission, and creates nothing" * doctest::skip(kHasNoShim)) {
@@ -111,6 +124,15 @@ TEST_CASE("long work is spread over submissions" * doctest::skip(kHasNoShim)) {
   const auto recording = module->record({.launches = {{.grid = {16, 1, 1}, .buffers = buffers, .work = 16e10}}});
   CHECK(calls_during([&] { recording->run({}); })["vkQueueSubmit"] == 8);
   CHECK(test::values({U32, {16}, test::device().read(buffers[0])}) == std::vector<double>(16, 7));
+}
+
+TEST_CASE("GPU-assisted validation catches an overrun" * doctest::skip(test::setting("VKSHIM_VALIDATE") != "gpu")) {
+  Builder k;
+  k.output("out", U32).store(1000, 7);
+  Program program = k.finish();
+  program.checks_bounds = false;
+  const Setting expected("VKSHIM_EXPECT_COMPLAINT", "1");
+  CHECK(calls_during([&] { test::run_program(program, {test::words({0})}); })["complaint"] > 0);
 }
 
 TEST_CASE("a lost device is an error, then and afterwards" * doctest::skip(kHasNoShim)) {

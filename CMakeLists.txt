@@ -1,16 +1,19 @@
 cmake_minimum_required(VERSION 3.22)
-project(rlxc VERSION 0.1.0 LANGUAGES C CXX)
+project(rlxc VERSION 0.1.0 DESCRIPTION "A compiler and runtime for neural networks" LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
 option(RLXC_COMPILER "Build the compiler and the rlxc command, not only the runtime" ON)
+option(RLXC_PROGRAMS "Build the commands and the shared libraries; the compiler needs them" ON)
 option(RLXC_TESTS "Build the tests" ON)
 include(third_party/dependencies.cmake)
 include(CMakeDependentOption)
@@ -18,9 +21,10 @@ cmake_dependent_option(RLXC_CPU "Build the CPU code generator" ON "LLVM_FOUND" O
 cmake_dependent_option(RLXC_VULKAN "Build the Vulkan back end" ON "VULKAN_HEADERS;GLSLANG_PROGRAM" OFF)
 cmake_dependent_option(RLXC_CUDA "Build the CUDA back end, which needs no toolkit" ON "NOT CMAKE_CROSSCOMPILING" OFF)
 
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+add_link_options(-Wl,--build-id)  # The cache tells builds apart by it.
 add_compile_definitions(RLXC_VERSION="${PROJECT_VERSION}")
-include_directories(${PROJECT_SOURCE_DIR})
+include_directories(${PROJECT_SOURCE_DIR} include)
 
 # One library for each folder, linked only to the folders that it may use.
 function(rlxc_folder folder)
@@ -53,6 +57,27 @@ if(RLXC_VULKAN)
   rlxc_register(backends_choice backends_vulkan_device backends/choice/devices.cpp RLXC_VULKAN_DEVICE)
 endif()
 
+# The C API, as a shared library of that name.
+function(rlxc_library target name)
+  add_library(${target} SHARED $<TARGET_OBJECTS:api_runtime>)
+  target_link_libraries(${target} PRIVATE ${ARGN})
+  target_link_options(${target} PRIVATE -Wl,--gc-sections,--as-needed,--version-script=${PROJECT_SOURCE_DIR}/api/exports.map)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION 0)
+endfunction()
+
+if(RLXC_PROGRAMS)
+  rlxc_folder(api/runtime backends_choice)
+  rlxc_library(runtime rlxc_runtime backends_choice)
+
+  file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+  add_library(cli STATIC ${cli_sources})
+  target_link_libraries(cli PUBLIC backends_choice PRIVATE CLI11::CLI11 ${LIBZIP})
+  # Parsing arguments is the slowest thing here to compile, and the least in need of speed.
+  set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  add_executable(rlxc-run cli/rlxc-run/main.cpp)
+  target_link_libraries(rlxc-run PRIVATE cli)
+endif()
+
 if(RLXC_COMPILER)
   rlxc_folder(compiler/graph runtime_base)
   rlxc_folder(compiler/kernel runtime_base)
@@ -60,7 +85,7 @@ if(RLXC_COMPILER)
   rlxc_folder(compiler/schedule compiler_passes compiler_kernel)
   rlxc_folder(compiler/plan runtime_executable)
   rlxc_folder(compiler/frontend/onnx compiler_graph)
-  rlxc_folder(compiler/driver compiler_frontend_onnx compiler_schedule compiler_plan runtime_session)
+  rlxc_folder(compiler/driver compiler_frontend_onnx compiler_schedule compiler_plan backends_choice)
   if(RLXC_CPU)
     rlxc_folder(backends/cpu/emit compiler_kernel rlxc::llvm)
     rlxc_register(compiler_driver backends_cpu_emit compiler/driver/backend.cpp RLXC_CPU)
@@ -75,17 +100,16 @@ if(RLXC_COMPILER)
     rlxc_register(compiler_driver backends_vulkan_emit compiler/driver/backend.cpp RLXC_VULKAN)
   endif()
 
-  file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-  add_executable(rlxc ${cli_sources})
-  target_link_libraries(rlxc PRIVATE compiler_driver backends_choice CLI11::CLI11 ${LIBZIP})
-  # Parsing arguments is the slowest thing here to compile, and the least in need of speed.
-  set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  rlxc_library(compiler rlxc compiler_driver)
+  target_sources(compiler PRIVATE api/compiler/compiling.cpp)
+  add_executable(rlxc cli/rlxc/main.cpp)
+  target_link_libraries(rlxc PRIVATE cli compiler_driver)
+  # Relocating LLVM would cost every run time and memory.
+  target_link_options(rlxc PRIVATE -no-pie)
+endif()
 
-  include(GNUInstallDirs)
-  install(TARGETS rlxc)
-  install(FILES README.md LICENSE-APACHE LICENSE-MIT TYPE DOC)
-  install(DIRECTORY docs TYPE DOC)
-  install(FILES third_party/README.md TYPE DOC RENAME THIRD-PARTY.md)
+if(RLXC_PROGRAMS)
+  include(packaging/install.cmake)
 endif()
 
 add_executable(rlxc-ceilings EXCLUDE_FROM_ALL scripts/benchmark/ceilings.cpp)

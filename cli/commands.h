@@ -1,30 +1,35 @@
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
-
-#include "compiler/kernel/target.h"
-#include "runtime/base/dim.h"
+#include "backends/choice/load_model.h"
 
 namespace rlxc::cli {
 
-struct Options {
+struct Options : TargetOptions {
   std::string model, output;
-  std::vector<std::string> targets = {"auto"}, archs;
   std::map<std::string, Range> dims;
-  std::string emit, trace, cache_dir;
-  Precision precision = Precision::Model;
+  std::string emit, trace, precision, cache_action;
   std::vector<std::pair<std::string, std::string>> inputs;  // Names and .npy files.
   std::vector<std::string> input_archives;
-  std::optional<int> device;
-  int threads = 0, runs = 0;
-  bool json = false, no_fallback = false, no_cache = false;
+  int runs = 0;
+  bool json = false;
 };
 
-void compile(const Options& options);
-void run(const Options& options);
-void bench(const Options& options);
+struct CacheOutcome {
+  std::string state = "off", miss_reason;
+};
+
+// What `rlxc` has and `rlxc-run` lacks.
+struct CompilerCommands {
+  void (*compile)(const Options&);
+  Loaded (*compile_and_load)(const Options&, CacheOutcome&);
+  void (*cache)(const Options&);
+};
+
+// Returns the exit status.
+int run_command_line(int argc, char** argv, const CompilerCommands* compiler);
+
+void run(const Options& options, const CompilerCommands* compiler);
+void bench(const Options& options, const CompilerCommands* compiler);
 void devices(const Options& options);
 
 }  // namespace rlxc::cli

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "runtime/executable/executable.h"
+#include "cli/commands.h"
 
 namespace rlxc::cli {
 
@@ -25,13 +25,16 @@ class Stopwatch {
 };
 
 // The keys that compile, run and bench share.
-inline Json summary(const Executable& executable, const Bindings& bindings, double compile_ms) {
-  return {{"target", executable.target},
-          {"cache", "off"},
-          {"compile_ms", compile_ms},
-          {"dispatches", executable.main.size()},
-          {"arena_bytes", arena_bytes(executable, bindings)},
-          {"dims", bindings}};
+inline Json summary(const Executable& executable, const Bindings& bindings, double compile_ms,
+                    const CacheOutcome& cache) {
+  Json json = {{"target", executable.target},
+               {"cache", cache.state},
+               {"compile_ms", compile_ms},
+               {"dispatches", executable.main.size()},
+               {"arena_bytes", arena_bytes(executable, bindings)},
+               {"dims", bindings}};
+  if (cache.state == "miss") json["cache_miss_reason"] = cache.miss_reason;
+  return json;
 }
 
 }  // namespace rlxc::cli

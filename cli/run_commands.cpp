@@ -4,7 +4,6 @@
 #include "cli/inputs.h"
 #include "cli/npz.h"
 #include "cli/profile.h"
-#include "cli/targets.h"
 
 namespace rlxc::cli {
 namespace {
@@ -13,9 +12,25 @@ constexpr int64_t kValuesShown = 16;
 constexpr double kBenchMilliseconds = 2000, kWarmUpMilliseconds = 100;
 constexpr int kFewestRuns = 5, kMostRuns = 100'000, kMostProfiledRuns = 15;
 
+Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache) {
+  const Blob file = Blob::map_file(options.model);
+  if (!is_package(file) && compiler) return compiler->compile_and_load(options, cache);
+  if (!is_package(file)) {
+    throw Error("'{}' is not a package, and rlxc-run has no compiler", options.model)
+        .fix("make one with `rlxc MODEL -o OUT.rlxp`");
+  }
+  Loaded loaded = load_model(ModelSource::of(read_package(file)), options);
+  for (const auto& [name, range] : options.dims) {
+    if (std::ranges::count(loaded.model.executable().symbols, name, &Symbol::name) > 0) continue;
+    throw Error("the package has no symbolic extent '{}'", name).fix("leave out that --dim");
+  }
+  return loaded;
+}
+
 // A model that is ready to run, with its inputs.
 struct Session {
-  explicit Session(const Options& options) : inputs(read_inputs(options)), loaded(load_model(options)), context(model) {
+  Session(const Options& options, const CompilerCommands* compiler)
+      : inputs(read_inputs(options)), loaded(open_model(options, compiler, cache)), context(model) {
     std::error_code absent;
     for (const std::string& path : {options.output, options.trace}) {
       if (std::filesystem::equivalent(path, options.model, absent)) {
@@ -25,7 +40,7 @@ struct Session {
   }
 
   Json report() const {
-    Json json = summary(model.executable(), context.bindings(), compile_ms);
+    Json json = summary(model.executable(), context.bindings(), compile_ms, cache);
     json["arch"] = model.executable().arch;
     json["device"] = model.device().description();
     return json;
@@ -33,6 +48,7 @@ struct Session {
 
   Arrays inputs;
   Stopwatch stopwatch;
+  CacheOutcome cache;
   Loaded loaded;
   const Model& model = loaded.model;
   double compile_ms = stopwatch.milliseconds();
@@ -50,8 +66,8 @@ std::string preview(const Array& array) {
 
 }  // namespace
 
-void run(const Options& options) {
-  Session session(options);
+void run(const Options& options, const CompilerCommands* compiler) {
+  Session session(options, compiler);
   const Executable& executable = session.model.executable();
   if (!options.trace.empty()) Profile(executable, session.context, session.inputs, 1).write_trace(options.trace);
   NamedArrays outputs;
@@ -68,8 +84,8 @@ void run(const Options& options) {
   if (options.json) fmt::print("{}", json_text(report));
 }
 
-void bench(const Options& options) {
-  Session session(options);
+void bench(const Options& options, const CompilerCommands* compiler) {
+  Session session(options, compiler);
   const Executable& executable = session.model.executable();
   add_random_inputs(executable, options, session.inputs);
   const auto time_run = [&] {

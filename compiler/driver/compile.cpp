@@ -5,6 +5,7 @@
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/indexing.h"
 
+#include "compiler/graph/text_form.h"
 #include "compiler/passes/index_limits.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/recognize.h"
@@ -81,9 +82,11 @@ class ExecutableWriter {
 
 }  // namespace
 
-Compilation::Compilation(const Graph& source, const Backend& backend, Precision precision)
+Compilation::Compilation(const Graph& source, const Backend& backend, Precision precision, ExecutableCache* cache)
     : backend_(backend),
       precision_(precision),
+      cache_(cache),
+      source_text_(cache ? to_text(source, WeightText::Omitted) : ""),
       graph_(optimise(source, backend, precision)),
       index_limits_(limit_indices(graph_)),
       groups_(fuse(graph_)) {}
@@ -101,6 +104,13 @@ Arrays Compilation::weights() const {
 
 Executable Compilation::generate(Target target, Entries entries, KernelForm form) const {
   target.precision = precision_;
+  if (!cache_ || form != KernelForm::Code) return build(target, entries, form);
+  const std::string options = fmt::format("{} {}", static_cast<int>(precision_), static_cast<int>(entries));
+  return cache_->find_or_make({source_text_, options, target.backend + " " + target.arch},
+                              [&] { return build(target, entries, form); });
+}
+
+Executable Compilation::build(const Target& target, Entries entries, KernelForm form) const {
   std::vector<Group> groups;
   std::ranges::copy_if(groups_, std::back_inserter(groups),
                        [&](const Group& group) { return entries != (group.is_init ? Entries::Main : Entries::Init); });

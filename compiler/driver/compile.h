@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/driver/backend.h"
+#include "compiler/driver/executable_cache.h"
 #include "runtime/session/model.h"
 
 namespace rlxc {
@@ -16,7 +17,8 @@ enum class KernelForm : uint8_t { Code, Source, Descriptor };
 // A graph taken through the passes, which do not depend on the architecture.
 class Compilation {
  public:
-  Compilation(const Graph& source, const Backend& backend, Precision precision = Precision::Model);
+  Compilation(const Graph& source, const Backend& backend, Precision precision = Precision::Model,
+              ExecutableCache* cache = nullptr);
 
   const Backend& backend() const { return backend_; }
   const Graph& graph() const { return graph_; }
@@ -27,8 +29,12 @@ class Compilation {
   Executable generate(Target target, Entries entries = Entries::Both, KernelForm form = KernelForm::Code) const;
 
  private:
+  Executable build(const Target& target, Entries entries, KernelForm form) const;
+
   const Backend& backend_;
   Precision precision_;
+  ExecutableCache* cache_;
+  std::string source_text_;  // Without weights.
   Graph graph_;
   std::map<NodeId, Dim> index_limits_;
   std::vector<Group> groups_;

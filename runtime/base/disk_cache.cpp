@@ -1,49 +1,123 @@
 #include "runtime/base/disk_cache.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <filesystem>
+#include <map>
 
 #include "runtime/base/blob.h"
-#include "runtime/base/error.h"
+#include "runtime/base/text.h"
 
 namespace rlxc {
 namespace {
 
-std::string path_of(const std::string& folder, std::string_view key) {
-  return fmt::format("{}/{:016x}.driver", folder, checksum(key));
+namespace fs = std::filesystem;
+
+constexpr std::string_view kExtension = ".rlxc-cache";
+constexpr time_t kAbandonedSeconds = 3600;  // An unfinished entry this old has lost its writer.
+
+std::string path_of(const std::string& folder, const std::string& name) {
+  return fmt::format("{}/{}{}", folder, name, kExtension);
 }
 
-std::string header(std::string_view key, std::string_view bytes) {
-  return fmt::format("rlxc-driver-cache 1 {:016x} {:016x} {:016x}\n", checksum(key), bytes.size(), checksum(bytes));
+std::string header(std::string_view name, std::string_view bytes) {
+  return fmt::format("rlxc-cache 1 {} {:016x} {:016x}\n", name, bytes.size(), checksum(bytes));
+}
+
+std::string_view setting(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value ? value : "";
+}
+
+// Entries, and what their writers have not finished. Other files in the folder are not the cache's to touch.
+std::vector<fs::path> own_files(const std::string& folder) {
+  std::vector<fs::path> files;
+  std::error_code unreadable;
+  for (fs::directory_iterator file(folder, unreadable), end; file != end; file.increment(unreadable)) {
+    const fs::path& path = file->path();
+    const fs::path entry = path.extension() == ".tmp" ? path.stem().stem() : path;
+    if (entry.extension() == kExtension) files.push_back(path);
+  }
+  return files;
 }
 
 }  // namespace
 
-std::string DiskCache::default_folder() {
+DiskCache DiskCache::open(const std::string& folder, const std::function<void(const std::string&)>& warn) {
+  DiskCache cache{.folder = folder, .warn = warn};
   for (const auto& [variable, rest] :
        {std::pair{"RLXC_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/rlxc"}, {"HOME", "/.cache/rlxc"}}) {
-    if (const char* start = std::getenv(variable); start && *start) return std::string(start) + rest;
+    if (cache.folder.empty() && !setting(variable).empty()) cache.folder = std::string(setting(variable)) + rest;
   }
-  return {};
+  if (const std::string_view text = setting("RLXC_CACHE_MAX_BYTES"); !text.empty()) {
+    const auto [end, failure] = std::from_chars(text.begin(), text.end(), cache.capacity);
+    if (failure != std::errc() || end != text.end() || cache.capacity < 0) {
+      throw Error("RLXC_CACHE_MAX_BYTES is {}", quote(text)).fix("set it to a whole number of bytes");
+    }
+  }
+  return cache;
 }
 
-std::optional<std::string> DiskCache::read(std::string_view key) const try {
-  if (folder.empty()) return {};
-  const Blob file = Blob::map_file(path_of(folder, key));
-  const std::string_view bytes = file.view().substr(std::min(header(key, {}).size(), file.size()));
-  return file.view().starts_with(header(key, bytes)) ? std::optional<std::string>(bytes) : std::nullopt;
-} catch (const Error&) {
-  return {};
+std::string DiskCache::name_for(const std::vector<std::string_view>& dependencies) {
+  return join(dependencies, "-", [](std::string_view text) { return fmt::format("{:016x}", checksum(text)); });
 }
 
-void DiskCache::write(std::string_view key, std::string_view bytes) const try {
-  if (folder.empty()) return;
+std::vector<std::string> DiskCache::names() const {
+  std::vector<std::string> names;
+  for (const fs::path& path : own_files(folder)) {
+    if (path.extension() == kExtension) names.push_back(path.stem());
+  }
+  return names;
+}
+
+// Read, not mapped: a file that shrinks under a mapping would end the process.
+std::optional<std::string> DiskCache::read(const std::string& name) const {
+  const int file = folder.empty() ? -1 : ::open(path_of(folder, name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return {};
+  struct stat status{};
+  const bool is_trusted = fstat(file, &status) == 0 && (status.st_uid == geteuid() || status.st_uid == 0);
+  std::string whole(is_trusted ? std::min(status.st_size, capacity) : 0, '\0');
+  whole.resize(std::max<ssize_t>(::read(file, whole.data(), whole.size()), 0));
+  futimens(file, nullptr);  // Marks it as used, where the folder allows.
+  close(file);
+  std::string bytes = whole.substr(std::min(header(name, {}).size(), whole.size()));
+  return whole.starts_with(header(name, bytes)) ? std::optional(std::move(bytes)) : std::nullopt;
+}
+
+void DiskCache::write(const std::string& name, std::string_view bytes) const try {
+  if (folder.empty()) throw Error("none of RLXC_CACHE_DIR, XDG_CACHE_HOME and HOME is set");
   std::error_code reported_below;
-  std::filesystem::create_directories(folder, reported_below);
-  write_file(path_of(folder, key), header(key, bytes).append(bytes));
+  fs::create_directories(folder, reported_below);
+  write_file(path_of(folder, name), header(name, bytes).append(bytes));
+  prune(capacity);
 } catch (const Error& error) {
   static std::atomic_flag has_warned;
   if (warn && !has_warned.test_and_set()) warn(fmt::format("the cache is not used: {}", error.cause()));
+}
+
+DiskCache::Usage DiskCache::prune(int64_t most_bytes) const {
+  std::multimap<std::pair<time_t, int64_t>, std::pair<fs::path, int64_t>> by_age;
+  Usage usage;
+  for (const fs::path& path : own_files(folder)) {
+    struct stat status{};
+    if (lstat(path.c_str(), &status) != 0) continue;
+    if (path.extension() == kExtension) {
+      by_age.emplace(std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec), std::pair(path, status.st_size));
+      usage = {usage.entries + 1, usage.bytes + status.st_size};
+    } else if (most_bytes == 0 || (most_bytes != INT64_MAX && time(nullptr) - status.st_mtime > kAbandonedSeconds)) {
+      unlink(path.c_str());
+    }
+  }
+  for (const auto& [age, entry] : by_age) {
+    const bool is_wanted = usage.bytes <= most_bytes && most_bytes > 0;
+    if (!is_wanted && unlink(entry.first.c_str()) == 0) usage = {usage.entries - 1, usage.bytes - entry.second};
+  }
+  return usage;
 }
 
 }  // namespace rlxc

@@ -3,19 +3,34 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace rlxc {
 
-// Bytes that are slow to make, kept as one file each. Processes may share the folder. A damaged entry is a miss.
+// Bytes that are slow to make, kept as one file each. Processes share the folder without locks: an entry appears by a
+// rename, and one that is damaged or vanishes is a miss.
 struct DiskCache {
-  std::string folder;                                 // If empty, nothing is kept.
+  struct Usage {
+    int64_t entries = 0, bytes = 0;
+  };
+
+  std::string folder;  // If empty, nothing is kept.
+  int64_t capacity = int64_t{1} << 30;
   std::function<void(const std::string&)> warn = {};  // Called for the process's first entry that cannot be written.
 
-  static std::string default_folder();  // From RLXC_CACHE_DIR, XDG_CACHE_HOME or HOME.
+  // In `folder` or, if that is empty, where the environment says. With no such place, writing warns.
+  static DiskCache open(const std::string& folder, const std::function<void(const std::string&)>& warn);
 
-  // The key must hold everything that the bytes depend on.
-  std::optional<std::string> read(std::string_view key) const;
-  void write(std::string_view key, std::string_view bytes) const;
+  // An entry's name is made of the hashes of everything that its bytes depend on.
+  static std::string name_for(const std::vector<std::string_view>& dependencies);
+  std::vector<std::string> names() const;
+
+  // Entries hold machine code, so only this user's and root's are read.
+  std::optional<std::string> read(const std::string& name) const;
+  void write(const std::string& name, std::string_view bytes) const;
+
+  // Removes the entries that were used least recently, until `most_bytes` hold the rest, and returns what is left.
+  Usage prune(int64_t most_bytes) const;
 };
 
 }  // namespace rlxc

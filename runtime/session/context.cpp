@@ -61,7 +61,7 @@ void check_indices(const std::string& name, const Array& indices, int64_t limit)
 }  // namespace
 
 Context::Context(const Model& model) : model_(model), executable_(model.executable()), device_(model.device()) {
-  for (const Symbol& symbol : executable_.symbols) bindings_[symbol.name] = kUnbound;
+  for (const Symbol& symbol : executable_.symbols) key_.first[symbol.name] = kUnbound;
 }
 
 void Context::bind(const Arrays& inputs) {
@@ -71,23 +71,23 @@ void Context::bind(const Arrays& inputs) {
     }
     throw Error("the model has no input '{}'", entry.first).fix("its inputs are {}", describe_inputs(executable_));
   }
-  for (auto& binding : bindings_) binding.second = kUnbound;
+  for (auto& binding : key_.first) binding.second = kUnbound;
   for (const int id : executable_.inputs) {
     const Executable::Value& input = executable_.values[id];
     const auto given = inputs.find(input.name);
     if (given == inputs.end()) {
       throw Error("input '{}' is missing", input.name).fix("give all of {}", describe_inputs(executable_));
     }
-    bind_extents(input, given->second, bindings_);
+    bind_extents(input, given->second, key_.first);
   }
 }
 
 void Context::check_requirements() const {
   for (const auto& [left, right, is_equality, reason] : executable_.requirements) {
-    const int64_t a = left.evaluate(bindings_), b = right.evaluate(bindings_);
+    const int64_t a = left.evaluate(bindings()), b = right.evaluate(bindings());
     if (is_equality ? a == b : a <= b) continue;
     throw Error("{}: this needs {} {} {}, but with {} they are {} and {}", reason, left,
-                is_equality ? "==" : "<=", right, describe(bindings_), a, b)
+                is_equality ? "==" : "<=", right, describe(bindings()), a, b)
         .fix("use input shapes for which that holds");
   }
 }
@@ -102,15 +102,23 @@ void Context::reserve(std::vector<Region>& regions, Ints sizes, Place place) {
   regions = device_.allocate_regions(sizes, place);
 }
 
-Context::Plan Context::make_plan() {
+Context::Plan Context::make_plan(const Buffers& buffers) {
   check_requirements();
-  const auto bytes = [&](int id) { return executable_.values[id].type.bytes().evaluate(bindings_); };
-  Ints arena_sizes = slot_sizes(executable_, bindings_), staged_sizes;
-  const size_t slots = arena_sizes.size();
-  if (!device_.is_host()) {
-    for (const int id : executable_.inputs) staged_sizes.push_back(bytes(id));
-    arena_sizes.insert(arena_sizes.end(), staged_sizes.begin(), staged_sizes.end());
-    for (const Executable::Output& output : executable_.outputs) staged_sizes.push_back(bytes(output.value));
+  const auto bytes = [&](int id) { return executable_.values[id].type.bytes().evaluate(bindings()); };
+  std::vector<int> ports = executable_.inputs;
+  for (const Executable::Output& output : executable_.outputs) ports.push_back(output.value);
+  const auto is_buffered = [&](size_t port) { return port < buffers.size() && buffers[port].memory; };
+  Ints arena_sizes = slot_sizes(executable_, bindings()), staged_sizes;
+  const size_t slots = arena_sizes.size(), inputs = executable_.inputs.size();
+  for (size_t port = 0; port < ports.size(); ++port) {
+    const bool is_in_place = device_.is_host() && !is_buffered(port);
+    if (port < inputs) arena_sizes.push_back(is_in_place ? 0 : bytes(ports[port]));
+    staged_sizes.push_back(is_in_place || is_buffered(port) ? 0 : bytes(ports[port]));
+    if (!is_buffered(port) || buffers[port].size >= bytes(ports[port])) continue;
+    throw Error("'{}' takes {} bytes, and its buffer has {}",
+                port < inputs ? executable_.values[ports[port]].name : executable_.outputs[port - inputs].name,
+                bytes(ports[port]), buffers[port].size)
+        .fix("give it a larger buffer");
   }
   reserve(arena_, arena_sizes, Place::Device);
   reserve(staging_, staged_sizes, Place::Staging);
@@ -122,50 +130,59 @@ Context::Plan Context::make_plan() {
   }
   Plan plan;
   Job job;
-  auto staged = staging_.begin();
-  for (const int id : executable_.inputs) {
-    plan.index_limits.push_back(executable_.values[id].index_limit.value_or(0).evaluate(bindings_));
-    regions[id] = (device_.is_host() ? Region::of_host({}) : arena_[slots + plan.inlets.size()]).slice(0, bytes(id));
-    plan.inlets.push_back(device_.is_host() ? regions[id] : staged++->slice(0, bytes(id)));
-    if (!device_.is_host()) job.uploads.push_back({plan.inlets.back(), regions[id]});
+  for (size_t port = 0; port < ports.size(); ++port) {
+    const int id = ports[port];
+    const Executable::Value& value = executable_.values[id];
+    const bool is_in_place = device_.is_host() && !is_buffered(port);
+    if (port < inputs) regions[id] = (is_in_place ? Region::of_host({}) : arena_[slots + port]).slice(0, bytes(id));
+    const Region outside =
+        is_in_place ? regions[id] : (is_buffered(port) ? buffers : staging_)[port].slice(0, bytes(id));
+    (port < inputs ? plan.inlets : plan.outlets).push_back(is_buffered(port) ? Region() : outside);
+    if (port < inputs) {
+      plan.index_limits.push_back(value.index_limit.value_or(0).evaluate(bindings()));
+      if (!is_in_place) job.uploads.push_back({outside, regions[id]});
+    } else {
+      plan.outputs.push_back({value.type.dtype, value.type.shape.evaluate(bindings()), {}});
+      if (!is_in_place) job.downloads.push_back({regions[id], outside});
+    }
   }
-  for (const auto& [name, id] : executable_.outputs) {
-    const TensorType& type = executable_.values[id].type;
-    plan.outputs.push_back({type.dtype, type.shape.evaluate(bindings_), {}});
-    plan.outlets.push_back(device_.is_host() ? regions[id] : staged++->slice(0, bytes(id)));
-    if (!device_.is_host()) job.downloads.push_back({regions[id], plan.outlets.back()});
-  }
-  job.launches = make_launches(executable_.main, bindings_, regions);
+  job.launches = make_launches(executable_.main, bindings(), regions);
   plan.recording = model_.module().record(std::move(job));
   return plan;
 }
 
-std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times) {
+std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers) {
   bind(inputs);
-  if (!plans_.contains(bindings_)) {
+  key_.second.clear();
+  for (const Region& buffer : buffers)
+    key_.second.insert(key_.second.end(), {buffer.memory ? buffer.address() : 0, static_cast<uint64_t>(buffer.size)});
+  if (!plans_.contains(key_)) {
     if (plans_.size() == kMaxPlans) plans_.clear();
-    Plan plan = make_plan();
-    plans_.emplace(bindings_, std::move(plan));
+    Plan plan = make_plan(buffers);
+    plans_.emplace(key_, std::move(plan));
   }
-  Plan& plan = plans_.at(bindings_);
+  Plan& plan = plans_.at(key_);
   for (size_t i = 0; i < plan.inlets.size(); ++i) {
+    const Region& inlet = plan.inlets[i];
+    if (!inlet.memory) continue;
     const Executable::Value& input = executable_.values[executable_.inputs[i]];
     const Array& given = inputs.find(input.name)->second;
     if (input.index_limit) check_indices(input.name, given, plan.index_limits[i]);
     if (device_.is_host()) {
-      plan.inlets[i].memory->point_at(given.data);
+      inlet.memory->point_at(given.data);
     } else {
-      std::copy_n(given.data.data(), plan.inlets[i].size, plan.inlets[i].bytes().data());
+      std::copy_n(given.data.data(), inlet.size, inlet.bytes().data());
     }
   }
   plan.recording->run(times);
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     const Region& outlet = plan.outlets[i];
-    plan.outputs[i].data = device_.is_host() ? outlet.memory->host.slice(outlet.offset, outlet.size) : outlet.bytes();
+    if (outlet.memory)
+      plan.outputs[i].data = device_.is_host() ? outlet.memory->host.slice(outlet.offset, outlet.size) : outlet.bytes();
   }
   // Or each plan would keep its last inputs alive.
   for (const Region& inlet : plan.inlets) {
-    if (device_.is_host()) inlet.memory->host = {};
+    if (device_.is_host() && inlet.memory) inlet.memory->host = {};
   }
   return plan.outputs;
 }

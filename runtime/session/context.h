@@ -9,18 +9,21 @@ class Context {
  public:
   explicit Context(const Model& model);
 
+  // For each input and then each output: the device's memory that holds it, if the host does not. It may be empty.
+  using Buffers = std::vector<Region>;
+
   // The outputs, in the model's order, are valid until the next run. A shape seen since the arena last grew causes no
   // allocation. `times` is empty, or receives an interval for each dispatch of `main`.
-  std::span<const Array> run(const Arrays& inputs, std::span<Interval> times = {});
+  std::span<const Array> run(const Arrays& inputs, std::span<Interval> times = {}, const Buffers& buffers = {});
 
-  const Bindings& bindings() const { return bindings_; }  // Of the last run.
+  const Bindings& bindings() const { return key_.first; }  // Of the last run.
 
  private:
-  // Everything that depends on the symbols' values alone.
+  // Everything that depends on the symbols' values and the caller's buffers alone.
   struct Plan {
     Ints index_limits;            // By input.
     std::vector<Region> inlets;   // Where the host puts each input,
-    std::vector<Region> outlets;  // and finds each output.
+    std::vector<Region> outlets;  // and finds each output, unless a buffer holds it.
     std::vector<Array> outputs;
     std::unique_ptr<Recording> recording;
   };
@@ -28,14 +31,15 @@ class Context {
   void bind(const Arrays& inputs);
   void check_requirements() const;
   void reserve(std::vector<Region>& regions, Ints sizes, Place place);
-  Plan make_plan();
+  Plan make_plan(const Buffers& buffers);
 
   const Model& model_;
   const Executable& executable_;
   const Device& device_;
-  Bindings bindings_;
+  using Key = std::pair<Bindings, std::vector<uint64_t>>;  // The addresses and sizes of the buffers.
+  Key key_;
   std::vector<Region> arena_, staging_;
-  std::map<Bindings, Plan> plans_;
+  std::map<Key, Plan> plans_;
 };
 
 }  // namespace rlxc

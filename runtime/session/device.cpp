@@ -1,6 +1,7 @@
 #include "runtime/session/device.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace rlxc {
 namespace {
@@ -32,6 +33,11 @@ std::vector<Region> Device::allocate_regions(const Ints& sizes, Place place) con
   }
   if (first < regions.size()) close_block();
   return regions;
+}
+
+Region Device::wrap(uint64_t address, int64_t size) const {
+  if (is_host()) return Region::of_host(Blob::borrow(std::bit_cast<void*>(address), size));
+  throw Error("{} cannot use memory from elsewhere", target()).fix("let rlxc create the buffer");
 }
 
 std::vector<Region> Device::upload(const std::vector<Blob>& contents) const {

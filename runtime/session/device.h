@@ -49,6 +49,9 @@ class Device {
   // A region of each size, packed into as few allocations as the device allows.
   virtual std::vector<Region> allocate_regions(const Ints& sizes, Place place) const;
 
+  // Memory that the caller owns, at an address that means something outside rlxc.
+  virtual Region wrap(uint64_t address, int64_t size) const;
+
   // New regions that hold these bytes. On the host they are the bytes themselves.
   std::vector<Region> upload(const std::vector<Blob>& contents) const;
   void write(const std::vector<Region>& regions, const std::vector<Blob>& contents) const;

@@ -61,6 +61,12 @@ class Subject:
         rlxc("--target=cpu", "--arch=native", "--no-cache", self.path, "-o", self.package)
         return time.perf_counter() - start
 
+    def first_result_seconds(self) -> float:
+        """A whole process, from its start to its exit."""
+        start = time.perf_counter()
+        run(BUILD / "bin/rlxc-run", "run", self.package, "--inputs", self.inputs)
+        return time.perf_counter() - start
+
     def worst_error(self) -> float:
         """The relative L2 error of the one package, over every checked shape and every output."""
         session, outputs, errors = peer.open_session(self.path, 0), self.inputs.with_name("outputs.npz"), [0.0]
@@ -73,14 +79,15 @@ class Subject:
         return float(np.max(errors))
 
     def costs(self, rounds: int) -> list[float]:
-        """Seconds to compile and to create a session, then each side's peak bytes at start-up and after one run."""
+        """Each side's seconds to prepare and to give a first result, then its peak bytes before and after."""
         self.feed(*TIMED_SHAPE)
         rows = []
         for _ in range(rounds):
             compiling = self.cold_compile_seconds()
-            creating, *theirs = map(float, run(sys.executable, peer.__file__, self.path, self.inputs, 0).stdout.split())
+            printed = run(sys.executable, peer.__file__, self.path, self.inputs, 0).stdout
+            creating, answering, *theirs = map(float, printed.split())
             ours = peak_bytes("--version"), peak_bytes("run", self.package, "--inputs", self.inputs)
-            rows.append((compiling, creating, *ours, *theirs))
+            rows.append((compiling, creating, self.first_result_seconds(), answering, *ours, *theirs))
         return [statistics.median(column) for column in zip(*rows, strict=True)]
 
     def milliseconds(self, threads: int, rounds: int) -> tuple[float, float, float]:
@@ -115,12 +122,13 @@ def print_header(title: str, *cells: str) -> None:
 
 
 def report_costs(subjects: list[Subject], rounds: int) -> None:
-    print_header("Accuracy and cost:", "file", "error", "compile s", "session s", "ratio", "rlxc MB", "ORT MB")
+    timings = "compile s", "session s", "ratio", "rlxc first s", "ORT first s"
+    print_header("Accuracy and cost:", "file", "error", *timings, "rlxc MB", "ORT MB")
     for subject in subjects:
-        compiling, creating, *peaks = subject.costs(min(rounds, MOST_COST_ROUNDS))
+        compiling, creating, ours, theirs, *peaks = subject.costs(min(rounds, MOST_COST_ROUNDS))
         memory = [f"{peak / 1e6:.0f} ({(peak - start) / 1e6:.0f})" for start, peak in (peaks[:2], peaks[2:])]
         error = subject.worst_error()
-        times = f"{compiling:.2f}", f"{creating:.2f}", f"{compiling / creating:.1f}"
+        times = f"{compiling:.2f}", f"{creating:.2f}", f"{compiling / creating:.1f}", f"{ours:.3f}", f"{theirs:.3f}"
         print_row(subject.package.stem, f"{error:.0e}", *times, *memory)
         if not error <= TOLERANCE:
             sys.exit(f"{subject.path} differs from ONNX Runtime by more than {TOLERANCE}")

@@ -1,5 +1,5 @@
-"""Prints what ONNX Runtime costs in a fresh process: the seconds to create a session, then the peak bytes
-before that and after one run.
+"""Prints what ONNX Runtime costs in a fresh process: the seconds to create a session and to reach the first result,
+then the peak bytes before and after.
 """
 
 import re
@@ -27,4 +27,4 @@ if __name__ == "__main__":
     session = open_session(Path(sys.argv[1]), int(sys.argv[3]))
     seconds = time.perf_counter() - start
     session.run(None, feeds)
-    print(seconds, baseline, peak_bytes())
+    print(seconds, time.perf_counter() - start, baseline, peak_bytes())

@@ -268,6 +268,17 @@ PTXSIM_API Status cuMemcpyDtoHAsync_v2(void* target, uint64_t source, size_t siz
   return call([&] { enqueue_copy(stream, source, static_cast<std::byte*>(target), size, false); });
 }
 
+PTXSIM_API Status cuMemcpyDtoDAsync_v2(uint64_t target, uint64_t source, size_t size, void* stream) {
+  return call([&] {
+    require(driver.memory.find(target, size) && driver.memory.find(source, size), "the copy is not within allocations");
+    driver.enqueue(stream, [=](bool) {
+      std::byte *to = driver.memory.find(target, size), *from = driver.memory.find(source, size);
+      if (!to || !from) fail(kIllegalAddress, "a graph copies freed memory");
+      std::memmove(to, from, size);
+    });
+  });
+}
+
 // Streams, graphs and events.
 
 PTXSIM_API Status cuStreamCreate(void** stream, unsigned flags) {

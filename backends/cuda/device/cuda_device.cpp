@@ -37,6 +37,12 @@ class CudaDevice : public Device {
     return gpu_->allocate(bytes, place);
   }
 
+  Region wrap(uint64_t address, int64_t size) const override {
+    Region region{std::make_shared<Allocation>(), 0, size};
+    region.memory->address = address;
+    return region;
+  }
+
  private:
   std::shared_ptr<const Gpu> gpu_;
   std::string name_;

@@ -31,6 +31,7 @@ using Handle = void*;
   X(cuMemFreeHost, void*) \
   X(cuMemcpyHtoDAsync_v2, uint64_t, const void*, size_t, Handle) \
   X(cuMemcpyDtoHAsync_v2, void*, uint64_t, size_t, Handle) \
+  X(cuMemcpyDtoDAsync_v2, uint64_t, uint64_t, size_t, Handle) \
   X(cuStreamCreate, Handle*, unsigned) \
   X(cuStreamDestroy_v2, Handle) \
   X(cuStreamSynchronize, Handle) \

@@ -50,7 +50,7 @@ void Functions::load(Function& function) const {
   const auto try_code = [&](const std::string& code) {
     return cu.cuModuleLoadDataEx(&module, code.c_str(), 0, nullptr, nullptr);
   };
-  const std::string key = identity_ + function.ptx, action = "load kernel " + function.name;
+  const std::string key = DiskCache::name_for({function.ptx, identity_}), action = "load kernel " + function.name;
   if (const auto cached = cache_.read(key); !cached || try_code(*cached) != 0) {
     const std::string code = assemble(function);
     gpu_->check(try_code(code), action);

@@ -51,9 +51,19 @@ class GraphRecording : public Recording {
     const auto call = [&](auto function, auto... arguments) {
       if (result == 0) result = function(arguments..., stream_.get());
     };
-    for (const auto& [from, to] : job_.uploads) {
-      if (from.size > 0) call(cu.cuMemcpyHtoDAsync_v2, to.address(), from.bytes().data(), from.size);
-    }
+    const auto copy = [&](const std::vector<Copy>& copies) {
+      for (const auto& [from, to] : copies) {
+        if (from.size == 0) continue;
+        if (from.memory->host.data()) {
+          call(cu.cuMemcpyHtoDAsync_v2, to.address(), from.bytes().data(), from.size);
+        } else if (to.memory->host.data()) {
+          call(cu.cuMemcpyDtoHAsync_v2, to.bytes().data(), from.address(), from.size);
+        } else {
+          call(cu.cuMemcpyDtoDAsync_v2, to.address(), from.address(), from.size);
+        }
+      }
+    };
+    copy(job_.uploads);
     if (is_timed) call(cu.cuEventRecord, events_[0].get());
     for (size_t i = 0; i < job_.launches.size(); ++i) {
       for (const Piece& piece : split_launch(job_.launches[i], kMostGroups, HUGE_VAL)) {
@@ -61,9 +71,7 @@ class GraphRecording : public Recording {
       }
       if (is_timed) call(cu.cuEventRecord, events_[i + 1].get());
     }
-    for (const auto& [from, to] : job_.downloads) {
-      if (from.size > 0) call(cu.cuMemcpyDtoHAsync_v2, to.bytes().data(), from.address(), from.size);
-    }
+    copy(job_.downloads);
     return result;
   }
 

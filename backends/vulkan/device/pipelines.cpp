@@ -15,14 +15,13 @@ constexpr uint32_t kOpExecutionMode = 16, kOpCapability = 17, kLocalSize = 17;
 
 Pipelines::Pipelines(std::shared_ptr<const Gpu> gpu, int subgroup_size, std::span<const Executable::Kernel> kernels,
                      DiskCache cache)
-    : gpu_(std::move(gpu)),
-      subgroup_size_(subgroup_size),
-      cache_(std::move(cache)),
-      cache_key_(gpu_->adapter->identity()) {
+    : gpu_(std::move(gpu)), subgroup_size_(subgroup_size), cache_(std::move(cache)) {
+  std::string code;
   for (const Executable::Kernel& kernel : kernels) {
     kernels_.push_back(inspect(kernel));
-    cache_key_ += fmt::format(" {:x}", checksum(kernel.code));
+    code += DiskCache::name_for({kernel.code});
   }
+  cache_key_ = DiskCache::name_for({code, gpu_->adapter->identity()});
 }
 
 // A driver need not survive a module that asks for more than it has.

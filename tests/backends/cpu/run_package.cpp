@@ -1,4 +1,8 @@
-// rlxc-run-package PACKAGE FOLDER: reads each input from FOLDER/NAME.npy, and writes each output likewise.
+// rlxc-run-package PACKAGE FOLDER [CALLERS]: reads each input from FOLDER/NAME.npy, and writes each output likewise.
+// Meanwhile that many more threads run the same model, and must get the same bytes.
+
+#include <algorithm>
+#include <future>
 
 #include "backends/cpu/device/cpu_device.h"
 #include "runtime/base/npy.h"
@@ -6,7 +10,7 @@
 
 int main(int argc, char** argv) try {
   using namespace rlxc;
-  if (argc != 3) return 2;
+  if (argc < 3) return 2;
   const auto path = [&](const std::string& name) { return fmt::format("{}/{}.npy", argv[2], name); };
   const std::unique_ptr<Device> device = make_cpu_device();
   const Model model = Model::from_package(read_package(Blob::map_file(argv[1])), *device);
@@ -15,10 +19,20 @@ int main(int argc, char** argv) try {
   for (const int id : executable.inputs) {
     inputs[executable.values[id].name] = parse_npy(Blob::map_file(path(executable.values[id].name)));
   }
-  Context context(model);
-  for (size_t i = 0; const Array& output : context.run(inputs)) {
-    write_file(path(executable.outputs[i++].name), npy_bytes(output));
+  const auto run = [&](int times) {
+    Context context(model);
+    while (--times > 0) context.run(inputs);
+    std::vector<std::string> files(executable.outputs.size());
+    std::ranges::transform(context.run(inputs), files.begin(), npy_bytes);
+    return files;
+  };
+  std::vector<std::future<std::vector<std::string>>> others(argc > 3 ? std::stoi(argv[3]) : 0);
+  for (auto& other : others) other = std::async(std::launch::async, run, 50);
+  const std::vector<std::string> files = run(1);
+  for (auto& other : others) {
+    if (other.get() != files) throw Error("two threads disagree");
   }
+  for (size_t i = 0; i < files.size(); ++i) write_file(path(executable.outputs[i].name), files[i]);
   std::puts(executable.arch.c_str());
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

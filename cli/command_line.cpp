@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <regex>
 
-#include "cli/targets.h"
+#include "cli/commands.h"
 
 namespace rlxc::cli {
 namespace {
@@ -31,45 +31,33 @@ void add_repeatable(CLI::App& command, const std::string& flag, const std::strin
   command.add_option_function<std::vector<std::string>>(flag, each, help)->type_name(form)->allow_extra_args(false);
 }
 
-std::string check_arch(const std::string& arch) {
-  const std::regex known(R"(native|x86-64-v[234]|aarch64|portable|subgroup\d+(-mma\d+x\d+x\d+)?|sm_\d+)");
-  if (arch.size() < 64 && std::regex_match(arch, known)) return {};
-  return fmt::format(
-      "'{}' is not native, x86-64-v2, -v3, -v4, aarch64, portable, subgroupN, subgroupN-mmaMxNxK or sm_N", arch);
-}
-
 void add_model_options(CLI::App& command, Options& options) {
   command.add_option("MODEL", options.model, "An ONNX model, graph text or, to run it, a package");
   command
       .add_option("--target", options.targets,
                   "Where it runs (default: auto, which is CUDA, then a Vulkan GPU, then the CPU)")
       ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::IsMember({"auto", "cpu", "vulkan", "cuda"}));
+      ->allow_extra_args(false);
   command
       .add_option("--arch", options.archs,
                   "Instruction sets or Vulkan profiles (default: a portable set for a package, native to run)")
       ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(check_arch, "ARCH");
+      ->allow_extra_args(false);
   add_repeatable(command, "--dim", "NAME=N or NAME=LOW..HIGH", R"((.+)=(\d{1,10})(?:\.\.(\d{1,10}))?)",
                  "Pin or bound a symbolic extent", [&](const std::smatch& parts) {
                    options.dims[parts[1]] = {std::stoll(parts[2]), std::stoll(parts[parts[3].matched ? 3 : 2])};
                  });
-  const std::map<std::string, Precision> precisions = {
-      {"f32", Precision::F32}, {"tf32", Precision::TF32}, {"f16", Precision::F16}, {"bf16", Precision::BF16}};
   command
-      .add_option_function<std::string>(
-          "--precision", [&options, precisions](const std::string& name) { options.precision = precisions.at(name); },
-          "The narrowest type that a GPU's matrix units may use (default: the model's own types)")
-      ->check(CLI::IsMember(precisions));
+      .add_option("--precision", options.precision,
+                  "The narrowest type that a GPU's matrix units may use (default: the model's own)")
+      ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
   command.add_option("--threads", options.threads, "Threads for kernels (default: all that the process may use)")
       ->check(CLI::Range(1, 256));
   command.add_flag("--no-fallback", options.no_fallback,
                    "Running: a missing device is an error. Compiling: leave out the CPU code of a GPU package");
-  command.add_flag("--no-cache", options.no_cache, "Neither read nor keep what a GPU's driver compiles");
+  command.add_flag("--no-cache", options.no_cache, "Neither read nor keep compiled code");
   command.add_option("--cache-dir", options.cache_dir,
-                     "Where that is kept (default: RLXC_CACHE_DIR, else the XDG cache)");
+                     "Where compiled code is kept (default: RLXC_CACHE_DIR, else the XDG cache)");
   command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
 }
 
@@ -86,14 +74,25 @@ void add_run_options(CLI::App& command, Options& options) {
   command.add_option("--trace", options.trace, "Write each kernel's time, for Perfetto")->type_name("FILE.json");
 }
 
-ExitStatus dispatch(int argc, char** argv) {
+ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   Options options;
-  CLI::App app("rlxc compiles a neural network to machine code, packs it with its weights, and runs it.", "rlxc");
-  app.footer(kExamples)->require_subcommand(0, 1)->set_version_flag("--version", "rlxc " RLXC_VERSION);
-  add_model_options(app, options);
-  app.add_option("-o,--output", options.output, "The package to write; with --emit, a file or, for source, a folder");
-  app.add_option("--emit", options.emit, "Print a stage in place of a package")
-      ->check(CLI::IsMember({"graph", "plan", "kernels", "source"}));
+  options.warn = [](const std::string& text) { fmt::print(stderr, "warning: {}\n", text); };
+  const std::string name = compiler ? "rlxc" : "rlxc-run";
+  CLI::App app(compiler ? "rlxc compiles a neural network to machine code, packs it with its weights, and runs it."
+                        : "rlxc-run runs the packages that rlxc makes. It holds no compiler.",
+               name);
+  app.require_subcommand(compiler ? 0 : 1, 1)->set_version_flag("--version", name + " " RLXC_VERSION);
+  if (compiler) {
+    app.footer(kExamples);
+    add_model_options(app, options);
+    app.add_option("-o,--output", options.output, "The package to write; with --emit, a file or, for source, a folder");
+    app.add_option("--emit", options.emit, "Print a stage in place of a package")
+        ->check(CLI::IsMember({"graph", "plan", "kernels", "source"}));
+    CLI::App& command = *app.add_subcommand("cache", "Show the cache, shrink it to its limit, or empty it");
+    command.add_option("ACTION", options.cache_action)->required()->check(CLI::IsMember({"info", "prune", "clear"}));
+    command.add_option("--cache-dir", options.cache_dir, "The cache (default: RLXC_CACHE_DIR, else the XDG cache)");
+    command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
+  }
 
   CLI::App& run_command = *app.add_subcommand("run", "Run a model or package once");
   add_run_options(run_command, options);
@@ -112,13 +111,8 @@ ExitStatus dispatch(int argc, char** argv) {
       return kBadCommandLine;
     }
     app.parse(argc, argv);
-    if (!devices_command && options.model.empty()) throw CLI::RequiredError("MODEL");
-    for (const std::string& arch : options.archs) {
-      if (arch == "native" || target_of_arch(arch) == "cpu" ||
-          std::ranges::count(options.targets, target_of_arch(arch)) > 0)
-        continue;
-      throw CLI::ValidationError(fmt::format("--arch {} needs --target={}", arch, target_of_arch(arch)));
-    }
+    if (!devices_command && options.cache_action.empty() && options.model.empty()) throw CLI::RequiredError("MODEL");
+    options.check();
     if (app.get_subcommands().empty() && options.output.empty() && options.emit.empty()) {
       throw CLI::ValidationError(
           fmt::format("'{}' is not a command, and compiling it needs -o OUT.rlxp or --emit", options.model));
@@ -127,21 +121,31 @@ ExitStatus dispatch(int argc, char** argv) {
     app.exit(request);
     return kDone;
   } catch (const CLI::ParseError& error) {
-    fmt::print(stderr, "error: {}\n  Fix: see `rlxc --help`, or `rlxc COMMAND --help`\n", error.what());
+    fmt::print(stderr, "error: {0}\n  Fix: see `{1} --help`, or `{1} COMMAND --help`\n", error.what(), name);
+    return kBadCommandLine;
+  } catch (const Error& error) {
+    fmt::print(stderr, "error: {}; see `{} --help`\n", error.what(), name);
     return kBadCommandLine;
   }
-  (run_command ? run : bench_command ? bench : devices_command ? devices : compile)(options);
+  if (run_command || bench_command) {
+    (run_command ? run : bench)(options, compiler);
+  } else {
+    (devices_command ? devices : options.cache_action.empty() ? compiler->compile : compiler->cache)(options);
+  }
   if (std::fflush(stdout) != 0) throw Error("cannot write to standard output").fix("send it somewhere that has room");
   return kDone;
 }
 
 }  // namespace
-}  // namespace rlxc::cli
 
-int main(int argc, char** argv) try { return rlxc::cli::dispatch(argc, argv); } catch (const rlxc::Error& error) {
+int run_command_line(int argc, char** argv, const CompilerCommands* compiler) try {
+  return dispatch(argc, argv, compiler);
+} catch (const Error& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
-  return dynamic_cast<const rlxc::DeviceError*>(&error) ? rlxc::cli::kNoDevice : rlxc::cli::kBadInput;
+  return dynamic_cast<const DeviceError*>(&error) ? kNoDevice : kBadInput;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n  Fix: check the files named, and report this if they are sound\n", error.what());
-  return rlxc::cli::kBadInput;
+  return kBadInput;
 }
+
+}  // namespace rlxc::cli

@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <bit>
+
+#include "api/runtime/support.h"
+#include "runtime/session/context.h"
+
+using namespace rlxc;
+using namespace rlxc::api;
+
+struct rlxc_buffer {
+  std::shared_ptr<const Loaded> loaded;
+  Region region;
+};
+
+struct rlxc_context {
+  std::shared_ptr<const Loaded> loaded;
+  Context context{loaded->model};
+  Arrays inputs = {};  // These are kept between runs, which then allocate nothing.
+  Context::Buffers buffers = {};
+};
+
+namespace {
+
+Region first_bytes(const rlxc_buffer* buffer, size_t size) {
+  const Region& region = require(buffer, "the buffer").region;
+  if (size <= static_cast<size_t>(region.size)) return region.slice(0, static_cast<int64_t>(size));
+  throw Error("the buffer has {} bytes, not {}", region.size, size).fix("create a larger one");
+}
+
+Region region_for(const rlxc_context& context, const rlxc_buffer* buffer) {
+  if (!buffer || buffer->loaded == context.loaded) return buffer ? buffer->region : Region();
+  throw Error("a buffer belongs to another model").fix("create it for this one; on CUDA, both may wrap one address");
+}
+
+void take_input(const rlxc_tensor& tensor, const std::string& name, Array& array) {
+  const auto invalid = [&](const char* why) {
+    return Error("input '{}' {}", name, why).fix("fill in its rlxc_tensor as rlxc.h says");
+  };
+  if (static_cast<unsigned>(tensor.dtype) > RLXC_F64) throw invalid("has an unknown dtype");
+  if (tensor.rank > kMaxRank || (tensor.rank > 0 && !tensor.shape)) throw invalid("has no valid shape");
+  array.dtype = static_cast<DType>(tensor.dtype);
+  array.shape.assign(tensor.shape, tensor.shape + tensor.rank);
+  int64_t size = size_of(array.dtype);
+  for (const int64_t extent : array.shape) {
+    if (extent < 0 || __builtin_mul_overflow(size, extent, &size)) throw invalid("has no valid shape");
+  }
+  if (!tensor.buffer && !tensor.data && size > 0) throw invalid("has neither data nor a buffer");
+  array.data = tensor.buffer ? Blob() : Blob::borrow(const_cast<void*>(tensor.data), size);
+}
+
+}  // namespace
+
+rlxc_status rlxc_buffer_create(const rlxc_model* model, size_t size, rlxc_buffer** buffer) {
+  return guard([&] {
+    rlxc_buffer*& result = require(buffer, "the place for the buffer") = nullptr;
+    const auto& loaded = require(model, "the model").loaded;
+    const auto bytes = static_cast<int64_t>(std::min<size_t>(size, size_t{1} << 62));
+    result = new rlxc_buffer{loaded, loaded->device->allocate_regions({bytes}, Place::Device)[0]};
+  });
+}
+
+rlxc_status rlxc_buffer_wrap(const rlxc_model* model, uint64_t address, size_t size, rlxc_buffer** buffer) {
+  return guard([&] {
+    rlxc_buffer*& result = require(buffer, "the place for the buffer") = nullptr;
+    const auto& loaded = require(model, "the model").loaded;
+    require(std::bit_cast<char*>(address), "the address");
+    result = new rlxc_buffer{loaded, loaded->device->wrap(address, static_cast<int64_t>(size))};
+  });
+}
+
+void rlxc_buffer_free(rlxc_buffer* buffer) { delete buffer; }
+
+rlxc_status rlxc_buffer_write(rlxc_buffer* buffer, const void* data, size_t size) {
+  return guard([&] {
+    const Region region = first_bytes(buffer, size);
+    if (size > 0) require(static_cast<const char*>(data), "the data");
+    buffer->loaded->device->write({region}, {Blob::borrow(const_cast<void*>(data), size)});
+  });
+}
+
+rlxc_status rlxc_buffer_read(const rlxc_buffer* buffer, void* data, size_t size) {
+  return guard([&] {
+    const Region region = first_bytes(buffer, size);
+    if (size > 0)
+      std::copy_n(buffer->loaded->device->read(region).data(), size,
+                  &require(static_cast<std::byte*>(data), "the data"));
+  });
+}
+
+rlxc_status rlxc_context_create(const rlxc_model* model, rlxc_context** context) {
+  return guard([&] {
+    rlxc_context*& result = require(context, "the place for the context") = nullptr;
+    result = new rlxc_context{require(model, "the model").loaded};
+  });
+}
+
+void rlxc_context_free(rlxc_context* context) { delete context; }
+
+rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count, rlxc_tensor* outputs,
+                             size_t output_count) {
+  const auto run = [&] {
+    const Executable& executable = require(context, "the context").loaded->model.executable();
+    if (input_count != executable.inputs.size() || output_count != executable.outputs.size()) {
+      throw Error("the model has {} inputs and {} outputs, not {} and {}", executable.inputs.size(),
+                  executable.outputs.size(), input_count, output_count)
+          .fix("pass one tensor for each");
+    }
+    context->buffers.clear();
+    for (size_t i = 0; i < input_count; ++i) {
+      const std::string& name = executable.values[executable.inputs[i]].name;
+      take_input((&require(inputs, "the list of inputs"))[i], name, context->inputs[name]);
+      context->buffers.push_back(region_for(*context, inputs[i].buffer));
+    }
+    for (size_t i = 0; i < output_count; ++i)
+      context->buffers.push_back(region_for(*context, (&require(outputs, "the list of outputs"))[i].buffer));
+    for (rlxc_tensor* output = outputs;
+         const Array& result : context->context.run(context->inputs, {}, context->buffers)) {
+      *output = {static_cast<rlxc_dtype>(result.dtype), result.shape.size(), result.shape.data(), result.data.data(),
+                 output->buffer};
+      ++output;
+    }
+  };
+  return guard(std::cref(run));
+}

@@ -1,0 +1,114 @@
+#include <filesystem>
+
+#include "backends/choice/devices.h"
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "compiler/driver/compiler.h"
+#include "compiler/driver/load.h"
+#include "compiler/graph/text_form.h"
+
+namespace rlxc::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+Compiler open_compiler(const Options& options) {
+  return {load_graph(options.model, options.dims), options, parse_precision(options.precision)};
+}
+
+CacheOutcome outcome_of(const Compiler& compiler) {
+  return {compiler.cache().outcome(), compiler.cache().first_miss()};
+}
+
+void write_kernels(const std::string& folder, const Executable& executable, const std::string& extension) {
+  fs::create_directories(folder);
+  for (const Executable::Kernel& kernel : executable.kernels)
+    write_file(fs::path(folder) / (kernel.name + extension), kernel.code);
+}
+
+void emit_stage(const Options& options, const Compilation& compilation, const Target& target) {
+  const Backend& backend = compilation.backend();
+  std::string text;
+  if (options.emit == "graph") {
+    text = to_text(compilation.graph());
+  } else if (options.emit == "plan") {
+    text = to_string(compilation.generate(target, Entries::Both, KernelForm::Descriptor));
+  } else if (options.emit == "source" && !options.output.empty()) {
+    write_kernels(options.output, compilation.generate(target, Entries::Both, KernelForm::Source),
+                  backend.source_extension);
+    if (!backend.code_extension.empty())
+      write_kernels(options.output, compilation.generate(target), backend.code_extension);
+  } else {
+    const KernelForm form = options.emit == "source" ? KernelForm::Source : KernelForm::Descriptor;
+    const char* comment = form == KernelForm::Source && target.is_simt() ? "//" : "#";
+    for (const Executable::Kernel& kernel : compilation.generate(target, Entries::Both, form).kernels) {
+      text += fmt::format("{} {}\n{}\n", comment, kernel.name, kernel.code);
+    }
+  }
+  if (!options.output.empty() && !text.empty()) write_file(options.output, std::exchange(text, ""));
+  fmt::print("{}", options.json ? json_text({{"target", target.backend}, {"text", text}}) : text);
+}
+
+void compile(const Options& options) {
+  const Stopwatch stopwatch;
+  Compiler compiler = open_compiler(options);
+  compiler.check_output(options.output, options.model);
+  const std::vector<std::string> targets = compiler.targets();
+  if (!options.emit.empty()) {
+    const Compilation& first = compiler.compilation_for(targets[0]);
+    const bool is_for_host = targets[0] == "cpu" && options.archs_for("cpu").empty();
+    return emit_stage(
+        options, first,
+        first.backend().target(is_for_host ? open_device("cpu")->archs().at(0) : compiler.archs(first)[0]));
+  }
+  Package package = compiler.package();
+  package.name = fs::path(options.model).stem();
+  write_package(package, options.output);
+
+  std::vector<std::string> archs;
+  for (const std::string& target : targets) {
+    for (const std::string& arch : compiler.archs(compiler.compilation_for(target))) archs.push_back(arch);
+  }
+  const Executable executable = deserialize_executable(package.sidecars.at(Model::sidecar_id(targets[0], archs[0])));
+  Bindings least;
+  for (const Symbol& symbol : executable.symbols) least[symbol.name] = std::max<int64_t>(symbol.range.min, 1);
+  Json report = summary(executable, least, stopwatch.milliseconds(), outcome_of(compiler));
+  report["archs"] = archs;
+  if (options.json) return fmt::print("{}", json_text(report));
+  fmt::print("{}: {} dispatches of {} kernels for {}, in {:.2f} s\n", options.output, executable.main.size(),
+             executable.kernels.size(), join(archs), stopwatch.milliseconds() / 1000);
+}
+
+Loaded compile_and_load(const Options& options, CacheOutcome& outcome) {
+  Compiler compiler = open_compiler(options);
+  for (const std::string& path : {options.output, options.trace}) compiler.check_output(path, options.model);
+  Loaded loaded = load_model(compiler.source(), options);
+  outcome = outcome_of(compiler);
+  return loaded;
+}
+
+void cache(const Options& options) {
+  const DiskCache disk = DiskCache::open(options.cache_dir, options.warn);
+  if (disk.folder.empty())
+    throw Error("there is no cache folder").fix("set HOME or RLXC_CACHE_DIR, or pass --cache-dir");
+  const std::string& action = options.cache_action;
+  const auto [entries, bytes] = disk.prune(action == "info" ? INT64_MAX : action == "prune" ? disk.capacity : 0);
+  if (action == "clear" && entries > 0) {
+    throw Error("{} entries in '{}' could not be removed", entries, disk.folder).fix("check the folder's permissions");
+  }
+  if (options.json)
+    return fmt::print(
+        "{}",
+        json_text({{"folder", disk.folder}, {"entries", entries}, {"bytes", bytes}, {"max_bytes", disk.capacity}}));
+  fmt::print("{}: {} entries, {:.1f} of {:.0f} MB\n", disk.folder, entries, static_cast<double>(bytes) / 1e6,
+             static_cast<double>(disk.capacity) / 1e6);
+}
+
+}  // namespace
+}  // namespace rlxc::cli
+
+int main(int argc, char** argv) {
+  using namespace rlxc::cli;
+  constexpr CompilerCommands kCommands{compile, compile_and_load, cache};
+  return run_command_line(argc, argv, &kCommands);
+}

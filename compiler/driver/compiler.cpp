@@ -1,0 +1,90 @@
+#include "compiler/driver/compiler.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "backends/choice/devices.h"
+#include "compiler/driver/package.h"
+
+namespace rlxc {
+namespace {
+
+std::string automatic_target() {
+  for (const std::string& target : kTargets) {
+    try {
+      return open_device(target, {}, {}, false)->target();
+    } catch (const DeviceError&) {
+      continue;
+    }
+  }
+  return "cpu";
+}
+
+void add_once(std::vector<std::string>& names, const std::string& name) {
+  if (std::ranges::count(names, name) == 0) names.push_back(name);
+}
+
+}  // namespace
+
+Precision parse_precision(std::string_view name) {
+  constexpr std::string_view kNames[] = {"", "f32", "tf32", "f16", "bf16"};
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == std::end(kNames)) throw Error("{} is not a precision", quote(name)).fix("use f32, tf32, f16 or bf16");
+  return static_cast<Precision>(found - kNames);
+}
+
+Compiler::Compiler(Graph graph, TargetOptions options, Precision precision)
+    : graph_(std::move(graph)),
+      options_(std::move(options)),
+      precision_(precision),
+      cache_(options_.for_device().cache) {}
+
+const Compilation& Compiler::compilation_for(const std::string& target) {
+  return compilations_.try_emplace(target, graph_, find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr)
+      .first->second;
+}
+
+ModelSource Compiler::source() {
+  return {.load = [this](const Device& device, std::string_view arch) {
+    const Compilation& compilation = compilation_for(device.target());
+    const Backend& backend = compilation.backend();
+    const Target target = backend.target(arch.empty() ? backend.best_of(device.archs()) : std::string(arch));
+    return Model(compilation.generate(target), compilation.weights(), device);
+  }};
+}
+
+std::vector<std::string> Compiler::targets() const {
+  std::vector<std::string> targets;
+  for (const std::string& target : options_.targets) add_once(targets, target == "auto" ? automatic_target() : target);
+  if (!options_.no_fallback) add_once(targets, "cpu");
+  return targets;
+}
+
+std::vector<std::string> Compiler::archs(const Compilation& compilation) const {
+  const Backend& backend = compilation.backend();
+  const std::vector<std::string> asked = options_.archs_for(backend.name);
+  std::vector<std::string> archs;
+  for (const std::string& arch : asked.empty() ? compilation.portable_archs() : asked) {
+    add_once(archs, arch == "native" ? backend.best_of(open_device(backend.name)->archs()) : arch);
+  }
+  return archs;
+}
+
+Package Compiler::package() {
+  std::vector<PackagePart> parts;
+  for (const std::string& target : targets())
+    parts.push_back({&compilation_for(target), archs(compilation_for(target))});
+  return make_package(parts, *open_device("cpu", {}, {options_.threads}));
+}
+
+void Compiler::check_output(const std::string& path, const std::string& model) const {
+  std::set<std::string> sources = {model};
+  for (const auto& [name, weight] : graph_.weights) sources.insert(weight.file);
+  std::error_code absent;
+  if (std::ranges::any_of(
+          sources, [&](const std::string& source) { return std::filesystem::equivalent(source, path, absent); })) {
+    throw Error("'{}' is part of the model", path).fix("write to another file");
+  }
+}
+
+}  // namespace rlxc

@@ -1,0 +1,129 @@
+/* rlxc's C API. librlxc_runtime has all of it but the last section; librlxc has that too.
+ *
+ * A function that can fail returns a status and leaves a message for rlxc_last_error. Threads may share a model or a
+ * package, but a context serves one thread at a time. Objects may be freed in any order, and freeing NULL does nothing.
+ * Strings and arrays that a function gives out live as long as the object that they describe. */
+
+#ifndef RLXC_RLXC_H
+#define RLXC_RLXC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define RLXC_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(performance-enum-size) */
+typedef enum {
+  RLXC_OK = 0,
+  RLXC_BAD_INPUT = 1, /* A bad model, package, tensor or option. */
+  RLXC_NO_DEVICE = 3  /* The device is missing, out of memory or lost. */
+} rlxc_status;
+
+typedef enum {
+  RLXC_BOOL,
+  RLXC_I8,
+  RLXC_I16,
+  RLXC_I32,
+  RLXC_I64,
+  RLXC_U8,
+  RLXC_U16,
+  RLXC_U32,
+  RLXC_U64,
+  RLXC_F16,
+  RLXC_BF16,
+  RLXC_F32,
+  RLXC_F64
+} rlxc_dtype;
+/* NOLINTEND(performance-enum-size) */
+
+typedef struct rlxc_model rlxc_model;
+typedef struct rlxc_context rlxc_context;
+typedef struct rlxc_buffer rlxc_buffer;
+typedef struct rlxc_package rlxc_package;
+
+RLXC_API const char* rlxc_version(void);
+/* The cause of this thread's last failure, and what to do about it. */
+RLXC_API const char* rlxc_last_error(void);
+
+/* ---- Models ---- */
+
+/* NULL, or a NULL-terminated list of the command line's options without their dashes: "target=cuda,cpu", "arch=A",
+ * "device=N", "threads=N", "no-fallback", "no-cache", "cache-dir=DIR" and, to compile, "precision=P" and "dim=NAME=N"
+ * or "dim=NAME=LOW..HIGH". */
+typedef const char* const* rlxc_options;
+
+typedef struct {
+  const char* name;
+  rlxc_dtype dtype;
+  size_t rank;
+  const int64_t* shape;       /* -1 where the inputs decide. */
+  const char* const* extents; /* As text: "3", "batch" or "2*batch". */
+} rlxc_port;
+
+RLXC_API rlxc_status rlxc_model_load(const char* package_path, rlxc_options options, rlxc_model** model);
+RLXC_API void rlxc_model_free(rlxc_model* model);
+RLXC_API const char* rlxc_model_target(const rlxc_model* model);
+/* What the command line would have printed while loading, such as why it fell back to the CPU; or "". */
+RLXC_API const char* rlxc_model_warnings(const rlxc_model* model);
+RLXC_API const rlxc_port* rlxc_model_inputs(const rlxc_model* model, size_t* count);
+RLXC_API const rlxc_port* rlxc_model_outputs(const rlxc_model* model, size_t* count);
+
+/* ---- Memory on a model's device ---- */
+
+RLXC_API rlxc_status rlxc_buffer_create(const rlxc_model* model, size_t size, rlxc_buffer** buffer);
+/* Memory that the caller owns: a pointer for the CPU, or one from the primary context for CUDA. Not for Vulkan. */
+RLXC_API rlxc_status rlxc_buffer_wrap(const rlxc_model* model, uint64_t address, size_t size, rlxc_buffer** buffer);
+RLXC_API void rlxc_buffer_free(rlxc_buffer* buffer);
+RLXC_API rlxc_status rlxc_buffer_write(rlxc_buffer* buffer, const void* data, size_t size);
+RLXC_API rlxc_status rlxc_buffer_read(const rlxc_buffer* buffer, void* data, size_t size);
+
+/* ---- Running ---- */
+
+/* Dense and row-major. Its elements are in `buffer` or, if that is NULL, at `data` on the host. */
+typedef struct {
+  rlxc_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  const void* data;
+  rlxc_buffer* buffer;
+} rlxc_tensor;
+
+RLXC_API rlxc_status rlxc_context_create(const rlxc_model* model, rlxc_context** context);
+RLXC_API void rlxc_context_free(rlxc_context* context);
+
+/* Takes and gives tensors in the model's order, and returns when the outputs are ready. Of each output it reads only
+ * `buffer`, and fills in the rest, which is valid until the context's next run. */
+RLXC_API rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count,
+                                      rlxc_tensor* outputs, size_t output_count);
+
+/* ---- Reading packages, which runs none of their code ---- */
+
+typedef struct {
+  const char* name;
+  const char* scheme; /* Such as "f32" or "gguf_q8_0". NULL for a sidecar. */
+  size_t rank;
+  const int64_t* shape;
+} rlxc_entry;
+
+RLXC_API rlxc_status rlxc_package_open(const char* path, rlxc_package** package);
+RLXC_API void rlxc_package_free(rlxc_package* package);
+/* The tensors, then the sidecars. */
+RLXC_API const rlxc_entry* rlxc_package_entries(const rlxc_package* package, size_t* count);
+/* The decoded bytes of an entry, which stay until the package is freed. Those stored raw are not copied. */
+RLXC_API rlxc_status rlxc_package_read(rlxc_package* package, size_t entry, const void** data, size_t* size);
+
+/* ---- Compiling: only in librlxc ---- */
+
+/* For the device at hand, through the cache. It takes anything that the command line does, packages too. */
+RLXC_API rlxc_status rlxc_model_compile(const char* model_path, rlxc_options options, rlxc_model** model);
+RLXC_API rlxc_status rlxc_compile_package(const char* model_path, rlxc_options options, const char* package_path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -5,7 +5,7 @@
 // Finds out whether the driver ends long loops early: it writes how many of the trips asked for were really made.
 
 layout(local_size_x = 1) in;
-layout(buffer_reference, buffer_reference_align = 4) volatile buffer Counter { uint value; };
+layout(buffer_reference, buffer_reference_align = 4) buffer Counter { uint value; };
 layout(binding = 0) uniform Parameters {
   uvec3 first_group;
   uint opaque_zero;
@@ -15,5 +15,7 @@ layout(binding = 0) uniform Parameters {
 };
 
 void main() {
-  for (uint trip = 0; trip < uint(wanted); ++trip) Counter(result).value = trip + 1;
+  uint made = 0;  // The zero keeps the driver from working out the sum without the loop.
+  for (uint trip = 0; trip < uint(wanted); ++trip) made += 1 + (made & opaque_zero);
+  Counter(result).value = made;
 }

@@ -73,25 +73,29 @@ Value erf(Value x) {
   return select(magnitude(x) < 1, small, with_sign_of(1 - exp_nonpositive(log_erfc), x));
 }
 
-// |x| / (pi / 2) modulo 4, with 62 bits after the point: x's digits times those of 2 / pi that can matter. Integers
-// keep this exact for every x, with neither f64 nor a true fma, which GPUs may lack.
-Value count_quarter_turns(Value x) {
-  constexpr uint64_t kTwoOverPi[] = {0, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041};
-  const Value bits = cast(bitcast(x, U32), U64), shift = ((bits >> 23) & 0xff) - 88;
+// |x| / (pi / 2) modulo 4, in two words with 62 bits after the point: x's digits times those of 2 / pi that can matter.
+// Integers keep this exact for every x, with neither f64 nor a true fma, which GPUs may lack.
+std::pair<Value, Value> count_quarter_turns(Value x) {
+  constexpr uint32_t kTwoOverPi[] = {0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041};
+  const Value bits = bitcast(x, U32), shift = ((bits >> 23) & 0xff) - 120, digits = (bits & 0x7fffff) | 0x800000;
   const auto word = [&](int skip) {
-    const auto entry = [&](int i) { return x.builder->constant(U64, kTwoOverPi[i + skip]); };
-    return select(shift < 64, entry(0), select(shift < 128, entry(1), entry(2)));
+    Value chosen = x.builder->constant(U32, kTwoOverPi[skip]);
+    for (int i = 1; i < 5; ++i) chosen = select(shift < 32 * i, chosen, kTwoOverPi[skip + i]);
+    return chosen;
   };
-  return ((bits & 0x7fffff) | 0x800000) * ((word(0) << shift) | (word(1) >> 1 >> ~shift));
+  const auto window = [&](int skip) { return (word(skip) << shift) | (word(skip + 1) >> 1 >> ~shift); };
+  const Value product = cast(digits, U64) * cast(window(1), U64);
+  return {digits * window(0) + cast(product >> 32, U32), cast(product, U32)};
 }
 
 // sin(|x| + quarter_turns * pi / 2).
 Value sine(Value x, int quarter_turns) {
-  const Value turns = count_quarter_turns(x), is_small = magnitude(x) < pi / 4;
-  const Value high = cast(turns >> 30, I32), low = cast(turns, I32) & 0x3fffffff;
+  const auto [top, bottom] = count_quarter_turns(x);
+  const Value is_small = magnitude(x) < pi / 4;
+  const Value high = cast((top << 2) | (bottom >> 30), I32), low = cast(bottom & 0x3fffffff, I32);
   const Value reduced = fma(cast(high, F32), pi * 0x1p-33, cast(low, F32) * (pi * 0x1p-63));
   const Value r = select(is_small, magnitude(x), reduced), z = r * r;  // |r| <= pi / 4
-  const Value quadrant = select(is_small, 0, cast((turns + (1LL << 61)) >> 62, I32)) + quarter_turns;
+  const Value quadrant = select(is_small, 0, cast((top + (1 << 29)) >> 30, I32)) + quarter_turns;
   const Value value =
       select(equal(quadrant & 1, 0), r * polynomial(z, {1, -0.166666552, 0.00833216682, -0.000195156579}),
              polynomial(z, {1, -0.5, 0.0416666232, -0.00138867425, 2.43883678e-05}));

@@ -1,10 +1,67 @@
+#include <algorithm>
+
 #include "compiler/graph/indexing.h"
 #include "compiler/schedule/common/templates.h"
 
 namespace rlxc {
 
+namespace {
+
+constexpr int64_t kSectorBytes = 32;
+
+int scattered_loads_along(const Graph& graph, const Group& group, const Target& target, int axis) {
+  GroupWriter w(graph, group, target);
+  const Shape& shape = graph[group.root()].type.shape;
+  Index index;
+  for (const Dim& extent : shape) index.push_back(extent == 1 ? 0 : w.bind(w.value(0), extent));
+  w.with_lanes(target.lanes, [&](const Dim& lane) {
+    w.element(group.root(), index.with(axis, w.bounded(index[axis] * target.lanes + lane, shape[axis])));
+  });
+  return w.scattered_accesses;
+}
+
+// For a transposing copy: the axis along which its sources, and not its result, are contiguous.
+std::optional<int> source_axis(const Graph& graph, const Group& group, const Target& target) {
+  const Shape& shape = graph[group.root()].type.shape;
+  const auto transposes = [&](NodeId id) { return graph[id].op == OpKind::Transpose; };
+  if (std::ranges::none_of(group.nodes, transposes) || shape.rank() < 2 || shape[-1] == 1) return {};
+  const int along_result = scattered_loads_along(graph, group, target, shape.rank() - 1);
+  for (int axis = 0; along_result > 0 && axis + 1 < shape.rank(); ++axis) {
+    if (!proves_below(shape[axis], 4) && scattered_loads_along(graph, group, target, axis) < along_result) return axis;
+  }
+  return {};
+}
+
+// Neighbouring threads take a sector's worth of that axis and then move along the last, so that a subgroup both reads
+// and writes whole sectors.
+Scheduled schedule_transposing(const Graph& graph, const Group& group, const Target& target, int axis) {
+  GroupWriter w(graph, group, target);
+  const Shape& shape = graph[group.root()].type.shape;
+  const int64_t run = kSectorBytes / std::max(size_of(graph[group.root()].type.dtype), 4);
+  const int lanes = w.lanes_along(shape[-1]);
+  const Shape tasks = shape.with(axis, ceil_div(shape[axis], run)).with(-1, shape[-1] / lanes).append({run});
+  w.for_rows(tasks, 0, [&](const Index& task) {
+    const Dim position = task[axis] * run + task[-1];
+    w.k.when(w.below(position, shape[axis]), [&] {
+      w.with_vector(task[-2] * lanes, shape[-1], lanes, [&](const Dim& column) {
+        const Index index = task.drop_back(1).with(axis, w.bounded(position, shape[axis])).with(-1, column);
+        w.store_root(shape.flatten(index), w.element(group.root(), index));
+      });
+    });
+  });
+  Scheduled scheduled = w.finish("transpose");
+  if (target.index_type == DType::I32)
+    scheduled.guard = tasks.elements() / kMostNarrowElements;  // They may outnumber elements.
+  return scheduled;
+}
+
+}  // namespace
+
 // Vectors run along the last axis or, where that is short, along as many trailing axes as stay contiguous.
 Scheduled schedule_elementwise(const Graph& graph, const Group& group, const Target& target) {
+  if (const auto axis = target.is_simt() ? source_axis(graph, group, target) : std::nullopt) {
+    return schedule_transposing(graph, group, target, *axis);
+  }
   const Shape& shape = graph[group.root()].type.shape;
   int last = std::max(shape.rank() - 1, 0);
   while (last > 0 && shape[last] == 1) --last;

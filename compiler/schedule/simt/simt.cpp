@@ -13,8 +13,7 @@
 namespace rlxc {
 namespace {
 
-constexpr int64_t kMostNarrowElements = 0x7f000000;  // Below 2^31, with room for the tiles that overhang a tensor.
-constexpr int kScalarColumnWorkers = 8;              // The threads whose 16-byte reads are served together.
+constexpr int kScalarColumnWorkers = 8;  // The threads whose 16-byte reads are served together.
 constexpr int kScalarThreads = 128;
 constexpr int kMostFeatures = 128;
 
@@ -50,7 +49,7 @@ class Variants {
     Target target = target_;
     target.index_type = index_type;
     Scheduled& variant = variants_.emplace_back(build(target));
-    variant.guard = guard.range().max == 0 ? 0 : guard;
+    variant.guard = (guard + variant.guard).range().max == 0 ? 0 : guard + variant.guard;
     if (index_type == DType::I64) variant.name += "_wide";
   }
 

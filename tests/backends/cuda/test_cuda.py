@@ -166,6 +166,14 @@ def test_no_bank_conflicts_and_no_wasted_bytes(cuda, dtype, options):
     assert all(fewest <= got <= 1.1 * fewest for got, fewest in zip(moved, least, strict=True)), (moved, least)
 
 
+def test_a_transpose_moves_whole_sectors(cuda):
+    cuda.environment["PTXSIM_COUNTERS"] = str(cuda.folder / "counters.json")
+    path = cuda.save(parse("g (float[2, 64, n] x) => (float[] y) { y = Transpose<perm = [0, 2, 1]>(x) }"))
+    cuda.check_against_peer(path, {"x": normal(2, 64, 40)}, options=["--target=cuda"])
+    launch = json.loads((cuda.folder / "counters.json").read_text())
+    assert launch["global_read_sectors"] == launch["global_write_sectors"] == 2 * 64 * 40 * 4 / 32
+
+
 def test_a_batch_may_exceed_the_height_of_a_grid(cuda):
     path = cuda.save(parse("g (float[b, 1, 2] x, float[b, 2, 1] w) => (float[] y) { y = MatMul(x, w) }"))
     cuda.check_against_peer(path, {"x": normal(65540, 1, 2), "w": normal(65540, 2, 1)}, options=["--target=cuda"])

@@ -7,6 +7,7 @@
 #include "compiler/driver/load.h"
 #include "compiler/driver/package.h"
 #include "compiler/graph/text_form.h"
+#include "runtime/package/write.h"
 
 namespace rlxc::cli {
 namespace {
@@ -101,10 +102,11 @@ void compile(const Options& options) {
   }
 
   Package package = make_package(parts, *open_device("cpu", {}, device_options(options)));
-  package.name = fs::path(options.model).stem();
+  package.manifest.name = fs::path(options.model).stem();
   write_package(package, options.output);
 
-  const Executable executable = deserialize_executable(package.sidecars.at(Model::sidecar_id(targets[0], archs[0])));
+  const Executable executable =
+      deserialize_executable(package.sidecars.at(Model::sidecar_id(targets[0], archs[0])).stored);
   Bindings least;
   for (const Symbol& symbol : executable.symbols) least[symbol.name] = std::max<int64_t>(symbol.range.min, 1);
   Json report = summary(executable, least, stopwatch.milliseconds());

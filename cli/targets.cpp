@@ -17,8 +17,8 @@ bool has(const std::vector<std::string>& names, std::string_view name) { return 
 class Source {
  public:
   explicit Source(const Options& options) : options_(options) {
-    if (const Blob file = Blob::map_file(options.model); is_package(file)) {
-      package_ = read_package(file);
+    if (is_package(options.model)) {
+      package_ = open_package(options.model);
     } else {
       graph_ = load_graph(options.model, options.dims);
     }

@@ -8,6 +8,10 @@
 namespace rlxc {
 
 Graph load_graph(const std::string& path, const DimRanges& ranges) {
+  if (is_package(path)) {
+    throw Error("{}: it is a package, which is compiled already", path)
+        .fix("use `rlxc run` on it, or give the original model");
+  }
   const Blob file = Blob::map_file(path);
   const std::string_view bytes = file.view();
   try {
@@ -17,9 +21,6 @@ Graph load_graph(const std::string& path, const DimRanges& ranges) {
     }
     if (bytes.starts_with('<')) {
       throw Error("it is a web page, not a model").fix("download the raw file, not the page about it");
-    }
-    if (is_package(file)) {
-      throw Error("it is a package, which is compiled already").fix("use `rlxc run` on it, or give the original model");
     }
     if (!is_graph_text(bytes)) return import_onnx(file, path, ranges);
     if (!ranges.empty()) {

@@ -17,8 +17,9 @@ void add_results_of_init(const Compilation& compilation, const Device& host, Arr
 }  // namespace
 
 Package make_package(const std::vector<PackagePart>& parts, const Device& host) {
-  Package package;
-  package.sidecars["rlxc.graph"] = Blob::copy(to_text(parts.at(0).compilation->graph(), WeightText::Omitted));
+  Blobs sidecars;
+  Arrays tensors;
+  sidecars["rlxc.graph"] = Blob::copy(to_text(parts.at(0).compilation->graph(), WeightText::Omitted));
   for (const auto& [compilation, archs] : parts) {
     const Backend& backend = compilation->backend();
     const bool runs_init_now = parts.size() == 1 && backend.name == host.target();
@@ -27,12 +28,17 @@ Package make_package(const std::vector<PackagePart>& parts, const Device& host) 
     for (const std::string& arch : archs) {
       const Executable executable =
           compilation->generate(backend.target(arch), runs_init_now ? Entries::Main : Entries::Both);
-      package.sidecars[Model::sidecar_id(backend.name, arch)] = Blob::copy(serialize(executable));
+      sidecars[Model::sidecar_id(backend.name, arch)] = Blob::copy(serialize(executable));
       for (const Executable::Value& value : executable.values) {
-        if (value.storage == Executable::Storage::Weight) package.tensors[value.name] = available.at(value.name);
+        if (value.storage == Executable::Storage::Weight) tensors[value.name] = available.at(value.name);
       }
     }
   }
+  Package package{.manifest = {.producer = "rlxc " RLXC_VERSION,
+                               .features = {"rlxc_executable"},
+                               .extensions = R"({"rlxc":{"version":1}})"}};
+  for (const auto& [id, bytes] : sidecars) package.sidecars.add({Entry::of(id, bytes)});
+  for (const auto& [name, tensor] : tensors) package.tensors.add(TensorEntry::of(name, tensor));
   return package;
 }
 

@@ -22,6 +22,16 @@ std::vector<bool> outlives_init(const Executable& executable) {
   return outlives;
 }
 
+// Only those that it uses, since each may have to be decoded.
+Arrays weights_for(const Executable& executable, const Package& package) {
+  Arrays weights;
+  for (const Executable::Value& value : executable.values) {
+    const TensorEntry* tensor = value.storage == Storage::Weight ? package.tensors.find(value.name) : nullptr;
+    if (tensor) weights[value.name] = tensor->array();
+  }
+  return weights;
+}
+
 }  // namespace
 
 Model::Model(Executable executable, const Arrays& weights, const Device& device)
@@ -65,14 +75,14 @@ void Model::place_constants(const Arrays& weights, const std::vector<int>& ids) 
 }
 
 std::string Model::sidecar_id(std::string_view target, std::string_view arch) {
-  return fmt::format("rlxc.executable.{}.{}", target, arch);
+  return fmt::format("{}{}.{}", kSidecarPrefix, target, arch);
 }
 
 std::vector<std::string> Model::archs_in(const Package& package, std::string_view target) {
   const std::string prefix = sidecar_id(target, "");
   std::vector<std::string> archs;
-  for (const auto& [id, bytes] : package.sidecars) {
-    if (id.starts_with(prefix)) archs.push_back(id.substr(prefix.size()));
+  for (const SidecarEntry& sidecar : package.sidecars) {
+    if (sidecar.name.starts_with(prefix)) archs.push_back(sidecar.name.substr(prefix.size()));
   }
   return archs;
 }
@@ -80,8 +90,11 @@ std::vector<std::string> Model::archs_in(const Package& package, std::string_vie
 Model Model::from_package(const Package& package, const Device& device, std::string_view arch) {
   const std::vector<std::string> wanted = arch.empty() ? device.archs() : std::vector{std::string(arch)};
   for (const std::string& candidate : wanted) {
-    const auto sidecar = package.sidecars.find(sidecar_id(device.target(), candidate));
-    if (sidecar != package.sidecars.end()) return {deserialize_executable(sidecar->second), package.tensors, device};
+    const SidecarEntry* sidecar = package.sidecars.find(sidecar_id(device.target(), candidate));
+    if (!sidecar) continue;
+    Executable executable = deserialize_executable(sidecar->decode());
+    const Arrays weights = weights_for(executable, package);
+    return {std::move(executable), weights, device};
   }
   const std::vector<std::string> present = archs_in(package, device.target());
   if (present.empty()) {

@@ -13,6 +13,7 @@ class Model {
 
   // Loads the package's best executable for the device, or the one for `arch`.
   static Model from_package(const Package& package, const Device& device, std::string_view arch = {});
+  static constexpr std::string_view kSidecarPrefix = "rlxc.executable.";
   static std::string sidecar_id(std::string_view target, std::string_view arch);
   static std::vector<std::string> archs_in(const Package& package, std::string_view target);
 

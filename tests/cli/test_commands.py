@@ -39,16 +39,8 @@ def test_a_package_is_a_reproducible_flat_container(rlxc):
     assert all(name.startswith("rlxc.") for name in ids)
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("mlp", "holds no cpu code"),
-        ("mlp-hybrid", "compressed data"),
-        ("mlp-hybrid-bintoc", "binary table"),
-        ("qmlp", "scheme 'gguf_"),
-    ],
-)
-def test_a_package_from_another_producer_says_why_it_does_not_run(rlxc, name, cause):
+@pytest.mark.parametrize("name", ["mlp", "mlp-hybrid", "mlp-hybrid-bintoc", "qmlp"])
+def test_a_package_from_another_producer_says_why_it_does_not_run(rlxc, name):
     path = ROOT.parent / f"shared/fixtures/rlxp/{name}.rlxp"
     if not path.exists():
         pytest.skip("the sample packages are absent")

@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "compiler/driver/package.h"
+#include "runtime/package/write.h"
 #include "tests/support.h"
 
 namespace {
@@ -83,9 +84,9 @@ TEST_CASE("a package holds the results of init, and runs as the model does") {
   const std::string path = folder.path + "/model.rlxp";
   const Graph g = small_model();
   write_package(package_of(g, find_backend("cpu").portable_archs(false)), path);
-  const Package package = read_package(Blob::map_file(path));
+  const Package package = open_package(path);
   CHECK(package.tensors.size() == 2);
-  for (const auto& [name, tensor] : package.tensors) CHECK(reinterpret_cast<uintptr_t>(tensor.data.data()) % 256 == 0);
+  for (const TensorEntry& tensor : package.tensors) CHECK(reinterpret_cast<uintptr_t>(tensor.view().data()) % 256 == 0);
 
   const Model loaded = Model::from_package(package, test::device()), direct = test::compile(g);
   CHECK(loaded.executable().init.empty());
@@ -101,13 +102,13 @@ TEST_CASE("a cut package is an error, and damaged code is never loaded") {
   const Blob file = Blob::map_file(path);
   for (size_t size = 0; size < file.size(); size += 97) CHECK_FAILS_WITH(read_package(file.slice(0, size)), "Fix:");
 
-  const Blob& code = package.sidecars.at(Model::sidecar_id("cpu", test::targets().front().arch));
+  const Blob& code = package.sidecars.at(Model::sidecar_id("cpu", test::targets().front().arch)).stored;
   for (size_t position = 0; position < code.size(); position += 53) {
     code.data()[position] ^= std::byte{4};
     CHECK_FAILS_WITH(Model::from_package(package, test::device()), "the executable");
     code.data()[position] ^= std::byte{4};
   }
-  package.tensors.clear();
+  package.tensors = Package().tensors;
   CHECK_FAILS_WITH(Model::from_package(package, test::device()), "there is no weight");
 }
 

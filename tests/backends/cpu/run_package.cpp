@@ -9,7 +9,7 @@ int main(int argc, char** argv) try {
   if (argc != 3) return 2;
   const auto path = [&](const std::string& name) { return fmt::format("{}/{}.npy", argv[2], name); };
   const std::unique_ptr<Device> device = make_cpu_device();
-  const Model model = Model::from_package(read_package(Blob::map_file(argv[1])), *device);
+  const Model model = Model::from_package(open_package(argv[1]), *device);
   const Executable& executable = model.executable();
   Arrays inputs;
   for (const int id : executable.inputs) {

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <regex>
 
+#include "cli/package_arguments.h"
 #include "cli/targets.h"
 
 namespace rlxc::cli {
@@ -38,6 +39,13 @@ std::string check_arch(const std::string& arch) {
       "'{}' is not native, x86-64-v2, -v3, -v4, aarch64, portable, subgroupN, subgroupN-mmaMxNxK or sm_N", arch);
 }
 
+void add_dim_option(CLI::App& command, std::map<std::string, Range>& dims) {
+  add_repeatable(command, "--dim", "NAME=N or NAME=LOW..HIGH", R"((.+)=(\d{1,10})(?:\.\.(\d{1,10}))?)",
+                 "Pin or bound a symbolic extent", [&](const std::smatch& parts) {
+                   dims[parts[1]] = {std::stoll(parts[2]), std::stoll(parts[parts[3].matched ? 3 : 2])};
+                 });
+}
+
 void add_model_options(CLI::App& command, Options& options) {
   command.add_option("MODEL", options.model, "An ONNX model, graph text or, to run it, a package");
   command
@@ -52,10 +60,7 @@ void add_model_options(CLI::App& command, Options& options) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(check_arch, "ARCH");
-  add_repeatable(command, "--dim", "NAME=N or NAME=LOW..HIGH", R"((.+)=(\d{1,10})(?:\.\.(\d{1,10}))?)",
-                 "Pin or bound a symbolic extent", [&](const std::smatch& parts) {
-                   options.dims[parts[1]] = {std::stoll(parts[2]), std::stoll(parts[parts[3].matched ? 3 : 2])};
-                 });
+  add_dim_option(command, options.dims);
   const std::map<std::string, Precision> precisions = {
       {"f32", Precision::F32}, {"tf32", Precision::TF32}, {"f16", Precision::F16}, {"bf16", Precision::BF16}};
   command
@@ -105,6 +110,9 @@ ExitStatus dispatch(int argc, char** argv) {
       ->check(CLI::Range(1, 10'000'000));
   CLI::App& devices_command = *app.add_subcommand("devices", "List what this machine can run on");
   devices_command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
+  PackageArguments package;
+  add_package_commands(app, package, options.json);
+  add_dim_option(*app.get_subcommand("inspect"), package.options.dims);
 
   try {
     if (argc == 1) {
@@ -112,7 +120,7 @@ ExitStatus dispatch(int argc, char** argv) {
       return kBadCommandLine;
     }
     app.parse(argc, argv);
-    if (!devices_command && options.model.empty()) throw CLI::RequiredError("MODEL");
+    if (!devices_command && !package.command && options.model.empty()) throw CLI::RequiredError("MODEL");
     for (const std::string& arch : options.archs) {
       if (arch == "native" || target_of_arch(arch) == "cpu" ||
           std::ranges::count(options.targets, target_of_arch(arch)) > 0)
@@ -130,7 +138,12 @@ ExitStatus dispatch(int argc, char** argv) {
     fmt::print(stderr, "error: {}\n  Fix: see `rlxc --help`, or `rlxc COMMAND --help`\n", error.what());
     return kBadCommandLine;
   }
-  (run_command ? run : bench_command ? bench : devices_command ? devices : compile)(options);
+  if (package.command) {
+    const Report report = package.command(package.options);
+    fmt::print("{}", options.json ? report.json : report.text);
+  } else {
+    (run_command ? run : bench_command ? bench : devices_command ? devices : compile)(options);
+  }
   if (std::fflush(stdout) != 0) throw Error("cannot write to standard output").fix("send it somewhere that has room");
   return kDone;
 }

@@ -179,8 +179,7 @@ std::vector<NewMember> lay_out_members(const Package& package, Container contain
 Container container_for(const std::string& path) {
   std::error_code absent;
   const fs::file_status status = fs::status(path, absent);
-  if (fs::is_other(status)) return Container::Flat;  // A pipe or a device, such as /dev/null.
-  if (fs::is_directory(status) || !fs::path(path).has_extension()) return Container::Directory;
+  if (fs::exists(status) ? fs::is_directory(status) : !fs::path(path).has_extension()) return Container::Directory;
   return path.ends_with(".zip") ? Container::Zip : Container::Flat;
 }
 

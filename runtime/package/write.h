@@ -4,7 +4,7 @@
 
 namespace rlxc {
 
-// A folder that exists, or a name without an extension, is a directory; ".zip" is ZIP; anything else is flat.
+// A folder that exists, or a new name without an extension, is a directory; ".zip" is ZIP; anything else is flat.
 Container container_for(const std::string& path);
 
 // Streams each entry's stored bytes, as they are, and renames the result into place. The same package gives the same

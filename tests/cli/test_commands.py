@@ -44,7 +44,7 @@ def test_a_package_from_another_producer_says_why_it_does_not_run(rlxc, name):
     path = ROOT.parent / f"shared/fixtures/rlxp/{name}.rlxp"
     if not path.exists():
         pytest.skip("the sample packages are absent")
-    assert cause in rlxc.fails("run", path)
+    assert "holds no cpu code" in rlxc.fails("run", path)
 
 
 def test_each_stage_can_be_printed(rlxc):

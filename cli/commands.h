@@ -13,7 +13,7 @@ struct Options {
   std::string model, output;
   std::vector<std::string> targets = {"auto"}, archs;
   std::map<std::string, Range> dims;
-  std::string emit, trace, cache_dir;
+  std::string emit, trace, cache_dir, weights, rlx_dialect;
   Precision precision = Precision::Model;
   std::vector<std::pair<std::string, std::string>> inputs;  // Names and .npy files.
   std::vector<std::string> input_archives;

@@ -75,8 +75,9 @@ void emit_stage(const Options& options, const Compilation& compilation, const Ta
 }
 
 // Writing over a file that the model is read from would lose it.
-void check_output(const std::string& output, const std::string& model, const Graph& graph) {
-  std::set<std::string> sources = {model};
+void check_output(const Options& options, const Graph& graph) {
+  const std::string& output = options.output;
+  std::set<std::string> sources = {options.model, options.weights};
   for (const auto& [name, weight] : graph.weights) sources.insert(weight.file);
   std::error_code absent;
   if (std::ranges::any_of(sources, [&](const std::string& source) { return fs::equivalent(source, output, absent); })) {
@@ -89,8 +90,8 @@ void check_output(const std::string& output, const std::string& model, const Gra
 void compile(const Options& options) {
   const Stopwatch stopwatch;
   const std::vector<std::string> targets = chosen_targets(options);
-  const Graph graph = load_graph(options.model, options.dims);
-  check_output(options.output, options.model, graph);
+  const Graph graph = load_graph(options.model, load_options(options));
+  check_output(options, graph);
   std::deque<Compilation> compilations;
   std::vector<PackagePart> parts;
   std::vector<std::string> archs;

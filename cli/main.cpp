@@ -39,7 +39,13 @@ std::string check_arch(const std::string& arch) {
 }
 
 void add_model_options(CLI::App& command, Options& options) {
-  command.add_option("MODEL", options.model, "An ONNX model, graph text or, to run it, a package");
+  command.add_option("MODEL", options.model,
+                     "An ONNX model, an RLX graph or package, graph text or, to run it, a compiled package");
+  command.add_option("--weights", options.weights, "A package with an RLX graph's tensors")
+      ->type_name("FOLDER_OR_FILE");
+  command
+      .add_option("--rlx-dialect", options.rlx_dialect, "How a binary RLX graph numbers its ops (default: detected)")
+      ->check(CLI::IsMember({"A", "B"}));
   command
       .add_option("--target", options.targets,
                   "Where it runs (default: auto, which is CUDA, then a Vulkan GPU, then the CPU)")

@@ -18,7 +18,8 @@ struct Session {
   explicit Session(const Options& options) : inputs(read_inputs(options)), loaded(load_model(options)), context(model) {
     std::error_code absent;
     for (const std::string& path : {options.output, options.trace}) {
-      if (std::filesystem::equivalent(path, options.model, absent)) {
+      if (std::filesystem::equivalent(path, options.model, absent) ||
+          std::filesystem::equivalent(path, options.weights, absent)) {
         throw Error("'{}' is the model", path).fix("write to another file");
       }
     }

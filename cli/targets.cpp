@@ -16,12 +16,9 @@ bool has(const std::vector<std::string>& names, std::string_view name) { return 
 // The model file, read once however many devices are tried.
 class Source {
  public:
-  explicit Source(const Options& options) : options_(options) {
-    if (is_package(options.model)) {
-      package_ = open_package(options.model);
-    } else {
-      graph_ = load_graph(options.model, options.dims);
-    }
+  explicit Source(const Options& options)
+      : options_(options), package_(open_compiled(options.model, load_options(options))) {
+    if (!package_) graph_ = load_graph(options.model, load_options(options));
   }
 
   bool is_compiled() const { return package_.has_value(); }
@@ -56,6 +53,12 @@ class Source {
 DeviceOptions device_options(const Options& options) {
   const std::string folder = options.cache_dir.empty() ? DiskCache::default_folder() : options.cache_dir;
   return {options.threads, {options.no_cache ? "" : folder, warn}};
+}
+
+LoadOptions load_options(const Options& options) {
+  LoadOptions load{options.dims, options.weights, {}, warn};
+  if (!options.rlx_dialect.empty()) load.dialect = options.rlx_dialect == "A" ? rlx::Dialect::A : rlx::Dialect::B;
+  return load;
 }
 
 std::string target_of_arch(std::string_view arch) {

@@ -3,11 +3,13 @@
 // From --target, --arch and --device to a device with a model on it.
 
 #include "cli/commands.h"
+#include "compiler/driver/load.h"
 #include "runtime/session/model.h"
 
 namespace rlxc::cli {
 
 DeviceOptions device_options(const Options& options);
+LoadOptions load_options(const Options& options);
 
 std::string target_of_arch(std::string_view arch);
 // The entries of --arch that concern this target.

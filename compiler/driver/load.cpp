@@ -1,35 +1,146 @@
 #include "compiler/driver/load.h"
 
+#include <algorithm>
 #include <filesystem>
 
+#include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
-#include "runtime/package/package.h"
+#include "runtime/package/scheme.h"
+#include "runtime/session/model.h"
 
 namespace rlxc {
+namespace {
 
-Graph load_graph(const std::string& path, const DimRanges& ranges) {
-  if (is_package(path)) {
-    throw Error("{}: it is a package, which is compiled already", path)
-        .fix("use `rlxc run` on it, or give the original model");
+namespace fs = std::filesystem;
+
+bool is_compiled(const Package& package) {
+  return std::ranges::any_of(
+      package.sidecars, [](const SidecarEntry& sidecar) { return sidecar.name.starts_with(Model::kSidecarPrefix); });
+}
+
+bool is_json_object(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  const size_t first = text.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && text[first] == '{';
+}
+
+void refuse_dialect(const LoadOptions& options) {
+  if (options.dialect) throw Error("it is not a binary RLX graph, so it has no dialect").fix("leave out --rlx-dialect");
+}
+
+void refuse_rlx_options(const LoadOptions& options) {
+  refuse_dialect(options);
+  if (!options.weights.empty()) throw Error("it brings its own weights").fix("leave out --weights");
+}
+
+// A package's tensors as weights, which know where they lie unless they had to be decoded.
+class PackedWeights {
+ public:
+  explicit PackedWeights(const std::string& path)
+      : path_(path),
+        file_(fs::is_directory(path) ? Blob() : Blob::map_file(path)),
+        package_(fs::is_directory(path) ? open_package(path) : read_package(file_)) {}
+
+  const Package& package() const { return package_; }
+
+  Weight operator()(const std::string& name) const {
+    const TensorEntry* tensor = package_.tensors.find(name);
+    if (!tensor) {
+      throw Error("'{}' has no tensor '{}'", path_, name).fix("give --weights the package that this graph belongs to");
+    }
+    // Kernels read at any address, so a misaligned tensor needs no copy.
+    const std::optional<DType> dense = find_scheme(tensor->scheme).value_or(Scheme()).dense;
+    Weight weight{dense ? Array{*dense, tensor->shape, tensor->decode()} : tensor->array()};
+    // Other layouts may list their extents in either order.
+    if (tensor->layout != "row_major") weight.array.shape = {weight.array.size()};
+    if (!tensor->is_mappable()) return weight;
+    const bool is_member = package_.container == Container::Directory;
+    weight.file = is_member ? (fs::path(path_) / tensor->member).string() : path_;
+    weight.offset = is_member ? tensor->offset : tensor->stored.data() - file_.data();
+    return weight;
   }
-  const Blob file = Blob::map_file(path);
+
+ private:
+  std::string path_;
+  Blob file_;
+  Package package_;
+};
+
+rlx::Environment environment_of(const LoadOptions& options, const PackedWeights* own) {
+  rlx::Environment environment{options.ranges, {}, options.warn};
+  if (!options.weights.empty()) try {
+      environment.find_weight = PackedWeights(options.weights);
+    } catch (const Error& error) {
+      throw error.within("--weights {}", options.weights);
+    }
+  if (!environment.find_weight) {
+    environment.find_weight = [own](const std::string& name) {
+      if (own) return (*own)(name);
+      throw Error("the tensor '{}' is not in the graph", name).fix("give the package that has it with --weights");
+    };
+  }
+  return environment;
+}
+
+Graph load_package(const std::string& path, const LoadOptions& options) {
+  const PackedWeights weights(path);
+  const Package& package = weights.package();
+  if (!package.has_graph() && is_compiled(package)) {
+    throw Error("it is a package, which is compiled already").fix("use `rlxc run` on it, or give the original model");
+  }
+  if (!package.has_graph()) {
+    throw Error("the package holds only weights: no graph, and no code from rlxc")
+        .fix("give the model's graph.json, and this package as --weights");
+  }
+  if (package.manifest.graph_encoding != "bincode_graph_v1") {
+    throw Error("its graph's encoding, {}, is not supported", package.manifest.graph_encoding)
+        .fix("export the graph as graph.json, and give this package as --weights");
+  }
+  return rlx::import_bincode(package.graph_bytes(), options.dialect, environment_of(options, &weights));
+}
+
+Graph load_file(const Blob& file, const std::string& path, const LoadOptions& options) {
   const std::string_view bytes = file.view();
+  if (bytes.empty()) throw Error("the file is empty").fix("download or export the model again");
+  if (bytes.starts_with("version https://git-lfs")) {
+    throw Error("it is a Git LFS pointer, not the model").fix("run `git lfs pull`");
+  }
+  if (bytes.starts_with('<')) {
+    throw Error("it is a web page, not a model").fix("download the raw file, not the page about it");
+  }
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
+    throw Error("it is UTF-16 text").fix("save it as UTF-8");
+  }
+  if (is_json_object(bytes)) {
+    refuse_dialect(options);
+    return rlx::import_json(bytes, environment_of(options, nullptr));
+  }
+  refuse_rlx_options(options);
+  if (!is_graph_text(bytes)) return import_onnx(file, path, options.ranges);
+  if (!options.ranges.empty()) {
+    throw Error("graph text declares its own symbols").fix("edit its `symbol` lines in place of --dim");
+  }
+  return parse_graph(bytes, fs::path(path).parent_path());
+}
+
+}  // namespace
+
+Graph load_graph(const std::string& path, const LoadOptions& options) {
+  const std::optional<Blob> file = is_package(path) ? std::nullopt : std::optional(Blob::map_file(path));
   try {
-    if (bytes.empty()) throw Error("the file is empty").fix("download or export the model again");
-    if (bytes.starts_with("version https://git-lfs")) {
-      throw Error("it is a Git LFS pointer, not the model").fix("run `git lfs pull`");
-    }
-    if (bytes.starts_with('<')) {
-      throw Error("it is a web page, not a model").fix("download the raw file, not the page about it");
-    }
-    if (!is_graph_text(bytes)) return import_onnx(file, path, ranges);
-    if (!ranges.empty()) {
-      throw Error("graph text declares its own symbols").fix("edit its `symbol` lines in place of --dim");
-    }
-    return parse_graph(bytes, std::filesystem::path(path).parent_path());
+    return file ? load_file(*file, path, options) : load_package(path, options);
   } catch (const Error& error) {
     throw error.within("{}", path);
   }
+}
+
+std::optional<Package> open_compiled(const std::string& path, const LoadOptions& options) {
+  if (!is_package(path)) return {};
+  Package package = open_package(path);
+  if (!is_compiled(package)) return {};
+  refuse_rlx_options(options);
+  return package;
 }
 
 }  // namespace rlxc

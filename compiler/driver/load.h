@@ -1,10 +1,22 @@
 #pragma once
 
 #include "compiler/frontend/onnx/import.h"
+#include "compiler/frontend/rlx/description.h"
+#include "runtime/package/package.h"
 
 namespace rlxc {
 
-// Reads an ONNX model or graph text, told apart by content.
-Graph load_graph(const std::string& path, const DimRanges& ranges = {});
+struct LoadOptions {
+  DimRanges ranges = {};
+  std::string weights = {};  // A package that has an RLX graph's tensors.
+  std::optional<rlx::Dialect> dialect = {};
+  std::function<void(const std::string&)> warn = [](const std::string&) {};
+};
+
+// Reads an ONNX model, graph text, or an RLX graph as JSON or in a package, told apart by content.
+Graph load_graph(const std::string& path, const LoadOptions& options = {});
+
+// The package at `path`, if it is one that holds rlxc's executables.
+std::optional<Package> open_compiled(const std::string& path, const LoadOptions& options = {});
 
 }  // namespace rlxc

@@ -39,14 +39,6 @@ def test_a_package_is_a_reproducible_flat_container(rlxc):
     assert all(name.startswith("rlxc.") for name in ids)
 
 
-@pytest.mark.parametrize("name", ["mlp", "mlp-hybrid", "mlp-hybrid-bintoc", "qmlp"])
-def test_a_package_from_another_producer_says_why_it_does_not_run(rlxc, name):
-    path = ROOT.parent / f"shared/fixtures/rlxp/{name}.rlxp"
-    if not path.exists():
-        pytest.skip("the sample packages are absent")
-    assert cause in rlxc.fails("run", path)
-
-
 def test_each_stage_can_be_printed(rlxc):
     assert "main:\n" in rlxc(MODEL, "--emit=plan")
     assert "workgroup [1, 1, 1]" in rlxc(MODEL, "--emit=kernels")

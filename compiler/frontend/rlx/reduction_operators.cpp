@@ -1,0 +1,152 @@
+// Reductions, and the normalisations that are built on them.
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/frontend/rlx/operator.h"
+
+namespace rlxc::rlx {
+namespace {
+
+using enum OpKind;
+
+constexpr int64_t kMaxTopK = 256;  // Each place costs two dispatches.
+
+struct Reduction {
+  std::string_view name;
+  OpKind combine;
+};
+
+constexpr Reduction kReductions[] = {{"Sum", Add}, {"Mean", Add}, {"Max", Max}, {"Min", Min}, {"Prod", Mul}};
+
+Tensor drop_reduced(const Call& c, Tensor x, const Ints& axes) {
+  if (c.integer("keep_dim")) return x;
+  Ints kept = count_up(0, x.rank());
+  std::erase_if(kept, [&](int64_t axis) { return std::ranges::count(axes, axis) > 0; });
+  return reshape(x, x.shape().pick(kept));
+}
+
+Tensor reduction(const Call& c) {
+  Ints axes = c.integers("axes");
+  std::ranges::sort(axes);
+  const std::string& name = c.text("op");
+  return drop_reduced(c, name == "Mean" ? mean(c[0], axes) : reduce(c[0], combiner_of(name), axes), axes);
+}
+
+Tensor first_position(Tensor holds, int64_t axis) {
+  Graph& graph = *holds.graph;
+  const Tensor positions = iota(graph, holds.shape(), axis);
+  return reduce(select(holds, positions, extent(graph, holds.shape()[axis])), Min, {axis});
+}
+
+template <OpKind Combine>
+Tensor position_of(const Call& c) {
+  const Tensor x = c[0];
+  const int64_t axis = c.axis();
+  const Tensor extreme = reduce(x, Combine, {axis});
+  return drop_reduced(c, cast(first_position(equal(x, extreme) | is_nan(x), axis), DType::F32), {axis});
+}
+
+// Each place goes to the largest of the elements that rank behind the previous one. NaN ranks as infinity.
+Tensor top_k(const Call& c) {
+  const int64_t k = c.integer("k"), last = c[0].rank() - 1;
+  c.need(last >= 0 && k >= 1 && k <= kMaxTopK &&
+             c.graph.require({k, c[0].shape()[last], false, fmt::format("top-k '{}': k", c.graph.source)}),
+         fmt::format("a k from 1 to {} that its last axis can supply", kMaxTopK));
+  const Tensor x = select(is_nan(c[0]), like(c[0], HUGE_VAL), c[0]);
+  Tensor remains = constant(c.graph, DType::Bool, {.integer = 1});
+  std::vector<Tensor> places;
+  while (std::ssize(places) < k) {
+    const Tensor best = reduce(select(remains, x, like(x, -HUGE_VAL)), Max, {last}), ties = equal(x, best);
+    places.push_back(first_position(remains & ties, last));
+    const Tensor later = places.back() < iota(c.graph, x.shape(), last);
+    remains = (ties & later) | (x < best);
+  }
+  return cast(concat(places, last), DType::F32);
+}
+
+Tensor cumulative_sum(const Call& c) {
+  const int64_t axis = c.axis();
+  return make(Scan, {pad_axis(c[0], axis, c.integer("exclusive"), c[0].shape()[axis])}, {.axis = axis});
+}
+
+Tensor softmax(const Call& c) { return apply_along(Softmax, c[0], {c.axis()}); }
+
+// The scale and the bias are a norm's last two operands.
+Tensor scale_and_shift(const Call& c, Tensor y, int64_t axis) {
+  const Tensor scaled = y * along_axis(c, c[c.size() - 2], y, axis);
+  return scaled + along_axis(c, c[c.size() - 1], y, axis);
+}
+
+Tensor normalise(const Call& c, OpKind norm, Tensor x, int64_t axis) {
+  return scale_and_shift(c, apply_along(norm, x, {axis}, {.real = c.real("eps")}), axis);
+}
+
+// The scale's size tells whether it is over the axis alone or, as in ONNX, over all from there on.
+template <OpKind Norm>
+Tensor norm(const Call& c) {
+  const int64_t axis = c.axis();
+  const Shape& shape = c[0].shape();
+  if (c[1].shape().elements() == shape[axis]) return normalise(c, Norm, c[0], axis);
+  const Tensor rows = reshape(c[0], shape.slice(0, axis).append({shape.drop_front(axis).elements()}));
+  return reshape(normalise(c, Norm, rows, axis), shape);
+}
+
+template <OpKind Norm>
+Tensor residual_norm(const Call& c) {
+  const bool has_bias = c.integer("has_bias") != 0;
+  c.need_operands(has_bias ? 5 : 4);
+  c.need(c[0].rank() >= 1, "at least one axis");
+  const Tensor sum = has_bias ? c[0] + c[1] + c[2] : c[0] + c[1];
+  return normalise(c, Norm, sum, sum.rank() - 1);
+}
+
+Tensor channel_norm(const Call& c) {
+  c.need(c[0].rank() == 4, "an NCHW image");
+  return normalise(c, LayerNorm, c[0], 1);
+}
+
+Tensor group_norm(const Call& c) {
+  const Shape& shape = c[0].shape();
+  const int64_t groups = c.integer("num_groups");
+  c.need(shape.rank() >= 2 && groups > 0 && shape[1] % groups == 0, "channels that the groups divide");
+  const Tensor rows = reshape(c[0], {shape[0], groups, shape.drop_front(1).elements() / groups});
+  return scale_and_shift(c, reshape(make(LayerNorm, {rows}, {.real = c.real("eps")}), shape), 1);
+}
+
+Tensor batch_norm(const Call& c) {
+  c.need(c[0].rank() >= 1, "a channel axis");
+  const Tensor x = widen(c[0]);
+  const auto parameter = [&](size_t operand) { return along_axis(c, widen(c[operand]), x, x.rank() - 1); };
+  const Tensor gain = parameter(1), bias = parameter(2), centre = parameter(3), variance = parameter(4);
+  const Tensor scale = gain / sqrt(variance + c.real("eps"));
+  return cast((x - centre) * scale + bias, c[0].dtype());
+}
+
+}  // namespace
+
+Variants reduction_variants() { return variants_of(kReductions); }
+
+OpKind combiner_of(std::string_view reduction) { return row_named(kReductions, reduction).combine; }
+
+Operators reduction_operators() {
+  const Field axis{"axis", Wire::I32}, eps{"eps", Wire::F32}, keep_dim{"keep_dim", Wire::Bool},
+      has_bias{"has_bias", Wire::Bool};
+  return {
+      {{31, 31}, "LayerNorm", {axis, eps}, 3, norm<LayerNorm>},
+      {{32, 32}, "GroupNorm", {{"num_groups"}, eps}, 3, group_norm},
+      {{33, 33}, "LayerNorm2d", {eps}, 3, channel_norm},
+      {{36, 36}, "RmsNorm", {axis, eps}, 3, norm<RmsNorm>},
+      {{37, 37}, "BatchNormInference", {eps}, 5, batch_norm},
+      {{53, 55}, "Reduce", {enum_field("op", reduction_variants()), {"axes", Wire::U64s}, keep_dim}, 1, reduction},
+      {{72, 82}, "Cumsum", {axis, {"exclusive", Wire::Bool}}, 1, cumulative_sum},
+      {{75, 85}, "ArgMax", {{"axis"}, keep_dim}, 1, position_of<Max>},
+      {{76, 86}, "ArgMin", {{"axis"}, keep_dim}, 1, position_of<Min>},
+      {{77, 87}, "Softmax", {axis}, 1, softmax},
+      {{78, 88}, "TopK", {{"k"}}, 1, top_k},
+      {{126, 139}, "FusedResidualLN", {has_bias, eps}, {4, 5}, residual_norm<LayerNorm>},
+      {{127, 140}, "FusedResidualRmsNorm", {has_bias, eps}, {4, 5}, residual_norm<RmsNorm>},
+  };
+}
+
+}  // namespace rlxc::rlx

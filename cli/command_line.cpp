@@ -2,6 +2,7 @@
 #include <regex>
 
 #include "cli/commands.h"
+#include "cli/package_arguments.h"
 
 namespace rlxc::cli {
 namespace {
@@ -31,22 +32,33 @@ void add_repeatable(CLI::App& command, const std::string& flag, const std::strin
   command.add_option_function<std::vector<std::string>>(flag, each, help)->type_name(form)->allow_extra_args(false);
 }
 
-void add_model_options(CLI::App& command, Options& options) {
-  command.add_option("MODEL", options.model, "An ONNX model, graph text or, to run it, a package");
+// What decides the executable that a model becomes.
+void add_source_options(CLI::App& command, Options& options) {
   command
       .add_option("--target", options.targets,
                   "Where it runs (default: auto, which is CUDA, then a Vulkan GPU, then the CPU)")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  command
-      .add_option("--arch", options.archs,
-                  "Instruction sets or Vulkan profiles (default: a portable set for a package, native to run)")
       ->delimiter(',')
       ->allow_extra_args(false);
   add_repeatable(command, "--dim", "NAME=N or NAME=LOW..HIGH", R"((.+)=(\d{1,10})(?:\.\.(\d{1,10}))?)",
                  "Pin or bound a symbolic extent", [&](const std::smatch& parts) {
                    options.dims[parts[1]] = {std::stoll(parts[2]), std::stoll(parts[parts[3].matched ? 3 : 2])};
                  });
+  command.add_option("--weights", options.weights, "A package with an RLX graph's tensors")
+      ->type_name("FOLDER_OR_FILE");
+}
+
+void add_model_options(CLI::App& command, Options& options) {
+  command.add_option("MODEL", options.model,
+                     "An ONNX model, an RLX graph or package, graph text or, to run it, a compiled package");
+  add_source_options(command, options);
+  command
+      .add_option("--rlx-dialect", options.rlx_dialect, "How a binary RLX graph numbers its ops (default: detected)")
+      ->check(CLI::IsMember({"A", "B"}));
+  command
+      .add_option("--arch", options.archs,
+                  "Instruction sets or Vulkan profiles (default: a portable set for a package, native to run)")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   command
       .add_option("--precision", options.precision,
                   "The narrowest type that a GPU's matrix units may use (default: the model's own)")
@@ -105,13 +117,18 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   CLI::App& devices_command = *app.add_subcommand("devices", "List what this machine can run on");
   devices_command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
 
+  PackageArguments package;
+  add_package_commands(app, package, options.json, compiler != nullptr);
+  add_source_options(*app.get_subcommand("inspect"), options);
+
   try {
     if (argc == 1) {
       fmt::print(stderr, "{}", app.help());
       return kBadCommandLine;
     }
     app.parse(argc, argv);
-    if (!devices_command && options.cache_action.empty() && options.model.empty()) throw CLI::RequiredError("MODEL");
+    if (!devices_command && !package.command && options.cache_action.empty() && options.model.empty())
+      throw CLI::RequiredError("MODEL");
     options.check();
     if (app.get_subcommands().empty() && options.output.empty() && options.emit.empty()) {
       throw CLI::ValidationError(
@@ -127,7 +144,14 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     fmt::print(stderr, "error: {}; see `{} --help`\n", error.what(), name);
     return kBadCommandLine;
   }
-  if (run_command || bench_command) {
+  if (package.command) {
+    package.options.dims = options.dims;
+    options.model = package.options.package;
+    const bool is_of_model = compiler && package.command == inspect && !is_package(options.model);
+    const Report report =
+        is_of_model ? describe(compiler->compile_only(options), {}) : package.command(package.options);
+    fmt::print("{}", options.json ? report.json : report.text);
+  } else if (run_command || bench_command) {
     (run_command ? run : bench)(options, compiler);
   } else {
     (devices_command ? devices : options.cache_action.empty() ? compiler->compile : compiler->cache)(options);

@@ -7,7 +7,7 @@ namespace rlxc::cli {
 struct Options : TargetOptions {
   std::string model, output;
   std::map<std::string, Range> dims;
-  std::string emit, trace, precision, cache_action;
+  std::string emit, trace, precision, weights, rlx_dialect, cache_action;
   std::vector<std::pair<std::string, std::string>> inputs;  // Names and .npy files.
   std::vector<std::string> input_archives;
   int runs = 0;
@@ -22,6 +22,7 @@ struct CacheOutcome {
 struct CompilerCommands {
   void (*compile)(const Options&);
   Loaded (*compile_and_load)(const Options&, CacheOutcome&);
+  Executable (*compile_only)(const Options&);
   void (*cache)(const Options&);
 };
 

@@ -43,7 +43,7 @@ inline void add_tier_rules(CLI::App& command, TierRules& rules) {
       ->check(CLI::Range(0, 1 << 30));
 }
 
-inline void add_package_commands(CLI::App& app, PackageArguments& arguments, bool& json) {
+inline void add_package_commands(CLI::App& app, PackageArguments& arguments, bool& json, bool may_write) {
   PackageOptions& options = arguments.options;
   const auto add = [&](const char* name, auto* function, const char* help) -> CLI::App& {
     CLI::App& command = *app.add_subcommand(name, help);
@@ -52,8 +52,9 @@ inline void add_package_commands(CLI::App& app, PackageArguments& arguments, boo
     command.add_flag("--json", json, "Print one JSON object, and nothing else");
     return command;
   };
-  add("inspect", inspect, "Show what a package holds, takes, gives and needs");
+  add("inspect", inspect, "Show what a package holds, and what a model takes, gives and needs");
   add("verify", verify, "Decode all of a package and check it");
+  if (!may_write) return;
   CLI::App& extract_command = add("extract", extract, "Write the decoded bytes of a tensor or sidecar");
   extract_command.add_option("NAME", options.entry, "The tensor or sidecar")->required();
   extract_command.add_flag("--sidecar", options.entry_is_sidecar, "Take the sidecar, if a tensor has the same name");

@@ -13,13 +13,16 @@ constexpr double kBenchMilliseconds = 2000, kWarmUpMilliseconds = 100;
 constexpr int kFewestRuns = 5, kMostRuns = 100'000, kMostProfiledRuns = 15;
 
 Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache) {
-  const Blob file = Blob::map_file(options.model);
-  if (!is_package(file) && compiler) return compiler->compile_and_load(options, cache);
-  if (!is_package(file)) {
-    throw Error("'{}' is not a package, and rlxc-run has no compiler", options.model)
+  const Package package = is_package(options.model) ? open_package(options.model) : Package();
+  if (!Model::is_compiled(package)) {
+    if (compiler) return compiler->compile_and_load(options, cache);
+    throw Error("'{}' is not a compiled package, and rlxc-run has no compiler", options.model)
         .fix("make one with `rlxc MODEL -o OUT.rlxp`");
   }
-  Loaded loaded = load_model(ModelSource::of(read_package(file)), options);
+  if (!options.weights.empty() || !options.rlx_dialect.empty()) {
+    throw Error("a compiled package brings its own weights").fix("leave out --weights and --rlx-dialect");
+  }
+  Loaded loaded = load_model(ModelSource::of(package), options);
   for (const auto& [name, range] : options.dims) {
     if (std::ranges::count(loaded.model.executable().symbols, name, &Symbol::name) > 0) continue;
     throw Error("the package has no symbolic extent '{}'", name).fix("leave out that --dim");
@@ -33,7 +36,8 @@ struct Session {
       : inputs(read_inputs(options)), loaded(open_model(options, compiler, cache)), context(model) {
     std::error_code absent;
     for (const std::string& path : {options.output, options.trace}) {
-      if (std::filesystem::equivalent(path, options.model, absent)) {
+      if (std::filesystem::equivalent(path, options.model, absent) ||
+          std::filesystem::equivalent(path, options.weights, absent)) {
         throw Error("'{}' is the model", path).fix("write to another file");
       }
     }

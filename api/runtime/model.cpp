@@ -35,10 +35,10 @@ rlxc_status rlxc_model_load(const char* package_path, rlxc_options options, rlxc
   return guard([&] {
     rlxc_model*& result = require(model, "the place for the model") = nullptr;
     const Settings settings(options);
-    if (!settings.precision.empty() || !settings.dims.empty()) {
-      throw Error("a package is compiled already").fix("leave out the precision and dim options");
+    if (!settings.precision.empty() || !settings.dims.empty() || !settings.weights.empty()) {
+      throw Error("a package is compiled already").fix("leave out the precision, dim and weights options");
     }
-    result = new_model(ModelSource::of(read_package(Blob::map_file(&require(package_path, "the path")))), settings);
+    result = new_model(ModelSource::of(open_package(&require(package_path, "the path"))), settings);
   });
 }
 

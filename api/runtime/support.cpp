@@ -53,6 +53,7 @@ Settings::Settings(rlxc_options options) {
     else if (key == "threads") threads = whole_number(value, 1, 256);
     else if (key == "cache-dir") cache_dir = value;
     else if (key == "precision") precision = value;
+    else if (key == "weights") weights = value;
     else if (key == "dim") dims.insert(parse_dim(value));
     else if (option == "no-fallback") no_fallback = true;
     else if (option == "no-cache") no_cache = true;

@@ -22,7 +22,7 @@ T& require(T* pointer, std::string_view what) {
 struct Settings : TargetOptions {
   explicit Settings(rlxc_options options);
 
-  std::string precision;
+  std::string precision, weights;
   std::map<std::string, Range> dims;
   std::shared_ptr<std::string> warnings = std::make_shared<std::string>();
 };

@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "compiler/driver/compiler.h"
-#include "compiler/driver/load.h"
+
 #include "compiler/graph/text_form.h"
 
 namespace rlxc::cli {
@@ -13,11 +13,22 @@ namespace {
 namespace fs = std::filesystem;
 
 Compiler open_compiler(const Options& options) {
-  return {load_graph(options.model, options.dims), options, parse_precision(options.precision)};
+  LoadOptions load{options.dims, options.weights, {}, options.warn};
+  if (!options.rlx_dialect.empty()) load.dialect = options.rlx_dialect == "A" ? rlx::Dialect::A : rlx::Dialect::B;
+  Compiler compiler(options.model, load, options, parse_precision(options.precision));
+  for (const std::string& path : {options.output, options.trace}) compiler.check_output(path);
+  return compiler;
 }
 
 CacheOutcome outcome_of(const Compiler& compiler) {
   return {compiler.cache().outcome(), compiler.cache().first_miss()};
+}
+
+// Stages and descriptions are of one architecture.
+Target first_target(const Options& options, Compiler& compiler) {
+  const Compilation& first = compiler.compilation_for(compiler.targets()[0]);
+  const bool is_for_host = first.backend().name == "cpu" && options.archs_for("cpu").empty();
+  return first.backend().target(is_for_host ? open_device("cpu")->archs().at(0) : compiler.archs(first)[0]);
 }
 
 void write_kernels(const std::string& folder, const Executable& executable, const std::string& extension) {
@@ -52,24 +63,19 @@ void emit_stage(const Options& options, const Compilation& compilation, const Ta
 void compile(const Options& options) {
   const Stopwatch stopwatch;
   Compiler compiler = open_compiler(options);
-  compiler.check_output(options.output, options.model);
+
   const std::vector<std::string> targets = compiler.targets();
   if (!options.emit.empty()) {
-    const Compilation& first = compiler.compilation_for(targets[0]);
-    const bool is_for_host = targets[0] == "cpu" && options.archs_for("cpu").empty();
-    return emit_stage(
-        options, first,
-        first.backend().target(is_for_host ? open_device("cpu")->archs().at(0) : compiler.archs(first)[0]));
+    return emit_stage(options, compiler.compilation_for(targets[0]), first_target(options, compiler));
   }
-  Package package = compiler.package();
-  package.name = fs::path(options.model).stem();
-  write_package(package, options.output);
+  const Package package = compiler.write(options.output);
 
   std::vector<std::string> archs;
   for (const std::string& target : targets) {
     for (const std::string& arch : compiler.archs(compiler.compilation_for(target))) archs.push_back(arch);
   }
-  const Executable executable = deserialize_executable(package.sidecars.at(Model::sidecar_id(targets[0], archs[0])));
+  const Executable executable =
+      deserialize_executable(package.sidecars.at(Model::sidecar_id(targets[0], archs[0])).stored);
   Bindings least;
   for (const Symbol& symbol : executable.symbols) least[symbol.name] = std::max<int64_t>(symbol.range.min, 1);
   Json report = summary(executable, least, stopwatch.milliseconds(), outcome_of(compiler));
@@ -81,10 +87,16 @@ void compile(const Options& options) {
 
 Loaded compile_and_load(const Options& options, CacheOutcome& outcome) {
   Compiler compiler = open_compiler(options);
-  for (const std::string& path : {options.output, options.trace}) compiler.check_output(path, options.model);
+
   Loaded loaded = load_model(compiler.source(), options);
   outcome = outcome_of(compiler);
   return loaded;
+}
+
+Executable compile_only(const Options& options) {
+  Compiler compiler = open_compiler(options);
+  const Target target = first_target(options, compiler);
+  return compiler.compilation_for(target.backend).generate(target);
 }
 
 void cache(const Options& options) {
@@ -109,6 +121,6 @@ void cache(const Options& options) {
 
 int main(int argc, char** argv) {
   using namespace rlxc::cli;
-  constexpr CompilerCommands kCommands{compile, compile_and_load, cache};
+  constexpr CompilerCommands kCommands{compile, compile_and_load, compile_only, cache};
   return run_command_line(argc, argv, &kCommands);
 }

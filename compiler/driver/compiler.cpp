@@ -5,6 +5,7 @@
 
 #include "backends/choice/devices.h"
 #include "compiler/driver/package.h"
+#include "runtime/package/write.h"
 
 namespace rlxc {
 namespace {
@@ -33,8 +34,10 @@ Precision parse_precision(std::string_view name) {
   return static_cast<Precision>(found - kNames);
 }
 
-Compiler::Compiler(Graph graph, TargetOptions options, Precision precision)
-    : graph_(std::move(graph)),
+Compiler::Compiler(std::string path, const LoadOptions& load, TargetOptions options, Precision precision)
+    : path_(std::move(path)),
+      weights_path_(load.weights),
+      graph_(load_graph(path_, load)),
       options_(std::move(options)),
       precision_(precision),
       cache_(options_.for_device().cache) {}
@@ -70,15 +73,19 @@ std::vector<std::string> Compiler::archs(const Compilation& compilation) const {
   return archs;
 }
 
-Package Compiler::package() {
+Package Compiler::write(const std::string& path) {
+  check_output(path);
   std::vector<PackagePart> parts;
   for (const std::string& target : targets())
     parts.push_back({&compilation_for(target), archs(compilation_for(target))});
-  return make_package(parts, *open_device("cpu", {}, {options_.threads}));
+  Package package = make_package(parts, *open_device("cpu", {}, {options_.threads}));
+  package.manifest.name = std::filesystem::path(path_).stem();
+  write_package(package, path);
+  return package;
 }
 
-void Compiler::check_output(const std::string& path, const std::string& model) const {
-  std::set<std::string> sources = {model};
+void Compiler::check_output(const std::string& path) const {
+  std::set<std::string> sources = {path_, weights_path_};
   for (const auto& [name, weight] : graph_.weights) sources.insert(weight.file);
   std::error_code absent;
   if (std::ranges::any_of(

@@ -2,16 +2,17 @@
 
 #include "backends/choice/load_model.h"
 #include "compiler/driver/compile.h"
+#include "compiler/driver/load.h"
 
 namespace rlxc {
 
-// One graph, compiled through the cache as the options say: for a device at hand, or into a package.
+// One model, compiled through the cache as the options say: for a device at hand, or into a package.
 class Compiler {
  public:
-  Compiler(Graph graph, TargetOptions options, Precision precision);
+  Compiler(std::string path, const LoadOptions& load, TargetOptions options, Precision precision);
 
   ModelSource source();  // Valid while this is.
-  Package package();
+  Package write(const std::string& path);
 
   // The targets asked for, and the CPU to fall back on. `auto` stands for that of this machine's best device.
   std::vector<std::string> targets() const;
@@ -19,9 +20,10 @@ class Compiler {
   const Compilation& compilation_for(const std::string& target);
   const ExecutableCache& cache() const { return cache_; }
 
-  void check_output(const std::string& path, const std::string& model) const;  // Writing there must lose no input.
+  void check_output(const std::string& path) const;  // Writing there must lose no input.
 
  private:
+  std::string path_, weights_path_;
   Graph graph_;
   TargetOptions options_;
   Precision precision_;

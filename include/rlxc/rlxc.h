@@ -52,8 +52,8 @@ RLXC_API const char* rlxc_last_error(void);
 /* ---- Models ---- */
 
 /* NULL, or a NULL-terminated list of the command line's options without their dashes: "target=cuda,cpu", "arch=A",
- * "device=N", "threads=N", "no-fallback", "no-cache", "cache-dir=DIR" and, to compile, "precision=P" and "dim=NAME=N"
- * or "dim=NAME=LOW..HIGH". */
+ * "device=N", "threads=N", "no-fallback", "no-cache", "cache-dir=DIR" and, to compile, "precision=P", "weights=PATH",
+ * and "dim=NAME=N" or "dim=NAME=LOW..HIGH". */
 typedef const char* const* rlxc_options;
 
 typedef struct {

@@ -78,6 +78,11 @@ std::string Model::sidecar_id(std::string_view target, std::string_view arch) {
   return fmt::format("{}{}.{}", kSidecarPrefix, target, arch);
 }
 
+bool Model::is_compiled(const Package& package) {
+  return std::ranges::any_of(package.sidecars,
+                             [](const SidecarEntry& sidecar) { return sidecar.name.starts_with(kSidecarPrefix); });
+}
+
 std::vector<std::string> Model::archs_in(const Package& package, std::string_view target) {
   const std::string prefix = sidecar_id(target, "");
   std::vector<std::string> archs;

@@ -15,6 +15,7 @@ class Model {
   static Model from_package(const Package& package, const Device& device, std::string_view arch = {});
   static constexpr std::string_view kSidecarPrefix = "rlxc.executable.";
   static std::string sidecar_id(std::string_view target, std::string_view arch);
+  static bool is_compiled(const Package& package);  // Whether it holds any of rlxc's executables.
   static std::vector<std::string> archs_in(const Package& package, std::string_view target);
 
   const Executable& executable() const { return executable_; }

@@ -39,7 +39,8 @@ int main(int argc, char** argv) try {
   const rlxc::Model model = rlxc::Model::load(argv[2], {"target=" + target, "no-fallback"});
   const rlxc_port port = model.inputs().at(0);
   EXPECT(model.target() == target && model.warnings().empty() && model.outputs().size() == 2);
-  EXPECT(port.name == std::string("x") && port.shape[0] == -1 && port.shape[1] == 2 && port.extents[0] == std::string("n"));
+  EXPECT(port.name == std::string("x") && port.shape[0] == -1 && port.shape[1] == 2 &&
+         port.extents[0] == std::string("n"));
 
   const Floats x = {1, 2, 3, 4};
   const int64_t shape[] = {2, 2}, too_long[] = {10, 2};
@@ -51,23 +52,29 @@ int main(int argc, char** argv) try {
   const rlxc::Buffer even(model, 16), odd(model, 16), small(model, 8);
   even.write(x.data(), 16);
   for (int step = 0; step < 3; ++step) {
-    const auto both = context.run({{RLXC_F32, 2, shape, nullptr, (step % 2 ? odd : even).get()}}, {(step % 2 ? even : odd).get()});
+    const auto both =
+        context.run({{RLXC_F32, 2, shape, nullptr, (step % 2 ? odd : even).get()}}, {(step % 2 ? even : odd).get()});
     EXPECT(!both[0].data && on_host(both[1])[0] == static_cast<float>(1 << step));
   }
   EXPECT(on_device(odd) == (Floats{8, 16, 24, 32}));
   if (target == "cpu") {
     Floats own(4);
-    context.run({{RLXC_F32, 2, shape, x.data(), nullptr}}, {rlxc::Buffer(model, reinterpret_cast<uintptr_t>(own.data()), 16).get()});
+    context.run({{RLXC_F32, 2, shape, x.data(), nullptr}},
+                {rlxc::Buffer(model, reinterpret_cast<uintptr_t>(own.data()), 16).get()});
     EXPECT(own == (Floats{2, 4, 6, 8}));
   }
 
-  EXPECT(fails(RLXC_BAD_INPUT, "its buffer has 8", [&] { context.run({{RLXC_F32, 2, shape, x.data(), nullptr}}, {small.get()}); }));
+  EXPECT(fails(RLXC_BAD_INPUT, "its buffer has 8",
+               [&] { context.run({{RLXC_F32, 2, shape, x.data(), nullptr}}, {small.get()}); }));
   EXPECT(fails(RLXC_BAD_INPUT, "n in 0..9", [&] { context.run({{RLXC_F32, 2, too_long, x.data(), nullptr}}); }));
   EXPECT(fails(RLXC_BAD_INPUT, "neither data", [&] { context.run({{RLXC_F32, 2, shape, nullptr, nullptr}}); }));
   EXPECT(fails(RLXC_BAD_INPUT, "1 inputs", [&] { context.run({}); }));
   EXPECT(fails(RLXC_BAD_INPUT, "not an option", [&] { rlxc::Model::load(argv[2], {"speed=11"}); }));
-  EXPECT(fails(RLXC_NO_DEVICE, "device 7", [&] { rlxc::Model::load(argv[2], {"target=" + target, "device=7", "no-fallback"}); }));
-  EXPECT(rlxc::Model::compile(argv[1], {"target=" + target, "device=" + std::string(target == "cpu" ? "0" : "7")}).warnings().empty() == (target == "cpu"));
+  EXPECT(fails(RLXC_NO_DEVICE, "device 7",
+               [&] { rlxc::Model::load(argv[2], {"target=" + target, "device=7", "no-fallback"}); }));
+  EXPECT(rlxc::Model::compile(argv[1], {"target=" + target, "device=" + std::string(target == "cpu" ? "0" : "7")})
+             .warnings()
+             .empty() == (target == "cpu"));
 
   const rlxc::Package package(argv[2]);
   const std::vector<rlxc_entry> entries = package.entries();

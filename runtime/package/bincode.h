@@ -3,7 +3,6 @@
 // Bincode 1 with fixed-width integers: fields follow each other with no names, tags or padding.
 
 #include <bit>
-#include <cstring>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -29,8 +28,8 @@ class BincodeReader {
 
   template <class Number>
   Number number() {
-    Number value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    Number value{};
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
   uint8_t u8() { return number<uint8_t>(); }

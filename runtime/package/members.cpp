@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "runtime/base/text.h"
 #include "runtime/package/damage.h"
 
 namespace rlxc {
@@ -31,7 +32,7 @@ std::string Members::resolve(const std::string& path) const {
 }
 
 std::optional<Blob> Members::find(const std::string& path) const {
-  if (!is_safe_member_path(path)) throw damaged_package("the path '{}' does not stay inside the package", path);
+  if (!is_safe_member_path(path)) throw damaged_package("the path {} does not stay inside the package", quote(path));
   if (root_.empty()) return archive_.contains(path) ? std::optional(archive_.at(path)) : std::nullopt;
   const std::string real = resolve(path);
   if (real.empty()) return {};

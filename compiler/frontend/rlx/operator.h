@@ -22,12 +22,12 @@ struct Field {
   std::string_view name;
   Wire wire = Wire::U64;
   Presence presence = Presence::Always;
-  Variants variants = {};
+  Variants variants;
 };
 
 struct Variant {
   std::string_view name;
-  std::vector<Field> fields = {};
+  std::vector<Field> fields;
 };
 
 Field enum_field(std::string_view name, const Variants& variants, Presence presence = Presence::Always);

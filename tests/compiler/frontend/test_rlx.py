@@ -269,6 +269,8 @@ def attention(g):
     for (fields, mask, logits), layout in zip(cases, layouts * 2, strict=False):
         op = {"Attention": {"num_heads": 2, "head_dim": 4, "v_head_dim": 6} | fields}
         g.expect(op, [layout(q), layout(k), layout(v), *mask], layout(softmax(logits) @ v))
+    hides_all = {"Attention": {"num_heads": 2, "head_dim": 4, "mask_kind": "Custom"}}
+    g.expect(hides_all, [q, k, k, keeps * 0], q * 0)
     x, cos, sin = normal(2, 3, 12), np.cos(normal(5, 3)), np.sin(normal(5, 3))
     for style, first, second, stored in [("NeoX", [0, 1], [2, 3], np.s_[:]), ("GptJ", [0, 2], [1, 3], np.s_[:, :2])]:
         y, c, s = x.reshape(2, 3, 2, 6).copy(), cos[:3, None, :2], sin[:3, None, :2]

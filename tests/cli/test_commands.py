@@ -2,6 +2,7 @@ import json
 import struct
 
 import numpy as np
+import onnx
 import pytest
 from harness import DIGITS, ROOT, assert_close, normal, parse
 
@@ -21,6 +22,23 @@ def test_a_package_classifies_digits(rlxc):
 
 def test_a_package_of_format_version_1_still_runs(rlxc):
     assert rlxc.run(ROOT / "tests/data/digits-v1.rlxp", {"images": IMAGES})[0].tolist() == LABELS
+
+
+@pytest.mark.parametrize("target", ["cuda", "vulkan", "cpu"])
+def test_a_gpu_package_of_format_version_1_still_runs(rlxc, target):
+    rlxc.use_lavapipe()
+    rlxc.environment["RLXC_CUDA_DRIVER"] = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
+    path = ROOT / "tests/data/digits-gpu-v1.rlxp"
+    assert rlxc.run(path, {"images": IMAGES}, f"--target={target}", "--no-fallback")[0].tolist() == LABELS
+
+
+def test_a_package_for_several_targets_holds_its_weights_once(rlxc):
+    rlxc(MODEL, "--target=cuda,vulkan,cpu", "--arch=sm_80,portable,x86-64-v2", "-o", "all.rlxp")
+    package, model = rlxc.json("inspect", "all.rlxp"), rlxc.json("inspect", MODEL)
+    assert sorted(executable["target"] for executable in package["executables"]) == ["cpu", "cuda", "vulkan"]
+    weights = [onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(MODEL).graph.initializer]
+    assert package["stored_bytes"] == sum(array.nbytes for array in weights)
+    assert model["inputs"] == package["executables"][0]["inputs"]
 
 
 def test_a_package_is_a_reproducible_flat_container(rlxc):

@@ -14,6 +14,7 @@ endif()
 
 option(RLXC_COMPILER "Build the compiler and the rlxc command, not only the runtime" ON)
 option(RLXC_PROGRAMS "Build the commands and the shared libraries; the compiler needs them" ON)
+option(RLXC_PRECOMPILE "Precompile the standard headers, which clang-tidy then cannot read" OFF)
 option(RLXC_TESTS "Build the tests" ON)
 include(third_party/dependencies.cmake)
 include(CMakeDependentOption)
@@ -26,12 +27,23 @@ add_link_options(-Wl,--build-id)  # The cache tells builds apart by it.
 add_compile_definitions(RLXC_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR} include)
 
+# Unoptimised builds spend much of their time on the same few headers.
+function(rlxc_precompile target)
+  if(RLXC_PRECOMPILE AND target STREQUAL runtime_base)
+    target_precompile_headers(runtime_base PRIVATE <algorithm> <deque> <filesystem> <functional> <map> <memory> <optional>
+                              <set> <span> <unordered_map> <fmt/core.h>)
+  elseif(RLXC_PRECOMPILE)
+    target_precompile_headers(${target} REUSE_FROM runtime_base)
+  endif()
+endfunction()
+
 # One library for each folder, linked only to the folders that it may use.
 function(rlxc_folder folder)
   string(REPLACE "/" "_" name ${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
+  rlxc_precompile(${name})
 endfunction()
 
 # A back end that is built is linked into the one file that lists it, which alone sees the macro.
@@ -114,6 +126,12 @@ if(RLXC_COMPILER)
   # Relocating LLVM would cost every run time and memory.
   target_link_options(rlxc PRIVATE -no-pie)
 endif()
+
+# scripts/lint reads each library as one file. These use names that their neighbours give to something else.
+set_source_files_properties(
+  compiler/frontend/onnx/operator.cpp compiler/frontend/onnx/proto.cpp compiler/frontend/rlx/import.cpp
+  compiler/frontend/rlx/shape_operators.cpp compiler/graph/graph.cpp compiler/graph/text_form.cpp
+  runtime/package/metadata_json.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(RLXC_PROGRAMS)
   include(packaging/install.cmake)

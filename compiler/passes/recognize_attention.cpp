@@ -8,7 +8,7 @@ namespace {
 
 using enum OpKind;
 
-constexpr int kMaxDepth = 8;
+constexpr int kMaxScoreDepth = 8;
 constexpr int64_t kMaxHeadSize = 1024;
 constexpr double kAbsorbs = -1e30;  // Adding a score to less than this changes nothing, so it can stand for a Where.
 
@@ -33,7 +33,7 @@ Tensor regroup(Tensor x, Tensor y) {
 Tensor unscaled(Tensor y, double& scale, int depth = 0) {
   const auto [x, factor] = peel_scale(y);
   scale *= factor;
-  if (info(x.node().op).role != Role::View || depth == kMaxDepth) return x;
+  if (info(x.node().op).role != Role::View || depth == kMaxScoreDepth) return x;
   return make(x.node().op, {unscaled(x.input(0), scale, depth + 1)}, x.attributes());
 }
 
@@ -58,7 +58,7 @@ std::optional<Scores> match_masked(Tensor y, int depth) {
 }
 
 std::optional<Scores> match_scores(Tensor y, int depth) {
-  if (depth == kMaxDepth) return {};
+  if (depth == kMaxScoreDepth) return {};
   if (y.is(MatMul)) return Scores{y.input(0), y.input(1), {}};
   if (y.is(Add) || y.is(Select)) return match_masked(y, depth);
   if (only_regroups_batch(y)) {

@@ -12,10 +12,10 @@ namespace {
 
 enum Input : uint8_t { kQueries, kKeys, kValues, kMask };
 
-class AttentionTemplate {
+class BlockAttentionTemplate {
  public:
-  AttentionTemplate(const Graph& graph, const Group& group, const Target& target,
-                    const BlockAttentionSchedule& schedule)
+  BlockAttentionTemplate(const Graph& graph, const Group& group, const Target& target,
+                         const BlockAttentionSchedule& schedule)
       : w_(graph, group, target),
         schedule_(schedule),
         queries_(w_.shape()[-2]),
@@ -186,7 +186,7 @@ class AttentionTemplate {
 
 Scheduled schedule_block_attention(const Graph& graph, const Group& group, const Target& target,
                                    const BlockAttentionSchedule& schedule) {
-  return AttentionTemplate(graph, group, target, schedule).build();
+  return BlockAttentionTemplate(graph, group, target, schedule).build();
 }
 
 }  // namespace rlxc

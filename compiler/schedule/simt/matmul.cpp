@@ -6,9 +6,9 @@
 namespace rlxc {
 namespace {
 
-class MatmulTemplate {
+class BlockMatmulTemplate {
  public:
-  MatmulTemplate(const Graph& graph, const Group& group, const Target& target, const BlockMatmulSchedule& schedule)
+  BlockMatmulTemplate(const Graph& graph, const Group& group, const Target& target, const BlockMatmulSchedule& schedule)
       : w_(graph, group, target), schedule_(schedule), sizes_(graph, w_.anchor()), rows_(sizes_.rows.elements()) {}
 
   Scheduled build() {
@@ -112,7 +112,7 @@ class MatmulTemplate {
 
 Scheduled schedule_block_matmul(const Graph& graph, const Group& group, const Target& target,
                                 const BlockMatmulSchedule& schedule) {
-  return MatmulTemplate(graph, group, target, schedule).build();
+  return BlockMatmulTemplate(graph, group, target, schedule).build();
 }
 
 // One row reads each weight once, so shared memory would gain nothing. A team splits the depth of each few columns.

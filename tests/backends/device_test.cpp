@@ -96,9 +96,8 @@ TEST_CASE("subgroup operations agree with the subgroup's size") {
   const int64_t size = test::targets().front().subgroup_size;
   Values expected;
   for (int64_t i = 0; i < 128; ++i) {
-    const int64_t first = i / size * size;
-    expected.insert(expected.end(), {0x1p33 * (first * size + size * (size - 1) / 2),
-                                     0x1p33 * (first + size - 1 - i % size), size == 1 ? 1.0 : 7.0});
+    const int64_t first = i / size * size, sum = first * size + size * (size - 1) / 2;
+    expected.insert(expected.end(), {0x1p33 * sum, 0x1p33 * (first + size - 1 - i % size), size == 1 ? 1.0 : 7.0});
   }
   CHECK(test::values(results) == expected);
 }
@@ -169,6 +168,7 @@ TEST_CASE("threads share a model, and replay each shape with new inputs") {
   std::array<Values, 3> firsts;
   {
     std::vector<std::jthread> threads;
+    threads.reserve(firsts.size());
     for (Values& seen : firsts) {
       threads.emplace_back([&] {
         Context context(model);

@@ -76,7 +76,8 @@ TEST_CASE("a replayed graph gives what plain launches give") {
 
 TEST_CASE("the context is current only during a call" * doctest::skip(kIsNotSimulated)) {
   test::check_shapes(one_layer(), {{{"m", 2}}});
-  void* current = &current;
+  int before = 0;
+  void* current = &before;
   CHECK(driver_function<int(void**)>("cuCtxGetCurrent")(&current) == 0);
   CHECK(current == nullptr);
 }

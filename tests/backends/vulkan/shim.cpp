@@ -15,24 +15,24 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
-#include <string_view>
+#include <string>
 
 #include "backends/vulkan/device/instance.h"
 
 namespace {
 
-std::string_view setting(const char* name) {
+std::string setting(const char* name) {
   const char* value = std::getenv(name);
   return value ? value : "";
 }
 
 uint64_t limit(const char* name, uint64_t minimum, uint64_t real = UINT64_MAX) {
-  if (!setting(name).empty()) return std::strtoull(setting(name).data(), nullptr, 10);
+  if (!setting(name).empty()) return std::strtoull(setting(name).c_str(), nullptr, 10);
   return setting("VKSHIM_MINIMUM").empty() ? real : minimum;
 }
 
 void log(const char* line) {
-  FILE* file = setting("VKSHIM_LOG").empty() ? nullptr : std::fopen(setting("VKSHIM_LOG").data(), "a");
+  FILE* file = setting("VKSHIM_LOG").empty() ? nullptr : std::fopen(setting("VKSHIM_LOG").c_str(), "a");
   if (!file) return;
   std::fprintf(file, "%s\n", line);
   std::fclose(file);
@@ -106,13 +106,13 @@ struct Hook;
 template <int Number, class Result, class... Arguments>
 struct Hook<Number, Result (*)(Arguments...)> {
   static inline Result (*real)(Arguments...) = nullptr;
-  static inline std::string_view name;
+  static inline const char* name = nullptr;
 
   static Result call(Arguments... arguments) {
-    log(name.data());
+    log(name);
     if constexpr (std::is_same_v<Result, VkResult>) {
       if (setting("VKSHIM_FAIL") == name)
-        return name == "vkQueueSubmit" ? VK_ERROR_DEVICE_LOST : VK_ERROR_OUT_OF_DEVICE_MEMORY;
+        return name == std::string_view("vkQueueSubmit") ? VK_ERROR_DEVICE_LOST : VK_ERROR_OUT_OF_DEVICE_MEMORY;
     }
     if constexpr (std::is_void_v<Result>) {
       real(arguments...);

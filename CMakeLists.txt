@@ -8,13 +8,13 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
 option(RLXC_COMPILER "Build the compiler and the rlxc command, not only the runtime" ON)
 option(RLXC_PROGRAMS "Build the commands and the shared libraries; the compiler needs them" ON)
-option(RLXC_PRECOMPILE "Precompile the standard headers, which clang-tidy then cannot read" OFF)
 option(RLXC_TESTS "Build the tests" ON)
 include(third_party/dependencies.cmake)
 include(CMakeDependentOption)
@@ -27,23 +27,12 @@ add_link_options(-Wl,--build-id)  # The cache tells builds apart by it.
 add_compile_definitions(RLXC_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR} include)
 
-# Unoptimised builds spend much of their time on the same few headers.
-function(rlxc_precompile target)
-  if(RLXC_PRECOMPILE AND target STREQUAL runtime_base)
-    target_precompile_headers(runtime_base PRIVATE <algorithm> <deque> <filesystem> <functional> <map> <memory> <optional>
-                              <set> <span> <unordered_map> <fmt/core.h>)
-  elseif(RLXC_PRECOMPILE)
-    target_precompile_headers(${target} REUSE_FROM runtime_base)
-  endif()
-endfunction()
-
 # One library for each folder, linked only to the folders that it may use.
 function(rlxc_folder folder)
   string(REPLACE "/" "_" name ${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
-  rlxc_precompile(${name})
 endfunction()
 
 # A back end that is built is linked into the one file that lists it, which alone sees the macro.
@@ -127,7 +116,8 @@ if(RLXC_COMPILER)
   target_link_options(rlxc PRIVATE -no-pie)
 endif()
 
-# scripts/lint reads each library as one file. These use names that their neighbours give to something else.
+# scripts/lint and the presets that are only for tests read each library as one file, which is several times quicker.
+# These use names that their neighbours give to something else.
 set_source_files_properties(
   compiler/frontend/onnx/operator.cpp compiler/frontend/onnx/proto.cpp compiler/frontend/rlx/import.cpp
   compiler/frontend/rlx/shape_operators.cpp compiler/graph/graph.cpp compiler/graph/text_form.cpp

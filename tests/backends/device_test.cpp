@@ -151,7 +151,7 @@ TEST_CASE("constants keep their bits") {
   CHECK((results.data.view() == test::array(F32, {std::ssize(constants)}, constants).data.view()));
 }
 
-TEST_CASE("a model may have thousands of weights") {
+TEST_CASE("a GPU takes a model with thousands of weights" * doctest::skip(test::setting("RLXC_TEST_TARGET").empty())) {
   Graph g;
   std::vector<Tensor> parts = {g.input("x", {F32, {1}})};
   while (parts.size() <= 5000) parts.push_back(test::random_weight(g, {1}));

@@ -115,8 +115,8 @@ std::vector<std::string> Adapter::profiles() const {
     const uint32_t size = profile.subgroup_size, invocations = profile.invocations();
     return has_subgroups && has_f16 && profile.is_valid() && size >= sizes.minSubgroupSize &&
            size <= sizes.maxSubgroupSize &&
-           (can_require ? invocations <= size * sizes.maxComputeWorkgroupSubgroups
-                        : sizes.minSubgroupSize == sizes.maxSubgroupSize) &&
+           (sizes.minSubgroupSize == sizes.maxSubgroupSize ||
+            (can_require && invocations <= size * sizes.maxComputeWorkgroupSubgroups)) &&
            invocations <= std::min(limits().maxComputeWorkGroupInvocations, limits().maxComputeWorkGroupSize[0]) &&
            static_cast<uint32_t>(profile.shared_bytes()) <= limits().maxComputeSharedMemorySize;
   };

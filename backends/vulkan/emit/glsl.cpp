@@ -227,6 +227,14 @@ class ShaderWriter {
                          : operand(op, position);
   }
 
+  // Mesa 22 may round a tie away from zero. Half of a tie is not one.
+  std::string round(const Op& op, const std::string& x) const {
+    const std::string distance = fmt::format("abs({0} - roundEven({0}))", x), half = convert(op.type, "0.5");
+    const std::string is_tie =
+        op.type.lanes == 1 ? distance + " == " + half : fmt::format("equal({}, {})", distance, half);
+    return fmt::format("mix(roundEven({0}), 2.0 * roundEven(0.5 * {0}), {1})", x, is_tie);
+  }
+
   std::string arithmetic(const Op& op) {
     const DType dtype = op.type.dtype;
     const std::string a = disguised(op, 0), b = op.operands.size() > 1 ? disguised(op, 1) : "";
@@ -244,7 +252,7 @@ class ShaderWriter {
       case Abs: return is_float(dtype) || is_signed(dtype) ? call("abs") : a;
       case Not: return dtype != Bool ? "~" + a : op.type.lanes == 1 ? "!" + a : call("not");
       case Floor: return call("floor");
-      case Round: return call("roundEven");
+      case Round: return round(op, a);
       case Sqrt: return call("sqrt");
       case Cast: return convert(op.type, a);
       case Bitcast: return bitcast(a, type_of(op, 0).dtype, op.type);

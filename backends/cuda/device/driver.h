@@ -66,7 +66,7 @@ using Handle = void*;
   X(CU_JIT_ERROR_LOG_BUFFER, 5) X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) X(CU_JIT_INPUT_PTX, 1)
 // clang-format on
 
-#define RLXC_DEFINE(name, value) constexpr int name = (value);
+#define RLXC_DEFINE(name, value) constexpr int name = value;  // NOLINT(bugprone-macro-parentheses)
 RLXC_CUDA_CONSTANTS(RLXC_DEFINE)
 #undef RLXC_DEFINE
 

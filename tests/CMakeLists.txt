@@ -2,11 +2,17 @@
 add_executable(rlxc-run-package backends/cpu/run_package.cpp)
 target_link_libraries(rlxc-run-package PRIVATE backends_cpu_device)
 
+if(TARGET runtime_text)
+  add_executable(rlxc-tokenize runtime/text/tokenize.cpp)
+  target_link_libraries(rlxc-tokenize PRIVATE runtime_text)
+  target_compile_options(rlxc-tokenize PRIVATE -O0)
+endif()
+
 if(RLXC_COMPILER)
   find_package(doctest REQUIRED)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
   add_executable(rlxc-tests main.cpp support.cpp ${sources})
-  target_link_libraries(rlxc-tests PRIVATE compiler_driver backends_choice doctest::doctest ${CMAKE_DL_LIBS})
+  target_link_libraries(rlxc-tests PRIVATE compiler_driver backends_choice runtime_text doctest::doctest ${CMAKE_DL_LIBS})
   target_compile_definitions(rlxc-tests PRIVATE RLXC_SOURCE_DIR="${PROJECT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
   target_compile_options(rlxc-tests PRIVATE -O0)
   add_test(NAME rlxc-tests COMMAND rlxc-tests)

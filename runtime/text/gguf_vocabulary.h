@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rlxc {
+
+// The `tokenizer.ggml.*` keys of a GGUF file.
+struct GgufVocabulary {
+  std::string model;  // "gpt2" is byte-level BPE, and "llama" SentencePiece.
+  std::string pre;    // Names the way "gpt2" splits words. May be empty.
+  std::vector<std::string_view> tokens, merges;
+  std::vector<float> scores;
+  std::vector<int32_t> token_types;
+  std::optional<int64_t> bos, eos, unknown;
+  std::optional<bool> add_bos, add_eos, add_space_prefix;
+};
+
+// The equivalent tokenizer.json, so that packages carry one format. Absent flags take llama.cpp's defaults.
+std::string tokenizer_json(const GgufVocabulary& vocabulary);
+
+}  // namespace rlxc

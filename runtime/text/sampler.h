@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace rlxc {
+
+// Applied in this order, as in transformers.
+struct Sampling {
+  double temperature = 0;  // 0 picks the largest logit, and the first of equals.
+  int64_t top_k = 0;       // 0 keeps all. Logits equal to the k-th stay too.
+  double top_p = 1;
+  uint64_t seed = 0;
+};
+
+// Chooses each next token. The same seed and logits give the same tokens on every platform.
+class Sampler {
+ public:
+  Sampler(const Sampling& sampling, size_t vocabulary);
+
+  // Takes a logit for each token of the vocabulary, and allocates nothing.
+  int64_t pick(std::span<const float> logits);
+
+ private:
+  struct Candidate {
+    uint64_t weight;
+    float logit;
+    uint32_t token;
+  };
+
+  std::span<Candidate> weigh(std::span<const float> logits, float largest);
+  Candidate draw(std::span<const Candidate> candidates, uint64_t total_weight);
+
+  Sampling sampling_;
+  size_t vocabulary_;
+  uint64_t random_state_;
+  std::vector<float> top_logits_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace rlxc

@@ -1,6 +1,7 @@
 #include "runtime/text/bpe.h"
 
 #include <algorithm>
+#include <bit>
 #include <queue>
 
 #include "runtime/text/unicode.h"
@@ -8,7 +9,7 @@
 namespace rlxc {
 namespace {
 
-constexpr int32_t kMergedAway = -1;
+constexpr int32_t kMergedAway = -1, kEmptySlot = -1;
 
 uint64_t pair_key(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
 
@@ -22,14 +23,16 @@ void require_plain_bpe(const Setting& model) {
 
 }  // namespace
 
-Bpe::Bpe(TokenizerFile& file) : tokens_(std::move(file.tokens)) {
+Bpe::Bpe(TokenizerFile& file) : tokens_(std::move(file.tokens)), ids_(std::move(file.ids)) {
   const Setting model = file.root()["model"];
   require_plain_bpe(model);
   if (model["vocab"].absent() || tokens_.size() == 0) throw model["vocab"].malformed("an object of tokens and ids");
   model["merges"].list();  // Checks its type; the items are in `file.merges`.
 
-  ids_.reserve(tokens_.size());
-  for (size_t i = 0; i < tokens_.size(); ++i) ids_[tokens_[i]] = file.ids[i];
+  slots_.assign(std::bit_ceil(2 * tokens_.size()), kEmptySlot);
+  for (int32_t i = 0; i < std::ssize(tokens_); ++i) {
+    size_ += std::exchange(slots_[slot_of(tokens_[i])], i) == kEmptySlot;  // A repeated token has its later id.
+  }
   read_merges(file.merges);
   if (model["byte_fallback"].flag(false)) {
     for (size_t byte = 0; byte < byte_ids_.size(); ++byte) byte_ids_[byte] = find(fmt::format("<0x{:02X}>", byte));
@@ -51,9 +54,17 @@ void Bpe::read_merges(const PackedStrings& halves) {
   std::ranges::sort(merges_, {}, [](const Merge& merge) { return std::pair(merge.pair, -merge.rank); });
 }
 
+// The token's slot, or the empty one that it would take.
+size_t Bpe::slot_of(std::string_view token) const {
+  const size_t mask = slots_.size() - 1;
+  size_t slot = std::hash<std::string_view>()(token) & mask;
+  while (slots_[slot] != kEmptySlot && tokens_[slots_[slot]] != token) slot = (slot + 1) & mask;
+  return slot;
+}
+
 std::optional<int32_t> Bpe::find(std::string_view token) const {
-  const auto found = ids_.find(token);
-  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  const int32_t position = slots_[slot_of(token)];
+  return position == kEmptySlot ? std::nullopt : std::optional(ids_[position]);
 }
 
 int32_t Bpe::require(std::string_view token) const {
@@ -62,11 +73,8 @@ int32_t Bpe::require(std::string_view token) const {
 }
 
 std::vector<std::string_view> Bpe::spellings() const {
-  std::vector<std::string_view> spellings(ids_.size());
-  for (const auto& [token, id] : ids_) {
-    if (id >= std::ssize(spellings)) spellings.resize(id + 1);
-    spellings[id] = token;
-  }
+  std::vector<std::string_view> spellings(std::ranges::max(ids_) + 1);
+  for (size_t i = 0; i < tokens_.size(); ++i) spellings[ids_[i]] = tokens_[i];
   return spellings;
 }
 

@@ -65,8 +65,8 @@ size_t partial_character_size(std::string_view bytes) {
 std::string_view first_character(std::string_view text) { return text.substr(0, read_character(text).size); }
 
 std::string_view last_character(std::string_view text) {
-  size_t start = text.size();
-  while (start > 0 && is_continuation(text[--start])) continue;
+  size_t start = text.empty() ? 0 : text.size() - 1;
+  while (start > 0 && is_continuation(text[start])) --start;
   return text.substr(start);
 }
 

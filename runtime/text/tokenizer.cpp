@@ -8,7 +8,6 @@
 #include "runtime/text/unicode.h"
 
 namespace rlxc {
-namespace {
 
 // The tokens that the post-processor puts around a text.
 struct Surroundings {
@@ -43,8 +42,6 @@ struct Surroundings {
   std::vector<int64_t> before, after;
   bool has_text = false;
 };
-
-}  // namespace
 
 struct Tokenizer::Pipeline {
   explicit Pipeline(TokenizerFile& file)

@@ -13,6 +13,7 @@ constexpr const char* kExamples = R"(Examples:
   rlxc --target=cpu model.onnx -o model.rlxp              compile, for every CPU
   rlxc --target=vulkan model.onnx -o model.rlxp           compile for Vulkan GPUs; needs no GPU
   rlxc run model.rlxp --input x=x.npy -o outputs.npz      run a package, or a model as it is
+  rlxc generate model.gguf --prompt "Once upon a time"    stream text from a language model
   rlxc bench model.onnx --dim batch=1                     time it, kernel by kernel
   rlxc model.onnx --emit=plan                             see what the compiler made of it
 
@@ -49,7 +50,8 @@ void add_source_options(CLI::App& command, Options& options) {
 
 void add_model_options(CLI::App& command, Options& options) {
   command.add_option("MODEL", options.model,
-                     "An ONNX model, an RLX graph or package, graph text or, to run it, a compiled package");
+                     "An ONNX or GGUF file, a Hugging Face folder, an RLX graph or package, graph text or, to run it, "
+                     "a compiled package");
   add_source_options(command, options);
   command
       .add_option("--rlx-dialect", options.rlx_dialect, "How a binary RLX graph numbers its ops (default: detected)")
@@ -61,8 +63,10 @@ void add_model_options(CLI::App& command, Options& options) {
       ->allow_extra_args(false);
   command
       .add_option("--precision", options.precision,
-                  "The narrowest type that a GPU's matrix units may use (default: the model's own)")
+                  "The narrowest type that products and the KV cache may use (default: the model's own)")
       ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
+  command.add_option("--quantize", options.quantize, "Round a language model's matrices to blocks of 8 or 4 bits")
+      ->check(CLI::IsMember({"q8_0", "q4_0"}));
   command.add_option("--threads", options.threads, "Threads for kernels (default: all that the process may use)")
       ->check(CLI::Range(1, 256));
   command.add_flag("--no-fallback", options.no_fallback,
@@ -73,16 +77,50 @@ void add_model_options(CLI::App& command, Options& options) {
   command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
 }
 
-void add_run_options(CLI::App& command, Options& options) {
+void add_device_options(CLI::App& command, Options& options) {
   add_model_options(command, options);
+  command.add_option("--device", options.device, "Which of the target's devices (default: the first that works)")
+      ->check(CLI::NonNegativeNumber);
+}
+
+void add_generate_options(CLI::App& command, Options& options) {
+  add_device_options(command, options);
+  CLI::App& prompt = *command.add_option_group("Prompt")->require_option(1);
+  prompt.add_option_function<std::string>(
+      "--prompt", [&](const std::string& text) { options.prompt = text; },
+      "The text to continue, as it is: no chat template is applied");
+  prompt.add_option("--tokens", options.tokens, "Its token ids, which need no tokenizer")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+
+  GenerationOptions& generation = options.generation;
+  command.add_option("-n,--max-tokens", generation.max_tokens, "The most tokens to make")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  command.add_option("--temperature", generation.temperature, "0, the default, is greedy")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--top-k", generation.top_k, "Sample from this many of the likeliest tokens (default: all)")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--top-p", generation.top_p, "Sample from the likeliest tokens that make up this probability")
+      ->check(CLI::Range(0.0, 1.0));
+  command.add_option("--seed", generation.seed, "For sampling")->capture_default_str();
+  command.add_option("--stop-token", generation.stop_tokens, "Also end at these token ids")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_flag("--ignore-eos", generation.ignore_eos, "Go on past the model's own stop tokens");
+  command.add_option("--logits", options.output, "Write the row from which each new token was chosen")
+      ->type_name("OUT.npy");
+}
+
+void add_run_options(CLI::App& command, Options& options) {
+  add_device_options(command, options);
   add_repeatable(command, "--input", "NAME=FILE.npy", "(.+?)=(.+)", "An input",
                  [&](const std::smatch& parts) { options.inputs.emplace_back(parts[1], parts[2]); });
   command.add_option("--inputs", options.input_archives, "Inputs by name")
       ->type_name("FILE.npz")
       ->allow_extra_args(false);
   command.add_option("--entry", "The entry point")->check(CLI::IsMember({"main"}));
-  command.add_option("--device", options.device, "Which of the target's devices (default: the first that works)")
-      ->check(CLI::NonNegativeNumber);
+
   command.add_option("--trace", options.trace, "Write each kernel's time, for Perfetto")->type_name("FILE.json");
 }
 
@@ -114,6 +152,9 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   add_run_options(bench_command, options);
   bench_command.add_option("--runs", options.runs, "Timed runs (default: as many as fit in 2 seconds)")
       ->check(CLI::Range(1, 10'000'000));
+  CLI::App& generate_command = *app.add_subcommand("generate", "Continue a prompt with a language model");
+  add_generate_options(generate_command, options);
+
   CLI::App& devices_command = *app.add_subcommand("devices", "List what this machine can run on");
   devices_command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
 
@@ -151,8 +192,8 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     const Report report =
         is_of_model ? describe(compiler->compile_only(options), {}) : package.command(package.options);
     fmt::print("{}", options.json ? report.json : report.text);
-  } else if (run_command || bench_command) {
-    (run_command ? run : bench)(options, compiler);
+  } else if (run_command || bench_command || generate_command) {
+    (run_command ? run : bench_command ? bench : generate)(options, compiler);
   } else {
     (devices_command ? devices : options.cache_action.empty() ? compiler->compile : compiler->cache)(options);
   }

@@ -1,15 +1,19 @@
 #pragma once
 
 #include "backends/choice/load_model.h"
+#include "runtime/text/generator.h"
 
 namespace rlxc::cli {
 
 struct Options : TargetOptions {
   std::string model, output;
   std::map<std::string, Range> dims;
-  std::string emit, trace, precision, weights, rlx_dialect, cache_action;
+  std::string emit, trace, precision, quantize, weights, rlx_dialect, cache_action;
   std::vector<std::pair<std::string, std::string>> inputs;  // Names and .npy files.
   std::vector<std::string> input_archives;
+  std::optional<std::string> prompt;
+  Ints tokens;
+  GenerationOptions generation;
   int runs = 0;
   bool json = false;
 };
@@ -29,6 +33,10 @@ struct CompilerCommands {
 // Returns the exit status.
 int run_command_line(int argc, char** argv, const CompilerCommands* compiler);
 
+// A package as it is, and anything else through the compiler.
+Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache);
+
+void generate(const Options& options, const CompilerCommands* compiler);
 void run(const Options& options, const CompilerCommands* compiler);
 void bench(const Options& options, const CompilerCommands* compiler);
 void devices(const Options& options);

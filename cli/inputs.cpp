@@ -16,7 +16,7 @@ Bindings choose_extents(const Executable& executable, const Options& options, co
   // The given inputs have the first say.
   for (const bool is_given : {true, false}) {
     for (const int id : executable.inputs) {
-      const auto& [name, type, storage, slot, limit] = executable.values[id];
+      const auto& [name, type, storage, slot, limit, least] = executable.values[id];
       for (int axis = 0; inputs.contains(name) == is_given && axis < type.shape.rank(); ++axis) {
         const Dim::Atom* symbol = type.shape[axis].as_atom();
         if (!symbol || (is_given && axis >= std::ssize(inputs.at(name).shape))) continue;
@@ -56,7 +56,7 @@ void add_random_inputs(const Executable& executable, const Options& options, Arr
   std::mt19937_64 random(1);
   std::normal_distribution<double> normal;
   for (const int id : executable.inputs) {
-    const auto& [name, type, storage, slot, limit] = executable.values[id];
+    const auto& [name, type, storage, slot, limit, least] = executable.values[id];
     if (inputs.contains(name)) continue;
     const Array& array = inputs[name] = Array::zeros(type.dtype, type.shape.evaluate(bindings));
     std::uniform_int_distribution<int64_t> integer(limit ? 0 : 1,

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "cli/inputs.h"
 #include "cli/npz.h"
@@ -12,36 +11,10 @@ constexpr int64_t kValuesShown = 16;
 constexpr double kBenchMilliseconds = 2000, kWarmUpMilliseconds = 100;
 constexpr int kFewestRuns = 5, kMostRuns = 100'000, kMostProfiledRuns = 15;
 
-Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache) {
-  const Package package = is_package(options.model) ? open_package(options.model) : Package();
-  if (!Model::is_compiled(package)) {
-    if (compiler) return compiler->compile_and_load(options, cache);
-    throw Error("'{}' is not a compiled package, and rlxc-run has no compiler", options.model)
-        .fix("make one with `rlxc MODEL -o OUT.rlxp`");
-  }
-  if (!options.weights.empty() || !options.rlx_dialect.empty()) {
-    throw Error("a compiled package brings its own weights").fix("leave out --weights and --rlx-dialect");
-  }
-  Loaded loaded = load_model(ModelSource::of(package), options);
-  for (const auto& [name, range] : options.dims) {
-    if (std::ranges::count(loaded.model.executable().symbols, name, &Symbol::name) > 0) continue;
-    throw Error("the package has no symbolic extent '{}'", name).fix("leave out that --dim");
-  }
-  return loaded;
-}
-
 // A model that is ready to run, with its inputs.
 struct Session {
   Session(const Options& options, const CompilerCommands* compiler)
-      : inputs(read_inputs(options)), loaded(open_model(options, compiler, cache)), context(model) {
-    std::error_code absent;
-    for (const std::string& path : {options.output, options.trace}) {
-      if (std::filesystem::equivalent(path, options.model, absent) ||
-          std::filesystem::equivalent(path, options.weights, absent)) {
-        throw Error("'{}' is the model", path).fix("write to another file");
-      }
-    }
-  }
+      : inputs(read_inputs(options)), loaded(open_model(options, compiler, cache)), context(model) {}
 
   Json report() const {
     Json json = summary(model.executable(), context.bindings(), compile_ms, cache);

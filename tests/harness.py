@@ -34,6 +34,14 @@ class Rlxc:
             "VKSHIM_LOG": str(self.folder / "vulkan.log"),
         }
 
+    def use(self, target):
+        """The options that run on a target: a GPU's is simulated."""
+        if target == "vulkan":
+            self.use_lavapipe()
+        if target == "cuda":
+            self.environment["RLXC_CUDA_DRIVER"] = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
+        return f"--target={target}", "--no-fallback"
+
     def vulkan_calls(self):
         return (self.folder / "vulkan.log").read_text().split()
 

@@ -46,8 +46,10 @@ std::vector<Executable> with_each_variant(const Executable& executable) {
   std::vector<Executable> all(most, executable);
   for (size_t i = 0; i < most; ++i) {
     for (Executable::Dispatch& dispatch : all[i].main) {
-      dispatch.variants = {dispatch.variants[std::min(i, dispatch.variants.size() - 1)]};
-      dispatch.variants[0].guard = 0;
+      Executable::Variant forced = dispatch.variants[std::min(i, dispatch.variants.size() - 1)];
+      if (executable.kernels[forced.kernel].name.starts_with("attention_merge")) continue;  // It takes one query only.
+      forced.guard = 0;
+      dispatch.variants = {forced};
     }
   }
   return all;

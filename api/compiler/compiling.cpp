@@ -8,7 +8,7 @@ namespace {
 
 Compiler open_compiler(const char* path, const Settings& settings) {
   return {&require(path, "the model's path"),
-          {settings.dims, settings.weights, {}, settings.warn},
+          {settings.dims, settings.weights, {}, settings.warn, settings.quantize},
           settings,
           parse_precision(settings.precision)};
 }

@@ -35,8 +35,9 @@ rlxc_status rlxc_model_load(const char* package_path, rlxc_options options, rlxc
   return guard([&] {
     rlxc_model*& result = require(model, "the place for the model") = nullptr;
     const Settings settings(options);
-    if (!settings.precision.empty() || !settings.dims.empty() || !settings.weights.empty()) {
-      throw Error("a package is compiled already").fix("leave out the precision, dim and weights options");
+    if (!settings.precision.empty() || !settings.dims.empty() || !settings.weights.empty() ||
+        !settings.quantize.empty()) {
+      throw Error("a package is compiled already").fix("leave out the precision, dim, quantize and weights options");
     }
     result = new_model(ModelSource::of(open_package(&require(package_path, "the path"))), settings);
   });

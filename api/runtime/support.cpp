@@ -1,6 +1,5 @@
 #include "api/runtime/support.h"
 
-#include <charconv>
 #include <ranges>
 
 namespace rlxc::api {
@@ -14,19 +13,12 @@ std::vector<std::string> split(std::string_view list) {
   return items;
 }
 
-int whole_number(std::string_view text, int least, int most) {
-  int value = 0;
-  const auto [end, failure] = std::from_chars(text.begin(), text.end(), value);
-  if (failure == std::errc() && end == text.end() && value >= least && value <= most) return value;
-  throw Error("{} is not a number from {} to {}", quote(text), least, most).fix("give one");
-}
-
 std::pair<std::string, Range> parse_dim(std::string_view text) {
   const std::string_view numbers = text.substr(text.rfind('=') + 1);
   const size_t dots = numbers.find("..");
   const std::string_view high = dots == std::string_view::npos ? numbers : numbers.substr(dots + 2);
   return {std::string(text.substr(0, text.rfind('='))),
-          {whole_number(numbers.substr(0, dots), 0, INT32_MAX), whole_number(high, 0, INT32_MAX)}};
+          {parse_number(numbers.substr(0, dots), 0, INT32_MAX), parse_number(high, 0, INT32_MAX)}};
 }
 
 }  // namespace
@@ -42,17 +34,23 @@ rlxc_status guard(const std::function<void()>& action) noexcept try {
   return RLXC_BAD_INPUT;
 }
 
+std::pair<std::string_view, std::string_view> split_option(std::string_view option) {
+  const std::string_view key = option.substr(0, option.find('='));
+  return {key, option.substr(std::min(key.size() + 1, option.size()))};
+}
+
 Settings::Settings(rlxc_options options) {
   for (; options && *options; ++options) {
-    const std::string_view option = *options, key = option.substr(0, option.find('=')),
-                           value = option.substr(std::min(key.size() + 1, option.size()));
+    const std::string_view option = *options;
+    const auto [key, value] = split_option(option);
     // clang-format off
     if (key == "target") targets = split(value);
     else if (key == "arch") archs = split(value);
-    else if (key == "device") device = whole_number(value, 0, INT32_MAX);
-    else if (key == "threads") threads = whole_number(value, 1, 256);
+    else if (key == "device") device = parse_number(value, 0, INT32_MAX);
+    else if (key == "threads") threads = parse_number(value, 1, 256);
     else if (key == "cache-dir") cache_dir = value;
     else if (key == "precision") precision = value;
+    else if (key == "quantize") quantize = value;
     else if (key == "weights") weights = value;
     else if (key == "dim") dims.insert(parse_dim(value));
     else if (option == "no-fallback") no_fallback = true;

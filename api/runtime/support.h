@@ -4,9 +4,12 @@
 
 #include <rlxc/rlxc.h>
 
+#include <charconv>
 #include <deque>
+#include <mutex>
 
 #include "backends/choice/load_model.h"
+#include "runtime/text/language_model.h"
 
 namespace rlxc::api {
 
@@ -19,10 +22,21 @@ T& require(T* pointer, std::string_view what) {
   return *pointer;
 }
 
+// KEY=VALUE, or a key alone.
+std::pair<std::string_view, std::string_view> split_option(std::string_view option);
+
+template <class Number>
+Number parse_number(std::string_view text, Number least, Number most) {
+  Number value = 0;
+  const auto [end, failure] = std::from_chars(text.begin(), text.end(), value);
+  if (failure == std::errc() && end == text.end() && value >= least && value <= most) return value;
+  throw Error("{} is not a number from {} to {}", quote(text), least, most).fix("give one");
+}
+
 struct Settings : TargetOptions {
   explicit Settings(rlxc_options options);
 
-  std::string precision, weights;
+  std::string precision, weights, quantize;
   std::map<std::string, Range> dims;
   std::shared_ptr<std::string> warnings = std::make_shared<std::string>();
 };
@@ -35,6 +49,10 @@ struct rlxc_model {
   std::shared_ptr<const rlxc::Loaded> loaded;
   std::string warnings;
   std::vector<rlxc_port> inputs, outputs;
+  // Made for the first generator.
+  mutable std::mutex language_mutex;
+  mutable std::shared_ptr<const rlxc::LanguageModel> language;
+
   // What the ports point at.
   std::deque<rlxc::Ints> shapes;
   std::deque<std::string> texts;

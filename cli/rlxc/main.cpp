@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 Compiler open_compiler(const Options& options) {
-  LoadOptions load{options.dims, options.weights, {}, options.warn};
+  LoadOptions load{options.dims, options.weights, {}, options.warn, options.quantize};
   if (!options.rlx_dialect.empty()) load.dialect = options.rlx_dialect == "A" ? rlx::Dialect::A : rlx::Dialect::B;
   Compiler compiler(options.model, load, options, parse_precision(options.precision));
   for (const std::string& path : {options.output, options.trace}) compiler.check_output(path);

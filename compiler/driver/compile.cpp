@@ -5,8 +5,8 @@
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/indexing.h"
 
+#include "compiler/graph/composites.h"
 #include "compiler/graph/text_form.h"
-#include "compiler/passes/index_limits.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/recognize.h"
 #include "compiler/plan/memory_plan.h"
@@ -19,7 +19,9 @@ using Storage = Executable::Storage;
 // Recognition comes first, while the exporter's spelling is intact. Transposes sink before the back end prepares its
 // operands, so that it sees the true layouts, and again after, to carry what it added.
 Graph optimise(const Graph& source, const Backend& backend, Precision precision) {
-  return sink_transposes(backend.prepare(sink_transposes(recognize_composites(source)), precision));
+  const Graph plain = rewrite(sink_transposes(recognize_composites(source)),
+                              [](Tensor y) { return y.is(OpKind::Dequantize) ? decompose(y) : Tensor(); });
+  return sink_transposes(backend.prepare(plain, precision));
 }
 
 Dim count_flops(const Graph& graph, const Node& node) {
@@ -51,17 +53,26 @@ class ExecutableWriter {
     const Node& node = graph_[id];
     const std::string name =
         info(node.op).role == Role::Stored ? node.attributes.name : fmt::format("rlxc.value.{}", id);
-    executable_.values.push_back({name, {node.type.dtype, storage_shape(node)}, storage});
+    executable_.values.push_back({name, storage_type(node), storage});
     return values_[id] = static_cast<int>(executable_.values.size()) - 1;
   }
 
   // Whatever no step of this executable makes is given to it.
-  int value(NodeId id) { return values_.contains(id) ? values_[id] : declare(id, Storage::Weight); }
+  int value(NodeId id) {
+    if (values_.contains(id)) return values_[id];
+    const OpKind op = graph_[id].op;
+    if (op == OpKind::Update) return value(graph_[id].inputs[0]);
+    return declare(id, op == OpKind::State     ? Storage::State
+                       : op == OpKind::Setting ? Storage::Setting
+                                               : Storage::Weight);
+  }
 
   void add_dispatch(const Group& group, std::vector<Executable::Variant> variants) {
-    Executable::Dispatch dispatch{
-        source_names(graph_, group), declare(group.root(), group.is_init ? Storage::Derived : Storage::Arena),
-        group.anchor ? count_flops(graph_, graph_[*group.anchor]) : 0, 0, std::move(variants)};
+    const bool is_in_place = graph_[group.root()].op == OpKind::Update;
+    if (!is_in_place) declare(group.root(), group.is_init ? Storage::Derived : Storage::Arena);
+    Executable::Dispatch dispatch{source_names(graph_, group), value(group.root()),
+                                  group.anchor ? count_flops(graph_, graph_[*group.anchor]) : 0, 0,
+                                  std::move(variants)};
     for (const NodeId buffer : dispatch.variants.back().buffers) {
       // Without a loop, no more is read of a buffer than there are results.
       const Dim elements = graph_[buffer].type.shape.elements(), results = graph_[group.root()].type.shape.elements();
@@ -121,7 +132,9 @@ Executable Compilation::build(const Target& target, Entries entries, KernelForm 
   for (NodeId id = 0; entries != Entries::Init && id < graph_.size(); ++id) {
     if (graph_[id].op != OpKind::Input) continue;
     executable.inputs.push_back(writer.declare(id, Storage::Input));
-    if (index_limits_.contains(id)) executable.values.back().index_limit = index_limits_.at(id);
+    if (!index_limits_.contains(id)) continue;
+    executable.values.back().index_limit = index_limits_.at(id).limit;
+    if (index_limits_.at(id).is_unsigned) executable.values.back().least_index = 0;
   }
   for (size_t i = 0; i < groups.size(); ++i) writer.add_dispatch(groups[i], std::move(set.variants[i]));
   if (entries != Entries::Init) {

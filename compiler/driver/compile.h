@@ -2,6 +2,7 @@
 
 #include "compiler/driver/backend.h"
 #include "compiler/driver/executable_cache.h"
+#include "compiler/passes/index_limits.h"
 #include "runtime/session/model.h"
 
 namespace rlxc {
@@ -36,7 +37,7 @@ class Compilation {
   ExecutableCache* cache_;
   std::string source_text_;  // Without weights.
   Graph graph_;
-  std::map<NodeId, Dim> index_limits_;
+  std::map<NodeId, IndexLimit> index_limits_;
   std::vector<Group> groups_;
 };
 

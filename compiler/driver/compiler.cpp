@@ -21,6 +21,11 @@ std::string automatic_target() {
   return "cpu";
 }
 
+LoadOptions with_precision(LoadOptions options, Precision precision) {
+  options.keeps_f32 = precision == Precision::F32;
+  return options;
+}
+
 void add_once(std::vector<std::string>& names, const std::string& name) {
   if (std::ranges::count(names, name) == 0) names.push_back(name);
 }
@@ -37,7 +42,7 @@ Precision parse_precision(std::string_view name) {
 Compiler::Compiler(std::string path, const LoadOptions& load, TargetOptions options, Precision precision)
     : path_(std::move(path)),
       weights_path_(load.weights),
-      graph_(load_graph(path_, load)),
+      graph_(load_graph(path_, with_precision(load, precision))),
       options_(std::move(options)),
       precision_(precision),
       cache_(options_.for_device().cache) {}
@@ -52,7 +57,9 @@ ModelSource Compiler::source() {
     const Compilation& compilation = compilation_for(device.target());
     const Backend& backend = compilation.backend();
     const Target target = backend.target(arch.empty() ? backend.best_of(device.archs()) : std::string(arch));
-    return Model(compilation.generate(target), compilation.weights(), device);
+    Model model(compilation.generate(target), compilation.weights(), device);
+    model.sidecars = graph_.sidecars;
+    return model;
   }};
 }
 
@@ -78,7 +85,7 @@ Package Compiler::write(const std::string& path) {
   std::vector<PackagePart> parts;
   for (const std::string& target : targets())
     parts.push_back({&compilation_for(target), archs(compilation_for(target))});
-  Package package = make_package(parts, *open_device("cpu", {}, {options_.threads}));
+  Package package = make_package(parts, *open_device("cpu", {}, {options_.threads}), graph_.sidecars);
   package.manifest.name = std::filesystem::path(path_).stem();
   write_package(package, path);
   return package;
@@ -88,6 +95,10 @@ void Compiler::check_output(const std::string& path) const {
   std::set<std::string> sources = {path_, weights_path_};
   for (const auto& [name, weight] : graph_.weights) sources.insert(weight.file);
   std::error_code absent;
+  for (const auto& member : std::filesystem::directory_iterator(path_, absent)) {
+    if (member.path().extension() == ".json" || member.path().extension() == ".safetensors")
+      sources.insert(member.path());
+  }
   if (std::ranges::any_of(
           sources, [&](const std::string& source) { return std::filesystem::equivalent(source, path, absent); })) {
     throw Error("'{}' is part of the model", path).fix("write to another file");

@@ -24,7 +24,7 @@ struct Signature {
       }
       text += operation_text(graph[id].op, inputs, graph[id].attributes) + "\n";
     }
-    for (const NodeId id : nodes) text += fmt::format("{} {}\n", graph[id].type, storage_shape(graph[id]));
+    for (const NodeId id : nodes) text += fmt::format("{} {}\n", graph[id].type, storage_type(graph[id]));
   }
 
   int position(NodeId id) const { return static_cast<int>(std::ranges::find(nodes, id) - nodes.begin()); }

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "compiler/frontend/decoder/build_graph.h"
 #include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
+#include "runtime/base/mishaps.h"
 #include "runtime/package/scheme.h"
 #include "runtime/session/model.h"
 
@@ -95,18 +97,18 @@ Graph load_package(const std::string& path, const LoadOptions& options) {
   return rlx::import_bincode(package.graph_bytes(), options.dialect, environment_of(options, &weights));
 }
 
+std::optional<decoder::Description> describe_decoder(const Blob& file, const fs::path& path,
+                                                     const LoadOptions& options) {
+  if (fs::is_directory(path)) return decoder::describe_folder(path);
+  if (file.view().starts_with("GGUF")) return decoder::describe_gguf(path, options.warn);
+  const bool is_member = path.filename() == "config.json" || path.extension() == ".safetensors";
+  if (is_member) return decoder::describe_folder(fs::absolute(path).parent_path());
+  return {};
+}
+
 Graph load_file(const Blob& file, const std::string& path, const LoadOptions& options) {
   const std::string_view bytes = file.view();
-  if (bytes.empty()) throw Error("the file is empty").fix("download or export the model again");
-  if (bytes.starts_with("version https://git-lfs")) {
-    throw Error("it is a Git LFS pointer, not the model").fix("run `git lfs pull`");
-  }
-  if (bytes.starts_with('<')) {
-    throw Error("it is a web page, not a model").fix("download the raw file, not the page about it");
-  }
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    throw Error("it is UTF-16 text").fix("save it as UTF-8");
-  }
+  refuse_mishap(bytes);
   if (is_json_object(bytes)) {
     refuse_dialect(options);
     return rlx::import_json(bytes, environment_of(options, nullptr));
@@ -122,9 +124,15 @@ Graph load_file(const Blob& file, const std::string& path, const LoadOptions& op
 }  // namespace
 
 Graph load_graph(const std::string& path, const LoadOptions& options) {
-  const std::optional<Blob> file = is_package(path) ? std::nullopt : std::optional(Blob::map_file(path));
+  const bool is_packed = is_package(path);
+  const Blob file = is_packed || fs::is_directory(path) ? Blob() : Blob::map_file(path);
   try {
-    return file ? load_file(*file, path, options) : load_package(path, options);
+    if (const auto model = is_packed ? std::nullopt : describe_decoder(file, path, options)) {
+      refuse_rlx_options(options);
+      return decoder::build_graph(*model, {options.ranges, options.keeps_f32, options.quantize});
+    }
+    if (!options.quantize.empty()) throw Error("it is not a language model's own file").fix("leave out --quantize");
+    return is_packed ? load_package(path, options) : load_file(file, path, options);
   } catch (const Error& error) {
     throw error.within("{}", path);
   }

@@ -11,9 +11,12 @@ struct LoadOptions {
   std::string weights = {};  // A package that has an RLX graph's tensors.
   std::optional<rlx::Dialect> dialect = {};
   std::function<void(const std::string&)> warn = [](const std::string&) {};
+  std::string quantize = {};  // These two are for language models.
+  bool keeps_f32 = false;
 };
 
-// Reads an ONNX model, graph text, or an RLX graph as JSON or in a package, told apart by content.
+// Reads an ONNX model, a GGUF file, a Hugging Face folder, graph text, or an RLX graph as JSON or in a package, told
+// apart by content.
 Graph load_graph(const std::string& path, const LoadOptions& options = {});
 
 }  // namespace rlxc

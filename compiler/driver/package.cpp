@@ -9,17 +9,18 @@ void add_results_of_init(const Compilation& compilation, const Device& host, Arr
   const Model initialised(compilation.generate(compilation.backend().target(host.archs().at(0)), Entries::Init), arrays,
                           host);
   for (const Executable::Dispatch& step : initialised.executable().init) {
-    const auto& [name, type, storage, slot, limit] = initialised.executable().values[step.result];
-    arrays[name] = {type.dtype, type.shape.evaluate({}), initialised.constants()[step.result].bytes()};
+    const Executable::Value& value = initialised.executable().values[step.result];
+    arrays[value.name] = {value.type.dtype, value.type.shape.evaluate({}),
+                          initialised.constants()[step.result].bytes()};
   }
 }
 
 }  // namespace
 
-Package make_package(const std::vector<PackagePart>& parts, const Device& host) {
-  Blobs sidecars;
+Package make_package(const std::vector<PackagePart>& parts, const Device& host, Blobs sidecars) {
   Arrays tensors;
-  sidecars["rlxc.graph"] = Blob::copy(to_text(parts.at(0).compilation->graph(), WeightText::Omitted));
+  sidecars[std::string(Model::kGraphSidecar)] =
+      Blob::copy(to_text(parts.at(0).compilation->graph(), WeightText::Omitted));
   for (const auto& [compilation, archs] : parts) {
     const Backend& backend = compilation->backend();
     const bool runs_init_now = parts.size() == 1 && backend.name == host.target();

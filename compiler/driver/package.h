@@ -11,6 +11,6 @@ struct PackagePart {
 
 // An executable for each architecture of each part, and the weights once. With only CPU code, it holds the results of
 // `init`, run on `host`, in place of their sources; any other package runs `init` when it is loaded.
-Package make_package(const std::vector<PackagePart>& parts, const Device& host);
+Package make_package(const std::vector<PackagePart>& parts, const Device& host, Blobs sidecars = {});
 
 }  // namespace rlxc

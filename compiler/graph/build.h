@@ -26,6 +26,9 @@ inline Tensor operator/(Tensor a, Tensor b) { return make(OpKind::Div, {a, b}); 
 inline Tensor operator<(Tensor a, Tensor b) { return make(OpKind::Less, {a, b}); }
 inline Tensor operator&(Tensor a, Tensor b) { return make(OpKind::And, {a, b}); }
 inline Tensor operator|(Tensor a, Tensor b) { return make(OpKind::Or, {a, b}); }
+inline Tensor operator>>(Tensor a, Tensor b) { return make(OpKind::Shr, {a, b}); }
+inline Tensor operator>>(Tensor a, int count) { return a >> like(a, count); }
+inline Tensor operator<<(Tensor a, int count) { return make(OpKind::Shl, {a, like(a, count)}); }
 inline Tensor operator+(Tensor a, double b) { return a + like(a, b); }
 inline Tensor operator*(Tensor a, double b) { return a * like(a, b); }
 inline Tensor operator-(Tensor x) { return make(OpKind::Neg, {x}); }

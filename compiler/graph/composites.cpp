@@ -62,10 +62,16 @@ Tensor decompose_rms_norm(std::span<const Tensor> inputs, const Attributes& norm
 Tensor decompose_attention(std::span<const Tensor> inputs, const Attributes& attention) {
   const Tensor keys = inputs[1];
   Tensor scores = matmul(inputs[0], move_axis(keys, keys.rank() - 1, keys.rank() - 2)) * attention.real;
-  if (inputs.size() == 4) scores = scores + inputs[3];
+  if (inputs.size() > kMask) scores = scores + inputs[kMask];
+  Tensor values = inputs[kValues];
+  if (inputs.size() > kLiveKeys) {
+    const Tensor exists = iota(*keys.graph, {keys.shape()[-2]}, 0) < inputs[kLiveKeys];
+    scores = select(exists, scores, like(scores, -HUGE_VAL));
+    values = select(reshape(exists, {keys.shape()[-2], 1}), values, like(values, 0));
+  }
   Tensor weights = softmax(scores);
   if (attention.zero_empty_rows) weights = select(is_nan(weights), like(weights, 0), weights);
-  return matmul(weights, inputs[2]);
+  return matmul(weights, values);
 }
 
 }  // namespace rlxc

@@ -8,7 +8,7 @@ namespace rlxc {
 Tensor decompose(Tensor x);
 
 using Decompose = Tensor(std::span<const Tensor> inputs, const Attributes&);
-Decompose decompose_sigmoid, decompose_silu, decompose_gelu, decompose_gelu_tanh, decompose_rope, decompose_softmax,
-    decompose_layer_norm, decompose_rms_norm, decompose_attention;
+Decompose decompose_sigmoid, decompose_silu, decompose_gelu, decompose_gelu_tanh, decompose_dequantize, decompose_rope,
+    decompose_softmax, decompose_layer_norm, decompose_rms_norm, decompose_attention;
 
 }  // namespace rlxc

@@ -14,6 +14,7 @@ ExactArray exact(const Array& array) {
 
 Bindings bind_symbols(const Graph& graph, const Arrays& inputs) {
   Bindings bindings;
+  for (const Symbol& symbol : graph.symbols) bindings[symbol.name] = symbol.range.min;
   for (const Node& node : graph.nodes) {
     for (int axis = 0; node.op == OpKind::Input && axis < node.type.shape.rank(); ++axis) {
       const Dim::Atom* symbol = node.type.shape[axis].as_atom();
@@ -32,6 +33,7 @@ ExactArray compute(const Node& node, const Bindings& bindings, const std::vector
                node.attributes.starts.evaluate(bindings)};
   for (const NodeId input : node.inputs) e.inputs.push_back(&values[input]);
   const OpInfo& row = info(node.op);
+  if (row.role == Role::Stored) return exact(Array::zeros(e.dtype, e.shape));
   ExactArray result{e.dtype, e.shape, {}};
   for_each_index(e.shape, [&](const Ints& index) {
     result.elements.push_back(row.element ? row.element(e[0].dtype, e[0].at(index), e.inputs.back()->at(index))

@@ -120,6 +120,7 @@ void verify(const Graph& graph) {
           .fix("declare it {}", type);
     }
     if (info(node.op).role == Role::Stored) check_unique(info(node.op).name, node.attributes.name);
+    if (node.op == OpKind::Update) check_unique("update of", graph[node.inputs[0]].attributes.name);
   }
   for (const auto& [name, node] : graph.outputs) {
     check_unique("output", name);

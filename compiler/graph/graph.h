@@ -79,6 +79,7 @@ class Graph {
   std::vector<Symbol> symbols;
   std::vector<Requirement> requirements;
   std::map<std::string, Weight, std::less<>> weights;
+  Blobs sidecars;      // What travels with the model, such as its tokenizer.
   std::string source;  // Given to the nodes that are added next.
 
  private:

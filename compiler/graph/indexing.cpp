@@ -1,4 +1,5 @@
 #include "compiler/graph/indexing.h"
+#include "compiler/graph/quantized.h"
 
 namespace rlxc {
 
@@ -37,16 +38,20 @@ Index reindex(const Index& index, const Shape& from, const Shape& to) {
   return index.slice(0, front).append(moved).append(index.take_back(back));
 }
 
-Shape storage_shape(const Node& node) {
+TensorType storage_type(const Node& node) {
   const Shape& shape = node.type.shape;
   const Dim& width = node.attributes.extent;
-  return node.op == OpKind::Pack ? shape.drop_back(2).append({ceil_div(shape[-1], width), shape[-2], width}) : shape;
+  if (node.op == OpKind::Quantize) return {DType::I32, shape.with(-1, shape[-1] / kCodesPerRun * kRunWords)};
+  if (node.op != OpKind::Pack) return node.type;
+  return {node.type.dtype, shape.drop_back(2).append({ceil_div(shape[-1], width), shape[-2], width})};
 }
 
 Dim storage_offset(const Node& node, const Index& index) {
-  if (node.op != OpKind::Pack) return node.type.shape.flatten(index);
+  const Shape stored = storage_type(node).shape;
   const Dim& width = node.attributes.extent;
-  return storage_shape(node).flatten(index.drop_back(2).append({index[-1] / width, index[-2], index[-1] % width}));
+  if (node.op == OpKind::Quantize) return stored.flatten(index.with(-1, index[-1] / kCodesPerRun * kRunWords));
+  if (node.op != OpKind::Pack) return stored.flatten(index);
+  return stored.flatten(index.drop_back(2).append({index[-1] / width, index[-2], index[-1] % width}));
 }
 
 }  // namespace rlxc

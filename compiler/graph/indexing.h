@@ -15,8 +15,9 @@ Index source_index(const Graph& graph, const Node& view, const Index& index);
 // The same element's index after a reshape.
 Index reindex(const Index& index, const Shape& from, const Shape& to);
 
-// The extents of a value in memory, and the position there of one element. Only `pack` is not row-major.
-Shape storage_shape(const Node& node);
+// A value as it lies in memory, and the position there of one element or, for `quantize`, of its run. Only that and
+// `pack` are not row-major.
+TensorType storage_type(const Node& node);
 Dim storage_offset(const Node& node, const Index& index);
 
 }  // namespace rlxc

@@ -1,13 +1,23 @@
 #include "compiler/graph/infer.h"
 
 #include <algorithm>
+#include "compiler/graph/quantized.h"
 
 namespace rlxc {
 namespace {
 
 bool allows(DTypes rule, DType type) {
+  if (rule == DTypes::Integer) return is_integer(type);
   return rule == DTypes::Any ||
          (rule == DTypes::Number ? type != DType::Bool : is_float(type) == (rule == DTypes::Float));
+}
+
+// Some values lie in memory in a form that only one reader knows.
+bool may_read(const OpView& op, int position, OpKind input) {
+  const auto is = [&](OpKind reader, int at) { return op.node.op == reader && position == at; };
+  if (input == OpKind::Quantize) return is(OpKind::MatMul, 0) && op.graph[op.node.inputs[1]].op == OpKind::Unpack;
+  return (input == OpKind::State) == is(OpKind::Update, 0) &&
+         (input == OpKind::AttentionParts) == is(OpKind::Attention, kParts);
 }
 
 // Of two extents that must be equal, the one that says more.
@@ -60,6 +70,8 @@ void check_broadcasts_to(const OpView& op, const Shape& from, const Shape& to) {
     if (from[axis] != 1) same_extent(op, from[axis], to[axis], "broadcast extents");
   }
 }
+
+bool is_count(const OpView& op, size_t input) { return op.dtype(input) == DType::I64 && op.shape(input).rank() == 0; }
 
 int64_t checked_axis(const OpView& op) {
   check(op, op.attributes().axis >= 0 && op.attributes().axis < op.shape(0).rank(), "an axis within its input's rank");
@@ -114,6 +126,12 @@ TensorType infer(const OpView& op) {
   for (const NodeId input : op.node.inputs) {
     if (input < 0 || input >= op.graph.size()) throw op.error("%{} is not defined yet", input).fix("define it earlier");
   }
+  for (int position = 0; position < count; ++position) {
+    const OpKind input = op.graph[op.node.inputs[position]].op;
+    if (may_read(op, position, input)) continue;
+    throw op.error("its input {} cannot be a {}", position, input)
+        .fix("see which operator reads one in docs/formats.md");
+  }
   if (count > 0 && !allows(row.dtypes, op.dtype(0))) {
     throw op.error("it does not take {}", op.dtype(0)).fix("cast its input to a type that it takes");
   }
@@ -151,6 +169,9 @@ TensorType infer_declared(const OpView& op) {
   }
   return {op.attributes().dtype, op.attributes().shape};
 }
+
+TensorType infer_state(const OpView& op) { return {op.attributes().dtype, op.attributes().shape}; }
+TensorType infer_setting(const OpView& /*op*/) { return {DType::I64, {}}; }
 
 TensorType infer_scalar(const OpView& op) { return {op.attributes().dtype, {}}; }
 
@@ -230,6 +251,57 @@ TensorType infer_gather(const OpView& op) {
   const Shape shape = table.slice(0, axis).append(op.shape(1)).append(table.drop_front(axis + 1));
   check_at_most(op, min(shape.elements(), 1), table[axis], "an empty axis has nothing to gather");
   return {op.dtype(0), shape};
+}
+
+TensorType infer_update(const OpView& op) {
+  const int64_t written = checked_axis(op);
+  const Shape &state = op.shape(0), &values = op.shape(1);
+  check(op, op.dtype(1) == op.dtype(0) && values.rank() == state.rank() && is_count(op, 2),
+        "values of its state's type and rank, and a scalar i64 position");
+  for (int axis = 0; axis < state.rank(); ++axis) {
+    if (axis != written) same_extent(op, state[axis], values[axis], "the other extents");
+  }
+  check_at_most(op, values[written], state[written], "the values must fit in the state");
+  return {op.dtype(0), state};
+}
+
+TensorType infer_from_bytes(const OpView& op) {
+  const DType dtype = op.attributes().dtype;
+  const Shape& bytes = op.shape(0);
+  check(op, op.dtype(0) == DType::U8 && dtype != DType::Bool && bytes.rank() > 0 && bytes[-1] % size_of(dtype) == 0,
+        "rows of u8 that make whole numbers");
+  return {dtype, bytes.with(-1, bytes[-1] / size_of(dtype))};
+}
+
+TensorType infer_unpack(const OpView& op) {
+  const Shape& low = op.shape(0);
+  check(op, op.dtype(0) == DType::I32 && low.rank() == 2 && low.is_static() && low[0] != 0 && low[0] % kLowBits == 0,
+        "whole runs of codes");
+  const Dim runs = low[0] / kLowBits, depth = runs * kCodesPerRun;
+  for (size_t field = 1; field < op.node.inputs.size(); ++field) {
+    const Shape& shape = op.shape(field);
+    if (shape.rank() == 0) continue;
+    check(op, shape.rank() == 2 && shape.is_static() && shape[0] != 0 && shape[1] == low[1], "fields of one width");
+    const bool fits = field == static_cast<size_t>(Field::High)
+                          ? op.dtype(field) == DType::I32 && shape[0] % runs == 0 && low[0] % shape[0] == 0
+                          : depth % (shape[0] * (kCodesPerRun / 2)) == 0;
+    check(op, fits, "1, 2 or 4 high bits, and scales for multiples of 16 codes");
+  }
+  return {DType::F32, {depth, low[1]}};
+}
+
+TensorType infer_quantize(const OpView& op) {
+  check(op, op.dtype(0) == DType::F32 && op.shape(0).rank() > 0 && op.shape(0)[-1] % kCodesPerRun == 0,
+        "rows of f32 in whole runs of 32");
+  return {DType::F32, op.shape(0)};
+}
+
+TensorType infer_dequantize(const OpView& op) {
+  const QuantizedFormat* format = find_quantized_format(op.attributes().name);
+  const Shape& blocks = op.shape(0);
+  check(op, format && op.dtype(0) == DType::U8 && blocks.rank() == 3 && blocks[2] == format->block_bytes,
+        "a known format, and rows of its blocks");
+  return {DType::F32, {blocks[0], blocks[1] * format->block_elements}};
 }
 
 TensorType infer_pack(const OpView& op) {
@@ -316,8 +388,26 @@ TensorType infer_attention(const OpView& op) {
   same_extent(op, q[-1], k[-1], "the head sizes of queries and keys");
   same_extent(op, k[-2], v[-2], "the numbers of keys and values");
   const Shape batch = common_shape(op, 2);
-  if (op.node.inputs.size() == 4) check_broadcasts_to(op, op.shape(3), batch.append({q[-2], k[-2]}));
-  return {common_dtype(op), batch.append({q[-2], v[-1]})};
+  const size_t count = op.node.inputs.size();
+  if (count > kMask) check_broadcasts_to(op, op.shape(kMask), batch.append({q[-2], k[-2]}));
+  if (count > kLiveKeys) check(op, is_count(op, kLiveKeys), "a scalar i64 for the number of keys");
+  if (count > kParts) {
+    const std::vector<NodeId>& parted = op.graph[op.node.inputs[kParts]].inputs;
+    check(op, std::equal(parted.begin(), parted.end(), op.node.inputs.begin()), "the parts of its own inputs");
+  }
+  const DType dtype = op.dtype(kQueries);
+  for (size_t i = kKeys; i < std::min<size_t>(count, kLiveKeys); ++i) {
+    check(op, op.dtype(i) == dtype || (dtype == DType::F32 && is_half(op.dtype(i))), "inputs of one type");
+  }
+  return {dtype, batch.append({q[-2], v[-1]})};
+}
+
+// Four more columns hold each part's weights, and keep the rows aligned.
+TensorType infer_attention_parts(const OpView& op) {
+  const Shape whole = infer_attention(op).shape;
+  const int64_t keys = op.attributes().integer;
+  check(op, keys >= 64 && keys <= 128 && keys % 64 == 0, "parts of 64 or 128 keys");
+  return {DType::F32, whole.drop_back(2).append({op.attributes().extent, whole[-1] + 4})};
 }
 
 }  // namespace rlxc

@@ -59,6 +59,18 @@ Scalar remainder(DType type, Scalar a, Scalar b) {
   return arithmetic<std::minus<>>(type, a, arithmetic<std::multiplies<>>(type, divide(type, a, b), b));
 }
 
+// Counts are taken modulo the width. A signed number keeps its sign on the way down.
+Scalar shift_left(DType type, Scalar a, Scalar b) {
+  return Scalar::of(type,
+                    static_cast<int64_t>(static_cast<uint64_t>(a.integer) << (b.integer & (8 * size_of(type) - 1))));
+}
+
+Scalar shift_right(DType type, Scalar a, Scalar b) {
+  const int64_t count = b.integer & (8 * size_of(type) - 1);
+  return {.integer =
+              is_signed(type) ? a.integer >> count : static_cast<int64_t>(static_cast<uint64_t>(a.integer) >> count)};
+}
+
 Scalar power(DType /*type*/, Scalar a, Scalar b) { return {.real = std::pow(a.real, b.real)}; }
 
 constexpr OpInfo elementwise(std::string_view name, int inputs, DTypes dtypes, decltype(OpInfo::element) element) {
@@ -86,8 +98,11 @@ using enum Role;
 using enum DTypes;
 
 constexpr auto kOps = std::to_array<OpInfo>({
-    primitive("input", 0, Stored, Any, infer_declared, nullptr),            // name, dtype, shape
-    primitive("weight", 0, Stored, Any, infer_declared, nullptr),           // name, dtype, shape
+    primitive("input", 0, Stored, Any, infer_declared, nullptr),   // name, dtype, shape
+    primitive("weight", 0, Stored, Any, infer_declared, nullptr),  // name, dtype, shape
+    // name, dtype, shape. It lasts from one run to the next, and only one `update` may read it.
+    primitive("state", 0, Stored, Any, infer_state, nullptr),
+    primitive("setting", 0, Stored, Any, infer_setting, nullptr),  // name. An i64 that the caller may set; else 0.
     primitive("constant", 0, Generated, Any, infer_scalar, eval_constant),  // dtype; integer or real
     primitive("extent", 0, Generated, Any, infer_scalar, eval_extent),      // dtype, extent
     primitive("iota", 0, Generated, Any, infer_iota, eval_iota),            // The i64s below extent.
@@ -115,6 +130,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     elementwise("and", 2, Bits, arithmetic<std::bit_and<>>),
     elementwise("or", 2, Bits, arithmetic<std::bit_or<>>),
     elementwise("xor", 2, Bits, arithmetic<std::bit_xor<>>),
+    elementwise("shl", 2, Integer, shift_left),
+    elementwise("shr", 2, Integer, shift_right),
     comparison("equal", compare<std::equal_to<>>),
     comparison("less", compare<std::less<>>),
     comparison("less_equal", compare<std::less_equal<>>),
@@ -128,12 +145,18 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive("concat", kOneOrMore, Indexed, Any, infer_concat, eval_concat),  // axis
     // axis. A negative index counts from the end; one out of range is clamped.
     primitive("gather", 2, Indexed, Any, infer_gather, eval_gather),
+    // axis. A state, in which input 1 is written in place from the position in input 2, clamped so that it fits.
+    primitive("update", 3, Streamed, Any, infer_update, eval_update),
     // The same values, stored in panels of `extent` columns: [..., K, N] as [..., N / extent, K, extent].
     primitive("pack", 1, Streamed, Any, infer_pack, eval_reshape),
 
+    primitive("from_bytes", 1, Indexed, Integer, infer_from_bytes, eval_from_bytes),  // dtype, little-endian along rows
+    primitive("unpack", 6, Indexed, Integer, infer_unpack, eval_unpack),  // integer, the zero. See quantized.h.
+    // Each run of 32 along a row, rounded to 127ths of its largest size and stored as bytes. Only a matmul reads it.
+    primitive("quantize", 1, Streamed, Float, infer_quantize, eval_quantize),
     primitive("reduce", 1, Streamed, Any, infer_reduce, eval_reduce),  // axes, which are kept with extent 1; combine
     primitive("scan", 1, Streamed, Number, infer_scan, eval_scan),     // axis; an inclusive running sum
-    // Here and in conv, f32 may meet 16-bit weights.
+    // Here and in conv, f32 may meet 16-bit weights. Unless integer is set, what meets an `unpack` may be quantized.
     primitive("matmul", 2, Tiled, Number, infer_matmul, eval_matmul),
     // Windows slide over [batch, spatial..., channels] and skip what lies outside it. They take shape, starts, steps,
     // window and dilations. Conv's weights are [groups, taps * inputs per group, outputs per group].
@@ -145,17 +168,22 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive("to_tiles", 1, Tiled, Float, infer_to_tiles, eval_to_tiles),
     primitive("from_tiles", 1, Tiled, Float, infer_from_tiles, eval_from_tiles),
 
+    // What an attention's first query makes of each of `extent` runs of `integer` keys. Only that attention reads it.
+    primitive("attention_parts", 5, Tiled, Float, infer_attention_parts, nullptr),
     composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid),
     composite("silu", 1, Elementwise, infer_elementwise, decompose_silu),
     composite("gelu", 1, Elementwise, infer_elementwise, decompose_gelu),
     composite("gelu_tanh", 1, Elementwise, infer_elementwise, decompose_gelu_tanh),
+    // name, the format. From u8[rows, blocks, bytes] to f32[rows, values].
+    OpInfo{"dequantize", 1, 1, Indexed, Integer, infer_dequantize, nullptr, nullptr, decompose_dequantize},
     composite("rope", 3, Indexed, infer_rope, decompose_rope),  // x, cos, sin
     // These three work along the last axis. A norm's scale and bias are separate nodes; real is its epsilon.
     composite("softmax", 1, Tiled, infer_rows, decompose_softmax),
     composite("layer_norm", 1, Tiled, infer_rows, decompose_layer_norm),
     composite("rms_norm", 1, Tiled, infer_rows, decompose_rms_norm),
-    // queries, keys, values and perhaps a mask to add to the scores; real scales them; zero_empty_rows
-    composite("attention", 3, Tiled, infer_attention, decompose_attention, 1),
+    // real, which scales the scores; zero_empty_rows. It may also take a mask to add to them, the number of keys that
+    // exist, and its attention_parts. Queries of f32 may meet 16-bit keys and values.
+    composite("attention", 3, Tiled, infer_attention, decompose_attention, 3),
 });
 static_assert(kOps.size() == static_cast<size_t>(OpKind::Attention) + 1);
 

@@ -10,14 +10,17 @@ namespace rlxc {
 // In the order of the table in ops.cpp, which says what each one means.
 // clang-format off
 enum class OpKind : uint8_t {
-  Input, Weight, Constant, Extent, Iota,
+  Input, Weight, State, Setting, Constant, Extent, Iota,
   Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast,
-  Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Equal, Less, LessEqual, Select,
-  Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Pack,
-  Reduce, Scan, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles,
-  Sigmoid, Silu, Gelu, GeluTanh, Rope, Softmax, LayerNorm, RmsNorm, Attention,
+  Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Equal, Less, LessEqual, Select,
+  Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update,
+  Pack, FromBytes, Unpack, Quantize,
+  Reduce, Scan, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles, AttentionParts,
+  Sigmoid, Silu, Gelu, GeluTanh, Dequantize, Rope, Softmax, LayerNorm, RmsNorm, Attention,
 };
 // clang-format on
+
+enum AttentionInput : uint8_t { kQueries, kKeys, kValues, kMask, kLiveKeys, kParts };
 
 // An operator uses the few that its row names; the others keep their defaults.
 struct Attributes {
@@ -47,7 +50,7 @@ enum class Role : uint8_t {
   Tiled,        // By a loop that rereads its operands, which must therefore be in memory.
 };
 
-enum class DTypes : uint8_t { Any, Number, Float, Bits };
+enum class DTypes : uint8_t { Any, Number, Float, Bits, Integer };
 
 struct Tensor;
 struct OpView;
@@ -59,7 +62,7 @@ struct OpInfo {
   Role role;
   DTypes dtypes;
   TensorType (*infer)(const OpView&);
-  // Exactly one of the following gives the operator's meaning.
+  // One of the following gives the meaning of an operator whose result a graph can see.
   Scalar (*element)(DType operand_type, Scalar a, Scalar b) = nullptr;
   Scalar (*reference)(const Evaluation&, const Ints& index) = nullptr;
   Tensor (*decompose)(std::span<const Tensor> inputs, const Attributes&) = nullptr;

@@ -1,19 +1,51 @@
 #pragma once
 
+// Block-quantized weights. Each format is a way to store the same few fields, and kernels know only those:
+//
+//   value = scale * sub_scale * (low + 16 * high - zero) + min * sub_min
+//
+// `unpack` takes each field as a matrix with a column for each of the N rows of weights. The codes are planes of i32
+// words: 4 low bits, and 0, 1, 2 or 4 high ones. A run of 32 codes takes as many words as the plane has bits, and its
+// quad q (codes 4q to 4q + 3) has a byte each in word q % bits, from bit q / bits * bits. With 4 bits:
+//
+//   word 0 = 19 3 | 18 2 | 17 1 | 16 0      so one mask, after at most one shift, gives the operand of a byte dot
+//   product.
+
 #include "compiler/graph/graph.h"
 
 namespace rlxc {
 
-// A way to store a fixed number of consecutive values in a fixed number of bytes.
+// One width suits NEON, AVX2 and AVX-512, so one copy of the weights serves them all.
+constexpr int64_t kPanelWidth = 16;
+
+constexpr int64_t kCodesPerRun = 32, kLowBits = 4;
+
+// The inputs of `unpack`. A field that a format lacks is a scalar.
+enum class Field : uint8_t { Low, High, Scale, SubScale, Min, SubMin };
+
+// `quantize` stores a run of 32 values as these i32 words: signed bytes, and then the bits of f32s.
+enum RunWord : uint8_t { kRunCodes = 0, kRunScale = 8, kRunSum = 9, kRunHalfSums = 10, kRunWords = 12 };
+
 struct QuantizedFormat {
+  // Each is [rows, blocks, some count]. The codes come as quads, in order.
+  struct Fields {
+    Tensor low, scale, high = {}, sub_scale = {}, min = {}, sub_min = {};
+  };
+
   std::string_view name;
+  int gguf_type;
   int64_t block_elements, block_bytes;
-  Tensor (*decode)(Tensor blocks);  // From u8[blocks, block_bytes] to f32[blocks, block_elements], exactly.
+  int high_bits, zero;
+  Fields (*split)(Tensor blocks);
+  void (*encode)(std::span<const float> values, std::byte* block) = nullptr;
 };
 
 std::span<const QuantizedFormat> quantized_formats();
+const QuantizedFormat* find_quantized_format(std::string_view name);
 
 // The f32 values of `shape` that the u8 tensor `bytes` holds, in blocks along the last axis.
 Tensor dequantize(const QuantizedFormat& format, Tensor bytes, const Shape& shape);
+
+Tensor in_panels(Tensor matrix);
 
 }  // namespace rlxc

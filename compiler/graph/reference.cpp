@@ -1,7 +1,10 @@
 #include "compiler/graph/reference.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
+#include "compiler/graph/quantized.h"
 #include "compiler/graph/winograd.h"
 
 namespace rlxc {
@@ -110,6 +113,51 @@ Scalar eval_gather(const Evaluation& e, const Ints& index) {
   source.push_back(std::clamp<int64_t>(chosen < 0 ? chosen + extent : chosen, 0, extent - 1));
   source.insert(source.end(), last, index.end());
   return e[0].at(source);
+}
+
+Scalar eval_update(const Evaluation& e, const Ints& index) {
+  const int64_t axis = e.attributes.axis;
+  Ints source = index;
+  source[axis] -= std::clamp<int64_t>(e[2].at({}).integer, 0, e.shape[axis] - e[1].shape[axis]);
+  return inside(source, e[1].shape) ? e[1].at(source) : e[0].at(index);
+}
+
+Scalar eval_from_bytes(const Evaluation& e, const Ints& index) {
+  std::array<std::byte, 8> bytes{};
+  Ints source = index;
+  for (int i = 0; i < size_of(e.dtype); ++i) {
+    source.back() = index.back() * size_of(e.dtype) + i;
+    bytes.at(i) = static_cast<std::byte>(e[0].at(source).integer);
+  }
+  return Scalar::load(e.dtype, bytes.data());
+}
+
+Scalar eval_unpack(const Evaluation& e, const Ints& index) {
+  const int64_t depth = e.shape[0], k = index[0], quad = k % kCodesPerRun / 4;
+  const auto code = [&](Field field) -> int64_t {
+    const ExactArray& plane = e[static_cast<size_t>(field)];
+    if (plane.shape.empty()) return 0;
+    const int64_t bits = plane.shape[0] * kCodesPerRun / depth;
+    const int64_t word = plane.at({k / kCodesPerRun * bits + quad % bits, index[1]}).integer;
+    return word >> (k % 4 * 8 + quad / bits * bits) & ((1 << bits) - 1);
+  };
+  const auto factor = [&](Field field) {
+    const ExactArray& values = e[static_cast<size_t>(field)];
+    return values.at({values.shape.empty() ? 0 : k * values.shape[0] / depth, index[1]}).as_real(values.dtype);
+  };
+  const auto centred = static_cast<double>(code(Field::Low) + (code(Field::High) << kLowBits) - e.attributes.integer);
+  return {.real =
+              factor(Field::Scale) * factor(Field::SubScale) * centred + factor(Field::Min) * factor(Field::SubMin)};
+}
+
+Scalar eval_quantize(const Evaluation& e, const Ints& index) {
+  double extreme = 0;
+  Ints source = index;
+  for (int64_t i = 0; i < kCodesPerRun; ++i) {
+    source.back() = index.back() / kCodesPerRun * kCodesPerRun + i;
+    extreme = std::max(extreme, std::abs(e[0].at(source).real));
+  }
+  return {.real = extreme == 0 ? 0 : std::nearbyint(e[0].at(index).real * 127 / extreme) * extreme / 127};
 }
 
 Scalar eval_reduce(const Evaluation& e, const Ints& index) {

@@ -216,6 +216,12 @@ Value cast(const Operand& x, DType dtype) {
 
 Value bitcast(Value x, DType dtype) { return x.type.dtype == dtype ? x : lanewise(Code::Bitcast, dtype, {x}); }
 
+DType unsigned_like(DType dtype) {
+  using enum DType;
+  const int size = size_of(dtype);
+  return size == 1 ? U8 : size == 2 ? U16 : size == 4 ? U32 : U64;
+}
+
 Value lane_of(Value x, int lane) {
   return x.type.lanes == 1 ? x : x.builder->emit(Code::Lane, {x.type.dtype}, {x.id, static_cast<uint32_t>(lane)});
 }

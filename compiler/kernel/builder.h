@@ -160,6 +160,7 @@ Value fma(const Operand& a, const Operand& b, const Operand& c);  // For integer
 Value select(Value condition, const Operand& a, const Operand& b);
 Value cast(const Operand& x, DType dtype);
 Value bitcast(Value x, DType dtype);
+DType unsigned_like(DType dtype);  // Of the same size.
 
 Value lane_of(Value x, int lane);  // A scalar stands for every lane.
 Value vector_of(const std::vector<Value>& lanes);

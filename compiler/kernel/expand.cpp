@@ -12,11 +12,6 @@ namespace {
 
 using enum DType;
 
-DType unsigned_like(DType dtype) {
-  const int size = size_of(dtype);
-  return size == 1 ? U8 : size == 2 ? U16 : size == 4 ? U32 : U64;
-}
-
 Value divide(Code code, Value a, Value b) {
   const Value by_zero = equal(b, 0), negates = is_signed(b.type.dtype) ? equal(b, -1) : Value();
   const Value divisor = select(negates ? by_zero | negates : by_zero, 1, b);
@@ -57,7 +52,7 @@ class Expand : public Transform {
   Value visit(const Body& body, const Op& op) override {
     const DType dtype = op.type.dtype;
     if (op.code == Code::Fma && !target_.has_fma) return operand(op, 0) * operand(op, 1) + operand(op, 2);
-    if (op.code == Code::DotBytes && !target_.has_byte_dot)
+    if (op.code == Code::DotBytes && !target_.has_byte_dot && (target_.is_simt() || op.operands.size() < 4))
       return dot_bytes(operand(op, 0), operand(op, 1), operand(op, 2));
     if (op.code == Code::Cast) return convert(operand(op, 0), dtype);
     if (op.code == Code::Shl || op.code == Code::Shr) {

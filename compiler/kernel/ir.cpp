@@ -24,7 +24,7 @@ constexpr auto kCodes = std::to_array<CodeInfo>({
 
     pure("neg", "V"), pure("abs", "V"), pure("not", "V"), pure("floor", "V"), pure("round", "V"),  // Ties go to even.
     pure("sqrt", "V"), pure("cast", "V"),  // Floats saturate on their way to an integer, and NaN gives 0.
-    pure("bitcast", "V"),
+    pure("bitcast", "V"),                  // On a CPU, a vector may become one of other lanes and the same size.
 
     pure("add", "VV"), pure("mul", "VV"),
     pure("min", "VV"),  // For integers; floats use select, which says what becomes of NaN.
@@ -35,7 +35,9 @@ constexpr auto kCodes = std::to_array<CodeInfo>({
     pure("fma", "VVV"), pure("select", "VVV"), pure("swap_lanes", "VN"),  // Lane i takes lane i ^ N.
     pure("lane", "VN"), pure("vector", "VV|VV"), pure("exp2", "V"),       // A GPU's own, quick and a few digits short.
     pure("pack_halves", "VN"),  // Two f32 lanes, rounded to the 16-bit DType N, in a u32.
-    pure("dot_bytes", "VVV"),   // The four signed bytes of two i32s, multiplied in pairs and added to a third.
+    // The four signed bytes of two i32s, multiplied in pairs and added to a third. N promises that those of the first
+    // lie in [0, 2^N), for N up to 6.
+    pure("dot_bytes", "VVV|N"),
 
     observer("copy", "V"),  // A `let`: it keeps the value that a carrier had, so no rewrite sees through it.
     action("carrier_init", "RV"), observer("carrier_read", "R"), action("carrier_write", "RV"),

@@ -61,7 +61,9 @@ class Simplify : public Transform {
     if ((code == Neg || code == Not) && inner.code == code) return k.value(inner.a);
     if ((code == Floor || code == Round) && (inner.code == Floor || inner.code == Round)) return x;
     if ((code == Abs && inner.code == Abs) || (code >= Cast && x.type == type)) return x;
-    if (code == Bitcast && inner.code == Bitcast) return bitcast(k.value(inner.a), type.dtype);
+    if (x.type.lanes != type.lanes && x.type.lanes > 1) return {};
+    if (code == Bitcast && inner.code == Bitcast && k.value(inner.a).type.lanes == type.lanes)
+      return bitcast(k.value(inner.a), type.dtype);
     const std::optional<int64_t> known = integer(x);
     if (!known || is_float(type.dtype) || code == Abs) return {};
     if (code >= Cast) return number(type, type.dtype == DType::Bool ? *known != 0 : *known);

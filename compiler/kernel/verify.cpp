@@ -142,7 +142,7 @@ class Verifier {
       case Rem: case Shl: case Shr: return all_are(dtype) && is_integer(dtype);
       case Equal: case Less: case LessEqual: return dtype == DType::Bool && all_are(type(0).dtype);
       case Cast: return fits(0);
-      case Bitcast: return fits(0) && size_of(dtype) == size_of(type(0).dtype) && std::min(dtype, type(0).dtype) != DType::Bool;
+      case Bitcast: return size_of(dtype) * (fits(0) ? 1 : op.type.lanes) == size_of(type(0).dtype) * (fits(0) ? 1 : type(0).lanes) && std::min(dtype, type(0).dtype) != DType::Bool;
       case Select: return is(0, DType::Bool) && is(1, dtype) && is(2, dtype);
       case Copy: case SubgroupSwap: case SubgroupSum: return type(0) == op.type;
       case SubgroupShuffle: return type(0) == op.type && is_integer(type(1).dtype);

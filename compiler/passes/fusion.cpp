@@ -47,7 +47,8 @@ class Fuser {
  public:
   explicit Fuser(const Graph& graph) : graph_(graph), uses_(graph.size()), must_store_(graph.size()) {
     for (const Node& node : graph.nodes) {
-      Origin origin{node.op != OpKind::Input && node.type.shape.is_static() && node.attributes.extent.is_constant() &&
+      const bool is_given = info(node.op).role == Role::Stored && node.op != OpKind::Weight;
+      Origin origin{!is_given && node.type.shape.is_static() && node.attributes.extent.is_constant() &&
                         node.attributes.starts.is_static(),
                     node.op == OpKind::Weight || info(node.op).role >= Role::Streamed};
       for (const NodeId input : node.inputs) {
@@ -91,7 +92,8 @@ class Fuser {
     const Role role = info(node.op).role;
     if (role != Role::Elementwise) use.path = ++paths_;
     if (role == Role::Tiled) {
-      use.reading = node.op == OpKind::Attention && position == 3 ? Reading::AsMask : Reading::Repeatedly;
+      const bool attends = node.op == OpKind::Attention || node.op == OpKind::AttentionParts;
+      use.reading = attends && position == kMask ? Reading::AsMask : Reading::Repeatedly;
       must_store_[input] = must_store_[input] || (use.reading != Reading::AsMask && !has_dense_rows(input));
     }
     if (use.reading == Reading::Once && rereads(node, position)) use.reading = Reading::Repeatedly;
@@ -117,13 +119,20 @@ class Fuser {
     const Role role = info(node.op).role;
     const std::set<Use>& uses = uses_[id];
     const auto all = [&](auto holds) { return std::ranges::all_of(uses, holds); };
-    if (role == Role::Generated) return true;
+    if (role == Role::Generated || node.op == OpKind::Unpack) return true;
     if (!all([&](Use use) { return has_room(groups_[use.group], node); })) return false;
     // What init can compute once, a run should not compute again.
-    const bool is_free = role == Role::View && node.op != OpKind::Transpose;
+    const bool is_free = role == Role::View && (node.op != OpKind::Transpose || has_own_layout(node.inputs[0]));
     const bool is_read_in_main = !all([&](Use use) { return groups_[use.group].is_init; });
     if (origins_[id].is_fixed && origins_[id].is_costly && !is_free && is_read_in_main) return false;
     if (role == Role::View) return true;
+
+    // Moving the bits of weights about takes less time than storing them halfway.
+    const auto packs = [&](Use use) {
+      return groups_[use.group].is_init && graph_[groups_[use.group].root()].op == OpKind::Pack;
+    };
+    if (role < Role::Streamed && is_integer(node.type.dtype) && uses.size() <= kMaxFusedInputs && all(packs))
+      return true;
 
     const Shape& shape = node.type.shape;
     const bool is_matrix = shape.rank() >= 2 && shape[-1] != 1 && shape[-2] != 1;
@@ -132,13 +141,20 @@ class Fuser {
     }
     if (uses.size() != 1 || uses.begin()->reading != Reading::Once) return false;
     const Group& group = groups_[uses.begin()->group];
-    return role < Role::Streamed || (node.op != OpKind::Pack && !group.anchor && stores_densely(group, id));
+    return role < Role::Streamed || (!has_own_layout(id) && !group.anchor && stores_densely(group, id));
+  }
+
+  // Such a value is read where it lies, and takes no consumer into its kernel.
+  bool has_own_layout(NodeId id) const {
+    using enum OpKind;
+    const OpKind op = graph_[id].op;
+    return op == Pack || op == Unpack || op == Quantize || op == Update || op == AttentionParts;
   }
 
   // Whether neighbours along the last axis of a chain of views are neighbours in memory.
   bool has_dense_rows(NodeId id) const {
     const Shape& shape = graph_[id].type.shape;
-    if (info(graph_[id].op).role != Role::View || shape[-1] == 1) return true;
+    if (info(graph_[id].op).role != Role::View || shape.rank() == 0 || shape[-1] == 1) return true;
     Index index = symbolic_index(shape);
     const Dim column = index[-1];
     for (; info(graph_[id].op).role == Role::View; id = graph_[id].inputs[0]) {

@@ -2,18 +2,20 @@
 
 namespace rlxc {
 
-std::map<NodeId, Dim> limit_indices(Graph& graph) {
-  std::map<NodeId, Dim> limits;
+std::map<NodeId, IndexLimit> limit_indices(Graph& graph) {
+  std::map<NodeId, IndexLimit> limits;
   for (const Node& node : graph.nodes) {
     if (node.op != OpKind::Gather) continue;
     const Dim limit = graph[node.inputs[0]].type.shape[node.attributes.axis];
     Tensor indices{&graph, node.inputs[1]};
+    const bool is_unsigned = !is_signed(indices.dtype());
     while (indices.is(OpKind::Reshape) || indices.is(OpKind::Transpose) || indices.is(OpKind::Broadcast) ||
            (indices.is(OpKind::Cast) && is_signed(indices.input(0).dtype()))) {
       indices = indices.input(0);
     }
     if (indices.is(OpKind::Input)) {
-      limits[indices.id] = limits.contains(indices.id) ? min(limits[indices.id], limit) : limit;
+      IndexLimit& known = limits.try_emplace(indices.id, limit, false).first->second;
+      known = {min(known.limit, limit), known.is_unsigned || is_unsigned};
     }
     const std::string reason = fmt::format("gather '{}': positions must lie within the table", node.source);
     if (indices.is(OpKind::Iota) && !graph.require({indices.shape()[0], limit, false, reason})) {

@@ -33,20 +33,20 @@ void plan_memory(Executable& executable) {
 
   Ints sizes;
   std::multimap<int64_t, int> free_slots;
+  // The tightest fit or, failing that, the slot that has to grow least.
+  const auto take_slot = [&](int64_t size) {
+    if (free_slots.empty()) {
+      sizes.push_back(size);
+      return static_cast<int>(sizes.size()) - 1;
+    }
+    const auto fitting = free_slots.lower_bound(size);
+    const int slot = free_slots.extract(fitting == free_slots.end() ? std::prev(fitting) : fitting).mapped();
+    sizes[slot] = std::max(sizes[slot], size);
+    return slot;
+  };
   for (size_t step = 0; step < executable.main.size(); ++step) {
     Executable::Value& result = executable.values[executable.main[step].result];
-    const int64_t size = typical_bytes(result.type);
-    // The tightest fit or, failing that, the slot that has to grow least.
-    auto chosen = free_slots.lower_bound(size);
-    if (chosen == free_slots.end() && !free_slots.empty()) --chosen;
-    if (chosen == free_slots.end()) {
-      result.slot = static_cast<int>(sizes.size());
-      sizes.push_back(0);
-    } else {
-      result.slot = free_slots.extract(chosen).mapped();
-    }
-    sizes[result.slot] = std::max(sizes[result.slot], size);
-
+    if (result.storage == Executable::Storage::Arena) result.slot = take_slot(typical_bytes(result.type));
     for (auto [death, end] = deaths.equal_range(step); death != end; ++death) {
       const int slot = executable.values[death->second].slot;
       // Ahead of its equals: the slot used last is the likeliest to be in cache.

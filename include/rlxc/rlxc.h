@@ -1,8 +1,8 @@
 /* rlxc's C API. librlxc_runtime has all of it but the last section; librlxc has that too.
  *
  * A function that can fail returns a status and leaves a message for rlxc_last_error. Threads may share a model or a
- * package, but a context serves one thread at a time. Objects may be freed in any order, and freeing NULL does nothing.
- * Strings and arrays that a function gives out live as long as the object that they describe. */
+ * package, but a context or a generator serves one thread at a time. Objects may be freed in any order, and freeing
+ * NULL does nothing. Strings and arrays that a function gives out live as long as the object that they describe. */
 
 #ifndef RLXC_RLXC_H
 #define RLXC_RLXC_H
@@ -43,6 +43,7 @@ typedef enum {
 typedef struct rlxc_model rlxc_model;
 typedef struct rlxc_context rlxc_context;
 typedef struct rlxc_buffer rlxc_buffer;
+typedef struct rlxc_generator rlxc_generator;
 typedef struct rlxc_package rlxc_package;
 
 RLXC_API const char* rlxc_version(void);
@@ -53,7 +54,7 @@ RLXC_API const char* rlxc_last_error(void);
 
 /* NULL, or a NULL-terminated list of the command line's options without their dashes: "target=cuda,cpu", "arch=A",
  * "device=N", "threads=N", "no-fallback", "no-cache", "cache-dir=DIR" and, to compile, "precision=P", "weights=PATH",
- * and "dim=NAME=N" or "dim=NAME=LOW..HIGH". */
+ * "quantize=Q", and "dim=NAME=N" or "dim=NAME=LOW..HIGH". */
 typedef const char* const* rlxc_options;
 
 typedef struct {
@@ -99,6 +100,26 @@ RLXC_API void rlxc_context_free(rlxc_context* context);
  * `buffer`, and fills in the rest, which is valid until the context's next run. */
 RLXC_API rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count,
                                       rlxc_tensor* outputs, size_t output_count);
+
+/* ---- Generating with a language model ---- */
+
+/* Valid until the generator's next step. */
+typedef struct {
+  int64_t token;    /* -1 once the generator has ended. */
+  const char* text; /* Whole UTF-8 characters, and a NUL. It may be empty. */
+  size_t text_size;
+  const float* logits; /* From which the token was chosen. */
+  size_t logit_count;
+} rlxc_step;
+
+/* The options are "max-tokens=N", "temperature=T", "top-k=K", "top-p=P", "seed=N", "stop-token=ID" and "ignore-eos". */
+RLXC_API rlxc_status rlxc_generator_from_text(const rlxc_model* model, const char* text, size_t size,
+                                              rlxc_options options, rlxc_generator** generator);
+RLXC_API rlxc_status rlxc_generator_from_tokens(const rlxc_model* model, const int64_t* tokens, size_t count,
+                                                rlxc_options options, rlxc_generator** generator);
+RLXC_API void rlxc_generator_free(rlxc_generator* generator);
+/* The first step takes in the prompt. The last before the end gives the stop token, if there was one. */
+RLXC_API rlxc_status rlxc_generator_next(rlxc_generator* generator, rlxc_step* step);
 
 /* ---- Reading packages, which runs none of their code ---- */
 

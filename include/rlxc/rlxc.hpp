@@ -5,6 +5,7 @@
 #include <rlxc/rlxc.h>
 
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -101,6 +102,25 @@ class Context {
  private:
   std::shared_ptr<rlxc_context> handle_;
   size_t output_count_;
+};
+
+class Generator {
+ public:
+  Generator(const Model& model, std::string_view text, const Options& options = {})
+      : handle_(detail::make(rlxc_generator_from_text, rlxc_generator_free, model.get(), text.data(), text.size(),
+                             detail::terminated(options).data())) {}
+  Generator(const Model& model, const std::vector<int64_t>& tokens, const Options& options = {})
+      : handle_(detail::make(rlxc_generator_from_tokens, rlxc_generator_free, model.get(), tokens.data(), tokens.size(),
+                             detail::terminated(options).data())) {}
+
+  std::optional<rlxc_step> next() {
+    rlxc_step step{};
+    detail::check(rlxc_generator_next(handle_.get(), &step));
+    return step.token < 0 ? std::nullopt : std::optional(step);
+  }
+
+ private:
+  std::shared_ptr<rlxc_generator> handle_;
 };
 
 class Package {

@@ -66,6 +66,11 @@ Blob Blob::slice(uint64_t offset, uint64_t size) const {
   return {{start_, data() + offset}, size};
 }
 
+void Blob::populate() const {
+  const size_t before = reinterpret_cast<uintptr_t>(data()) % sysconf(_SC_PAGESIZE);
+  madvise(data() - before, before + size_, MADV_POPULATE_READ);
+}
+
 uint64_t checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {

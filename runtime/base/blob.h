@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,6 +26,7 @@ class Blob {
   std::string_view view() const { return {reinterpret_cast<const char*>(data()), size_}; }
   bool contains(uint64_t offset, uint64_t size) const { return offset <= size_ && size <= size_ - offset; }
   Blob slice(uint64_t offset, uint64_t size) const;
+  void populate() const;  // Maps its pages now, so that reading them later does not fault.
 
  private:
   static Blob own_mapping(void* start, size_t size);
@@ -32,6 +34,8 @@ class Blob {
   std::shared_ptr<std::byte> start_;
   size_t size_ = 0;
 };
+
+using Blobs = std::map<std::string, Blob, std::less<>>;
 
 uint64_t checksum(std::string_view bytes);  // XXH3, 64 bits.
 

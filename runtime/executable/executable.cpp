@@ -25,7 +25,9 @@ class Liveness {
 
   void read(int id, bool in_init) {
     const Executable::Value& value = at(executable_.values, id);
-    if (value.storage == Storage::Weight || (value.storage == Storage::Input && !in_init)) return;
+    if (value.storage == Storage::Weight ||
+        (value.storage != Storage::Derived && value.storage != Storage::Arena && !in_init))
+      return;
     check(written_[id], "a value is read before it is written");
     check(value.storage != Storage::Arena || occupants_[value.slot] == id, "a value is read after its slot is reused");
   }
@@ -34,10 +36,11 @@ class Liveness {
     occupants_.clear();
     for (const Executable::Dispatch& step : steps) {
       const Executable::Value& result = at(executable_.values, step.result);
-      check(result.storage == (in_init ? Storage::Derived : Storage::Arena), "a read-only value is written");
-
+      check(in_init ? result.storage == Storage::Derived
+                    : result.storage == Storage::Arena || result.storage == Storage::State,
+            "a read-only value is written");
       written_[step.result] = true;
-      occupants_[result.slot] = step.result;
+      if (result.storage == Storage::Arena) occupants_[result.slot] = step.result;
       check(!step.variants.empty() && step.variants.back().guard == 0, "a dispatch has no unguarded variant");
       for (const Executable::Variant& variant : step.variants) {
         const Executable::Kernel& kernel = at(executable_.kernels, variant.kernel);
@@ -66,12 +69,12 @@ void validate(const Executable& executable) {
             "an input's extent is neither a number nor a symbol");
     }
   }
-  for (const Symbol& symbol : executable.symbols) {
-    const auto binds = [&](int input) { return std::ranges::count(executable.values[input].type.shape, Dim(symbol)); };
-    check(symbol.divisor > 0 && std::ranges::any_of(executable.inputs, binds), "no input gives a symbol its value");
-  }
-  for (const Executable::Value& value : executable.values)
+  for (const Symbol& symbol : executable.symbols) check(symbol.divisor > 0, "a symbol has no divisor");
+  for (const Executable::Value& value : executable.values) {
     at(executable.values, value.slot);  // No more slots than values.
+    check(value.storage <= Storage::Setting, "a value has an unknown storage");
+    check(value.storage != Storage::Setting || value.type == TensorType{DType::I64}, "a setting is not an i64");
+  }
   const auto inputs = std::ranges::count(executable.values, Storage::Input, &Executable::Value::storage);
   check(inputs == std::ssize(executable.inputs), "an input is not listed");
   Liveness liveness(executable);
@@ -102,8 +105,9 @@ std::string to_string(const Executable& executable) {
   const auto reference = [](int value) { return fmt::format("%{}", value); };
   std::string text = fmt::format("executable {} {}\n", executable.target, executable.arch);
   for (int id = 0; const Executable::Value& value : executable.values) {
-    const std::string places[] = {"input " + quote(value.name), "weight " + quote(value.name), "derived",
-                                  fmt::format("slot {}", value.slot)};
+    const std::string places[] = {
+        "input " + quote(value.name),       "weight " + quote(value.name), "derived",
+        fmt::format("slot {}", value.slot), "state " + quote(value.name),  "setting " + quote(value.name)};
     text += fmt::format("%{} : {} {}\n", id++, value.type, places[static_cast<int>(value.storage)]);
   }
   for (const auto& [name, steps] : {std::pair{"init", &executable.init}, {"main", &executable.main}}) {

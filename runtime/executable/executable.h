@@ -17,6 +17,8 @@ struct Executable {
     Weight,   // Given, by name, when the model is loaded.
     Derived,  // Written once by `init`.
     Arena,    // Lives within one run, in a slot that it shares with values of other lifetimes.
+    State,    // Belongs to a context, and lasts between its runs for as long as its extents stay the same.
+    Setting,  // An i64 that the caller may set by name. Changing it records nothing anew.
   };
 
   struct Value {
@@ -24,7 +26,8 @@ struct Executable {
     TensorType type;
     Storage storage = Storage::Arena;
     int slot = 0;
-    std::optional<Dim> index_limit = {};  // An input that indexes a table must lie in [-limit, limit).
+    // An input that indexes a table must lie below the limit, and not below the least index or else minus the limit.
+    std::optional<Dim> index_limit = {}, least_index = {};
   };
 
   struct Output {
@@ -55,7 +58,7 @@ struct Executable {
   };
 
   std::string target, arch;
-  std::vector<Symbol> symbols;
+  std::vector<Symbol> symbols;  // One that no input binds is set by the caller, or else has its least value.
   std::vector<Requirement> requirements;
   std::vector<Value> values;
   std::vector<int> inputs;

@@ -25,6 +25,7 @@ void for_fields(Record& record, Field field) {
     RLXC_FIELD(left), RLXC_FIELD(right), RLXC_FIELD(is_equality), RLXC_FIELD(reason);
   } else if constexpr (std::same_as<T, Executable::Value>) {
     RLXC_FIELD(name), RLXC_FIELD(type), RLXC_FIELD(storage), RLXC_FIELD(slot), RLXC_FIELD(index_limit);
+    RLXC_FIELD(least_index);
   } else if constexpr (std::same_as<T, Executable::Output>) {
     RLXC_FIELD(name), RLXC_FIELD(value);
   } else if constexpr (std::same_as<T, Executable::Kernel>) {
@@ -75,7 +76,10 @@ void decode(const Json& json, T& value, const std::vector<Symbol>& symbols) {
   } else if constexpr (requires { value.size(); }) {
     for (const Json& item : json) decode(item, value.emplace_back(), symbols);
   } else {
-    for_fields(value, [&](const char* key, auto& field) { decode(json.at(key), field, symbols); });
+    for_fields(value, [&](const char* key, auto& field) {
+      const bool may_be_absent = requires { field.has_value(); };
+      if (json.contains(key) || !may_be_absent) decode(json.at(key), field, symbols);
+    });
   }
 }
 

@@ -9,8 +9,6 @@
 
 namespace rlxc {
 
-using Blobs = std::map<std::string, Blob, std::less<>>;
-
 // Relative, and without "..", backslashes or NUL: it cannot name anything outside the package.
 bool is_safe_member_path(std::string_view path);
 

@@ -49,19 +49,41 @@ void bind_extents(const Executable::Value& input, const Array& given, Bindings& 
   }
 }
 
-void check_indices(const std::string& name, const Array& indices, int64_t limit) {
+void check_indices(const std::string& name, const Array& indices, Range range) {
+  const int64_t limit = range.max + 1;
   for (int64_t i = 0; i < indices.size(); ++i) {
     const int64_t index = indices.get(i).integer;
-    if (index >= -limit && index < limit) continue;
+    if (index >= range.min && index < limit) continue;
     throw Error("input '{}' holds {} at position {}, but indexes a table of {} entries", name, index, i, limit)
-        .fix("keep its values below {}; for token ids, use the model's own tokenizer", limit);
+        .fix("keep its values from {} to {}; for token ids, use the model's own tokenizer", range.min, range.max);
   }
 }
 
 }  // namespace
 
 Context::Context(const Model& model) : model_(model), executable_(model.executable()), device_(model.device()) {
-  for (const Symbol& symbol : executable_.symbols) key_.first[symbol.name] = kUnbound;
+  for (const Symbol& symbol : executable_.symbols) {
+    key_.first[symbol.name] = kUnbound;
+    const auto binds = [&](int input) { return std::ranges::count(executable_.values[input].type.shape, Dim(symbol)); };
+    if (std::ranges::none_of(executable_.inputs, binds)) free_symbols_[symbol.name] = symbol.range.min;
+  }
+  for (const Executable::Value& value : executable_.values) {
+    if (value.storage != Storage::Setting) continue;
+    settings_[value.name] = device_.allocate_regions({sizeof(int64_t)}, Place::Staging)[0];
+    set(value.name, 0);
+  }
+}
+
+void Context::set(std::string_view name, int64_t value) {
+  if (const auto setting = settings_.find(name); setting != settings_.end()) {
+    return Scalar{.integer = value}.store(DType::I64, setting->second.bytes().data());
+  }
+  const auto symbol = std::ranges::find(executable_.symbols, name, &Symbol::name);
+  if (!free_symbols_.contains(name) || value < symbol->range.min || value > symbol->range.max ||
+      value % symbol->divisor != 0) {
+    throw Error("the model has no setting '{}' that can be {}", name, value).fix("compile from the original model");
+  }
+  free_symbols_.find(name)->second = value;
 }
 
 void Context::bind(const Arrays& inputs) {
@@ -71,7 +93,7 @@ void Context::bind(const Arrays& inputs) {
     }
     throw Error("the model has no input '{}'", entry.first).fix("its inputs are {}", describe_inputs(executable_));
   }
-  for (auto& binding : key_.first) binding.second = kUnbound;
+  for (auto& [name, value] : key_.first) value = free_symbols_.contains(name) ? free_symbols_.at(name) : kUnbound;
   for (const int id : executable_.inputs) {
     const Executable::Value& input = executable_.values[id];
     const auto given = inputs.find(input.name);
@@ -102,6 +124,23 @@ void Context::reserve(std::vector<Region>& regions, Ints sizes, Place place) {
   regions = device_.allocate_regions(sizes, place);
 }
 
+void Context::place_lasting_values(std::vector<Region>& regions, Job& job) {
+  std::vector<size_t> ids;
+  Ints sizes;
+  for (size_t id = 0; id < regions.size(); ++id) {
+    const Executable::Value& value = executable_.values[id];
+    if (value.storage != Storage::State && value.storage != Storage::Setting) continue;
+    ids.push_back(id);
+    sizes.push_back(value.type.bytes().evaluate(bindings()));
+  }
+  reserve(lasting_, sizes, Place::Device);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const Executable::Value& value = executable_.values[ids[i]];
+    regions[ids[i]] = lasting_[i].slice(0, sizes[i]);
+    if (value.storage == Storage::Setting) job.uploads.push_back({settings_.at(value.name), regions[ids[i]]});
+  }
+}
+
 Context::Plan Context::make_plan(const Buffers& buffers) {
   check_requirements();
   const auto bytes = [&](int id) { return executable_.values[id].type.bytes().evaluate(bindings()); };
@@ -130,6 +169,7 @@ Context::Plan Context::make_plan(const Buffers& buffers) {
   }
   Plan plan;
   Job job;
+  place_lasting_values(regions, job);
   for (size_t port = 0; port < ports.size(); ++port) {
     const int id = ports[port];
     const Executable::Value& value = executable_.values[id];
@@ -139,7 +179,9 @@ Context::Plan Context::make_plan(const Buffers& buffers) {
         is_in_place ? regions[id] : (is_buffered(port) ? buffers : staging_)[port].slice(0, bytes(id));
     (port < inputs ? plan.inlets : plan.outlets).push_back(is_buffered(port) ? Region() : outside);
     if (port < inputs) {
-      plan.index_limits.push_back(value.index_limit.value_or(0).evaluate(bindings()));
+      const Dim limit = value.index_limit.value_or(0);
+      plan.indices.push_back(
+          {value.least_index.value_or(0 - limit).evaluate(bindings()), limit.evaluate(bindings()) - 1});
       if (!is_in_place) job.uploads.push_back({outside, regions[id]});
     } else {
       plan.outputs.push_back({value.type.dtype, value.type.shape.evaluate(bindings()), {}});
@@ -151,7 +193,7 @@ Context::Plan Context::make_plan(const Buffers& buffers) {
   return plan;
 }
 
-std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers) {
+Context::Plan& Context::plan_for(const Arrays& inputs, const Buffers& buffers) {
   bind(inputs);
   key_.second.clear();
   for (const Region& buffer : buffers)
@@ -161,13 +203,17 @@ std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> ti
     Plan plan = make_plan(buffers);
     plans_.emplace(key_, std::move(plan));
   }
-  Plan& plan = plans_.at(key_);
+  return plans_.at(key_);
+}
+
+std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers) {
+  Plan& plan = plan_for(inputs, buffers);
   for (size_t i = 0; i < plan.inlets.size(); ++i) {
     const Region& inlet = plan.inlets[i];
     if (!inlet.memory) continue;
     const Executable::Value& input = executable_.values[executable_.inputs[i]];
     const Array& given = inputs.find(input.name)->second;
-    if (input.index_limit) check_indices(input.name, given, plan.index_limits[i]);
+    if (input.index_limit) check_indices(input.name, given, plan.indices[i]);
     if (device_.is_host()) {
       inlet.memory->point_at(given.data);
     } else {

@@ -8,6 +8,7 @@ namespace {
 
 using Storage = Executable::Storage;
 
+constexpr int64_t kInitBatchBytes = int64_t{32} << 20;
 constexpr double kFlopsPerByte = 16;  // About what a GPU computes in the time that it takes to move one.
 
 // Whether a run needs each value: all but those that `init` has finished with.
@@ -20,6 +21,29 @@ std::vector<bool> outlives_init(const Executable& executable) {
     }
   }
   return outlives;
+}
+
+struct InitBatch {
+  std::vector<Executable::Dispatch> steps;
+  std::vector<int> first_used, last_used;  // Of the values that do not outlive `init`.
+  int64_t bytes = 0;
+};
+
+std::vector<InitBatch> batch_init(const Executable& executable, const std::vector<bool>& lasts) {
+  std::vector<InitBatch> batches;
+  std::map<int, size_t> last_batch;
+  for (const Executable::Dispatch& step : executable.init) {
+    if (batches.empty() || batches.back().bytes >= kInitBatchBytes) batches.emplace_back();
+    InitBatch& batch = batches.back();
+    batch.steps.push_back(step);
+    for (const int id : choose_variant(step, {}).buffers) {
+      if (lasts[id] || !last_batch.insert_or_assign(id, batches.size() - 1).second) continue;
+      batch.first_used.push_back(id);
+      batch.bytes += executable.values[id].type.bytes().evaluate({});
+    }
+  }
+  for (const auto& [id, batch] : last_batch) batches[batch].last_used.push_back(id);
+  return batches;
 }
 
 // Only those that it uses, since each may have to be decoded.
@@ -42,13 +66,18 @@ Model::Model(Executable executable, const Arrays& weights, const Device& device)
                           .fix("leave out --arch, or name one that it runs"));
   }
   module_ = device.load(executable_.arch, executable_.kernels);
-  std::vector<int> lasting, passing;  // Allocated apart, so that the second can be freed.
-  for (int id = 0; const bool lasts : outlives_init(executable_)) (lasts ? lasting : passing).push_back(id++);
+  // What only `init` needs comes and goes a batch of steps at a time, so that it need not all fit beside its results.
+  const std::vector<bool> lasts = outlives_init(executable_);
+  std::vector<int> lasting;
+  for (int id = 0; id < std::ssize(lasts); ++id) {
+    if (lasts[id]) lasting.push_back(id);
+  }
   place_constants(weights, lasting);
-  place_constants(weights, passing);
-  if (!executable_.init.empty())
-    module_->record({.launches = make_launches(executable_.init, {}, constants_)})->run({});
-  for (const int id : passing) constants_[id] = {};
+  for (const InitBatch& batch : batch_init(executable_, lasts)) {
+    place_constants(weights, batch.first_used);
+    module_->record({.launches = make_launches(batch.steps, {}, constants_)})->run({});
+    for (const int id : batch.last_used) constants_[id] = {};
+  }
 }
 
 void Model::place_constants(const Arrays& weights, const std::vector<int>& ids) {
@@ -99,7 +128,12 @@ Model Model::from_package(const Package& package, const Device& device, std::str
     if (!sidecar) continue;
     Executable executable = deserialize_executable(sidecar->decode());
     const Arrays weights = weights_for(executable, package);
-    return {std::move(executable), weights, device};
+    Model model(std::move(executable), weights, device);
+    for (const SidecarEntry& other : package.sidecars) {
+      if (!other.name.starts_with(kSidecarPrefix) && other.name != kGraphSidecar)
+        model.sidecars[other.name] = other.decode();
+    }
+    return model;
   }
   const std::vector<std::string> present = archs_in(package, device.target());
   if (present.empty()) {

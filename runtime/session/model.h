@@ -13,10 +13,12 @@ class Model {
 
   // Loads the package's best executable for the device, or the one for `arch`.
   static Model from_package(const Package& package, const Device& device, std::string_view arch = {});
-  static constexpr std::string_view kSidecarPrefix = "rlxc.executable.";
+  static constexpr std::string_view kSidecarPrefix = "rlxc.executable.", kGraphSidecar = "rlxc.graph";
   static std::string sidecar_id(std::string_view target, std::string_view arch);
   static bool is_compiled(const Package& package);  // Whether it holds any of rlxc's executables.
   static std::vector<std::string> archs_in(const Package& package, std::string_view target);
+
+  Blobs sidecars;  // What travels with it, such as its tokenizer.
 
   const Executable& executable() const { return executable_; }
   const Device& device() const { return *device_; }

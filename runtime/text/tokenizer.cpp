@@ -51,7 +51,8 @@ struct Tokenizer::Pipeline {
         pre_tokenizer(file.root()["pre_tokenizer"]),
         decoder(file.root()["decoder"], added.respell(model.spellings())) {
     surroundings.read(file.root()["post_processor"]);
-    file.root().skip({"version"});
+    // A fine-tuning run leaves the last two in the file. Like transformers, a prompt ignores them.
+    file.root().skip({"version", "truncation", "padding"});
     file.root().refuse_unread();
   }
 

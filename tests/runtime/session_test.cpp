@@ -2,7 +2,9 @@
 #include <cstdlib>
 
 #include "compiler/driver/package.h"
+#include "compiler/frontend/decoder/writer.h"
 #include "runtime/package/write.h"
+#include "runtime/text/generator.h"
 #include "tests/support.h"
 
 namespace {
@@ -48,6 +50,24 @@ TEST_CASE("a repeated run allocates nothing, even after other shapes") {
   for (const Arrays* inputs : {&small, &large, &large, &small}) context.run(*inputs);
   CHECK(allocations == when_warm);
   CHECK(when_warm > at_start);
+}
+
+TEST_CASE("no decode step allocates") {
+  decoder::Checkpoint checkpoint;
+  checkpoint.tensors["table"] = {{9, 8}, nullptr, {test::random_array(DType::F32, {9, 8})}};
+  decoder::Writer w(checkpoint, 400, {});
+  const Tensor table = w.shared_matrix("table", 8, 9), heads = decoder::Writer::split_heads(w.embed_tokens(table), 2);
+  const Tensor mixed = decoder::Writer::join_heads(w.attend("cache", heads, heads, heads));
+  const Model model = test::compile(w.finish(matmul(w.wanted_positions(mixed), table), {}, {}));
+  const LanguageModel language(model);
+  Generator generator(language, {1, 2, 3}, {{.temperature = 1, .top_k = 5, .top_p = 0.9}, 300});
+
+  generator.next();
+  const int64_t when_warm = allocations;
+  int steps = 1;
+  while (generator.next()) ++steps;
+  CHECK(allocations == when_warm);
+  CHECK(steps == 300);
 }
 
 TEST_CASE("a wrong input says what was expected") {

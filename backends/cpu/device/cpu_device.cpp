@@ -14,7 +14,9 @@ namespace {
 class CpuRecording : public Recording {
  public:
   CpuRecording(Job job, std::span<const CpuKernel> entries, int threads)
-      : job_(std::move(job)), entries_(entries), threads_(threads) {}
+      : job_(std::move(job)), entries_(entries), threads_(threads) {
+    for (const Launch& launch : job_.launches) addresses_.resize(std::max(addresses_.size(), launch.buffers.size()));
+  }
 
   void run(std::span<Interval> times) override {
     const auto now = [start = std::chrono::steady_clock::now()] {
@@ -36,7 +38,6 @@ class CpuRecording : public Recording {
 
   // Addresses are looked up in every run, since inputs are read where the caller has them.
   void dispatch(const Launch& launch) {
-    addresses_.resize(launch.buffers.size());
     std::ranges::transform(launch.buffers, addresses_.begin(), &Region::address);
     const int64_t width = launch.grid[0], height = launch.grid[1];
     parallel_for(threads_, width * height * launch.grid[2], [&, kernel = entries_[launch.kernel]](int64_t task) {

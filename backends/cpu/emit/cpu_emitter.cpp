@@ -45,7 +45,9 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
 // The descriptor is optimised already, so only LLVM's code generator runs.
 class Generator {
  public:
-  Generator(const Target& target, llvm::CodeGenFileType form) : machine_(make_machine(target)) {
+  Generator(const Target& target, llvm::CodeGenFileType form)
+      : machine_(make_machine(target)),
+        x86_lanes_(machine_->getTargetTriple().isX86() ? cpu_target(target.arch).lanes : 0) {
     if (machine_->addPassesToEmitFile(passes_, stream_, nullptr, form)) {
       throw Error("LLVM cannot generate {} code", target.arch);
     }
@@ -55,7 +57,7 @@ class Generator {
     llvm::Module module("rlxc", context_);
     module.setTargetTriple(machine_->getTargetTriple().str());
     module.setDataLayout(machine_->createDataLayout());
-    llvm::Function* function = build_function(descriptor, module);
+    llvm::Function* function = build_function(descriptor, module, x86_lanes_);
     function->setDoesNotThrow();
     function->addFnAttr("min-legal-vector-width", std::to_string(32 * lanes));
     bytes_.clear();
@@ -66,6 +68,7 @@ class Generator {
  private:
   llvm::LLVMContext context_;
   std::unique_ptr<llvm::TargetMachine> machine_;
+  int x86_lanes_;
   llvm::SmallString<0> bytes_;
   llvm::raw_svector_ostream stream_{bytes_};
   llvm::legacy::PassManager passes_;

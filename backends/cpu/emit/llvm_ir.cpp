@@ -5,6 +5,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
+#include "backends/cpu/emit/byte_dots.h"
 #include "runtime/base/error.h"
 
 namespace rlxc {
@@ -15,7 +16,8 @@ namespace intrinsic = llvm::Intrinsic;
 
 class FunctionBuilder {
  public:
-  FunctionBuilder(const KernelDescriptor& descriptor, llvm::Module& module) : ir_(module.getContext()) {
+  FunctionBuilder(const KernelDescriptor& descriptor, llvm::Module& module, int x86_lanes)
+      : ir_(module.getContext()), dots_(ir_, x86_lanes) {
     llvm::Type *pointer = ir_.getPtrTy(), *index = ir_.getInt64Ty();
     auto* signature = llvm::FunctionType::get(ir_.getVoidTy(), {pointer, pointer, index, index, index}, false);
     function = llvm::Function::Create(signature, llvm::Function::ExternalLinkage, "kernel", module);
@@ -103,6 +105,8 @@ class FunctionBuilder {
         for (int i = 0; i < op.type.lanes; ++i) vector = ir_.CreateInsertElement(vector, defined(op, i).value, i);
         return vector;
       }
+      case Code::DotBytes:
+        return dots_.add(operand(op, 0), operand(op, 1), operand(op, 2), static_cast<int>(op.operands[3]));
       case Code::Copy:
         return operand(op, 0);
       case Code::CarrierRead:
@@ -285,6 +289,7 @@ class FunctionBuilder {
   }
 
   llvm::IRBuilder<> ir_;
+  ByteDots dots_;
   std::unordered_map<Id, Defined> values_;
   std::map<uint32_t, llvm::Value*> buffers_;
   std::map<std::pair<uint32_t, Id>, llvm::Value*> pointers_;
@@ -293,8 +298,8 @@ class FunctionBuilder {
 
 }  // namespace
 
-llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module) {
-  return FunctionBuilder(descriptor, module).function;
+llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, int x86_lanes) {
+  return FunctionBuilder(descriptor, module, x86_lanes).function;
 }
 
 }  // namespace rlxc

@@ -2,38 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "compiler/frontend/rlx/operator.h"
+#include "runtime/base/json.h"
 
 namespace rlxc::rlx {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr size_t kMaxBytes = size_t{256} << 20;
-constexpr int kMaxNesting = 64;
-
 Error malformed(std::string_view what, std::string_view expected) {
   return Error("'{}' is not {}", what, expected).fix("export the graph again; docs/rlx.md describes the form");
-}
-
-// The parser has no limits of its own, and its tree is many times the size of the text.
-void check_limits(std::string_view text) {
-  if (text.size() > kMaxBytes) {
-    throw Error("it is over {} MiB of JSON", kMaxBytes >> 20).fix("keep the weights in a package, and use --weights");
-  }
-  int64_t depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    if (in_string) {
-      if (text[i] == '\\') ++i;
-      continue;
-    }
-    depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-    if (depth > kMaxNesting) throw Error("it nests more than {} deep", kMaxNesting).fix("export the graph again");
-  }
 }
 
 // Null if it is absent.
@@ -170,18 +149,10 @@ Description::Node read_node(const Json& json) {
   return node;
 }
 
-Json parse(std::string_view text) try { return Json::parse(text); } catch (const Json::exception& error) {
-  // The library's message goes on to quote the input, which may be any bytes.
-  const std::string_view message = error.what();
-  throw Error("it is not valid JSON: {}", message.substr(0, message.find("; last read")))
-      .fix("download or export the graph again, as UTF-8");
-}
-
 }  // namespace
 
 Description decode_json(std::string_view text) {
-  check_limits(text);
-  const Json json = parse(text);
+  const Json json = parse_json(text);
   if (!json.contains("nodes")) {
     throw Error("it is JSON without 'nodes', so not an RLX graph").fix("give the model's graph.json, or its package");
   }

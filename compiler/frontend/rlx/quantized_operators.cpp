@@ -68,7 +68,8 @@ Tensor packed_product(const Call& c) {
   if (c.has("block_size")) return matmul(c[0], decode_integer_blocks(c, k, n));
   const QuantizedFormat& format = gguf_format(c.text("scheme"));
   c.need_operands(2);
-  return matmul(c[0], transpose(dequantize(format, c[1], {n, k}), {1, 0}));
+  return make(OpKind::MatMul, {c[0], transpose(dequantize(format, c[1], {n, k}), {1, 0})},
+              {.integer = 1});  // RLX defines it in f32.
 }
 
 Scalar as_f32(Real number) { return {.real = number.value}; }

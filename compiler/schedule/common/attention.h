@@ -24,6 +24,16 @@ inline Value mask_matters(Value highest, Value top) {
 // What to subtract from scores. It is never -inf, since -inf minus -inf would be NaN.
 inline Value softmax_shift(Value top) { return select(top > -HUGE_VAL, top, 0.0); }
 
+inline Value softmax_weight(Value score, Value top) {
+  return score.builder->call("exp_nonpositive", DType::F32, {score - softmax_shift(top)});
+}
+
+// How many of the anchor's keys exist. The others may hold anything, and are never read.
+Dim live_keys(GroupWriter& w);
+
+// Completes a row of `attention_parts` with its highest score, and the sum of its weights.
+void store_part_weights(GroupWriter& w, const Index& part, Value top, Value total);
+
 inline Value weighted_mean(GroupWriter& w, Value sum, Value total) {
   const Value is_defined = w.anchor().attributes.zero_empty_rows ? total > 0 : w.below(0, w.input_shape(1)[-2]);
   return select(is_defined, sum * (1 / total), 0.0);

@@ -79,7 +79,7 @@ Scheduled schedule_elementwise(const Graph& graph, const Group& group, const Tar
 
 // Writes the panels in order, with zeros in the columns beyond the matrix.
 Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& target) {
-  const Shape stored = storage_shape(graph[group.root()]);
+  const Shape stored = storage_type(graph[group.root()]).shape;
   const int width = static_cast<int>(stored[-1].offset());
   for (int lanes = std::min(target.lanes, width);; lanes = 1) {
     GroupWriter w(graph, group, target);
@@ -102,6 +102,19 @@ Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& ta
     // A transposing copy gains nothing from vectors but a longer compile.
     if (lanes == 1 || w.scattered_accesses == 0) return w.finish("pack");
   }
+}
+
+Scheduled schedule_update(const Graph& graph, const Group& group, const Target& target) {
+  GroupWriter w(graph, group, target);
+  const int64_t axis = w.anchor().attributes.axis;
+  const Shape& values = w.input_shape(1);
+  const Dim room = w.shape()[axis] - values[axis];
+  const Dim first = w.bind(cast(larger(smaller(w.input(2, {}), w.argument(room)), 0), target.index_type), room + 1);
+  w.for_elements(values.drop_back(1), values[-1], 1, [&](const Index& row, const Dim& column) {
+    const Index index = row.append({column});
+    w.store_root(w.shape().flatten(index.with(axis, first + index[axis])), w.input(1, index));
+  });
+  return w.finish("update");
 }
 
 }  // namespace rlxc

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/graph/indexing.h"
+#include "compiler/schedule/common/unpacker.h"
 
 namespace rlxc {
 namespace {
@@ -23,10 +24,23 @@ Value extreme(Value (*pick)(const Operand&, const Operand&), Value a, Value b) {
 
 Value elementwise(OpKind op, const std::vector<Value>& x) {
   using enum OpKind;
-  static const std::map<OpKind, Code> codes = {
-      {Neg, Code::Neg}, {Abs, Code::Abs}, {Floor, Code::Floor}, {Round, Code::Round}, {Sqrt, Code::Sqrt},
-      {Add, Code::Add}, {Sub, Code::Sub}, {Mul, Code::Mul},     {Div, Code::Div},     {And, Code::And},
-      {Or, Code::Or},   {Xor, Code::Xor}, {Equal, Code::Equal}, {Less, Code::Less},   {LessEqual, Code::LessEqual}};
+  static const std::map<OpKind, Code> codes = {{Neg, Code::Neg},
+                                               {Abs, Code::Abs},
+                                               {Floor, Code::Floor},
+                                               {Round, Code::Round},
+                                               {Sqrt, Code::Sqrt},
+                                               {Add, Code::Add},
+                                               {Sub, Code::Sub},
+                                               {Mul, Code::Mul},
+                                               {Div, Code::Div},
+                                               {And, Code::And},
+                                               {Or, Code::Or},
+                                               {Xor, Code::Xor},
+                                               {Shl, Code::Shl},
+                                               {Shr, Code::Shr},
+                                               {Equal, Code::Equal},
+                                               {Less, Code::Less},
+                                               {LessEqual, Code::LessEqual}};
   if (const auto code = codes.find(op); code != codes.end()) {
     return x.size() == 1 ? unary(code->second, x[0]) : binary(code->second, x[0], x[1]);
   }
@@ -47,18 +61,21 @@ void require_f32(const GroupWriter& w) {
 GroupWriter::GroupWriter(const Graph& graph, const Group& group, const Target& target)
     : Spreader(target), graph_(graph), group_(group), anchor_(group.anchor.value_or(group.root())) {
   // It runs once, so compiling it costs more than running it. But a GPU's tiles need their constants, and it has no
-  // room for all those of a concat.
+  // room for all those of a concat. Finding bit fields takes divisions, which are slow unless by constants.
   const auto needs_constants = [&](NodeId id) { return id == group.anchor || graph[id].op == OpKind::Concat; };
-  is_generic = group.is_init && !(target.is_simt() && std::ranges::any_of(group.nodes, needs_constants));
+  const auto reads_bytes = [&](NodeId id) { return graph[id].op == OpKind::FromBytes; };
+  is_generic = group.is_init && std::ranges::none_of(group.nodes, reads_bytes) &&
+               !(target.is_simt() && std::ranges::any_of(group.nodes, needs_constants));
   buffer_nodes_.push_back(group.root());
-  k.output("result", graph[group.root()].type.dtype);
+  k.output("result", storage_type(graph[group.root()]).dtype);
 }
 
 Buffer GroupWriter::buffer(NodeId id) {
   const auto slot = static_cast<uint32_t>(std::ranges::find(buffer_nodes_, id) - buffer_nodes_.begin());
-  if (slot < buffer_nodes_.size()) return {&k, slot, graph_[id].type.dtype};
+  const DType dtype = storage_type(graph_[id]).dtype;
+  if (slot < buffer_nodes_.size()) return {&k, slot, dtype};
   buffer_nodes_.push_back(id);
-  return k.input(fmt::format("input{}", slot), graph_[id].type.dtype);
+  return k.input(fmt::format("input{}", slot), dtype);
 }
 
 Value GroupWriter::input(size_t position, const Index& index) { return operand(anchor(), position, index); }
@@ -123,6 +140,17 @@ Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
     const Dim row = bind(cast(inside, target.index_type), extents(0)[axis]);
     return operand(node, 0, index.slice(0, axis).append({row}).append(index.drop_front(end)));
   }
+  if (node.op == OpKind::Unpack) return Unpacker(*this, node).weight(index);
+
+  if (node.op == OpKind::FromBytes) {
+    const int size = size_of(node.type.dtype);
+    Value bits = k.constant(unsigned_like(node.type.dtype), 0);
+    for (int i = 0; i < size; ++i) {
+      bits = bits | cast(operand(node, 0, index.with(-1, index[-1] * size + i)), bits.type.dtype) << 8 * i;
+    }
+    return cast(bitcast(bits, node.type.dtype), compute_type(node.type.dtype));
+  }
+
   if (node.op == OpKind::Rope) {
     const Dim size = node.type.shape[-1], half = size / 2;
     const Value partner = operand(node, 0, index.with(-1, (index[-1] + half) % size));
@@ -155,10 +183,7 @@ void GroupWriter::output(const Index& index, Value x) {
   anchor_value_ = {};
 }
 
-void GroupWriter::store_root(const Dim& offset, Value x) {
-  const Buffer result = buffer(group_.root());
-  store(result, offset, cast(x, result.dtype));
-}
+void GroupWriter::store_root(const Dim& offset, Value x) { store(result(), offset, cast(x, result().dtype)); }
 
 Scheduled GroupWriter::finish(const std::string& name) {
   Program program = k.finish();

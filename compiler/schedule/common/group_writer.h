@@ -23,6 +23,7 @@ class GroupWriter : public Spreader {
  public:
   GroupWriter(const Graph& graph, const Group& group, const Target& target);
 
+  const Graph& graph() const { return graph_; }
   const Node& anchor() const { return graph_[anchor_]; }  // The root, if no node of the group loops.
   const Shape& shape() const { return anchor().type.shape; }
   const Shape& input_shape(size_t position) const { return input_node(position).type.shape; }
@@ -39,6 +40,7 @@ class GroupWriter : public Spreader {
   std::optional<Place> locate(size_t position, const Index& index);
   const Node& input_node(size_t position) const { return graph_[anchor().inputs[position]]; }
   Buffer buffer(NodeId id);
+  Buffer result() { return buffer(group_.root()); }
   // Takes an element of the anchor through the rest of the group, and stores it.
   void output(const Index& index, Value x);
   Value element(NodeId id, const Index& index);

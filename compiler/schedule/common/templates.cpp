@@ -12,6 +12,7 @@ Scheduled schedule_common(const Graph& graph, const Group& group, const Target& 
     case Softmax: return schedule_softmax(graph, group, target);
     case Reduce: return schedule_reduce(graph, group, target);
     case Scan: return schedule_scan(graph, group, target);
+    case Update: return schedule_update(graph, group, target);
     case Pack: return schedule_pack(graph, group, target);
     default:
       throw Error("{} has no schedule for {}", target.backend, graph[*group.anchor].op)

@@ -21,24 +21,27 @@ class AttentionTemplate {
         key_size_(w_.input_shape(0)[-1].offset()),
         value_size_(w_.shape()[-1].offset()),
         value_tiles_(ceil_div(value_size_, tile_.rows).offset()),
-        has_mask_(w_.anchor().inputs.size() == 4),
+        has_mask_(w_.anchor().inputs.size() > kMask),
         queries_(w_.k.shared("queries", DType::F32, key_size_ * block_)),
         scores_(w_.k.shared("scores", DType::F32, step_ * block_)),
         sums_(w_.k.shared("sums", DType::F32, value_tiles_ * tile_.rows * block_)) {}
 
   Scheduled build() {
     require_f32(w_);
-    const Dim queries = w_.shape()[-2], keys = w_.input_shape(1)[-2];
+    const Dim queries = w_.shape()[-2], keys = live_keys(w_);
     head_ = w_.shape().drop_back(2).unflatten(w_.group(1, w_.shape().drop_back(2).elements()));
     first_query_ = w_.group(0, ceil_div(queries, block_)) * block_;
     start();
     w_.for_range(ceil_div(keys, step_), [&](const Dim& step) {
       first_key_ = step * step_;
       key_count_ = w_.bind(w_.value(min(step_, keys - first_key_)), step_ + 1);
-      w_.with_lanes(lanes_, [&](const Dim& lane) {
-        w_.k.when(has_mask_ ? stage_mask(lane) : w_.k.constant(DType::Bool, 1), [&] {
-          add_scores();
-          add_values(update_softmax());
+      Value matters = w_.k.constant(DType::Bool, 1);
+      if (has_mask_) w_.with_lanes(lanes_, [&](const Dim& lane) { matters = stage_mask(lane); });
+      w_.k.when(matters, [&] {
+        const Reader key_at = reader(kKeys), value_at = reader(kValues);
+        w_.with_lanes(lanes_, [&](const Dim&) {
+          add_scores(key_at);
+          add_values(value_at, update_softmax());
         });
       });
     });
@@ -47,6 +50,8 @@ class AttentionTemplate {
   }
 
  private:
+  using Reader = std::function<Value(const Dim& offset, const Dim& feature)>;
+
   // The three buffers hold a row of the block's queries for each key or feature.
   Value get(const Buffer& buffer, const Dim& row, int vector) {
     return buffer.load(w_.value(row * block_ + int64_t{vector} * lanes_), lanes_);
@@ -69,6 +74,21 @@ class AttentionTemplate {
 
   Dim key(const Dim& offset) { return w_.bounded(first_key_ + offset, w_.input_shape(1)[-2]); }
   Value exp(Value x) { return w_.k.call("exp_nonpositive", DType::F32, {x}); }
+
+  // Widening a scalar at a time would cost more than its products, so 16-bit rows are widened first.
+  Reader reader(size_t input) {
+    Reader in_place = [=, this](const Dim& offset, const Dim& feature) {
+      return w_.input(input, head_.append({key(offset), feature}));
+    };
+    if (!is_half(w_.input_node(input).type.dtype)) return in_place;
+    const int64_t size = w_.input_shape(input)[-1].offset();
+    const Buffer widened = w_.k.shared("widened", DType::F32, step_ * size);
+    w_.for_range(key_count_, [&](const Dim& offset) {
+      w_.for_lanes(size, lanes_,
+                   [&](const Dim& feature) { w_.store(widened, offset * size + feature, in_place(offset, feature)); });
+    });
+    return [=, this](const Dim& offset, const Dim& feature) { return w_.load(widened, offset * size + feature); };
+  }
 
   void start() {
     w_.for_range(block_, [&](const Dim& offset) {
@@ -102,15 +122,14 @@ class AttentionTemplate {
     return fold_lanes(cast(matters, DType::I32), [](Value a, Value b) { return a | b; }) > 0;
   }
 
-  void add_scores() {
+  void add_scores(const Reader& key_at) {
     w_.for_range(ceil_div(key_count_, tile_.rows), [&](const Dim& position) {
       const Dim first = position * tile_.rows;
-      std::vector<Dim> keys(tile_.rows);
-      for (int row = 0; row < tile_.rows; ++row)
-        keys[row] = w_.clamped(first_key_ + first + row, w_.input_shape(1)[-2]);
+      std::vector<Dim> offsets(tile_.rows);
+      for (int row = 0; row < tile_.rows; ++row) offsets[row] = w_.clamped(first + row, key_count_);
       const Tile tile(w_, tile_, [&](int, int) { return w_.number(0); });
       w_.for_range(key_size_, [&](const Dim& feature) {
-        tile.add_product([&](int row) { return w_.input(1, head_.append({keys[row], feature})); },
+        tile.add_product([&](int row) { return key_at(offsets[row], feature); },
                          [&](int vector) { return get(queries_, feature, vector); });
       });
       tile.for_cells([&](int row, int vector) {
@@ -140,14 +159,13 @@ class AttentionTemplate {
     return shrink;
   }
 
-  void add_values(const std::vector<Value>& shrink) {
+  void add_values(const Reader& value_at, const std::vector<Value>& shrink) {
     w_.for_range(value_tiles_, [&](const Dim& position) {
       const Dim first = position * tile_.rows;
       const Tile tile(w_, tile_, [&](int row, int vector) { return get(sums_, first + row, vector) * shrink[vector]; });
       w_.for_range(key_count_, [&](const Dim& offset) {
-        tile.add_product(
-            [&](int row) { return w_.input(2, head_.append({key(offset), w_.clamped(first + row, value_size_)})); },
-            [&](int vector) { return get(scores_, offset, vector); });
+        tile.add_product([&](int row) { return value_at(offset, w_.clamped(first + row, value_size_)); },
+                         [&](int vector) { return get(scores_, offset, vector); });
       });
       tile.for_cells([&](int row, int vector) { put(sums_, first + row, vector, tile.sum(row, vector)); });
     });

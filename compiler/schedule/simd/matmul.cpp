@@ -4,6 +4,7 @@
 
 #include "compiler/graph/indexing.h"
 #include "compiler/schedule/common/contraction.h"
+#include "compiler/schedule/simd/byte_product.h"
 #include "compiler/schedule/simd/tile.h"
 
 namespace rlxc {
@@ -105,33 +106,46 @@ class MatmulTemplate {
   }
 
   void multiply(const std::vector<Index>& rows, const Dim& column_tile, const Dim& turn) {
-    const std::vector<Dim> columns = tile_columns(column_tile);
-    const bool prefetches = !schedule_.rows_outside && rows.size() > 1;
+    std::vector<Dim> columns = tile_columns(column_tile);
     w_.with_lanes(lanes_, [&](const Dim& lane) {
+      for (Dim& column : columns) column = column + lane;
       const Tile tile(w_, {static_cast<int>(rows.size()), schedule_.tile.vectors},
                       [&](int, int) { return w_.number(0); });
-      w_.for_each(sizes_.taps, [&](const Index& tap) {
-        const Dim first_step = sizes_.taps.flatten(tap) * sizes_.channels;
-        const auto add_channel = [&](const Dim& channel) {
-          const auto input = [&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, channel)); };
-          const auto weights = [&](int vector) {
-            return w_.input(1, sizes_.weight_index(batch_, first_step + channel, columns[vector] + lane));
-          };
-          tile.add_product(input, weights);
-        };
-        const int unroll = schedule_.unroll;
-        const Dim rounds = sizes_.channels / unroll;
-        w_.for_range(rounds, [&](const Dim& round) {
-          for (int i = 0; i < unroll; ++i) {
-            if (prefetches && i % 2 == 0) prefetch(column_tile, turn, first_step + round * unroll + i);
-            add_channel(round * unroll + i);
-          }
+      if (w_.input_node(0).op == OpKind::Quantize) {
+        std::vector<Index> starts = rows;
+        for (Index& row : starts) row = sizes_.input_index(batch_, row, {}, 0);
+        add_byte_products(w_, tile, starts, columns);
+      } else {
+        const bool prefetches = !schedule_.rows_outside && rows.size() > 1 && weights_.op == OpKind::Pack;
+        add_products(tile, rows, columns, [&](const Dim& step) {
+          if (prefetches) prefetch(column_tile, turn, step);
         });
-        w_.for_range(sizes_.channels % unroll, [&](const Dim& i) { add_channel(rounds * unroll + i); });
-      });
+      }
       tile.for_cells([&](int row, int vector) {
         staged_.store(row * width_ + int64_t{vector} * lanes_, tile.sum(row, vector), lanes_);
       });
+    });
+  }
+
+  void add_products(const Tile& tile, const std::vector<Index>& rows, const std::vector<Dim>& columns,
+                    const Indexer::Loop& look_ahead) {
+    w_.for_each(sizes_.taps, [&](const Index& tap) {
+      const Dim first_step = sizes_.taps.flatten(tap) * sizes_.channels;
+      const auto add_channel = [&](const Dim& channel) {
+        tile.add_product([&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, channel)); },
+                         [&](int vector) {
+                           return w_.input(1, sizes_.weight_index(batch_, first_step + channel, columns[vector]));
+                         });
+      };
+      const int unroll = schedule_.unroll;
+      const Dim rounds = sizes_.channels / unroll;
+      w_.for_range(rounds, [&](const Dim& round) {
+        for (int i = 0; i < unroll; ++i) {
+          if (i % 2 == 0) look_ahead(first_step + round * unroll + i);
+          add_channel(round * unroll + i);
+        }
+      });
+      w_.for_range(sizes_.channels % unroll, [&](const Dim& i) { add_channel(rounds * unroll + i); });
     });
   }
 

@@ -4,8 +4,10 @@
 
 #include "compiler/graph/build.h"
 #include "compiler/passes/fast_convolution.h"
+#include "compiler/passes/split_attention.h"
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/common/templates.h"
+#include "compiler/schedule/simd/byte_product.h"
 
 namespace rlxc {
 namespace {
@@ -16,7 +18,7 @@ constexpr int kGemvVectors = 8;
 constexpr int kUnroll = 4;
 constexpr int64_t kTypicalRows = 128, kHeavyProducts = 1 << 24;
 constexpr int64_t kWeightsPerGroup = 1 << 16;  // Passing over fewer is not worth starting a group for.
-constexpr int kAttentionKeys = 32;
+constexpr int kAttentionKeys = 32, kPartKeys = 64;
 
 // A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
 Tensor with_border(Tensor image, Attributes& window) {
@@ -59,38 +61,77 @@ MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target) {
   return schedule;
 }
 
+// One row reads each weight once, so what counts is to keep several streams from memory going.
+MatmulSchedule choose_gemv(const Contraction& sizes, const Target& target) {
+  return {.tile = {1, clamp_to(ceil_div(sizes.columns, target.lanes), kGemvVectors)}};
+}
+
+// The fields of quantized weights are several streams already, and each cell takes two registers.
+MatmulSchedule choose_byte_gemv(const Contraction& sizes, const Target& target) {
+  const int vectors = 1 * static_cast<int>(kPanelWidth) / target.lanes;
+  return {.tile = {1, vectors}, .column_tiles = clamp_to(ceil_div(sizes.columns, kPanelWidth), 2)};
+}
+
+MatmulSchedule choose_byte_matmul(const Contraction& sizes, const Target& target) {
+  return {
+      .tile = {clamp_to(sizes.rows.elements(), 4), target.vector_registers / 8}, .row_tiles = 32, .column_tiles = 1};
+}
+
 std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& group, const Target& target) {
-  const Contraction sizes(graph, graph[group.anchor.value_or(0)]);
+  const Node& node = graph[*group.anchor];
+  const Contraction sizes(graph, node);
+  const bool has_bytes = graph[node.inputs[0]].op == OpKind::Quantize;
   std::vector<Scheduled> variants;
   if (sizes.taps.elements() == 1 && sizes.fewest_rows() == 1) {
-    // One row reads each weight once, so what counts is to keep several streams from memory going.
-    const int vectors = clamp_to(ceil_div(sizes.columns, target.lanes), kGemvVectors);
-    Scheduled& gemv = variants.emplace_back(schedule_matmul(graph, group, target, {.tile = {1, vectors}}));
+    const MatmulSchedule schedule = (has_bytes ? choose_byte_gemv : choose_gemv)(sizes, target);
+    Scheduled& gemv = variants.emplace_back(schedule_matmul(graph, group, target, schedule));
     gemv.name = "gemv";
     gemv.guard = sizes.rows.elements() - 1;
     if (gemv.guard == 0) return variants;
   }
-  variants.push_back(schedule_matmul(graph, group, target, choose_matmul(sizes, target)));
+  variants.push_back(
+      schedule_matmul(graph, group, target, (has_bytes ? choose_byte_matmul : choose_matmul)(sizes, target)));
+  return variants;
+}
+
+std::vector<Scheduled> attention_variants(const Graph& graph, const Group& group, const Target& target) {
+  const Node& node = graph[*group.anchor];
+  std::vector<Scheduled> variants;
+  if (node.inputs.size() > kParts) {
+    variants.push_back(schedule_attention_merge(graph, group, target));
+    variants[0].guard = node.type.shape[-2] - 1;
+    if (variants[0].guard == 0) return variants;
+  }
+  variants.push_back(schedule_attention(graph, group, target, {{target.vector_registers / 4, 2}, kAttentionKeys}));
   return variants;
 }
 
 }  // namespace
 
-Graph prepare_for_simd(const Graph& graph, Precision /*precision*/) {
-  return rewrite(use_winograd(graph), [](Tensor y) -> Tensor {
+Graph prepare_for_simd(const Graph& graph, Precision precision) {
+  return rewrite(use_winograd(graph), [&](Tensor y) -> Tensor {
+    if (y.is(OpKind::Attention)) return with_attention_parts(y, kPartKeys);
     if (!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) return {};
     Attributes attributes = y.attributes();
-    const Tensor x = y.is(OpKind::Conv) ? with_border(y.input(0), attributes) : y.input(0);
-    return make(y.node().op, {x, make(OpKind::Pack, {y.input(1)}, {.extent = kPanelWidth})}, attributes);
+    Tensor x = y.is(OpKind::Conv) ? with_border(y.input(0), attributes) : y.input(0);
+    const bool may_round = precision != Precision::F32 && attributes.integer == 0;
+    if (may_round && y.input(1).is(OpKind::Unpack) && !x.is(OpKind::Quantize)) x = make(OpKind::Quantize, {x});
+    return make(y.node().op, {x, in_panels(y.input(1))}, attributes);
   });
 }
 
 std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target) {
-  const OpKind op = graph[group.anchor.value_or(group.root())].op;
-  if (op == OpKind::MatMul || op == OpKind::Conv) return schedule_contraction(graph, group, target);
-  if (op == OpKind::ToTiles || op == OpKind::FromTiles) return {schedule_tile_transform(graph, group, target)};
-  if (op != OpKind::Attention) return {schedule_common(graph, group, target)};
-  return {schedule_attention(graph, group, target, {{target.vector_registers / 4, 2}, kAttentionKeys})};
+  // clang-format off
+  switch (graph[group.anchor.value_or(group.root())].op) {
+    using enum OpKind;
+    case MatMul: case Conv: return schedule_contraction(graph, group, target);
+    case ToTiles: case FromTiles: return {schedule_tile_transform(graph, group, target)};
+    case Quantize: return {schedule_quantize(graph, group, target)};
+    case AttentionParts: return {schedule_attention_parts(graph, group, target)};
+    case Attention: return attention_variants(graph, group, target);
+    default: return {schedule_common(graph, group, target)};
+  }
+  // clang-format on
 }
 
 }  // namespace rlxc

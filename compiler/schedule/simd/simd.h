@@ -2,14 +2,13 @@
 
 // The schedules for processors that run one wide instruction stream each: register tiles over packed panels.
 
+#include "compiler/graph/quantized.h"
 #include "compiler/schedule/common/group_writer.h"
 
 namespace rlxc {
 
-// One width suits NEON, AVX2 and AVX-512, so one copy of the weights serves them all.
-constexpr int64_t kPanelWidth = 16;
-
-// Gives matmuls and convolutions the operands that their schedules need: weights in panels, and images already padded.
+// Gives matmuls and convolutions the operands that their schedules need: weights in panels, images already padded,
+// and bytes to meet quantized weights. Gives attention its parts.
 Graph prepare_for_simd(const Graph& graph, Precision precision);
 
 // The last variant has no guard.
@@ -32,6 +31,7 @@ struct AttentionSchedule {
   int keys;  // For each step of the running softmax.
 };
 
+Scheduled schedule_attention_parts(const Graph& graph, const Group& group, const Target& target);
 Scheduled schedule_tile_transform(const Graph& graph, const Group& group, const Target& target);
 Scheduled schedule_matmul(const Graph& graph, const Group& group, const Target& target, const MatmulSchedule& schedule);
 Scheduled schedule_attention(const Graph& graph, const Group& group, const Target& target,

@@ -10,8 +10,6 @@
 namespace rlxc {
 namespace {
 
-enum Input : uint8_t { kQueries, kKeys, kValues, kMask };
-
 class BlockAttentionTemplate {
  public:
   BlockAttentionTemplate(const Graph& graph, const Group& group, const Target& target,
@@ -19,7 +17,7 @@ class BlockAttentionTemplate {
       : w_(graph, group, target),
         schedule_(schedule),
         queries_(w_.shape()[-2]),
-        keys_(w_.input_shape(kKeys)[-2]),
+        keys_(live_keys(w_)),
         parts_(max(ceil_div(w_.input_shape(kKeys)[-1], schedule.key_features), 1)) {}
 
   Scheduled build() {
@@ -57,8 +55,8 @@ class BlockAttentionTemplate {
 
  private:
   // Its steps go along the features.
-  TileLoader loader(const SharedTile& tile, Input input, const Dim& first_row) {
-    const Dim rows = w_.input_shape(input)[-2], features = w_.input_shape(input)[-1];
+  TileLoader loader(const SharedTile& tile, AttentionInput input, const Dim& first_row) {
+    const Dim rows = input == kQueries ? queries_ : keys_, features = w_.input_shape(input)[-1];
     const Dim first_feature = input == kValues ? first_feature_ : 0;
     return {
         w_, tile, input, features, 1, [=, this](const Dim& step, const Dim& i, const Dim& j) -> TileLoader::Element {

@@ -1,5 +1,6 @@
 // Matmul, GEMV and convolution, which is a matmul whose left operand is read from the image in place.
 
+#include "compiler/graph/quantized.h"
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/simt/product.h"
 
@@ -120,13 +121,18 @@ Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& ta
   GroupWriter w(graph, group, target);
   const Contraction sizes(graph, w.anchor());
   const Shape rows = sizes.batch.append(sizes.rows);
+  // Quantized weights share their words and scales, so a thread takes a whole run of them.
+  const int64_t run = w.input_node(1).op == OpKind::Unpack ? kCodesPerRun : 1;
   w.form_teams(sizes.batch.append({sizes.columns}), {sizes.channels, 1});
   w.for_elements(rows, sizes.columns, 0, [&](const Index& at, const Dim& column) {
     const Index batch = at.slice(0, sizes.batch.rank()), row = at.drop_front(sizes.batch.rank());
     const Var sum = w.k.var(w.number(0), w.lanes());
-    w.for_terms({sizes.channels, 1}, [&](const Index& term) {
-      sum.set(fma(w.input(0, sizes.input_index(batch, row, {}, term[0])),
-                  w.input(1, sizes.weight_index(batch, term[0], column)), sum));
+    w.for_terms({sizes.channels / run, 1}, [&](const Index& term) {
+      for (int64_t i = 0; i < run; ++i) {
+        const Dim depth = term[0] * run + i;
+        sum.set(fma(w.input(0, sizes.input_index(batch, row, {}, depth)),
+                    w.input(1, sizes.weight_index(batch, depth, column)), sum));
+      }
     });
     const Value total = w.fold_team(sum.get(), std::plus<>());
     w.once_per_team([&] { w.output(sizes.result_index(batch, row, column), total); });

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/graph/build.h"
+#include "compiler/passes/split_attention.h"
 #include "compiler/schedule/simt/simt.h"
 
 namespace rlxc {
@@ -12,6 +13,7 @@ constexpr int64_t kAlignedColumns = 8, kPanelColumns = 64;
 // A sum is split across workgroups if it has at most this many results, each of at least this many terms.
 constexpr int64_t kFewProducts = 128 * 128, kDeepProduct = 8192, kFewSums = 64, kLongSum = 1 << 17;
 constexpr int64_t kProductParts = 16, kSumParts = 256;
+constexpr int64_t kKeysPerPart = 128;  // A thread each, which every device allows.
 
 bool comes_from_weights(Tensor x) {
   while (x.node().inputs.size() == 1 && x.shape().is_static()) x = x.input(0);
@@ -46,7 +48,7 @@ Tensor cut(Tensor x, int axis, int64_t parts, Scalar fill) {
 // Split-K across workgroups: a batch of shallower products, and a sum that takes the epilogue.
 Tensor split_product(Tensor y, Precision precision) {
   const Tensor a = y.input(0), b = y.input(1);
-  if (is_half(b.dtype()) || a.shape()[-1] % (kProductParts * kAlignedColumns) != 0 || b.is(Pack) ||
+  if (is_half(b.dtype()) || a.shape()[-1] % (kProductParts * kAlignedColumns) != 0 || b.is(Pack) || b.is(Unpack) ||
       !proves_at_most(kDeepProduct, a.shape()[-1]) || !proves_at_most(y.shape().elements(), kFewProducts)) {
     return {};
   }
@@ -75,6 +77,7 @@ Tensor split_reduction(Tensor y) {
 
 Graph prepare_for_simt(const Graph& graph, Precision precision) {
   return rewrite(graph, [&](Tensor y) -> Tensor {
+    if (y.is(Attention)) return with_attention_parts(y, kKeysPerPart);
     if (y.is(Reduce)) return split_reduction(y);
     if (!y.is(MatMul) && !y.is(Conv)) return {};
     if (const Tensor split = y.is(MatMul) ? split_product(y, precision) : Tensor()) return split;

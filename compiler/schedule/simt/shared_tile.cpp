@@ -70,8 +70,9 @@ void TileLoader::begin(const Dim& step) {
       const auto [index, exists] = source_(step, row, column + lane);
       const auto place = w_.locate(input_, index);
       // Nothing touches a loaded value before `end`, not even a cast, which would wait for it.
-      in_flight_.push_back(place ? w_.load_or_zero(place->buffer, place->offset, exists & is_real)
-                                 : select(exists, w_.input(input_, index), 0));
+      in_flight_.push_back(
+          place ? w_.load_or_zero(place->buffer, place->offset, exists & is_real)
+                : w_.guarded(exists & is_real, [&, &index = index] { return w_.input(input_, index); }, w_.number(0)));
     });
   });
 }

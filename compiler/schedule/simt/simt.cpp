@@ -28,7 +28,7 @@ class Variants {
       std::vector<NodeId> touched = graph[id].inputs;
       touched.push_back(id);
       for (const NodeId node : touched) {
-        const Dim size = storage_shape(graph[node]).elements();
+        const Dim size = storage_type(graph[node]).shape.elements();
         if (!proves_below(size, kMostNarrowElements) && std::ranges::count(sizes, size) == 0) sizes.push_back(size);
       }
     }
@@ -113,7 +113,8 @@ void add_contraction(Variants& variants, Variants::Build& fallback, const Graph&
   const auto with = [&](const BlockMatmulSchedule& schedule) {
     return [&, schedule](const Target& indexed) { return schedule_block_matmul(graph, group, indexed, schedule); };
   };
-  const std::optional<MatrixShape> matrix = matrix_for(target, node.type.dtype);
+  // The weights' type is the model's own, even where the activations are kept wider.
+  const std::optional<MatrixShape> matrix = matrix_for(target, graph[node.inputs[1]].type.dtype);
   const BlockMatmulSchedule large = large_matmul(sizes, target, matrix, node.type.dtype);
   fallback = with(small_matmul(sizes, target, matrix, node.type.dtype));
   const Dim blocks =
@@ -160,6 +161,10 @@ void add_attention(Variants& variants, Variants::Build& fallback, const Graph& g
   const BlockAttentionSchedule small = choose_attention(graph, node, target, 1),
                                large = choose_attention(graph, node, target, 4);
   fallback = with(small);
+  if (node.inputs.size() > kParts) {
+    variants.add(node.type.shape[-2] / 2,
+                 [&](const Target& narrow) { return schedule_attention_merge(graph, group, narrow); });
+  }
   const Dim blocks = node.type.shape.drop_back(2).elements() * (node.type.shape[-2] / large.scores.rows);
   if (small.scores.rows != large.scores.rows) variants.add(blocks / target.processors, fallback);
   variants.add(0, with(large));
@@ -171,6 +176,9 @@ std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, con
   Variants variants(graph, group, target);
   Variants::Build fallback = [&](const Target& indexed) { return schedule_common(graph, group, indexed); };
   const OpKind op = graph[group.anchor.value_or(group.root())].op;
+  if (op == OpKind::AttentionParts) {
+    fallback = [&](const Target& indexed) { return schedule_block_attention_parts(graph, group, indexed); };
+  }
   if (op == OpKind::MatMul || op == OpKind::Conv) {
     add_contraction(variants, fallback, graph, group, target);
   } else if (op == OpKind::Attention) {

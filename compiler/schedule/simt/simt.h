@@ -35,6 +35,7 @@ struct BlockAttentionSchedule {
   int key_features, value_features;  // How many of each are in shared memory at once.
 };
 
+Scheduled schedule_block_attention_parts(const Graph& graph, const Group& group, const Target& target);
 Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target);
 Scheduled schedule_block_matmul(const Graph& graph, const Group& group, const Target& target,
                                 const BlockMatmulSchedule& schedule);

@@ -1,44 +1,26 @@
 """Checks rlxc's outputs against ONNX Runtime's, then measures both and prints Markdown tables."""
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
 import peer
 import zoo
+from reporting import BUILD, peak_bytes, print_header, print_row, rlxc, run
 
-BUILD = Path(__file__).parents[2] / "build"
 TOLERANCE = 1e-4
 CHECKED_SHAPES = [(batch, tokens) for batch in (1, 3) for tokens in (1, 37, 128)]
 TIMED_SHAPE = (1, 128)
 SECONDS_PER_ROUND = 0.2
 MOST_COST_ROUNDS = 5
 PEER_SPIN_SECONDS = 0.15  # ONNX Runtime's threads spin after a run, which would slow whatever is timed next.
-
-
-def run(*command: object) -> subprocess.CompletedProcess[str]:
-    result = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-    if result.returncode != 0:
-        sys.exit(f"{' '.join(result.args)} failed:\n{result.stderr}")
-    return result
-
-
-def rlxc(*arguments: object) -> Any:
-    return json.loads(run(BUILD / "bin/rlxc", *arguments, "--json").stdout)
-
-
-def peak_bytes(*arguments: object) -> float:
-    return 1024 * float(run("/usr/bin/time", "-f%M", BUILD / "bin/rlxc", *arguments).stderr)
 
 
 @dataclass
@@ -111,16 +93,6 @@ class Subject:
         return statistics.median(ours), statistics.median(theirs), work
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(title: str, *cells: str) -> None:
-    print(f"\n{title}\n")
-    print_row(*cells)
-    print_row("---", *["--:"] * (len(cells) - 1))
-
-
 def report_costs(subjects: list[Subject], rounds: int) -> None:
     timings = "compile s", "session s", "ratio", "rlxc first s", "ORT first s"
     print_header("Accuracy and cost:", "file", "error", *timings, "rlxc MB", "ORT MB")
@@ -154,7 +126,7 @@ def report_speed(subjects: list[Subject], threads: int, rounds: int) -> None:
 
 def main() -> None:
     names = [model.name for model in zoo.MODELS]
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/bench onnx", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", nargs="*", type=int, default=[2, 1], help="none: check, but time nothing")
     parser.add_argument("--rounds", type=int, default=15, help="alternations between the two runtimes")

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/IntrinsicsX86.h>
+
+#include <bit>
+#include <map>
+
+namespace rlxc {
+
+// Spells dot products of narrow codes with signed bytes. A CPU multiplies bytes into 16-bit sums of pairs, and widening
+// those costs as much again. So a chain of products stays in 16 bits for as long as it must fit; the wide sums of its
+// earlier links go unused, and LLVM drops them.
+class ByteDots {
+ public:
+  ByteDots(llvm::IRBuilder<>& ir, int x86_lanes) : ir_(ir), x86_lanes_(x86_lanes) {}
+
+  llvm::Value* add(llvm::Value* codes, llvm::Value* bytes, llvm::Value* sum, int bits) {
+    lanes_ = static_cast<int>(sum->getType()->getPrimitiveSizeInBits() / 32);
+    Chain chain{sum, multiply_pairs(as_bytes(codes), as_bytes(bytes)), ((1 << bits) - 1) * 128 * 2};
+    if (const auto last = chains_.find(sum); last != chains_.end() && last->second.bound + chain.bound <= INT16_MAX) {
+      chain = {last->second.base, ir_.CreateAdd(last->second.pairs, chain.pairs), last->second.bound + chain.bound};
+    }
+    llvm::Value* result = ir_.CreateAdd(chain.base, ir_.CreateBitCast(widen_pairs(chain.pairs), sum->getType()));
+    chains_[result] = chain;
+    return result;
+  }
+
+ private:
+  struct Chain {
+    llvm::Value *base, *pairs;
+    int bound;
+  };
+
+  llvm::Type* vector_of(int bits, int count) { return llvm::FixedVectorType::get(ir_.getIntNTy(bits), count); }
+  llvm::Value* as_bytes(llvm::Value* words) { return ir_.CreateBitCast(words, vector_of(8, 4 * lanes_)); }
+  bool is_x86_vector() const { return lanes_ >= 4 && lanes_ <= x86_lanes_; }
+
+  llvm::Value* call(const std::array<llvm::Intrinsic::ID, 3>& by_width, llvm::Value* a, llvm::Value* b) {
+    return ir_.CreateIntrinsic(by_width.at(std::countr_zero<unsigned>(lanes_ / 4)), {}, {a, b});
+  }
+
+  llvm::Value* add_neighbours(llvm::Value* x, int results) {
+    llvm::SmallVector<int> even, odd;
+    for (int i = 0; i < results; ++i) even.push_back(2 * i), odd.push_back(2 * i + 1);
+    return ir_.CreateAdd(ir_.CreateShuffleVector(x, even), ir_.CreateShuffleVector(x, odd));
+  }
+
+  llvm::Value* multiply_pairs(llvm::Value* a, llvm::Value* b) {
+    using namespace llvm::Intrinsic;
+    if (is_x86_vector())
+      return call({x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw, x86_avx512_pmaddubs_w_512}, a, b);
+    llvm::Type* wide = vector_of(16, 4 * lanes_);
+    return add_neighbours(ir_.CreateMul(ir_.CreateSExt(a, wide), ir_.CreateSExt(b, wide)), 2 * lanes_);
+  }
+
+  llvm::Value* widen_pairs(llvm::Value* pairs) {
+    using namespace llvm::Intrinsic;
+    if (!is_x86_vector()) return add_neighbours(ir_.CreateSExt(pairs, vector_of(32, 2 * lanes_)), lanes_);
+    return call({x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512}, pairs,
+                llvm::ConstantInt::get(pairs->getType(), 1));
+  }
+
+  llvm::IRBuilder<>& ir_;
+  int x86_lanes_, lanes_ = 1;
+  std::map<llvm::Value*, Chain> chains_;
+};
+
+}  // namespace rlxc

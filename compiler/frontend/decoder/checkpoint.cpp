@@ -1,0 +1,86 @@
+#include "compiler/frontend/decoder/checkpoint.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "runtime/base/thread_pool.h"
+
+namespace rlxc::decoder {
+namespace {
+
+// What each pattern of 16 bits means.
+std::vector<float> half_values(DType dtype) {
+  std::vector<float> values(1 << 16);
+  for (uint32_t bits = 0; bits < values.size(); ++bits) {
+    values[bits] = static_cast<float>(Scalar::load(dtype, reinterpret_cast<const std::byte*>(&bits)).real);
+  }
+  return values;
+}
+
+float float_at(const Array& array, int64_t position) {
+  static const std::vector<float> f16 = half_values(DType::F16), bf16 = half_values(DType::BF16);
+  float single = 0;
+  uint16_t half = 0;
+  if (array.dtype == DType::F32) return std::memcpy(&single, array.data.data() + 4 * position, 4), single;
+  std::memcpy(&half, array.data.data() + 2 * position, 2);
+  return (array.dtype == DType::F16 ? f16 : bf16)[half];
+}
+
+}  // namespace
+
+void Checkpoint::add(const std::string& name, const Ints& shape, DType dtype, const QuantizedFormat* format,
+                     const Blob& file, const std::string& path, uint64_t offset) try {
+  Array array{format ? DType::U8 : dtype, shape, {}};
+  if (format && (shape.empty() || shape.back() % format->block_elements != 0)) {
+    throw Error("the rows of {} are not whole {} blocks", Shape::of(shape), format->name)
+        .fix("quantize the model again");
+  }
+  if (format) array.shape.back() = (Dim(shape.back() / format->block_elements) * format->block_bytes).offset();
+  array.data = file.slice(offset, array.type().bytes().offset());
+  if (!tensors.emplace(name, StoredTensor{shape, format, {array, path, offset}}).second) {
+    throw Error("it is stored twice").fix("export the model again");
+  }
+} catch (const Error& error) {
+  throw error.within("tensor {}", quote(name));
+}
+
+const StoredTensor& Checkpoint::at(const std::string& name) const {
+  if (!has(name)) throw Error("the tensor '{}' is missing", name).fix("download or export the whole model again");
+  return tensors.at(name);
+}
+
+const StoredTensor& Checkpoint::at(const std::string& name, const Ints& shape) const {
+  if (at(name).shape == shape) return at(name);
+  throw Error("the tensor '{}' is {}, but the model's settings make it {}", name, Shape::of(at(name).shape),
+              Shape::of(shape))
+      .fix("use the weights and the settings of one model");
+}
+
+void Checkpoint::tie(const std::string& embedding, const std::string& head) {
+  if (!has(head)) return;
+  const auto stored = tensors.extract(head);
+  const StoredTensor& kept = tensors.try_emplace(embedding, stored.mapped()).first->second;
+  if (kept.weight.array.data.view() == stored.mapped().weight.array.data.view()) return;
+  throw Error("the model says that its embeddings are tied, but '{}' differs from '{}'", head, embedding)
+      .fix("set tie_word_embeddings to false, or remove '{}'", head);
+}
+
+StoredTensor quantize_matrix(const Array& matrix, bool is_transposed, const QuantizedFormat& format) {
+  const int64_t rows = matrix.shape[is_transposed], columns = matrix.shape[!is_transposed];
+  const int64_t blocks = columns / format.block_elements;
+  const Array bytes = Array::zeros(DType::U8, {rows, blocks * format.block_bytes});
+  in_parallel(rows, [&](int64_t row) {
+    std::vector<float> values(columns);
+    for (int64_t i = 0; i < columns; ++i) {
+      values[i] = float_at(matrix, is_transposed ? i * rows + row : row * columns + i);
+      if (!std::isfinite(values[i])) throw Error("it holds {}", values[i]).fix("leave out --quantize");
+    }
+    for (int64_t block = 0; block < blocks; ++block) {
+      format.encode(std::span(values).subspan(block * format.block_elements, format.block_elements),
+                    bytes.data.data() + (row * blocks + block) * format.block_bytes);
+    }
+  });
+  return {{rows, columns}, &format, {bytes}};
+}
+
+}  // namespace rlxc::decoder

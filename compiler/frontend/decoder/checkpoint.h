@@ -1,0 +1,36 @@
+#pragma once
+
+#include "compiler/graph/quantized.h"
+
+namespace rlxc::decoder {
+
+struct StoredTensor {
+  Ints shape;
+  const QuantizedFormat* format = nullptr;
+  Weight weight;  // Floats of that shape or, with a format, a row of bytes for each row of values.
+};
+
+// A model's tensors, by the names in its files.
+class Checkpoint {
+ public:
+  // It lies at `offset` in the file, as floats of `dtype` unless it has a format.
+  void add(const std::string& name, const Ints& shape, DType dtype, const QuantizedFormat* format, const Blob& file,
+           const std::string& path, uint64_t offset);
+
+  bool has(std::string_view name) const { return tensors.contains(name); }
+  const StoredTensor& at(const std::string& name) const;
+  const StoredTensor& at(const std::string& name, const Ints& shape) const;
+
+  // For a model that says that the two are one tensor. Throws if it holds two different ones.
+  void tie(const std::string& embedding, const std::string& head);
+
+  std::map<std::string, StoredTensor, std::less<>> tensors;
+};
+
+// A .safetensors file, or a folder with one or with an index of shards.
+Checkpoint read_safetensors(const std::string& path);
+
+// A matrix of floats, in `format`. With `is_transposed`, its columns become the rows.
+StoredTensor quantize_matrix(const Array& matrix, bool is_transposed, const QuantizedFormat& format);
+
+}  // namespace rlxc::decoder

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "compiler/frontend/decoder/checkpoint.h"
+#include "compiler/frontend/decoder/settings.h"
+
+namespace rlxc::decoder {
+
+struct GgufFile {
+  Blob bytes;               // Of the first part, which has the metadata.
+  nlohmann::json metadata;  // Lists stand here as their lengths, in a list of one, and below in full.
+  std::map<std::string, std::vector<std::string_view>> string_lists;
+  std::map<std::string, Array> number_lists;
+  Checkpoint checkpoint;
+};
+
+// With any part of a split file, it reads them all.
+GgufFile read_gguf(const std::string& path);
+
+}  // namespace rlxc::decoder

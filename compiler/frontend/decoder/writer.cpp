@@ -1,0 +1,160 @@
+#include "compiler/frontend/decoder/writer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/graph/build.h"
+#include "runtime/text/decoder_interface.h"
+
+namespace rlxc::decoder {
+namespace {
+
+Range range_of(const Options& options, const std::string& name, int64_t most) {
+  const Range asked = options.ranges.contains(name) ? options.ranges.at(name) : Range{1, most};
+  if (asked.min > most || asked.max < 1) throw Error("{} must lie in 1..{}", name, most).fix("change that --dim");
+  return {std::max<int64_t>(asked.min, 1), std::min(asked.max, most)};
+}
+
+const QuantizedFormat& format_to_encode(const std::string& name, const Checkpoint& checkpoint) {
+  const QuantizedFormat* format = find_quantized_format(name);
+  if (!format || !format->encode) throw Error("rlxc cannot quantize to {}", quote(name)).fix("use q8_0 or q4_0");
+  if (std::ranges::any_of(checkpoint.tensors, [](const auto& entry) { return entry.second.format; })) {
+    throw Error("it is quantized already").fix("leave out --quantize, or start from floats");
+  }
+  return *format;
+}
+
+// Moves the first rows of a head's pairs ahead of the second ones.
+Tensor unpair(Tensor rows, int64_t head_size) {
+  if (head_size == 0) return rows;
+  const Dim heads = rows.shape()[0] / head_size;
+  const Tensor pairs = reshape(rows, {heads, head_size / 2, 2, rows.shape().drop_front(1).elements()});
+  return reshape(transpose(pairs, {0, 2, 1, 3}), rows.shape());
+}
+
+}  // namespace
+
+Writer::Writer(const Checkpoint& checkpoint, int64_t context, const Options& options)
+    : checkpoint_(checkpoint), context_(context) {
+  for (const auto& [name, range] : options.ranges) {
+    if (name != "batch" && name != "tokens")
+      throw Error("the model has no symbolic extent '{}'", name).fix("use batch or tokens");
+  }
+  if (!options.quantize.empty()) quantize_ = &format_to_encode(options.quantize, checkpoint);
+  const auto is_narrow = [](const auto& entry) { return entry.second.weight.array.dtype != DType::F32; };
+  if (!options.keeps_f32 && (quantize_ || std::ranges::any_of(checkpoint.tensors, is_narrow))) cache_type_ = DType::F16;
+
+  const Dim batch = graph.symbol({"batch", range_of(options, "batch", INT32_MAX)});
+  tokens_ = graph.symbol({"tokens", range_of(options, "tokens", context)});
+  capacity_ = max(graph.symbol({kCapacitySetting, {0, context}}), tokens_);
+  skipped_ = min(graph.symbol({kSkippedSetting, {0, context}}), tokens_);
+  ids_ = graph.input(kTokenInput, {DType::I64, {batch, tokens_}});
+  position_ = graph.add(OpKind::Setting, {}, {.name = kPositionSetting});
+}
+
+const StoredTensor& Writer::take(const std::string& name, const Ints& shape) {
+  used_.insert(name);
+  graph.source = name.substr(0, name.rfind('.'));
+  return checkpoint_.at(name, shape);
+}
+
+Tensor Writer::vector(const std::string& name, int64_t size, MatrixForm form) {
+  const StoredTensor& stored = take(name, {size});
+  const Tensor values = graph.weight(name, stored.weight);
+  return unpair(stored.format ? dequantize(*stored.format, values, {size}) : widen(values), form.paired_head_size);
+}
+
+Tensor Writer::matrix(const std::string& name, int64_t in, int64_t out, MatrixForm form) {
+  StoredTensor stored = take(name, form.is_transposed ? Ints{in, out} : Ints{out, in});
+  if (quantize_ && in % quantize_->block_elements == 0) try {
+      stored = quantize_matrix(stored.weight.array, std::exchange(form.is_transposed, false), *quantize_);
+    } catch (const Error& error) {
+      throw error.within("cannot quantize '{}'", name);
+    }
+  const Tensor rows = unpair(graph.weight(name, stored.weight), form.paired_head_size);
+  if (form.is_transposed) return rows;
+  return transpose(stored.format ? dequantize(*stored.format, rows, {out, in}) : rows, {1, 0});
+}
+
+Tensor Writer::shared_matrix(const std::string& name, int64_t in, int64_t out) {
+  const Tensor columns = matrix(name, in, out);
+  return columns.input(0).is(OpKind::Dequantize) ? columns : in_panels(columns);
+}
+
+// As unsigned, so that a negative id is an error and does not count from the end.
+Tensor Writer::embed_tokens(Tensor matrix) {
+  return widen(gather(transpose(matrix, {1, 0}), cast(ids_, DType::U64), 0));
+}
+
+Tensor Writer::positions() { return iota(graph, {tokens_}, 0) + position_; }
+
+Tensor Writer::embed_positions(const std::string& name, int64_t width) {
+  const StoredTensor& stored = take(name, {context_, width});
+  const Tensor table = graph.weight(name, stored.weight);
+  return widen(gather(stored.format ? dequantize(*stored.format, table, {context_, width}) : table, positions(), 0));
+}
+
+Writer::Rotation Writer::rotation(const std::vector<float>& frequencies) {
+  graph.source = "rope";
+  const Array twice = Array::zeros(DType::F32, {2 * std::ssize(frequencies)});
+  for (int64_t i = 0; i < twice.size(); ++i) twice.set(i, {.real = frequencies[i % frequencies.size()]});
+  const Tensor angles =
+      reshape(cast(positions(), DType::F32), {tokens_, 1}) * graph.weight("rope.frequencies", {twice});
+  return {make(OpKind::Cos, {angles}), make(OpKind::Sin, {angles})};
+}
+
+Tensor Writer::split_heads(Tensor x, int64_t heads) {
+  return move_axis(reshape(x, x.shape().with(-1, heads).append({x.shape()[-1] / heads})), 2, 1);
+}
+
+Tensor Writer::join_heads(Tensor x) {
+  const Shape& shape = x.shape();
+  return reshape(move_axis(x, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
+}
+
+// Returns the whole cache, with an axis along which the queries that share it broadcast.
+Tensor Writer::append(const std::string& name, Tensor rows) {
+  const Shape shape = rows.shape().with(2, capacity_);
+  const Tensor state = graph.add(OpKind::State, {}, {.name = name, .dtype = cache_type_, .shape = shape});
+  const Tensor cache = make(OpKind::Update, {state, cast(rows, cache_type_), position_}, {.axis = 2});
+  return reshape(cache, {shape[0], shape[1], 1, shape[2], shape[3]});
+}
+
+Tensor Writer::attend(const std::string& cache, Tensor queries, Tensor keys, Tensor values, int64_t window) {
+  graph.source = cache;
+  // Spelled so that only scalars are read to make the mask.
+  const Shape scores = {tokens_, capacity_};
+  const Tensor ahead = iota(graph, scores, 1) - iota(graph, scores, 0) - position_;
+  Tensor is_seen = ahead < like(ahead, 1);
+  if (window > 0) is_seen = is_seen & (like(ahead, static_cast<double>(-window)) < ahead);
+  const Tensor mask = select(is_seen, like(queries, 0), like(queries, -HUGE_VAL));
+
+  const Shape& shape = queries.shape();
+  const Tensor grouped = reshape(queries, {shape[0], keys.shape()[1], shape[1] / keys.shape()[1], shape[2], shape[3]});
+  const Tensor key_cache = append(cache + ".keys", keys), value_cache = append(cache + ".values", values);
+  const Tensor result =
+      make(OpKind::Attention, {grouped, key_cache, value_cache, mask, position_ + extent(graph, tokens_)},
+           {.real = 1 / std::sqrt(static_cast<double>(shape[3].offset()))});
+  return reshape(result, shape.with(-1, values.shape()[-1]));
+}
+
+Tensor Writer::wanted_positions(Tensor x) const { return slice(x, 1, skipped_, tokens_ - skipped_); }
+
+Graph Writer::finish(Tensor logits, const Ints& stop_tokens, const Blob& tokenizer) {
+  graph.output("logits", logits);
+  graph.sidecars[kGenerationSidecar] =
+      Blob::copy(fmt::format(R"({{"version":1,"stop_tokens":[{}]}})", join(stop_tokens, ",")));
+  if (tokenizer.data()) graph.sidecars[kTokenizerSidecar] = tokenizer;
+  graph.remove_dead_nodes();
+  return std::move(graph);
+}
+
+void Writer::refuse_unused_tensors() const {
+  for (const auto& [name, tensor] : checkpoint_.tensors) {
+    if (used_.contains(name)) continue;
+    throw Error("the tensor {} has no place in the model that its settings describe", quote(name))
+        .fix("use the weights and the settings of one model, of a family that rlxc implements");
+  }
+}
+
+}  // namespace rlxc::decoder

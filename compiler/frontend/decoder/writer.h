@@ -1,0 +1,69 @@
+#pragma once
+
+#include <set>
+
+#include "compiler/frontend/decoder/checkpoint.h"
+
+namespace rlxc::decoder {
+
+struct Options {
+  std::map<std::string, Range> ranges = {};  // Of `batch` and `tokens`.
+  bool keeps_f32 = false;                    // In the cache, even if the weights are narrower.
+  std::string quantize = {};                 // A format for the matrices of floats whose rows it fits.
+};
+
+// How a matrix lies in its file, where that is not as [out, in].
+struct MatrixForm {
+  bool is_transposed = false;
+  int64_t paired_head_size = 0;  // If not 0, each head's rows come in the pairs that rope turns.
+};
+
+// The parts from which a decoder's graph is put together. They give it the inputs and settings that `Generator`
+// expects. Activations are f32: [batch, tokens, features] or, for heads, [batch, heads, tokens, features].
+class Writer {
+ public:
+  struct Rotation {
+    Tensor cos, sin;
+  };
+
+  Writer(const Checkpoint& checkpoint, int64_t context, const Options& options);
+  Writer(const Writer&) = delete;
+  Writer& operator=(const Writer&) = delete;
+
+  Tensor vector(const std::string& name, int64_t size, MatrixForm form = {});
+  Tensor matrix(const std::string& name, int64_t in, int64_t out, MatrixForm form = {});  // As [in, out].
+  Tensor shared_matrix(const std::string& name, int64_t in,
+                       int64_t out);  // Stored once, to look up and to multiply by.
+
+  Tensor embed_tokens(Tensor matrix);
+  Tensor embed_positions(const std::string& name, int64_t width);
+  Rotation rotation(const std::vector<float>& frequencies);
+
+  static Tensor split_heads(Tensor x, int64_t heads);
+  static Tensor join_heads(Tensor x);
+
+  // Adds the keys and values to the cache of that name. A query sees `window` positions up to its own or, with 0, all.
+  Tensor attend(const std::string& cache, Tensor queries, Tensor keys, Tensor values, int64_t window = 0);
+
+  Tensor wanted_positions(Tensor x) const;  // Those for which the caller wants logits.
+  Graph finish(Tensor logits, const Ints& stop_tokens, const Blob& tokenizer);
+
+  void refuse_unused_tensors() const;
+
+  Graph graph;
+
+ private:
+  const StoredTensor& take(const std::string& name, const Ints& shape);
+  Tensor positions();
+  Tensor append(const std::string& name, Tensor rows);
+
+  const Checkpoint& checkpoint_;
+  const QuantizedFormat* quantize_ = nullptr;
+  int64_t context_;
+  DType cache_type_ = DType::F32;
+  Dim tokens_, capacity_, skipped_;
+  Tensor ids_, position_;
+  std::set<std::string> used_;
+};
+
+}  // namespace rlxc::decoder

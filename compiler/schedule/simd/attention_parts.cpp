@@ -1,0 +1,155 @@
+// One query against one part of the keys. Lanes run along the features, and the heads that share their keys and values
+// go together, so that those are read once.
+
+#include <cmath>
+
+#include "compiler/schedule/common/attention.h"
+#include "compiler/schedule/simd/tile.h"
+
+namespace rlxc {
+namespace {
+
+constexpr int64_t kMostSharingHeads = 8;
+
+int count_sharing_heads(const GroupWriter& w) {
+  const auto is_shared = [&](size_t input) { return w.input_shape(input).rank() < 3 || w.input_shape(input)[-3] == 1; };
+  if (w.shape().rank() < 3 || !w.shape()[-3].is_constant() || !is_shared(kKeys) || !is_shared(kValues)) return 1;
+  int64_t heads = kMostSharingHeads;
+  while (w.shape()[-3] % heads != 0) --heads;
+  return static_cast<int>(heads);
+}
+
+class PartTemplate {
+ public:
+  PartTemplate(const Graph& graph, const Group& group, const Target& target)
+      : w_(graph, group, target),
+        lanes_(target.lanes),
+        sharing_(count_sharing_heads(w_)),
+        part_keys_(w_.anchor().attributes.integer),
+        scores_(w_.k.shared("scores", DType::F32, sharing_ * part_keys_)) {}
+
+  Scheduled build() {
+    const Shape heads = w_.shape().drop_back(2);
+    // The parts that have keys come first, and neighbouring tasks go to one thread. So the heads vary fastest.
+    const Dim first_head = w_.group(0, heads.elements() / sharing_) * sharing_;
+    part_ = w_.group(1, w_.shape()[-2]);
+    head_ = heads.unflatten(first_head);
+
+    const Dim live = live_keys(w_), first = part_ * part_keys_;
+    w_.k.when(w_.below(first, live), [&] {
+      count_ = w_.bind(w_.value(min(part_keys_, live - first)), part_keys_ + 1);
+      const Dim visible = w_.bind(select(stage_masks() > -HUGE_VAL, w_.value(count_), 0), part_keys_ + 1);
+      add_scores(visible);
+      w_.for_range(sharing_, [&](const Dim& head) { weigh(head); });
+      sum_values(visible);
+    });
+    return w_.finish("attention_parts");
+  }
+
+ private:
+  Index index(const Dim& head, const Dim& row, const Dim& column) {
+    return (sharing_ == 1 ? head_ : head_.with(-1, head_[-1] + head)).append({row, column});
+  }
+  Dim key(const Dim& offset) { return w_.bounded(part_ * part_keys_ + offset, w_.input_shape(kKeys)[-2]); }
+
+  // Zeros beyond the end of the row.
+  Value features(size_t input, const Dim& head, const Dim& row, const Dim& feature) {
+    const Dim size = w_.input_shape(input)[-1];
+    const auto read = [&] { return w_.input(input, index(head, row, w_.bounded(feature, size))); };
+    return w_.guarded(w_.below(feature, size), read, w_.number(0));
+  }
+
+  // Folds what `term` gives for each vector of one head's keys, and its place among the scores.
+  Value fold_keys(const Dim& head, double initial, const Spreader::Combine& combine,
+                  const std::function<Value(const Dim& offset, const Dim& place)>& term) {
+    const Var partial = w_.k.var(w_.number(initial), lanes_);
+    w_.for_lanes(count_, lanes_, [&](const Dim& offset) {
+      partial.set(
+          combine(partial.get(), w_.or_where_masked(term(offset, head * part_keys_ + offset), w_.number(initial))));
+    });
+    return fold_lanes(partial.get(), combine);
+  }
+
+  // Returns the highest.
+  Value stage_masks() {
+    const Var highest = w_.k.var(w_.number(-HUGE_VAL));
+    w_.for_range(sharing_, [&](const Dim& head) {
+      highest.set(fold_keys(head, -HUGE_VAL, highest_mask, [&](const Dim& offset, const Dim& place) {
+        const Value mask = w_.input(kMask, index(head, 0, key(offset)));
+        w_.store(scores_, place, mask);
+        return highest_mask(highest.get(), mask);
+      }));
+    });
+    return highest.get();
+  }
+
+  void add_scores(const Dim& count) {
+    const int64_t size = w_.input_shape(kKeys)[-1].offset();
+    w_.for_range(count, [&](const Dim& offset) {
+      std::vector<Value> sums(sharing_, w_.number(0));
+      w_.with_lanes(lanes_, [&](const Dim& lane) {
+        for (int64_t first = 0; first < size; first += lanes_) {
+          const Value vector = features(kKeys, 0, key(offset), first + lane);
+          for (int head = 0; head < sharing_; ++head) {
+            sums[head] = fma(features(kQueries, head, 0, first + lane), vector, sums[head]);
+          }
+        }
+      });
+      for (int head = 0; head < sharing_; ++head) {
+        const Dim place = head * part_keys_ + offset;
+        const Value score = fold_lanes(sums[head], std::plus<>()) * w_.anchor().attributes.real;
+        w_.store(scores_, place, apply_mask(score, w_.load(scores_, place)));
+      }
+    });
+  }
+
+  void weigh(const Dim& head) {
+    const auto higher = [](Value a, Value b) { return larger(a, b); };
+    const Value top =
+        fold_keys(head, -HUGE_VAL, higher, [&](auto&, const Dim& place) { return w_.load(scores_, place); });
+    const Value total = fold_keys(head, 0, std::plus<>(), [&](auto&, const Dim& place) {
+      const Value weight = softmax_weight(w_.load(scores_, place), top);
+      w_.store(scores_, place, weight);
+      return weight;
+    });
+    store_part_weights(w_, index(head, part_, 0), top, total);
+  }
+
+  void sum_values(const Dim& count) {
+    const Dim size = w_.input_shape(kValues)[-1], all = ceil_div(size, lanes_);
+    int vectors = w_.target.vector_registers * 3 / 4 / sharing_;
+    while (all % vectors != 0) --vectors;
+
+    w_.for_range(all / vectors, [&](const Dim& position) {
+      const auto first = [&](int vector) { return (position * vectors + vector) * lanes_; };
+      std::optional<Tile> tile;
+      w_.with_lanes(lanes_, [&](const Dim& lane) {
+        tile.emplace(w_, TileShape{sharing_, vectors}, [&](int, int) { return w_.number(0); });
+        w_.for_range(count, [&](const Dim& offset) {
+          tile->add_product([&](int head) { return w_.load(scores_, head * part_keys_ + offset); },
+                            [&](int vector) { return features(kValues, 0, key(offset), first(vector) + lane); });
+        });
+      });
+      tile->for_cells([&](int head, int vector) {
+        w_.with_vector(first(vector), size, lanes_, [&](const Dim& feature) {
+          w_.store_root(w_.shape().flatten(index(head, part_, feature)), tile->sum(head, vector).get());
+        });
+      });
+    });
+  }
+
+  GroupWriter w_;
+  int lanes_, sharing_;
+  int64_t part_keys_;
+  Buffer scores_;  // For each head and key: its mask, then its score, then its weight.
+  Index head_;
+  Dim part_, count_;
+};
+
+}  // namespace
+
+Scheduled schedule_attention_parts(const Graph& graph, const Group& group, const Target& target) {
+  return PartTemplate(graph, group, target).build();
+}
+
+}  // namespace rlxc

@@ -1,0 +1,132 @@
+// A lane holds four neighbouring codes of one column, and meets four broadcast activations, so no sum crosses lanes.
+// With a = s * q for the activations of a run, and w = scale * code + offset for its weights,
+//
+//   sum(a * w) = s * scale * sum(q * code) + offset * sum(a)
+//
+// of which only the first sum has to be worked out for each pair of a row and a column.
+
+#include "compiler/schedule/simd/byte_product.h"
+
+#include "compiler/schedule/common/unpacker.h"
+
+namespace rlxc {
+namespace {
+
+constexpr int kHalfRun = kCodesPerRun / 2;
+constexpr int kMostDigitBits = 6;        // Wider codes could overflow the 16-bit sums that x86 adds its products in.
+constexpr double kRounder = 0x1.8p23;    // Added to a small f32, it leaves the nearest integer in the lowest bits.
+constexpr double kLeastExtreme = 1e-30;  // Keeps the reciprocal finite.
+
+class RunProduct {
+ public:
+  RunProduct(GroupWriter& w, const std::vector<Index>& rows, const std::vector<Dim>& columns, const Dim& run)
+      : w_(w), weights_(w, w.input_node(1)), columns_(columns), start_(run * kCodesPerRun) {
+    for (const Index& row : rows) inputs_.push_back(*w.locate(0, row.with(-1, start_)));
+  }
+
+  void add_to(const Tile& tile) {
+    const int size = static_cast<int>(weights_.codes_per_scale());
+    for (int first = 0; first < kCodesPerRun; first += size) {
+      const std::vector<Value> dots = dot(tile, first, size);
+      auto cell = dots.begin();
+      tile.for_cells([&](int row, int vector) {
+        const Index at = {start_ + first, columns_[vector]};
+        const Value input_sum = real(row, size == kCodesPerRun ? kRunSum : kRunHalfSums + first / kHalfRun);
+        const Var& sum = tile.sum(row, vector);
+        sum.set(fma(cast(*cell++, DType::F32), weights_.scale(at) * real(row, kRunScale), sum));
+        sum.set(fma(weights_.offset(at), input_sum, sum));
+      });
+    }
+  }
+
+ private:
+  Value word(int row, int position) { return w_.load(inputs_[row].buffer, inputs_[row].offset + position); }
+  Value real(int row, int position) { return bitcast(word(row, position), DType::F32); }
+
+  std::vector<Value> dot(const Tile& tile, int first, int size) {
+    std::vector<Value> dots(inputs_.size() * columns_.size(), w_.k.literal({DType::I32, w_.lanes()}, 0));
+    const auto add_digit = [&](int bits, const std::function<Value(const Index&)>& codes) {
+      // Quads that lie half a run apart share a word.
+      for (int near = first; near < first + kHalfRun; near += 4) {
+        for (int depth = near; depth < first + size; depth += kHalfRun) {
+          std::vector<Value> quads;
+          for (const Dim& column : columns_) quads.push_back(codes({start_ + depth, column}));
+          auto cell = dots.begin();
+          tile.for_cells([&](int row, int vector) {
+            const Value input = word(row, kRunCodes + depth / 4);
+            *cell = w_.k.emit(Code::DotBytes, cell->type,
+                              {quads[vector].id, input.id, cell->id, static_cast<uint32_t>(bits)});
+            ++cell;
+          });
+        }
+      }
+    };
+
+    const int high_bits = weights_.bits(Field::High);
+    if (kLowBits + high_bits <= kMostDigitBits) {
+      add_digit(kLowBits + high_bits, [&](const Index& at) { return weights_.quad(at); });
+    } else {
+      add_digit(high_bits, [&](const Index& at) { return weights_.quad(Field::High, at); });
+      for (Value& sum : dots) sum = sum << kLowBits;
+      add_digit(kLowBits, [&](const Index& at) { return weights_.quad(Field::Low, at); });
+    }
+    return dots;
+  }
+
+  GroupWriter& w_;
+  Unpacker weights_;
+  const std::vector<Dim>& columns_;
+  Dim start_;
+  std::vector<GroupWriter::Place> inputs_;
+};
+
+void quantize_run(GroupWriter& w, const Index& first, const Dim& place) {
+  std::array<Value, 2> halves;
+  w.with_lanes(kHalfRun, [&](const Dim& lane) {
+    for (int half = 0; half < 2; ++half) {
+      halves.at(half) = w.k.var(w.input(0, first.with(-1, first[-1] + half * kHalfRun + lane)), kHalfRun).get();
+    }
+  });
+  const auto higher = [](Value a, Value b) { return larger(a, b); };
+  const Value extreme =
+      larger(fold_lanes(higher(unary(Code::Abs, halves[0]), unary(Code::Abs, halves[1])), higher), kLeastExtreme);
+  const Value scale = extreme / 127, factor = 127 / extreme;
+
+  const Buffer result = w.result();
+  const auto store_real = [&](int position, Value x) {
+    result.store(w.value(place + position), bitcast(x, DType::I32));
+  };
+  std::array<Value, 2> sums;  // A NaN reaches the products through these.
+  for (int half = 0; half < 2; ++half) {
+    const Value rounded = fma(halves.at(half), factor, kRounder), bytes = cast(bitcast(rounded, DType::I32), DType::I8);
+    const Type words{DType::I32, kHalfRun / 4};
+    result.store(w.value(place + kRunCodes + half * words.lanes), w.k.emit(Code::Bitcast, words, {bytes.id}),
+                 words.lanes);
+    sums.at(half) = fold_lanes(rounded - kRounder, std::plus<>()) * scale;
+    store_real(kRunHalfSums + half, sums.at(half));
+  }
+  store_real(kRunScale, scale);
+  store_real(kRunSum, sums[0] + sums[1]);
+}
+
+}  // namespace
+
+Scheduled schedule_quantize(const Graph& graph, const Group& group, const Target& target) {
+  GroupWriter w(graph, group, target);
+  const Shape rows = w.shape().drop_back(1);
+  const Dim runs = w.shape()[-1] / kCodesPerRun;
+  w.for_rows(rows, w.shape()[-1], [&](const Index& row) {
+    w.for_range(runs, [&](const Dim& run) {
+      quantize_run(w, row.append({run * kCodesPerRun}), (rows.flatten(row) * runs + run) * kRunWords);
+    });
+  });
+  return w.finish("quantize");
+}
+
+void add_byte_products(GroupWriter& w, const Tile& tile, const std::vector<Index>& rows,
+                       const std::vector<Dim>& columns) {
+  w.for_range(w.input_shape(0)[-1] / kCodesPerRun,
+              [&](const Dim& run) { RunProduct(w, rows, columns, run).add_to(tile); });
+}
+
+}  // namespace rlxc

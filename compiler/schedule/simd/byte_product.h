@@ -1,0 +1,16 @@
+#pragma once
+
+// Products of block-quantized weights with activations that are rounded to bytes.
+
+#include "compiler/schedule/simd/tile.h"
+
+namespace rlxc {
+
+Scheduled schedule_quantize(const Graph& graph, const Group& group, const Target& target);
+
+// Adds to `tile` the whole depth of a matmul from `quantize` and `unpack`. It takes the index of each row's first
+// input, and each vector's columns.
+void add_byte_products(GroupWriter& w, const Tile& tile, const std::vector<Index>& rows,
+                       const std::vector<Dim>& columns);
+
+}  // namespace rlxc

@@ -1,0 +1,16 @@
+#pragma once
+
+// What the graph of a language model offers to whoever generates with it. With the settings left alone, a run takes
+// whole sequences and gives the logits of every position.
+
+namespace rlxc {
+
+constexpr const char* kTokenInput = "input_ids";
+constexpr const char* kPositionSetting = "position";  // How many tokens the cache holds already.
+constexpr const char* kCapacitySetting = "capacity";  // How many it has room for, if more than one run's.
+constexpr const char* kSkippedSetting = "skipped";    // How many of a run's first positions need no logits.
+
+constexpr const char* kTokenizerSidecar = "tokenizer.json";
+constexpr const char* kGenerationSidecar = "rlxc.generation";
+
+}  // namespace rlxc

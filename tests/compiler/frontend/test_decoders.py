@@ -1,0 +1,252 @@
+"""Hugging Face folders and GGUF files, against transformers and the gguf package."""
+
+import json
+import os
+
+import gguf
+import gguf_files
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from decoders import FAMILIES, LLAMA3_ROPE, check_generation, logits_of, make_model
+from harness import assert_close
+
+PROMPT = [5, 98, 0, 17, 42, 42, 7, 63, 21]
+TARGETS = ["cpu", "cuda", "vulkan"]
+# Where each format's blocks keep their f16 scales.
+SCALE_OFFSETS = {"q4_0": [0], "q4_1": [0, 2], "q5_0": [0], "q5_1": [0, 2], "q8_0": [0]}
+SCALE_OFFSETS |= {"q4_k": [0, 2], "q5_k": [0, 2], "q6_k": [208]}
+
+
+def save(rlxc, family="smollm2", **changes):
+    model = make_model(family, **changes)
+    model.save_pretrained(rlxc.folder / "model")
+    return model
+
+
+def edit_config(rlxc, remove=(), **changes):
+    path = rlxc.folder / "model/config.json"
+    config = {key: value for key, value in json.loads(path.read_text()).items() if key not in remove}
+    path.write_text("\ufeff" + json.dumps(config | changes))
+
+
+def edit_weights(rlxc, edit):
+    path = rlxc.folder / "model/model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+    edit(tensors)
+    safetensors.torch.save_file(tensors, path)
+
+
+def start_gguf(rlxc, kind="f32", **options):
+    source = gguf_files.read_folder(rlxc.folder / "model")
+    return gguf_files.start_file(rlxc.folder / "model.gguf", *source, gguf_files.encode_as(kind), **options)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_matches_transformers(rlxc, family, target):
+    report = check_generation(rlxc, "model", save(rlxc, family), PROMPT, *rlxc.use(target))
+    assert report["target"] == target
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_long_prompt_goes_in_chunks_and_its_keys_in_parts(rlxc, target):
+    model = save(rlxc, "qwen2", sliding_window=70)
+    check_generation(rlxc, "model", model, [i * 7 % 99 for i in range(257)], *rlxc.use(target))
+
+
+def test_run_gives_every_position_of_a_batch(rlxc):
+    model, ids = save(rlxc, "mistral"), np.arange(36).reshape(3, 12)
+    rlxc("--target=cpu", "--arch=native", "model", "-o", "model.rlxp")
+    for batch in ids, ids[:, :1]:
+        assert_close(rlxc.run("model.rlxp", {"input_ids": batch})[0], logits_of(model, batch))
+    for token in -1, 99:
+        assert f"holds {token} " in rlxc.fails("run", "model.rlxp", *rlxc.feed({"input_ids": [[1, token]]}))
+
+
+def test_shards_and_the_settings_of_transformers_4(rlxc):
+    model = make_model("llama3")
+    model.save_pretrained(rlxc.folder / "model", max_shard_size="40KB")
+    scaling = {key: value for key, value in LLAMA3_ROPE.items() if key != "rope_theta"}
+    edit_config(rlxc, ["rope_parameters", "head_dim"], rope_theta=500, rope_scaling=scaling)
+    check_generation(rlxc, "model", model, PROMPT)
+
+    shard = sorted((rlxc.folder / "model").glob("*.safetensors"))[1]
+    os.truncate(shard, shard.stat().st_size - 1)
+    assert all(word in rlxc.fails("generate", "model", "--tokens", 1) for word in (shard.name, "tensor", "cut short"))
+    shard.write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "Git LFS pointer" in rlxc.fails("generate", "model", "--tokens", 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_weights_have_a_narrow_cache_unless_f32_is_asked_for(rlxc, dtype):
+    make_model("smollm2").to(dtype).save_pretrained(rlxc.folder / "model")
+    model = transformers.AutoModelForCausalLM.from_pretrained(rlxc.folder / "model", dtype=torch.float32)
+    for options, cache, tolerance in ([], "f16", 2**-8), (["--precision", "f32"], "f32", 1e-4):
+        states = [line.split()[2] for line in rlxc("model", "--emit=plan", *options).splitlines() if " state " in line]
+        assert states == [f"{cache}[batch,"] * 4
+        check_generation(rlxc, "model", model, PROMPT, *options, tolerance=tolerance)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"model_type": "gemma"},
+        {"hidden_act": "relu2"},
+        {"rope_scaling": {"type": "yarn", "factor": 4}},
+        {"rope_scaling": {"type": "default", "mrope_section": [2, 2, 2]}},
+        {"partial_rotary_factor": 0.5},
+        {"attn_logit_softcapping": 50},
+        {"quantization_config": {"quant_method": "awq"}},
+        {"layer_types": ["linear_attention", "full_attention"]},
+        {"num_attention_heads": 0},
+        {"hidden_size": "48"},
+    ],
+    ids=str,
+)
+def test_a_setting_is_refused_by_name(rlxc, setting):
+    save(rlxc)
+    edit_config(rlxc, **setting)
+    assert f"'{next(iter(setting))}" in rlxc.fails("generate", "model", "--tokens", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "message"),
+    [
+        ("model.layers.1.mlp.up_proj.weight", None, "is missing"),
+        (
+            "model.layers.1.mlp.up_proj.weight",
+            torch.ones(48, 80),
+            "is [48, 80], but the model's settings make it [80, 48]",
+        ),
+        ("model.layers.1.mlp.up_proj.bias", torch.ones(80), "has no place"),
+        ("model.norm.weight", torch.ones(48, dtype=torch.int8), "I8"),
+        ("lm_head.weight", torch.ones(99, 48), "tied"),
+    ],
+)
+def test_a_wrong_tensor_is_named(rlxc, name, tensor, message):
+    save(rlxc)
+    edit_weights(rlxc, lambda tensors: tensors.pop(name) if tensor is None else tensors.update({name: tensor}))
+    error = rlxc.fails("generate", "model", "--tokens", 1)
+    assert name in error and message in error
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_gguf_matches_transformers(rlxc, family):
+    model = save(rlxc, family, **({"use_sliding_window": False} if family == "qwen2" else {}))
+    writer = start_gguf(rlxc)
+    if family == "mistral":
+        writer.add_sliding_window(5)
+    if family == "llama3":
+        plain = 500.0 ** -(np.arange(6) / 6)
+        writer.add_tensor("rope_freqs.weight", (plain / model.model.rotary_emb.inv_freq.numpy()).astype(np.float32))
+    gguf_files.finish_file(writer)
+    check_generation(rlxc, "model.gguf", model, PROMPT)
+
+
+def test_split_gguf(rlxc):
+    model = save(rlxc)
+    gguf_files.finish_file(start_gguf(rlxc, most_per_part=8))
+    check_generation(rlxc, "model-00001-of-00003.gguf", model, PROMPT)
+    (rlxc.folder / "model-00002-of-00003.gguf").unlink()
+    assert "model-00002-of-00003.gguf' is missing" in rlxc.fails("generate", "model-00001-of-00003.gguf", "--tokens", 1)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda writer: writer.add_expert_count(8), "'llama.expert_count'"),
+        (lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.YARN), "yarn"),
+        (lambda w: w.add_tensor("x", np.zeros((1, 84), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q2_K), "Q2_K"),
+    ],
+)
+def test_gguf_settings_and_types_are_refused_by_name(rlxc, edit, message):
+    save(rlxc)
+    writer = start_gguf(rlxc)
+    edit(writer)
+    gguf_files.finish_file(writer)
+    assert message in rlxc.fails("generate", "model.gguf", "--tokens", 1)
+
+
+def test_a_damaged_gguf_never_crashes(rlxc):
+    save(rlxc, num_hidden_layers=1)
+    gguf_files.finish_file(start_gguf(rlxc))
+    whole, random = (rlxc.folder / "model.gguf").read_bytes(), np.random.default_rng(0)
+    for size in 4, 20, 300, 900, len(whole) - 40:
+        (rlxc.folder / "cut.gguf").write_bytes(whole[:size])
+        assert "cut short" in rlxc.fails("cut.gguf", "--emit=graph")
+    for position in random.integers(4, 1100, 60):
+        (rlxc.folder / "bad.gguf").write_bytes(whole[:position] + b"\xff" + whole[position + 1 :])
+        result = rlxc.call("bad.gguf", "--emit=graph")
+        assert result.returncode == 0 or (result.returncode == 1 and "fault in rlxc" not in result.stderr)
+
+
+def random_blocks(kind, rows, columns):
+    quantization = gguf.GGMLQuantizationType[kind.upper()]
+    elements, size = gguf.GGML_QUANT_SIZES[quantization]
+    random = np.random.default_rng(rows)
+    blocks = random.integers(0, 256, (rows, columns // elements, size), np.uint8)
+    for offset in SCALE_OFFSETS[kind]:
+        scales = random.normal(0, 1e-3, (*blocks.shape[:2], 1)).astype(np.float16)
+        blocks[..., offset : offset + 2] = scales.view(np.uint8)
+    return blocks, gguf.dequantize(blocks.reshape(rows, -1), quantization)
+
+
+def quantized_graph(rlxc, blocks):
+    """For each format: its values through a gather, and through a matmul."""
+    lines = ["rlxc-graph 1", "symbol n 1..64", "%0 = input name=x shape=[n, 512] : f32[n, 512]"]
+    lines.append("%1 = iota extent=21 : i64[21]")
+    for number, (kind, stored) in enumerate(blocks.items(), 1):
+        stored.tofile(rlxc.folder / kind)
+        shape, at = list(stored.shape), f"%{number}"
+        lines += [
+            f'{at}0 = weight name={kind} dtype=u8 shape={shape} : u8{shape} file "{kind}" 0',
+            f"{at}1 = dequantize {at}0 name={kind} : f32[21, 512]",
+            f"{at}2 = gather {at}1 %1 : f32[21, 512]",
+            f"{at}3 = transpose {at}1 axes=[1, 0] : f32[512, 21]",
+            f"{at}4 = matmul %0 {at}3 : f32[n, 21]",
+            f"output {kind}_rows {at}2",
+            f"output {kind}_product {at}4",
+        ]
+    (rlxc.folder / "graph.txt").write_text("\n".join([*lines, "end"]))
+    return "graph.txt"
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["cpu", "cpu --arch=x86-64-v2", "cpu --precision=f32", "cuda", "vulkan"]
+    if os.uname().machine == "x86_64"
+    else TARGETS,
+)
+def test_each_quantized_type_matches_the_gguf_package(rlxc, options):
+    target, *flags = options.split()
+    made = {kind: random_blocks(kind, 21, 512) for kind in SCALE_OFFSETS}
+    graph = quantized_graph(rlxc, {kind: blocks for kind, (blocks, _) in made.items()})
+    for rows in 1, 7:
+        # Bytes hold these exactly, so the integer products have no rounding of their own.
+        x = np.random.default_rng(rows).integers(-127, 128, (rows, 16, 32)).astype(np.float32)
+        x[..., 3] = 127
+        x = (x * 2.0 ** np.arange(-8, 8, dtype=np.float32)[:, None]).reshape(rows, 512)
+        outputs = rlxc.run(graph, {"x": x}, *rlxc.use(target), *flags)
+        for (_, want), values, product in zip(made.values(), outputs[::2], outputs[1::2], strict=True):
+            np.testing.assert_array_equal(values, want)
+            assert_close(product, x @ want.T)
+
+
+@pytest.mark.parametrize(("family", "kind"), [("smollm2", "q8_0"), ("gpt2", "q4_0")])
+def test_quantize_rounds_as_the_gguf_package_does(rlxc, family, kind):
+    model, ids = save(rlxc, family, hidden_size=64, intermediate_size=96), {"input_ids": [PROMPT]}
+    gguf_files.finish_file(start_gguf(rlxc, kind))
+    quantization = gguf.GGMLQuantizationType[kind.upper()]
+    for name, parameter in model.named_parameters():
+        if parameter.ndim == 2 and "wpe" not in name:
+            matrix = parameter.data.T if ".h." in name else parameter.data
+            matrix.copy_(torch.tensor(gguf.dequantize(gguf.quantize(matrix.numpy(), quantization), quantization)))
+
+    for source in ["model", "--quantize", kind], ["model.gguf"]:
+        assert_close(rlxc.run(source[0], ids, *source[1:], "--precision=f32")[0], logits_of(model, [PROMPT]))
+    # Each of a dozen products rounds its activations to 8 bits.
+    assert_close(rlxc.run("model.gguf", ids)[0], logits_of(model, [PROMPT]), 2**-5)
+    assert "quantized already" in rlxc.fails("model.gguf", "--quantize", kind, "--emit=graph")

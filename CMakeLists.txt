@@ -110,8 +110,10 @@ if(RLXC_COMPILER)
 
   rlxc_library(compiler rlxc compiler_driver)
   target_sources(compiler PRIVATE api/compiler/compiling.cpp)
-  add_executable(rlxc cli/rlxc/main.cpp)
-  target_link_libraries(rlxc PRIVATE cli compiler_driver)
+  add_library(cli_rlxc STATIC cli/rlxc/compiler_commands.cpp)
+  target_link_libraries(cli_rlxc PUBLIC cli compiler_driver)
+  add_executable(rlxc cli/rlxc/rlxc.cpp)
+  target_link_libraries(rlxc PRIVATE cli_rlxc)
   # Relocating LLVM would cost every run time and memory.
   target_link_options(rlxc PRIVATE -no-pie)
 endif()
@@ -125,6 +127,10 @@ set_source_files_properties(
 
 if(RLXC_PROGRAMS)
   include(packaging/install.cmake)
+endif()
+
+if(RLXC_COMPILER AND RLXC_CUDA)
+  add_subdirectory(python)
 endif()
 
 add_executable(rlxc-ceilings EXCLUDE_FROM_ALL scripts/benchmark/ceilings.cpp)

@@ -34,10 +34,14 @@ Precision parse_precision(std::string_view name) {
   return static_cast<Precision>(found - kNames);
 }
 
-Compiler::Compiler(std::string path, const LoadOptions& load, TargetOptions options, Precision precision)
+Compiler::Compiler(const std::string& path, const LoadOptions& load, TargetOptions options, Precision precision)
+    : Compiler(load_graph(path, load), path, std::move(options), precision) {
+  weights_path_ = load.weights;
+}
+
+Compiler::Compiler(Graph graph, std::string path, TargetOptions options, Precision precision)
     : path_(std::move(path)),
-      weights_path_(load.weights),
-      graph_(load_graph(path_, load)),
+      graph_(std::move(graph)),
       options_(std::move(options)),
       precision_(precision),
       cache_(options_.for_device().cache) {}

@@ -9,7 +9,8 @@ namespace rlxc {
 // One model, compiled through the cache as the options say: for a device at hand, or into a package.
 class Compiler {
  public:
-  Compiler(std::string path, const LoadOptions& load, TargetOptions options, Precision precision);
+  Compiler(const std::string& path, const LoadOptions& load, TargetOptions options, Precision precision);
+  Compiler(Graph graph, std::string path, TargetOptions options, Precision precision);  // `path` may be empty.
 
   ModelSource source();  // Valid while this is.
   Package write(const std::string& path);

@@ -11,6 +11,8 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/base/interrupt.h"
+
 namespace rlxc {
 namespace {
 
@@ -126,11 +128,17 @@ void run_tasks(int threads, int64_t count, Task task, const void* closure) {
 
 void in_parallel(size_t count, const std::function<void(size_t)>& body) {
   std::vector<std::exception_ptr> failures(count);
+  std::atomic<bool> is_interrupted = false;
   parallel_for(available_threads(), std::ssize(failures), [&](int64_t i) {
+    bool has_started = false;
     try {
+      if (is_interrupted) return;
+      InterruptHook::poll();
+      has_started = true;
       body(i);
     } catch (...) {
       failures[i] = std::current_exception();
+      if (!has_started) is_interrupted = true;
     }
   });
   for (const std::exception_ptr& failure : failures) {

@@ -16,6 +16,7 @@ class Context {
   // allocation. `times` is empty, or receives an interval for each dispatch of `main`.
   std::span<const Array> run(const Arrays& inputs, std::span<Interval> times = {}, const Buffers& buffers = {});
 
+  void bind(const Arrays& inputs);  // A run's first step: it checks the inputs' types, and reads the symbols off them.
   const Bindings& bindings() const { return key_.first; }  // Of the last run.
 
  private:
@@ -28,7 +29,6 @@ class Context {
     std::unique_ptr<Recording> recording;
   };
 
-  void bind(const Arrays& inputs);
   void check_requirements() const;
   void reserve(std::vector<Region>& regions, Ints sizes, Place place);
   Plan make_plan(const Buffers& buffers);

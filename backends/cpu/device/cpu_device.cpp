@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "runtime/base/interrupt.h"
 #include "runtime/base/thread_pool.h"
 
 namespace rlxc {
@@ -22,6 +23,7 @@ class CpuRecording : public Recording {
     };
     copy(job_.uploads);
     for (size_t i = 0; i < job_.launches.size(); ++i) {
+      InterruptHook::poll();
       if (!times.empty()) times[i].start = now();
       dispatch(job_.launches[i]);
       if (!times.empty()) times[i].end = now();

@@ -10,8 +10,9 @@ using namespace cuda;
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(std::shared_ptr<const Gpu> gpu, std::string name, DiskCache cache)
+  CudaDevice(std::shared_ptr<const Gpu> gpu, int ordinal, std::string name, DiskCache cache)
       : gpu_(std::move(gpu)),
+        ordinal_(ordinal),
         name_(std::move(name)),
         sm_(10 * gpu_->attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
             gpu_->attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
@@ -43,8 +44,12 @@ class CudaDevice : public Device {
     return region;
   }
 
+  int ordinal() const { return ordinal_; }
+  const Gpu& gpu() const { return *gpu_; }
+
  private:
   std::shared_ptr<const Gpu> gpu_;
+  int ordinal_;
   std::string name_;
   int sm_;
   DiskCache cache_;
@@ -66,11 +71,19 @@ std::vector<DeviceEntry> list_cuda_devices() {
     driver->check(driver->cuDeviceGetName(text.data(), text.size() - 1, device), "name a GPU");
     const std::string name = text.data();
     entries.push_back({name, false, [=](const DeviceOptions& options) {
-                         return std::make_unique<CudaDevice>(std::make_shared<Gpu>(driver, device), name,
+                         return std::make_unique<CudaDevice>(std::make_shared<Gpu>(driver, device), ordinal, name,
                                                              options.cache);
                        }});
   }
   return entries;
+}
+
+int cuda_ordinal(const Device& device) { return dynamic_cast<const CudaDevice&>(device).ordinal(); }
+
+void await_default_stream(const Device& device) {
+  const Gpu& gpu = dynamic_cast<const CudaDevice&>(device).gpu();
+  const Owned current = gpu.enter();
+  gpu.check(gpu.cu.cuStreamSynchronize(nullptr), "wait for the default stream");
 }
 
 }  // namespace rlxc

@@ -17,18 +17,6 @@ constexpr std::string_view kIrrelevantAttributes[] = {
     "momentum", "qk_matmul_output_mode", "ratio",      "round_mode",   "saturate",
     "seed",     "softmax_precision",     "stash_type", "storage_order"};
 
-const Operators& operators() {
-  static const Operators all = [] {
-    Operators table;
-    for (const auto part : {elementwise_operators, shape_operators, indexing_operators, reduction_operators,
-                            matrix_operators, window_operators}) {
-      table.merge(part());
-    }
-    return table;
-  }();
-  return all;
-}
-
 const FunctionProto* find_function(const ModelProto& model, const NodeProto& node) {
   const auto found = std::ranges::find_if(model.functions, [&](const FunctionProto& function) {
     return function.signature.op == node.op && function.signature.domain == node.domain &&

@@ -73,6 +73,18 @@ std::optional<Ints> Call::axes(size_t input, int rank) {
   return values;
 }
 
+const Operators& operators() {
+  static const Operators all = [] {
+    Operators table;
+    for (const auto part : {elementwise_operators, shape_operators, indexing_operators, reduction_operators,
+                            matrix_operators, window_operators}) {
+      table.merge(part());
+    }
+    return table;
+  }();
+  return all;
+}
+
 Tensor import_tensor(Graph& graph, const std::string& name, Weight weight) {
   const Array& array = weight.array;
   if (array.size() != 1) return graph.weight(name, std::move(weight));

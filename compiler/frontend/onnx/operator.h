@@ -56,6 +56,7 @@ Operators indexing_operators();
 Operators reduction_operators();
 Operators matrix_operators();
 Operators window_operators();
+const Operators& operators();  // All of them.
 
 // A constant if it has one element, and otherwise a weight.
 Tensor import_tensor(Graph& graph, const std::string& name, Weight weight);

@@ -1,3 +1,5 @@
+#include "cli/rlxc/compiler_commands.h"
+
 #include <filesystem>
 
 #include "backends/choice/devices.h"
@@ -117,10 +119,10 @@ void cache(const Options& options) {
 }
 
 }  // namespace
-}  // namespace rlxc::cli
 
-int main(int argc, char** argv) {
-  using namespace rlxc::cli;
+int run_with_compiler(int argc, char** argv) {
   constexpr CompilerCommands kCommands{compile, compile_and_load, compile_only, cache};
   return run_command_line(argc, argv, &kCommands);
 }
+
+}  // namespace rlxc::cli

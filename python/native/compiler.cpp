@@ -1,0 +1,103 @@
+// From a file, bytes or a graph to a Runner, or to a package.
+
+#include "compiler/driver/compiler.h"
+
+#include "python/native/graph.h"
+#include "python/native/runner.h"
+
+namespace rlxc::python {
+namespace {
+
+using namespace nb::literals;
+
+struct Options : TargetOptions {
+  Precision precision = Precision::Model;
+  DimRanges dims;
+  std::string weights;
+};
+
+void make_options(Options* self, std::vector<std::string> targets,
+                  std::optional<int> device, int threads, bool fallback, bool cache, std::string_view precision,
+                  const std::map<std::string, std::pair<int64_t, int64_t>>& dims, const nb::bytes& weights) {
+  Options options{{std::move(targets), {}, device, threads, !fallback, !cache, "", warn}};
+  blaming_input([&] {
+    options.check();
+    options.precision = parse_precision(precision);
+  });
+  for (const auto& [name, range] : dims) options.dims[name] = {range.first, range.second};
+  options.weights = path_of(weights);
+  new (self) Options(std::move(options));
+}
+
+// A model that has been imported and not yet compiled.
+struct Source {
+  Graph graph;
+  std::string path = {};
+};
+
+Source read_source(const nb::bytes& file, const Options& options) {
+  const std::string path = path_of(file);
+  const WithoutGil unlocked;
+  return {load_graph(path, {options.dims, options.weights, {}, warn}), path};
+}
+
+Source parse_source(const nb::bytes& onnx, const Options& options) {
+  const std::string_view bytes(onnx.c_str(), onnx.size());
+  const WithoutGil unlocked;
+  return {import_onnx(Blob::copy(bytes), "", options.dims)};
+}
+
+// The graph, with the inputs that `weights` names turned into weights. Their values must outlive the result.
+Source bind_source(const GraphBuilder& builder, const std::map<std::string, nb::object>& weights) {
+  Graph graph = builder.graph;
+  for (Node& node : graph.nodes) {
+    if (node.op != OpKind::Input || !weights.contains(node.attributes.name)) continue;
+    node.op = OpKind::Weight;
+    graph.weights[node.attributes.name] = {View::of(weights.at(node.attributes.name)).on_host()};
+  }
+  graph.remove_dead_nodes();
+  return {std::move(graph)};
+}
+
+// The CPU reads weights in place. Copying those that `init` left frees the model from its file or its caller's tensors.
+void copy_weights(const Model& model) {
+  for (size_t id = 0; model.device().is_host() && id < model.constants().size(); ++id) {
+    const Region& region = model.constants()[id];
+    if (region.memory && model.executable().values[id].storage == Executable::Storage::Weight) {
+      region.memory->point_at(Blob::copy(region.memory->host.view()));
+    }
+  }
+}
+
+Runner compile_source(const Source& source, const Options& options) {
+  Loaded loaded = load_model(Compiler(source.graph, source.path, options, options.precision).source(), options);
+  copy_weights(loaded.model);
+  return Runner(std::move(loaded));
+}
+
+void write_source(const Source& source, const Options& options, const nb::bytes& file) {
+  const std::string path = path_of(file);
+  const WithoutGil unlocked;
+  Compiler(source.graph, source.path, options, options.precision).write(path);
+}
+
+Runner load_package(const Package& package, const Options& options) {
+  return Runner(load_model(ModelSource::of(package), options));
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def("__init__", make_options, "targets"_a, "device"_a.none(), "threads"_a, "fallback"_a, "cache"_a,
+           "precision"_a, "dims"_a, "weights"_a);
+  nb::class_<Source>(module, "Source")
+      .def_static("read", read_source)
+      .def_static("parse", parse_source)
+      .def_static("bind", bind_source)
+      .def("compile", compile_source, nb::call_guard<WithoutGil>())
+      .def("write", write_source);
+  module.def("load", load_package, nb::call_guard<WithoutGil>());
+}
+
+}  // namespace rlxc::python

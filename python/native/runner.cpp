@@ -1,0 +1,132 @@
+#include "python/native/runner.h"
+
+#include <algorithm>
+
+#include "backends/cuda/device/cuda_device.h"
+
+namespace rlxc::python {
+namespace {
+
+// A name, a NumPy dtype, and for each axis a number or an expression.
+nb::tuple describe_port(const std::string& name, const TensorType& type) {
+  nb::list shape;
+  for (const Dim& extent : type.shape) {
+    const Dim::Atom* atom = extent.as_atom();
+    const std::string text = atom && atom->kind == Dim::Atom::Kind::Symbol ? atom->name : to_string(extent);
+    shape.append(extent.is_constant() ? nb::cast(extent.offset()) : nb::cast(text));
+  }
+  return nb::make_tuple(name, numpy_dtype(type.dtype), nb::tuple(shape));
+}
+
+nb::list describe_inputs(const Runner& runner) {
+  const Executable& executable = runner.model().executable();
+  nb::list ports;
+  for (const int id : executable.inputs)
+    ports.append(describe_port(executable.values[id].name, executable.values[id].type));
+  return ports;
+}
+
+nb::list describe_outputs(const Runner& runner) {
+  const Executable& executable = runner.model().executable();
+  nb::list ports;
+  for (const auto& [name, id] : executable.outputs) ports.append(describe_port(name, executable.values[id].type));
+  return ports;
+}
+
+void check_reachable(const View& view, const Device& device) {
+  if (!view.cuda_ordinal || (device.target() == "cuda" && cuda_ordinal(device) == *view.cuda_ordinal)) return;
+  throw Error("it is on CUDA device {}, and the model is on {} ({})", *view.cuda_ordinal, device.target(),
+              device.description())
+      .fix(R"(move it to the host, or compile with target="cuda" and device={})", *view.cuda_ordinal);
+}
+
+}  // namespace
+
+Runner::Views Runner::read_feeds(const nb::dict& feeds) const {
+  const Executable& executable = model().executable();
+  Views views;
+  for (const auto [key, value] : feeds) {
+    const std::string name = nb::str(key).c_str();
+    const auto input = std::ranges::find(executable.inputs, name, [&](int id) -> auto& { return executable.values[id].name; });
+    try {
+      // The context reports a name that is unknown.
+      views[name] = input == executable.inputs.end() ? View::of(nb::int_(0))
+                                                     : View::of(value, executable.values[*input].type.dtype);
+      check_reachable(views[name], model().device());
+    } catch (const Error& error) {
+      throw error.within("input '{}'", name);
+    }
+  }
+  return views;
+}
+
+nb::list Runner::run_on_host(Caller& caller, const Views& views, const std::vector<size_t>& wanted) const {
+  std::span<const Array> outputs;
+  Arrays inputs;  // An output may be one of them.
+  {
+    const WithoutGil unlocked;
+    for (const auto& [name, view] : views) inputs[name] = view.on_host();
+    outputs = caller.context.run(inputs);
+  }
+  nb::list results;
+  for (const size_t position : wanted) results.append(copy_to_numpy(outputs[position]));
+  return results;
+}
+
+nb::list Runner::run_on_cuda(Caller& caller, const Views& views, const std::vector<size_t>& wanted) const {
+  const Executable& executable = model().executable();
+  const Device& device = model().device();
+  std::span<const Array> outputs;
+  std::vector<Region> owned;
+  {
+    const WithoutGil unlocked;
+    Arrays inputs;
+    for (const auto& [name, view] : views)
+      inputs[name] = view.cuda_ordinal ? Array{view.dtype, view.shape, {}} : view.on_host();
+    caller.context.bind(inputs);
+    await_default_stream(device);  // DLPack has had the inputs' makers order their work before it.
+    Context::Buffers buffers;
+    for (const int id : executable.inputs) {
+      const auto& [name, view] = *views.find(executable.values[id].name);
+      buffers.push_back(view.cuda_ordinal ? caller.cuda_inputs[name].dense(view, device) : Region());
+    }
+    for (const Executable::Output& output : executable.outputs) {
+      const Dim bytes = max(executable.values[output.value].type.bytes(), 0);
+      owned.push_back(device.allocate_regions({bytes.evaluate(caller.context.bindings())}, Place::Device)[0]);
+      buffers.push_back(device.wrap(owned.back().address(), owned.back().size));  // Or its plan would keep it alive.
+    }
+    outputs = caller.context.run(inputs, {}, buffers);
+  }
+  nb::list results;
+  for (const size_t position : wanted) {
+    const auto& [dtype, shape, no_data] = outputs[position];
+    results.append(share_on_cuda(dtype, shape, owned[position].address(), cuda_ordinal(device), owned[position].memory));
+  }
+  return results;
+}
+
+nb::list Runner::run(const nb::dict& feeds, const std::vector<size_t>& wanted) {
+  if (std::ranges::any_of(wanted, [&](size_t position) { return position >= model().executable().outputs.size(); })) {
+    throw Error("there is no such output");
+  }
+  return blaming_input([&] {
+    const Views views = read_feeds(feeds);
+    if (idle_.empty()) idle_.push_back(std::make_unique<Caller>(Context(model())));
+    std::unique_ptr<Caller> caller = std::move(idle_.back());  // A run that fails takes it along.
+    idle_.pop_back();
+    const bool is_on_cuda = std::ranges::any_of(views, [](auto& entry) { return entry.second.cuda_ordinal.has_value(); });
+    nb::list results = is_on_cuda ? run_on_cuda(*caller, views, wanted) : run_on_host(*caller, views, wanted);
+    idle_.push_back(std::move(caller));
+    return results;
+  });
+}
+
+void bind_runner(nb::module_& module) {
+  nb::class_<Runner>(module, "Runner")
+      .def_prop_ro("target", [](const Runner& runner) { return runner.model().executable().target; })
+      .def_prop_ro("inputs", describe_inputs)
+      .def_prop_ro("outputs", describe_outputs)
+      .def("run", &Runner::run);
+}
+
+}  // namespace rlxc::python

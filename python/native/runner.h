@@ -1,0 +1,36 @@
+#pragma once
+
+#include "backends/choice/load_model.h"
+#include "python/native/cuda_inputs.h"
+
+namespace rlxc::python {
+
+// A loaded model that any number of Python threads may run at once.
+class Runner {
+ public:
+  explicit Runner(Loaded loaded) : loaded_(std::make_shared<const Loaded>(std::move(loaded))) {}
+  Runner(Runner&&) = default;
+
+  const Model& model() const { return loaded_->model; }
+
+  // The outputs with these positions: NumPy arrays or, if any input is on the GPU, DLPack tensors that stay there.
+  nb::list run(const nb::dict& feeds, const std::vector<size_t>& wanted);
+
+ private:
+  // What one thread needs for a run.
+  struct Caller {
+    Context context;
+    std::map<std::string, CudaInput> cuda_inputs = {};
+  };
+  using Views = std::map<std::string, View>;
+
+  Views read_feeds(const nb::dict& feeds) const;
+  nb::list run_on_host(Caller& caller, const Views& views, const std::vector<size_t>& wanted) const;
+  nb::list run_on_cuda(Caller& caller, const Views& views, const std::vector<size_t>& wanted) const;
+
+  std::shared_ptr<const Loaded> loaded_;
+  // Guarded by the GIL. Unlike a mutex, that is never left locked in a forked child.
+  std::vector<std::unique_ptr<Caller>> idle_;
+};
+
+}  // namespace rlxc::python

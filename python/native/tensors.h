@@ -1,0 +1,36 @@
+#pragma once
+
+// Tensors on their way between Python and rlxc, as NumPy arrays or through DLPack.
+
+#include <nanobind/ndarray.h>
+
+#include "python/native/bindings.h"
+#include "runtime/base/array.h"
+
+namespace rlxc::python {
+
+// A caller's tensor, where it lies. It keeps that memory alive, and must be destroyed with the GIL held.
+struct View {
+  DType dtype = DType::F32;
+  Ints shape, strides;  // In bytes.
+  std::byte* data = nullptr;
+  std::optional<int> cuda_ordinal;  // Absent on the host.
+  nb::object array;
+  nb::ndarray<nb::ro> capsule;
+
+  // Python's own lists and numbers have no type, and take `plain_dtype`. Throws an InputError.
+  static View of(nb::handle value, DType plain_dtype = DType::F32);
+
+  int64_t bytes() const;  // If it were dense.
+  bool is_dense() const;
+  Array on_host() const;  // Borrowed if it is dense, and otherwise a copy.
+};
+
+nb::object numpy_dtype(DType dtype);
+nb::object copy_to_numpy(const Array& array);
+nb::object share_with_numpy(const Array& array);  // Read-only.
+
+// An object with `__dlpack__` for dense memory on a GPU. It holds `owner` for as long as anything refers to that.
+nb::object share_on_cuda(DType dtype, const Ints& shape, uint64_t address, int ordinal, std::shared_ptr<void> owner);
+
+}  // namespace rlxc::python

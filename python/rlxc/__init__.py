@@ -1,0 +1,49 @@
+"""A compiler and runtime for neural networks. What is not listed here, or in `rlxc.backend`, is private."""
+
+import importlib
+from types import ModuleType
+
+from rlxc._errors import DeviceError, Error, InputError, ModelError
+from rlxc._model import Device, Model, Port, compile, devices, load
+from rlxc._native import version as __version__
+from rlxc._ort import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from rlxc._package import Package
+
+__all__ = [
+    "Device",
+    "DeviceError",
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InputError",
+    "Model",
+    "ModelError",
+    "Package",
+    "Port",
+    "RunOptions",
+    "SessionOptions",
+    "__version__",
+    "compile",
+    "devices",
+    "get_available_providers",
+    "get_device",
+    "load",
+    "set_default_logger_severity",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # `backend` needs onnx, which is optional.
+    if name == "backend":
+        return importlib.import_module("rlxc.backend")
+    raise AttributeError(f"module 'rlxc' has no attribute {name!r}")

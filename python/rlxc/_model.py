@@ -1,0 +1,157 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from rlxc import _native
+from rlxc._arguments import Dims, Path, Target, encode_path, feeds_of, make_options, wrong
+from rlxc._errors import InputError, ModelError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+Bytes = bytes | bytearray | memoryview
+Source = Path | Bytes | ModelProto
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device that works. `target` and `index` choose it in `compile` and `load`."""
+
+    target: str
+    index: int
+    description: str
+    software: bool  # Whether it only imitates a GPU.
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. An extent that is not fixed is a symbol, or an expression in symbols."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+
+class Model:
+    """A model on a device, made by `compile` or `load`. Threads may share it."""
+
+    def __init__(self, runner: _native.Runner, write: Callable[[bytes], None]) -> None:
+        self._runner = runner
+        self._write = write
+        self._output_names = [port.name for port in self.outputs]
+        self._all_outputs = list(range(len(self._output_names)))
+
+    @property
+    def target(self) -> str:
+        """The target really in use: "cpu", "cuda" or "vulkan"."""
+        return self._runner.target
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [Port(*port) for port in self._runner.inputs]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [Port(*port) for port in self._runner.outputs]
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns new NumPy arrays by name or, if any input is on a CUDA device, DLPack tensors that stay there."""
+        results = self._runner.run(inputs if type(inputs) is dict else feeds_of(inputs), self._all_outputs)
+        return dict(zip(self._output_names, results, strict=True))
+
+    def save(self, path: Path) -> None:
+        """Writes a package for every architecture of the targets asked for, as the `rlxc` command does."""
+        self._write(encode_path(path))
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(port.name for port in self.inputs)
+        return f"<rlxc.Model ({inputs}) -> ({', '.join(self._output_names)}) on {self.target}>"
+
+
+def devices() -> list[Device]:
+    """The devices that work, GPUs first. The command `rlxc devices` says why any others do not."""
+    return [Device(target, *device) for target in _native.targets for device in _native.devices(target)]
+
+
+def load(
+    path: Path, target: Target = "auto", *, device: int | None = None, threads: int | None = None, fallback: bool = True
+) -> Model:
+    """Loads a package. It holds machine code, so this means trusting it, as with a shared library."""
+    options = make_options(target, device=device, threads=threads, fallback=fallback)
+    package = _native.Package.open(encode_path(path))
+    return Model(_native.load(package, options), package.write)
+
+
+def compile(
+    model: Source,
+    target: Target = "auto",
+    *,
+    device: int | None = None,
+    threads: int | None = None,
+    fallback: bool = True,
+    cache: bool = True,
+    precision: str | None = None,
+    dims: Dims | None = None,
+    weights: Path | None = None,
+) -> Model:
+    """Compiles a file that the `rlxc` command takes, or ONNX as bytes or a ModelProto, for the device at hand.
+
+    Args:
+        target: "auto", "cpu", "cuda" or "vulkan", or several in order of preference.
+        device: The index of one of the target's devices.
+        threads: For the CPU's kernels; by default, all that the process may use.
+        fallback: Whether the CPU stands in, with a warning, for a GPU that is missing.
+        cache: Whether compiled code is kept on disk.
+        precision: "f32", "tf32", "f16" or "bf16": the narrowest type that a GPU's matrix units may use.
+        dims: For symbolic extents by name, a value or a range `(low, high)`.
+        weights: The package that has an RLX graph's tensors.
+    """
+    options = make_options(
+        target, device=device, threads=threads, fallback=fallback, cache=cache, precision=precision, dims=dims, weights=weights
+    )
+    if isinstance(model, str | os.PathLike) and _is_compiled(encode_path(model)):
+        if precision or dims or weights:
+            raise InputError("a package is compiled already", "leave out precision, dims and weights")
+        return load(model, target, device=device, threads=threads, fallback=fallback)
+    # `save` imports the model again, so that nothing in between keeps the weights twice.
+    read = _file_reader(model, options) if isinstance(model, str | os.PathLike) else _bytes_reader(model, options)
+    return Model(read().compile(options), lambda path: read().write(options, path))
+
+
+def _is_compiled(path: bytes) -> bool:
+    return _native.is_package(path) and _native.Package.open(path).is_compiled
+
+
+def _bytes_reader(model: Bytes | ModelProto, options: _native.Options) -> Callable[[], _native.Source]:
+    if not isinstance(model, Bytes) and not hasattr(model, "SerializeToString"):
+        raise wrong("a model", model, "pass a path, bytes or an onnx.ModelProto")
+    contents = bytes(model) if isinstance(model, Bytes) else model.SerializeToString()
+    return lambda: _native.Source.parse(contents, options)
+
+
+def _file_reader(model: Path, options: _native.Options) -> Callable[[], _native.Source]:
+    path = os.path.join(os.getcwdb(), encode_path(model))
+    original = _stamp(path)
+
+    def read() -> _native.Source:
+        if _stamp(path) != original:
+            raise ModelError(f"'{model}' has changed or gone since it was compiled", "compile it again")
+        return _native.Source.read(path, options)
+
+    return read
+
+
+def _stamp(path: bytes) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,49 @@
+"""The entry point. PyTorch's AOTAutograd traces the module to ATen operators, and hands those to CompiledGraph."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import min_cut_rematerialization_partition, nop
+from torch import Tensor, fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+
+from rlxc._arguments import MOST_THREADS, make_options
+from rlxc._errors import InputError
+from rlxc._torch.call import CompiledGraph
+
+OPTIONS = ("target", "device", "threads", "fallback", "cache", "precision")
+
+
+def compile_graph(
+    module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """`options` are some of `rlxc.compile`'s. `mode` tunes Inductor, and means nothing here."""
+    if unknown := set(options or ()) - set(OPTIONS):
+        raise InputError(f"rlxc has no option {', '.join(sorted(unknown))}", f"use {', '.join(OPTIONS)}")
+    forward = functools.partial(_compile_forward, _default_options(examples) | dict(options or {}))
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=forward, bw_compiler=nop, partition_fn=_save_only_inputs)(module, examples)
+    return compiled
+
+
+def _default_options(examples: Sequence[Any]) -> dict[str, Any]:
+    gpus = [example.device.index for example in examples if isinstance(example, Tensor) and example.is_cuda]
+    if gpus:
+        return {"target": "cuda", "device": gpus[0], "fallback": False}
+    return {"target": "cpu", "threads": min(torch.get_num_threads(), MOST_THREADS)}
+
+
+def _save_only_inputs(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """Keeps the forward graph as quick as it is without gradients. The backward one computes again what it needs."""
+    with torch._functorch.config.patch(activation_memory_budget=0):
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
+def _compile_forward(options: dict[str, Any], module: fx.GraphModule, examples: Sequence[Any]) -> CompiledGraph:
+    context = TracingContext.get()
+    metadata = context.fw_metadata
+    weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
+    with torch.no_grad():
+        return CompiledGraph(module, context.fake_mode, weights, make_options(**options))

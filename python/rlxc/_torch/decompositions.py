@@ -1,0 +1,382 @@
+"""Operators written in terms of others, where PyTorch has no decomposition that ends in operators with lowerings.
+
+They run on fake tensors. A result that is None is not computed, and a graph that uses it is refused.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rlxc._torch.builder import Size, Unsupported, inverse, memory_order
+from rlxc._torch.table import OperatorTable
+
+Indices = Sequence[Tensor | None]
+
+DECOMPOSITIONS = OperatorTable()
+decomposes = DECOMPOSITIONS.register
+
+
+# Functions of real numbers.
+
+
+def log1p(x: Tensor) -> Tensor:
+    # The second factor undoes the rounding of the sum.
+    total = 1 + x
+    return torch.where((total == 1) | (x == math.inf), x, total.log() * (x / (total - 1)))
+
+
+def expm1(x: Tensor) -> Tensor:
+    tanh = (x / 2).tanh()
+    return torch.where(x.abs() < 1, 2 * tanh / (1 - tanh), x.exp() - 1)
+
+
+def atan(x: Tensor) -> Tensor:
+    small = torch.minimum(x.abs(), 1 / x.abs())
+    guess = small / (1 + 0.28 * small * small)  # Within 0.005, which one step of Newton's method cubes.
+    angle = guess - (guess.sin() - small * guess.cos()) / (guess.cos() + small * guess.sin())
+    return x.sign() * torch.where(x.abs() > 1, math.pi / 2 - angle, angle)
+
+
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    angle = torch.where(y == 0, y, atan(y / x.abs()))
+    return torch.where(is_negative(x), torch.where(is_negative(y), -math.pi, math.pi) - angle, angle)
+
+
+def asinh(x: Tensor) -> Tensor:
+    size = x.abs()
+    near = log1p(size + size * size / (1 + (1 + size * size).sqrt()))
+    return x.sign() * torch.where(size > 1e9, size.log() + math.log(2), near)
+
+
+def is_negative(x: Tensor) -> Tensor:
+    return (x < 0) | (1 / x < 0)  # The second test finds -0.
+
+
+REAL_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "acos": lambda x: 2 * atan(((1 - x) / (1 + x)).sqrt()),
+    "acosh": lambda x: 2 * asinh(((x - 1) / 2).sqrt()),
+    "asin": lambda x: atan(x / ((1 - x) * (1 + x)).sqrt()),
+    "asinh": asinh,
+    "atan": atan,
+    "atan2": atan2,
+    "atanh": lambda x: (log1p(x) - log1p(-x)) / 2,
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "erfc": lambda x: 1 - x.erf(),
+    "exp2": lambda x: 2**x,
+    "expm1": expm1,
+    "hypot": lambda x, y: (x * x + y * y).sqrt(),
+    "log10": lambda x: x.log() / math.log(10),
+    "log1p": log1p,
+    "log2": lambda x: x.log() / math.log(2),
+    "rsqrt": lambda x: x.sqrt().reciprocal(),
+    "signbit": is_negative,
+    "sinh": lambda x: (expm1(x) - expm1(-x)) / 2,
+    "tan": lambda x: x.sin() / x.cos(),
+}
+
+
+def widen(x: Tensor) -> Tensor:
+    return x if x.dtype == torch.float64 else x.float()
+
+
+def on_reals(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    return function(*map(widen, operands))
+
+
+for name, function in REAL_FUNCTIONS.items():
+    decomposes(name)(functools.partial(on_reals, function))
+
+
+@decomposes("trunc")
+def truncate(x: Tensor) -> Tensor:
+    return torch.where(x < 0, x.ceil(), x.floor())
+
+
+@decomposes("isinf")
+def is_infinite(x: Tensor) -> Tensor:
+    return widen(x).abs() == math.inf
+
+
+decomposes("fmax")(lambda x, y: torch.where((x > y) | y.isnan(), x, y))
+decomposes("fmin")(lambda x, y: torch.where((x < y) | y.isnan(), x, y))
+
+
+@decomposes("floor_divide")
+def floor_divide(x: Tensor, y: Tensor | float) -> Tensor:
+    return torch.div(x, y, rounding_mode="floor")
+
+
+# Reductions.
+
+
+@decomposes("var_mean.correction")
+def variance_and_mean(
+    x: Tensor, axes: Sequence[int] | None = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    mean = widen(x).mean(axes, keepdim=True)
+    count = math.prod(x.shape[axis] for axis in axes) if axes and x.dim() else x.numel()
+    squares = (x - mean).square().sum(axes, keepdim=True)
+    return squares / torch.full_like(squares, count - (1 if correction is None else correction)).relu(), mean
+
+
+@decomposes("var.correction")
+def variance(*given: Any, **options: Any) -> Tensor:
+    return variance_and_mean(*given, **options)[0]
+
+
+@decomposes("max.dim")
+def maximum(x: Tensor, axis: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    return x.amax(axis), x.argmax(axis)
+
+
+@decomposes("min.dim")
+def minimum(x: Tensor, axis: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    return x.amin(axis), x.argmin(axis)
+
+
+def adaptive_pool(reduce: Callable[..., Tensor], x: Tensor, counts: Sequence[Size]) -> Tensor:
+    for axis, count in enumerate(map(int, counts), x.dim() - len(counts)):
+        size = x.shape[axis]
+        if size % count == 0:
+            x = reduce(x.unflatten(axis, (count, size // count)), axis + 1)
+        else:
+            spans = [(i * size // count, ((i + 1) * size + count - 1) // count) for i in range(count)]
+            x = torch.stack([reduce(x.narrow(axis, start, end - start), axis) for start, end in spans], axis)
+    return x
+
+
+@decomposes("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def adaptive_average_pool(x: Tensor, counts: Sequence[Size]) -> Tensor:
+    return adaptive_pool(torch.mean, widen(x), counts)
+
+
+@decomposes("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(x: Tensor, counts: Sequence[Size]) -> tuple[Tensor, None]:
+    return adaptive_pool(torch.amax, x, counts), None
+
+
+@decomposes("convolution")
+def transposed_convolution(x: Tensor, filters: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    """An ordinary one with the filters turned around, over an image with zeros between its pixels."""
+    rank, groups = x.dim() - 2, geometry[-1]
+    strides, pads, dilations, extras = (list(geometry[i]) * (rank // len(geometry[i])) for i in (0, 1, 2, 4))
+    for axis, stride, pad, dilation, extra in zip(range(2, x.dim()), strides, pads, dilations, extras, strict=True):
+        margin = dilation * (filters.shape[axis] - 1) - pad
+        spaced = functional.pad(x.movedim(axis, -1).unsqueeze(-1), (0, stride - 1)).flatten(-2)
+        x = functional.pad(spaced, (margin, margin + extra - (stride - 1))).movedim(-1, axis)
+    turned = filters.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, x.dim())))
+    return torch.convolution(x, turned, bias, [1] * rank, [0] * rank, dilations, False, [0] * rank, groups)
+
+
+# Reading at computed positions.
+
+
+def count_up(size: Size, like: Tensor) -> Tensor:
+    return torch.arange(size, device=like.device)
+
+
+def pick(x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """Replaces an axis by those of `positions`."""
+    picked = x.index_select(axis, positions.flatten())
+    return picked.reshape([*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]])
+
+
+@decomposes("split_with_sizes")
+def split(x: Tensor, sizes: Sequence[Size], axis: int = 0) -> list[Tensor]:
+    ends = itertools.accumulate(sizes)
+    return [torch.ops.aten.slice(x, axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+
+@decomposes("unfold")
+def unfold(x: Tensor, axis: int, size: Size, step: Size) -> Tensor:
+    starts = count_up((x.shape[axis] - size) // step + 1, x) * step
+    return pick(x, axis % x.dim(), starts[:, None] + count_up(size, x)).movedim(axis % x.dim() + 1, -1)
+
+
+@decomposes("diagonal")
+def diagonal(x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    steps = count_up(torch.sym_max(torch.sym_min(x.shape[first] + min(offset, 0), x.shape[second] - max(offset, 0)), 0), x)
+    return x.movedim((first, second), (-2, -1))[..., steps - min(offset, 0), steps + max(offset, 0)]
+
+
+@decomposes("diagonal_scatter")
+def scatter_diagonal(x: Tensor, source: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    is_on_it = torch.diag_embed(torch.ones_like(source, dtype=torch.bool), offset, -2, -1)
+    moved = x.movedim((first, second), (-2, -1))
+    margins = (0, moved.shape[-1] - is_on_it.shape[-1], 0, moved.shape[-2] - is_on_it.shape[-2])
+    placed = functional.pad(torch.diag_embed(source, offset, -2, -1), margins)
+    return torch.where(functional.pad(is_on_it, margins), placed, moved).movedim((-2, -1), (first, second))
+
+
+def storage_positions(x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Tensor:
+    """Where the elements of a view lie in `x`, which must fill the memory that the view reaches."""
+    first = 0 if offset is None else offset - x.storage_offset()
+    last = first + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    if not x.permute(memory_order(x)).is_contiguous() or first < 0 or last >= x.numel():
+        raise Unsupported("where it reaches beyond its input")
+    positions = torch.full((), first, dtype=torch.int64, device=x.device)
+    for size, stride in zip(shape, strides, strict=True):
+        positions = positions.unsqueeze(-1) + count_up(size, x) * stride
+    return positions
+
+
+@decomposes("as_strided")
+def as_strided(x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None = None) -> Tensor:
+    return pick(x.permute(memory_order(x)).flatten(), 0, storage_positions(x, shape, strides, offset))
+
+
+def merge_indices(x: Tensor, indices: Indices) -> tuple[list[int], Tensor]:
+    """The axes that are indexed, and positions in those axes taken together."""
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
+        raise Unsupported("with a mask")
+    positions: Any = 0
+    for axis, index in given.items():
+        positions = positions * x.shape[axis] + torch.where(index < 0, index + x.shape[axis], index).long()
+    return list(given), positions
+
+
+def are_adjacent(axes: Sequence[int]) -> bool:
+    return axes[-1] - axes[0] == len(axes) - 1
+
+
+@decomposes("index.Tensor", "_unsafe_index")
+def index(x: Tensor, indices: Indices) -> Tensor:
+    axes, positions = merge_indices(x, indices)
+    if len(axes) == 1:
+        return pick(x, axes[0], indices[axes[0]])  # An input that indexes directly has its range checked.
+    place = axes[0] if are_adjacent(axes) else 0
+    moved = x.movedim(axes, list(range(place, place + len(axes))))
+    return pick(moved.flatten(place, place + len(axes) - 1), place, positions)
+
+
+# The graph can neither scatter nor sort. These compare every position with every other, in kernels that keep no such
+# table, so their time is quadratic and their memory is not.
+
+
+def last_match(matches: Tensor) -> Tensor:
+    """The position of the last True along the last axis, or -1."""
+    return torch.where(matches, count_up(matches.shape[-1], matches), -1).amax(-1)
+
+
+@decomposes("index_put", "_unsafe_index_put")
+def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
+    *skipped, mask = indices
+    if mask is not None and mask.dtype == torch.bool and values.numel() == 1 and all(i is None for i in skipped):
+        spread = mask.reshape([*mask.shape, *[1] * (x.dim() - len(skipped) - mask.dim())])
+        return torch.where(spread, x + values.reshape(()) if accumulate else values.reshape(()), x)
+    axes, positions = merge_indices(x, indices)
+    front = list(range(len(axes)))
+    moved = x.movedim(axes, front)
+    rest, place = moved.shape[len(axes) :], axes[0] if are_adjacent(axes) else 0
+    updates = values.expand([*rest[:place], *positions.shape, *rest[place:]])
+    updates = updates.movedim(list(range(place, place + positions.dim())), list(range(positions.dim())))
+    rows = moved.reshape(math.prod(moved.shape[: len(axes)]), math.prod(rest))
+    updates = updates.reshape(positions.numel(), rows.shape[1])
+    matches = count_up(rows.shape[0], x)[:, None] == positions.flatten()
+    if accumulate:
+        rows = rows + torch.where(matches[:, :, None], updates, 0).sum(1)
+    elif positions.numel() > 0:
+        source = last_match(matches)
+        rows = torch.where(source[:, None] < 0, rows, updates.index_select(0, source))
+    return rows.reshape(moved.shape).movedim(front, axes)
+
+
+@decomposes("as_strided_scatter")
+def scatter_strided(x: Tensor, source: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None = None) -> Tensor:
+    order = memory_order(x)
+    stored = index_put(x.permute(order).flatten(), [storage_positions(x, shape, strides, offset)], source)
+    return stored.reshape(x.permute(order).shape).permute(inverse(order))
+
+
+@decomposes("scatter.src", "scatter.value", "scatter_reduce")
+def scatter(
+    x: Tensor, axis: int, index: Tensor, source: Tensor | float, reduce: str | None = None, include_self: bool = True
+) -> Tensor:
+    if index.numel() == 0:
+        return x
+    x, index = torch.atleast_1d(x, index)
+    if isinstance(source, Tensor):
+        updates = torch.atleast_1d(source)[tuple(slice(size) for size in index.shape)]
+    else:
+        updates = torch.full_like(index, source, dtype=x.dtype)
+    x, index, updates = (tensor.movedim(axis, -1) for tensor in (x, index, updates))
+    margins = [0, 0, *(n for a in reversed(range(x.dim() - 1)) for n in (0, x.shape[a] - index.shape[a]))]
+    updates = functional.pad(updates, margins)
+    matches = functional.pad(index, margins, value=-1)[..., None, :] == count_up(x.shape[-1], x)[:, None]
+    source_position = last_match(matches)
+    last = updates.gather(-1, source_position)
+    if reduce is not None:
+        last = reduce_matches(reduce, matches, updates, last, x if include_self else None)
+    return torch.where(source_position < 0, x, last).movedim(-1, axis)
+
+
+def reduce_matches(reduce: str, matches: Tensor, updates: Tensor, any_match: Tensor, start: Tensor | None) -> Tensor:
+    """For each row of `matches`, combines `start` and the updates that it marks."""
+    if reduce == "mean":
+        total, count = reduce_matches("sum", matches, updates, any_match, start), matches.sum(-1) + (start is not None)
+        return torch.div(total, count, rounding_mode=None if total.is_floating_point() else "floor")
+    neutral, along, with_start = {
+        "sum": (0, torch.sum, torch.add),
+        "prod": (1, torch.prod, torch.mul),
+        "amax": (any_match[..., None], torch.amax, torch.maximum),
+        "amin": (any_match[..., None], torch.amin, torch.minimum),
+    }[reduce]
+    combined = along(torch.where(matches, updates[..., None, :], neutral), -1)
+    return combined if start is None else with_start(combined, start)
+
+
+@decomposes("scatter_add")
+def scatter_add(x: Tensor, axis: int, index: Tensor, source: Tensor) -> Tensor:
+    return scatter(x, axis, index, source, "sum")
+
+
+@decomposes("topk")
+def top(x: Tensor, count: Size, axis: int = -1, largest: bool = True, ordered: bool = True) -> tuple[Tensor, Tensor]:
+    rows = torch.atleast_1d(x).movedim(axis, -1)
+    positions = count_up(rows.shape[-1], x)
+    this, other = rows[..., None], rows[..., None, :]
+    low, high = (this, other) if largest else (other, this)
+    is_tie = (this == other) | (this.isnan() & other.isnan())
+    comes_first = torch.where(is_tie, positions < positions[:, None], (low < high) | high.isnan())
+    order = last_match(comes_first.sum(-1)[..., None, :] == count_up(count, x)[:, None])
+    return rows.gather(-1, order).movedim(-1, axis), order.movedim(-1, axis)
+
+
+@decomposes("sort.default", "sort.stable")
+def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> tuple[Tensor, Tensor]:
+    return top(x, torch.atleast_1d(x).shape[dim], dim, descending)
+
+
+@decomposes("searchsorted.Tensor")
+def search_sorted(
+    edges: Tensor, x: Tensor, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Any = None
+) -> Tensor:
+    edges = edges if edges.dim() == 1 else edges[..., None, :]
+    return (~(x[..., None] < edges if right or side == "right" else x[..., None] <= edges)).sum(-1)
+
+
+@decomposes("cumprod")
+def cumulative_product(x: Tensor, axis: int, dtype: torch.dtype | None = None) -> Tensor:
+    rows = torch.atleast_1d(x.to(dtype or x.dtype)).movedim(axis, -1)
+    positions = count_up(rows.shape[-1], x)
+    return torch.where(positions <= positions[:, None], rows[..., None, :], 1).prod(-1).movedim(-1, axis)
+
+
+def cumulative_extreme(extreme: Callable[..., Tensor], x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    rows = torch.atleast_1d(x).movedim(axis, -1)[..., None, :]
+    positions = count_up(rows.shape[-1], x)
+    is_so_far = positions <= positions[:, None]
+    best = extreme(torch.where(is_so_far, rows, rows[..., :1]), -1)
+    found = last_match(is_so_far & ((rows == best[..., None]) | rows.isnan()))
+    return best.movedim(-1, axis), found.movedim(-1, axis)
+
+
+decomposes("cummax")(functools.partial(cumulative_extreme, torch.amax))
+decomposes("cummin")(functools.partial(cumulative_extreme, torch.amin))

@@ -1,0 +1,119 @@
+"""Turns an FX graph of ATen operators into rlxc's. It is not traced again: decompositions run on its fake tensors."""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rlxc._errors import ModelError
+from rlxc._torch.builder import Builder, Unsupported
+from rlxc._torch.decompositions import DECOMPOSITIONS
+from rlxc._torch.lowerings import LOWERINGS
+
+MOST_NESTED_DECOMPOSITIONS = 32  # Some of PyTorch's go round in circles.
+
+
+def results_of(out: Any) -> Sequence[Any]:
+    return out if isinstance(out, list | tuple) else [out]
+
+
+def tensor_positions(out: Any) -> list[int]:
+    return [position for position, result in enumerate(results_of(out)) if isinstance(result, Tensor)]
+
+
+class Translator(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, builder: Builder) -> None:
+        super().__init__()
+        self._builder = builder
+        self._depth = 0
+
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Sees the operators that a decomposition calls."""
+        if torch.Tag.data_dependent_output in op.tags:
+            raise Unsupported("where it reads a tensor's values")
+        out = op(*args, **(kwargs or {}))
+        self.translate(op, args, kwargs or {}, out, tensor_positions(out))
+        return out
+
+    def translate(self, op: Any, args: Any, kwargs: dict[str, Any], out: Any, wanted: Collection[int]) -> None:
+        """Defines the results of `op` that are at these positions in `out`."""
+        if not wanted:
+            return
+        if not isinstance(op, OpOverload) or op._schema.is_mutable:
+            raise Unsupported
+        results, lowering = results_of(out), LOWERINGS.find(op)
+        if lowering and max(wanted) == 0:
+            value = lowering(self._builder, results[0], *args, **kwargs)
+            if value is not NotImplemented:
+                return self._builder.define(results[0], value)
+        found = results_of(self._decompose(op, args, kwargs))
+        for position in wanted:
+            if found[position] is None:
+                raise Unsupported(f"for its result {position}")
+            self._builder.define(results[position], self._builder.value(found[position]))
+
+    def _decompose(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self._depth == MOST_NESTED_DECOMPOSITIONS:
+            raise Unsupported
+        self._depth += 1
+        try:
+            with self:
+                for decomposition in filter(None, (DECOMPOSITIONS.find(op), op.decompose, decomposition_table.get(op))):
+                    if (found := decomposition(*args, **kwargs)) is not NotImplemented:
+                        return found
+        finally:
+            self._depth -= 1
+        raise Unsupported("for its later results" if LOWERINGS.find(op) else "")
+
+
+def translate(module: fx.GraphModule, builder: Builder) -> None:
+    """Defines the fake tensor of every node, given those of the inputs, or lists all the operators that it cannot."""
+    translator = Translator(builder)
+    refused: dict[str, None] = {}
+    values: dict[fx.Node, Any] = {}
+    for node in module.graph.nodes:
+        out = values[node] = node.meta.get("val")
+        builder.graph.name_source(node.name)
+        try:
+            if node.op == "get_attr" and isinstance(constant := operator.attrgetter(node.target)(module), Tensor):
+                values[node] = constant
+            elif node.target is operator.getitem and isinstance(out, Tensor):
+                builder.define(out, builder.value(values[node.args[0]][node.args[1]]))
+            elif node.op == "call_function":
+                args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+                with enable_python_dispatcher():
+                    translator.translate(node.target, args, kwargs, out, _wanted_results(node))
+        except (Unsupported, ModelError, NotImplementedError) as error:
+            reason = str(error).partition("\n")[0]
+            refused[f"{node.target}{f' ({reason})' if reason else ''}"] = None
+            if not _stand_in_for(out, builder):
+                break
+    if refused:
+        raise ModelError(
+            "rlxc does not support these operators:" + "".join(f"\n    {name}" for name in refused),
+            "leave the code that uses them to PyTorch with torch.compiler.disable; for dropout, call eval()",
+        )
+
+
+def _wanted_results(node: fx.Node) -> list[int]:
+    positions = tensor_positions(node.meta.get("val"))
+    if isinstance(node.meta.get("val"), Tensor):
+        return positions
+    return [user.args[1] for user in node.users if user.target is operator.getitem and user.args[1] in positions]
+
+
+def _stand_in_for(out: Any, builder: Builder) -> bool:
+    """Defines a refused operator's results as zeros, so that those after it can be checked. Returns whether it could."""
+    try:
+        for position in tensor_positions(out):
+            result = results_of(out)[position]
+            builder.define(result, builder.filled(result.shape, 0, result.dtype))
+    except Unsupported:
+        return False
+    return True

@@ -29,6 +29,14 @@ set_target_properties(${targets} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # nano
 
 if(SKBUILD)
   install(TARGETS _native DESTINATION rlxc COMPONENT python)
+  # The licences of what is linked in, or what `auditwheel repair` adds, where the system has them.
+  foreach(package llvm-19-dev glslang-dev spirv-tools libprotozero-dev nlohmann-json3-dev libxxhash-dev libcli11-dev
+                  libfmt-dev libzip-dev libzstd-dev libbz2-1.0 libssl3)
+    file(REAL_PATH /usr/share/doc/${package}/copyright licence)
+    install(FILES ${licence} DESTINATION rlxc/licences RENAME ${package} COMPONENT python OPTIONAL)
+  endforeach()
+  file(GLOB_RECURSE licence ${NB_DIR}/../nanobind-*.dist-info/LICENSE)
+  install(FILES ${licence} DESTINATION rlxc/licences RENAME nanobind COMPONENT python)
 else()
   file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rlxc/*)
   list(REMOVE_ITEM files rlxc/__pycache__)

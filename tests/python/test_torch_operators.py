@@ -50,7 +50,7 @@ def halves(x, n, image):
 def creation(x, n, image):
     size = x.shape[0]
     return (
-        (torch.arange(size), torch.arange(1, 2, 0.25), torch.arange(9, size, -2), torch.linspace(0, 1, 5), torch.eye(3)),
+        (torch.arange(size), torch.arange(1, 2, 0.25), torch.arange(size - 20, -30, -2), torch.linspace(0, 1, 5), torch.eye(3)),
         (torch.zeros(size, 2), torch.ones_like(n), torch.full((2,), size), x.new_full((2,), 1.5), x.new_ones(size)),
         (torch.tensor([[1, 2], [3, 4]]) + n[0, 0], torch.tensor(2.0) * x, x / size, x * size**-0.5, F.one_hot(n, 5)),
     )
@@ -78,6 +78,7 @@ def indexing(x, n, image):
         (x[:, row], x[:, row, row - 3], image[row % 2, :, row], x.index_select(2, row), x.gather(1, rows), x.take(n)),
         (F.embedding(n, x[0]), x.scatter(1, n[:, :1, None], 7.0), x.scatter_add(1, rows, x), x.index_add(1, row, x[:, :4])),
         [x.scatter_reduce(1, rows, x, name, include_self=name != "amin") for name in ("prod", "mean", "amax", "amin")],
+        (x.masked_scatter(x > 0, x.exp()), F.embedding_bag(n, x[0], padding_idx=1), F.embedding_bag(n, x[0], mode="max")),
         (x.index_fill(2, row, 0.0), torch.searchsorted(x[0, 0].abs().cumsum(0), x), torch.bucketize(x, torch.arange(3))),
     )
 
@@ -118,7 +119,7 @@ def matrices(x, n, image):
     return (
         (x @ x.mT, x @ x[0].mT, x[0] @ x[0, 0], x[0, 0] @ x[0, 1], F.linear(x, x[0], x[0, :, 0]), x[0, 0].outer(x[0, 1])),
         (torch.addmm(x[0, :, :1], x[0], x[1].T, beta=2, alpha=3), torch.baddbmm(x[..., :1], x, x.mT)),
-        (torch.einsum("bij,bkj->bik", x, x), (image @ image.mT).softmax(-1) @ image),
+        (torch.einsum("bij,bkj->bik", x, x), (image @ image.mT).softmax(-1) @ image, torch.cdist(x, x, 1)),
         F.scaled_dot_product_attention(image, image, image, is_causal=True),
         F.scaled_dot_product_attention(image, image, image, image[:, :1, :1, :1].expand(-1, 1, 9, 9).cumsum(-1) > 0),
         F.scaled_dot_product_attention(image, shared, shared, scale=0.3, enable_gqa=True),

@@ -174,6 +174,60 @@ def transposed_convolution(x: Tensor, filters: Tensor, bias: Tensor | None, *geo
     return torch.convolution(x, turned, bias, [1] * rank, [0] * rank, dilations, False, [0] * rank, groups)
 
 
+@decomposes("_cdist_forward")
+def distances(x: Tensor, y: Tensor, order: float, method: int | None) -> Tensor:
+    return torch.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], order, -1)
+
+
+# The fused kernels that torch.nn's transformers use for inference.
+
+
+@decomposes("_native_multi_head_attention")
+def multi_head_attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    needs_weights: bool = True,
+    averages_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    projected = map(functional.linear, (queries, keys, values), in_weight.chunk(3), in_bias.chunk(3))
+    queries, keys, values = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in projected)
+    scores = queries @ keys.mT * (width // heads) ** -0.5
+    if mask is not None:
+        is_padding = mask_type == 1
+        scores = scores + torch.where((mask[:, None, None] if is_padding else mask).bool(), -math.inf, 0)
+    weights = scores.softmax(-1).to(values.dtype)
+    out = functional.linear((weights @ values).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return out, weights.new_empty(0) if not needs_weights else weights.mean(1) if averages_weights else weights
+
+
+@decomposes("_transformer_encoder_layer_fwd")
+def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    projections, (uses_gelu, norms_first, epsilon), norms, dense = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+    activate = functional.gelu if uses_gelu else functional.relu
+
+    def attend(y: Tensor) -> Tensor:
+        attention = multi_head_attention(y, y, y, width, heads, *projections, **{"mask": mask, "mask_type": mask_type})
+        return attention[0]
+
+    def feed_forward(y: Tensor) -> Tensor:
+        return functional.linear(activate(functional.linear(y, *dense[:2])), *dense[2:])
+
+    for block, (scale, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        norm = functools.partial(functional.layer_norm, normalized_shape=[width], weight=scale, bias=bias, eps=epsilon)
+        x = x + block(norm(x)) if norms_first else norm(x + block(x))
+    return x
+
+
 # Reading at computed positions.
 
 
@@ -212,6 +266,13 @@ def scatter_diagonal(x: Tensor, source: Tensor, offset: int = 0, first: int = 0,
     margins = (0, moved.shape[-1] - is_on_it.shape[-1], 0, moved.shape[-2] - is_on_it.shape[-2])
     placed = functional.pad(torch.diag_embed(source, offset, -2, -1), margins)
     return torch.where(functional.pad(is_on_it, margins), placed, moved).movedim((-2, -1), (first, second))
+
+
+@decomposes("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    positions = (mask.flatten().cumsum(0) - 1).reshape(x.shape)
+    return torch.where(mask, pick(source.flatten(), 0, positions), x) if source.numel() else x
 
 
 def storage_positions(x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Tensor:
@@ -335,6 +396,25 @@ def reduce_matches(reduce: str, matches: Tensor, updates: Tensor, any_match: Ten
 @decomposes("scatter_add")
 def scatter_add(x: Tensor, axis: int, index: Tensor, source: Tensor) -> Tensor:
     return scatter(x, axis, index, source, "sum")
+
+
+@decomposes("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scales_gradient: bool = False,
+    mode: int = 0,
+    is_sparse: bool = False,
+    scales: Tensor | None = None,
+    includes_end: bool = False,
+    padding: int = -1,
+) -> tuple[Tensor, None, None, None]:
+    rows = table[indices] if scales is None else table[indices] * scales[:, None]
+    bags = torch.where(indices == padding, -1, search_sorted(offsets, count_up(indices.shape[0], table), right=True) - 1)
+    empty = table.new_zeros(offsets.shape[0] - includes_end, table.shape[1])
+    reduce = ("sum", "mean", "amax")[mode]
+    return scatter(empty, 0, bags[:, None].expand_as(rows), rows, reduce, include_self=False), None, None, None
 
 
 @decomposes("topk")

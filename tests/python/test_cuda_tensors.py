@@ -1,0 +1,129 @@
+"""DLPack tensors on a CUDA device, which here is the PTX simulator."""
+
+import ctypes
+import gc
+from ctypes import byref, c_int32, c_size_t, c_uint64, c_void_p
+
+import numpy as np
+import pytest
+from harness import ROOT, assert_close, normal, parse
+
+import rlxc
+
+SIMULATOR = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
+CUDA = 2  # As DLPack numbers devices.
+WEIGHT = normal(6, 4)
+DENSE = parse(
+    "g (float[n, 6] x, float[4] b) => (float[n, 4] y, float[n, 6] z) { p = MatMul(x, w) y = Add(p, b) z = Neg(x) }",
+    w=WEIGHT,
+)
+
+
+class TensorHead(ctypes.Structure):
+    _fields_ = (("data", c_uint64), ("device_type", c_int32), ("device_id", c_int32))
+
+    @classmethod
+    def of(cls, capsule):
+        get_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)
+        return cls.from_address(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+
+
+class Gpu:
+    """Another library in the same process, with the primary context."""
+
+    def __init__(self):
+        self.driver, context = ctypes.CDLL(SIMULATOR), c_void_p()
+        self.call("cuInit", 0)
+        self.call("cuDevicePrimaryCtxRetain", byref(context), 0)
+        self.call("cuCtxPushCurrent_v2", context)
+
+    def call(self, name, *arguments):
+        assert getattr(self.driver, name)(*arguments) == 0
+
+    def upload(self, array, view=lambda whole: whole, ordinal=0):
+        address = c_uint64()
+        self.call("cuMemAlloc_v2", byref(address), c_size_t(max(array.nbytes, 1)))
+        self.call("cuMemcpyHtoDAsync_v2", address, array.tobytes(), c_size_t(array.nbytes), None)
+        return CudaTensor(view(array), address.value + view(array).ctypes.data - array.ctypes.data, ordinal)
+
+    def download(self, tensor, shape):
+        assert tensor.__dlpack_device__() == (CUDA, 0)
+        capsule, array = tensor.__dlpack__(stream=1), np.empty(shape, "f4")
+        address = c_uint64(TensorHead.of(capsule).data)
+        self.call("cuMemcpyDtoHAsync_v2", c_void_p(array.ctypes.data), address, c_size_t(array.nbytes), None)
+        return array
+
+
+class CudaTensor:
+    """It has an array's type, shape and strides, and its own address."""
+
+    def __init__(self, layout, address, ordinal):
+        self.layout, self.address, self.ordinal = layout, address, ordinal
+
+    def __dlpack_device__(self):
+        return CUDA, self.ordinal
+
+    def __dlpack__(self, stream):
+        assert stream == 1
+        capsule = self.layout.__dlpack__()
+        head = TensorHead.of(capsule)
+        head.data, head.device_type, head.device_id = self.address, CUDA, self.ordinal
+        return capsule
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setenv("RLXC_CUDA_DRIVER", SIMULATOR)
+    return Gpu()
+
+
+def test_host_tensors_give_host_results(gpu):
+    model = rlxc.compile(DENSE)
+    assert (model.target, rlxc.get_device(), rlxc.devices()[0].target) == ("cuda", "GPU", "cuda")
+    first = model.run({"x": normal(3, 6), "b": normal(4)})
+    model.run({"x": -normal(3, 6), "b": normal(4)})
+    assert_close(first["y"], normal(3, 6) @ WEIGHT + normal(4))
+
+
+def test_device_tensors_of_any_layout_give_results_that_stay_there_and_last(gpu):
+    model, whole = rlxc.compile(DENSE, "cuda"), normal(12, 12)
+    views = [
+        lambda x: x.reshape(-1, 6)[3:8],
+        lambda x: x[:6, :5].T,
+        lambda x: x[6:, 1:6].T,
+        lambda x: x[::-3, ::-2],
+        lambda x: x[:0, :6],
+    ]
+    results = [model.run({"x": gpu.upload(whole, view), "b": normal(4)}) for view in views]
+    del model
+    gc.collect()
+    for view, outputs in zip(views, results, strict=True):
+        want = view(whole) @ WEIGHT + normal(4)
+        assert_close(gpu.download(outputs["y"], want.shape), want)
+        assert_close(gpu.download(outputs["z"], view(whole).shape), -view(whole))
+
+
+def test_a_result_feeds_the_next_run(gpu):
+    model, x = rlxc.compile(DENSE, "cuda"), gpu.upload(normal(3, 6))
+    for _ in range(3):
+        x = model.run({"x": x, "b": normal(4)})["z"]
+    assert_close(gpu.download(x, (3, 6)), -normal(3, 6))
+
+
+def test_tensors_that_do_not_fit_are_refused(gpu):
+    for target, x, message in [
+        ("cpu", gpu.upload(normal(3, 6)), "on CUDA device 0, and the model is on cpu"),
+        ("cuda", gpu.upload(normal(3, 6), ordinal=1), "on CUDA device 1"),
+        ("cuda", gpu.upload(normal(3, 5)), "extent of axis 1"),
+    ]:
+        with pytest.raises(rlxc.InputError, match=message):
+            rlxc.compile(DENSE, target).run({"x": x, "b": normal(4)})
+
+
+def test_providers_choose_the_gpu(gpu):
+    providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
+    session = rlxc.InferenceSession(DENSE.SerializeToString(), providers=providers)
+    assert session.get_providers() == rlxc.get_available_providers() == ["CUDAExecutionProvider", providers[1]]
+    assert_close(session.run(["z"], {"x": normal(3, 6), "b": normal(4)})[0], -normal(3, 6))
+    session.set_providers(["CPUExecutionProvider"])
+    assert session.providers == ["CPUExecutionProvider"]

@@ -22,6 +22,7 @@ class Context {
   // For the runs that follow: a setting, or a symbol that no input binds.
   void set(std::string_view name, int64_t value);
 
+  void bind(const Arrays& inputs);  // A run's first step: it checks the inputs' types, and reads the symbols off them.
   const Bindings& bindings() const { return key_.first; }  // Of the last run.
 
  private:
@@ -34,7 +35,6 @@ class Context {
     std::unique_ptr<Recording> recording;
   };
 
-  void bind(const Arrays& inputs);
   void check_requirements() const;
   void reserve(std::vector<Region>& regions, Ints sizes, Place place);
   void place_lasting_values(std::vector<Region>& regions, Job& job);

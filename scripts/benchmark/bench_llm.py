@@ -1,4 +1,4 @@
-"""Checks rlxc's perplexity against llama.cpp's on the same GGUF files, then measures both and prints Markdown tables."""
+"""Checks rlxc's perplexity against llama.cpp's on the same GGUF files, then times both, in Markdown tables."""
 
 import argparse
 import os
@@ -112,7 +112,7 @@ def time_peer(peer: Any, prompt: list[int], continuation: list[int]) -> tuple[fl
 
 
 def rates(path: Path, package: Path, prompt: list[int], threads: int, rounds: int) -> tuple[Any, Any]:
-    """Median tokens per second of prefill and decode. llama.cpp's are each the better with and without flash attention."""
+    """Median tokens per second of prefill and decode. llama.cpp has flash attention where that is faster."""
     peers = [open_peer(path, threads, len(prompt) + DECODED_TOKENS, flash_attn=flash) for flash in (False, True)]
     for peer in peers:
         time_peer(peer, prompt[:32], prompt[:1])

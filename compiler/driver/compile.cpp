@@ -5,7 +5,6 @@
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/indexing.h"
 
-#include "compiler/graph/composites.h"
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/recognize.h"
@@ -19,9 +18,7 @@ using Storage = Executable::Storage;
 // Recognition comes first, while the exporter's spelling is intact. Transposes sink before the back end prepares its
 // operands, so that it sees the true layouts, and again after, to carry what it added.
 Graph optimise(const Graph& source, const Backend& backend, Precision precision) {
-  const Graph plain = rewrite(sink_transposes(recognize_composites(source)),
-                              [](Tensor y) { return y.is(OpKind::Dequantize) ? decompose(y) : Tensor(); });
-  return sink_transposes(backend.prepare(plain, precision));
+  return sink_transposes(backend.prepare(sink_transposes(recognize_composites(source)), precision));
 }
 
 Dim count_flops(const Graph& graph, const Node& node) {

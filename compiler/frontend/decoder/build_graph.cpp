@@ -66,6 +66,7 @@ class Transformer {
   Tensor turned_heads(Tensor x, int64_t heads, const std::string& norm_name) {
     x = Writer::split_heads(x, heads);
     if (model_.has_qk_norm) x = norm(x, layer_ + norm_name);
+    w_.graph.source = layer_ + "rope";
     return rotation_.cos ? make(OpKind::Rope, {x, rotation_.cos, rotation_.sin}) : x;
   }
 

@@ -13,6 +13,7 @@ namespace rlxc {
 namespace {
 
 constexpr int kHalfRun = kCodesPerRun / 2;
+constexpr int64_t kRunsAhead = 8, kLineBytes = 64;
 constexpr int kMostDigitBits = 6;        // Wider codes could overflow the 16-bit sums that x86 adds its products in.
 constexpr double kRounder = 0x1.8p23;    // Added to a small f32, it leaves the nearest integer in the lowest bits.
 constexpr double kLeastExtreme = 1e-30;  // Keeps the reciprocal finite.
@@ -36,6 +37,22 @@ class RunProduct {
         sum.set(fma(cast(*cell++, DType::F32), weights_.scale(at) * real(row, kRunScale), sum));
         sum.set(fma(weights_.offset(at), input_sum, sum));
       });
+    }
+  }
+
+  // Decoding fills the processor's window long before it has asked memory for enough. A field's panels follow one
+  // another, so looking ahead runs on into the next.
+  void prefetch_panel() {
+    const Node& unpack = w_.input_node(1);
+    const Dim runs = unpack.type.shape[0] / kCodesPerRun;
+    for (const NodeId id : unpack.inputs) {
+      const Node& field = w_.graph()[id];
+      if (field.op != OpKind::Pack) continue;
+      const Dim per_run = field.type.shape[0] * kPanelWidth / runs;
+      const Dim ahead = (columns_[0] / kPanelWidth * runs + start_ / kCodesPerRun + kRunsAhead) * per_run;
+      for (int64_t offset = 0; offset < per_run.offset(); offset += kLineBytes / size_of(field.type.dtype)) {
+        w_.buffer(id).prefetch(w_.value(ahead + offset));
+      }
     }
   }
 
@@ -125,8 +142,11 @@ Scheduled schedule_quantize(const Graph& graph, const Group& group, const Target
 
 void add_byte_products(GroupWriter& w, const Tile& tile, const std::vector<Index>& rows,
                        const std::vector<Dim>& columns) {
-  w.for_range(w.input_shape(0)[-1] / kCodesPerRun,
-              [&](const Dim& run) { RunProduct(w, rows, columns, run).add_to(tile); });
+  w.for_range(w.input_shape(0)[-1] / kCodesPerRun, [&](const Dim& run) {
+    RunProduct product(w, rows, columns, run);
+    if (rows.size() == 1) product.prefetch_panel();
+    product.add_to(tile);
+  });
 }
 
 }  // namespace rlxc

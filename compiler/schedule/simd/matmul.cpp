@@ -58,7 +58,7 @@ class MatmulTemplate {
       const int height = schedule_.tile.rows;
       if (rows % height == 0) {
         multiply_rows(height, true);
-      } else if (sizes_.fewest_rows() >= kManyRows) {
+      } else if (sizes_.fewest_rows() >= kManyRows || weights_.op == OpKind::Unpack) {  // Or its code is long.
         multiply_rows(height, false);
       } else {
         w_.k.when(

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/graph/build.h"
+#include "compiler/graph/composites.h"
 #include "compiler/passes/fast_convolution.h"
 #include "compiler/passes/split_attention.h"
 #include "compiler/schedule/common/contraction.h"
@@ -15,6 +16,7 @@ namespace {
 constexpr int kTileRows = 6;
 constexpr int kRowTilesPerPanel = 24;  // Enough to hide the fetch of a panel from memory.
 constexpr int kGemvVectors = 8;
+constexpr int kByteTileRows = 8, kPanelsPerByteGemv = 4;
 constexpr int kUnroll = 4;
 constexpr int64_t kTypicalRows = 128, kHeavyProducts = 1 << 24;
 constexpr int64_t kWeightsPerGroup = 1 << 16;  // Passing over fewer is not worth starting a group for.
@@ -66,15 +68,16 @@ MatmulSchedule choose_gemv(const Contraction& sizes, const Target& target) {
   return {.tile = {1, clamp_to(ceil_div(sizes.columns, target.lanes), kGemvVectors)}};
 }
 
-// The fields of quantized weights are several streams already, and each cell takes two registers.
-MatmulSchedule choose_byte_gemv(const Contraction& sizes, const Target& target) {
-  const int vectors = 1 * static_cast<int>(kPanelWidth) / target.lanes;
-  return {.tile = {1, vectors}, .column_tiles = clamp_to(ceil_div(sizes.columns, kPanelWidth), 2)};
+// The fields of one panel are several streams already.
+MatmulSchedule choose_byte_gemv(const Contraction& /*sizes*/, const Target& target) {
+  return {.tile = {1, static_cast<int>(kPanelWidth) / target.lanes}, .column_tiles = kPanelsPerByteGemv};
 }
 
+// One vector's codes stay in registers while the rows pass by. A wider tile would have to spill them.
 MatmulSchedule choose_byte_matmul(const Contraction& sizes, const Target& target) {
-  return {
-      .tile = {clamp_to(sizes.rows.elements(), 4), target.vector_registers / 8}, .row_tiles = 32, .column_tiles = 1};
+  return {.tile = {clamp_to(sizes.rows.elements(), kByteTileRows), 1},
+          .row_tiles = kRowTilesPerPanel,
+          .column_tiles = static_cast<int>(kPanelWidth) / target.lanes};
 }
 
 std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& group, const Target& target) {
@@ -110,6 +113,7 @@ std::vector<Scheduled> attention_variants(const Graph& graph, const Group& group
 
 Graph prepare_for_simd(const Graph& graph, Precision precision) {
   return rewrite(use_winograd(graph), [&](Tensor y) -> Tensor {
+    if (y.is(OpKind::Dequantize)) return decompose(y);
     if (y.is(OpKind::Attention)) return with_attention_parts(y, kPartKeys);
     if (!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) return {};
     Attributes attributes = y.attributes();

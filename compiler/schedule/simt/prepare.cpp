@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/graph/build.h"
+#include "compiler/graph/composites.h"
 #include "compiler/passes/split_attention.h"
 #include "compiler/schedule/simt/simt.h"
 
@@ -77,6 +78,7 @@ Tensor split_reduction(Tensor y) {
 
 Graph prepare_for_simt(const Graph& graph, Precision precision) {
   return rewrite(graph, [&](Tensor y) -> Tensor {
+    if (y.is(Dequantize)) return decompose(y);
     if (y.is(Attention)) return with_attention_parts(y, kKeysPerPart);
     if (y.is(Reduce)) return split_reduction(y);
     if (!y.is(MatMul) && !y.is(Conv)) return {};

@@ -97,7 +97,8 @@ if(RLXC_COMPILER)
   rlxc_folder(compiler/frontend/onnx compiler_graph)
   rlxc_folder(compiler/frontend/rlx compiler_graph nlohmann_json::nlohmann_json)
   rlxc_folder(compiler/frontend/decoder compiler_graph runtime_text)
-  rlxc_folder(compiler/driver compiler_frontend_onnx compiler_frontend_rlx compiler_frontend_decoder compiler_schedule
+  rlxc_folder(compiler/frontend/ck compiler_frontend_decoder)
+  rlxc_folder(compiler/driver compiler_frontend_onnx compiler_frontend_rlx compiler_frontend_ck compiler_schedule
               compiler_plan backends_choice)
   if(RLXC_CPU)
     rlxc_folder(backends/cpu/emit compiler_kernel rlxc::llvm)

@@ -44,14 +44,14 @@ void add_source_options(CLI::App& command, Options& options) {
                  "Pin or bound a symbolic extent", [&](const std::smatch& parts) {
                    options.dims[parts[1]] = {std::stoll(parts[2]), std::stoll(parts[parts[3].matched ? 3 : 2])};
                  });
-  command.add_option("--weights", options.weights, "A package with an RLX graph's tensors")
+  command.add_option("--weights", options.weights, "The tensors of a CK IR file or an RLX graph")
       ->type_name("FOLDER_OR_FILE");
 }
 
 void add_model_options(CLI::App& command, Options& options) {
   command.add_option("MODEL", options.model,
-                     "An ONNX or GGUF file, a Hugging Face folder, an RLX graph or package, graph text or, to run it, "
-                     "a compiled package");
+                     "An ONNX or GGUF file, a Hugging Face folder, CK IR, an RLX graph or package, graph text or, to "
+                     "run it, a compiled package");
   add_source_options(command, options);
   command
       .add_option("--rlx-dialect", options.rlx_dialect, "How a binary RLX graph numbers its ops (default: detected)")
@@ -137,7 +137,9 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     add_model_options(app, options);
     app.add_option("-o,--output", options.output, "The package to write; with --emit, a file or, for source, a folder");
     app.add_option("--emit", options.emit, "Print a stage in place of a package")
-        ->check(CLI::IsMember({"graph", "plan", "kernels", "source"}));
+        ->check(CLI::IsMember({"graph", "plan", "kernels", "source", "ck-ir"}));
+    app.add_option("--mode", options.ck_mode, "What --emit=ck-ir lowers for (default: no lowering)")
+        ->check(CLI::IsMember({"prefill", "decode", "backward"}));
     CLI::App& command = *app.add_subcommand("cache", "Show the cache, shrink it to its limit, or empty it");
     command.add_option("ACTION", options.cache_action)->required()->check(CLI::IsMember({"info", "prune", "clear"}));
     command.add_option("--cache-dir", options.cache_dir, "The cache (default: RLXC_CACHE_DIR, else the XDG cache)");
@@ -171,6 +173,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     if (!devices_command && !package.command && options.cache_action.empty() && options.model.empty())
       throw CLI::RequiredError("MODEL");
     options.check();
+    if (!options.ck_mode.empty() && options.emit != "ck-ir") throw CLI::RequiresError("--mode", "--emit=ck-ir");
     if (app.get_subcommands().empty() && options.output.empty() && options.emit.empty()) {
       throw CLI::ValidationError(
           fmt::format("'{}' is not a command, and compiling it needs -o OUT.rlxp or --emit", options.model));

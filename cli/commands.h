@@ -8,7 +8,7 @@ namespace rlxc::cli {
 struct Options : TargetOptions {
   std::string model, output;
   std::map<std::string, Range> dims;
-  std::string emit, trace, precision, quantize, weights, rlx_dialect, cache_action;
+  std::string emit, trace, precision, quantize, weights, rlx_dialect, cache_action, ck_mode;
   std::vector<std::pair<std::string, std::string>> inputs;  // Names and .npy files.
   std::vector<std::string> input_archives;
   std::optional<std::string> prompt;

@@ -62,7 +62,18 @@ void emit_stage(const Options& options, const Compilation& compilation, const Ta
   fmt::print("{}", options.json ? json_text({{"target", target.backend}, {"text", text}}) : text);
 }
 
+void emit_ck_ir(const Options& options) {
+  if (!options.quantize.empty() || !options.dims.empty()) {
+    throw Error("--quantize and --dim do not change CK IR").fix("leave them out, and edit the file's dtypes or config");
+  }
+  refuse_to_overwrite(options.output, {options.model, options.weights});
+  std::string text = to_ck_ir(options.model, options.ck_mode, options.warn);
+  if (!options.output.empty()) write_file(options.output, std::exchange(text, ""));
+  fmt::print("{}", options.json ? json_text({{"text", text}}) : text);
+}
+
 void compile(const Options& options) {
+  if (options.emit == "ck-ir") return emit_ck_ir(options);
   const Stopwatch stopwatch;
   Compiler compiler = open_compiler(options);
 

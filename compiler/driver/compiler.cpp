@@ -98,15 +98,7 @@ Package Compiler::write(const std::string& path) {
 void Compiler::check_output(const std::string& path) const {
   std::set<std::string> sources = {path_, weights_path_};
   for (const auto& [name, weight] : graph_.weights) sources.insert(weight.file);
-  std::error_code absent;
-  for (const auto& member : std::filesystem::directory_iterator(path_, absent)) {
-    if (member.path().extension() == ".json" || member.path().extension() == ".safetensors")
-      sources.insert(member.path());
-  }
-  if (std::ranges::any_of(
-          sources, [&](const std::string& source) { return std::filesystem::equivalent(source, path, absent); })) {
-    throw Error("'{}' is part of the model", path).fix("write to another file");
-  }
+  refuse_to_overwrite(path, sources);
 }
 
 }  // namespace rlxc

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "compiler/frontend/ck/from_model.h"
+#include "compiler/frontend/ck/json_form.h"
+#include "compiler/frontend/ck/lower.h"
+#include "compiler/frontend/ck/translate.h"
 #include "compiler/frontend/decoder/build_graph.h"
 #include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
@@ -106,6 +110,39 @@ std::optional<decoder::Description> describe_decoder(const Blob& file, const fs:
   return {};
 }
 
+bool is_ck_file(const Blob& file) { return is_json_object(file.view()) && ck::is_ck_ir(file.view()); }
+
+decoder::Description describe_weights(const fs::path& path, const decoder::Warn& warn) try {
+  if (fs::is_directory(path))
+    return fs::exists(path / "config.json") ? decoder::describe_folder(path) : decoder::describe_tensors(path);
+  return Blob::map_file(path).view().starts_with("GGUF") ? decoder::describe_gguf(path, warn)
+                                                         : decoder::describe_tensors(path);
+} catch (const Error& error) {
+  throw error.within("--weights {}", path.string());
+}
+
+Graph load_ck(std::string_view json, const LoadOptions& options) {
+  refuse_dialect(options);
+  const ck::File file = ck::read_json(json);
+  ck::check_runnable(file);
+  if (options.weights.empty()) {
+    throw Error("a CK IR file has no weights")
+        .fix("give a Hugging Face folder, a .safetensors file or a GGUF file with --weights");
+  }
+  return ck::translate(file, describe_weights(options.weights, options.warn),
+                       {options.ranges, options.keeps_f32, options.quantize});
+}
+
+ck::File ck_file_of(fs::path path, bool is_backward, const decoder::Warn& warn) {
+  if (path.extension() == ".safetensors") path = fs::absolute(path).parent_path();
+  const Blob file = Blob::map_file(fs::is_directory(path) ? path / "config.json" : path);
+  refuse_mishap(file.view());
+  if (file.view().starts_with("GGUF")) return ck::from_description(decoder::describe_gguf(path, warn), is_backward);
+  if (is_ck_file(file)) return ck::read_json(file.view());
+  if (is_json_object(file.view())) return ck::from_config(file.view(), is_backward, warn);
+  throw Error("it cannot be written as CK IR").fix("give CK IR, a GGUF file, a Hugging Face folder or its config.json");
+}
+
 Graph load_file(const Blob& file, const std::string& path, const LoadOptions& options) {
   const std::string_view bytes = file.view();
   refuse_mishap(bytes);
@@ -127,6 +164,7 @@ Graph load_graph(const std::string& path, const LoadOptions& options) {
   const bool is_packed = is_package(path);
   const Blob file = is_packed || fs::is_directory(path) ? Blob() : Blob::map_file(path);
   try {
+    if (is_ck_file(file)) return load_ck(file.view(), options);
     if (const auto model = is_packed ? std::nullopt : describe_decoder(file, path, options)) {
       refuse_rlx_options(options);
       return decoder::build_graph(*model, {options.ranges, options.keeps_f32, options.quantize});
@@ -135,6 +173,30 @@ Graph load_graph(const std::string& path, const LoadOptions& options) {
     return is_packed ? load_package(path, options) : load_file(file, path, options);
   } catch (const Error& error) {
     throw error.within("{}", path);
+  }
+}
+
+std::string to_ck_ir(const std::string& path, std::string_view mode, const decoder::Warn& warn) try {
+  ck::File file = ck_file_of(path, mode == "backward", warn);
+  const auto* named = std::ranges::find(ck::kModeNames, mode);
+  if (named != ck::kModeNames.end())
+    file = ck::lower(std::move(file), static_cast<ck::Mode>(named - ck::kModeNames.begin()));
+  return ck::write_json(file);
+} catch (const Error& error) {
+  throw error.within("{}", path);
+}
+
+void refuse_to_overwrite(const std::string& output, const std::set<std::string>& sources) {
+  std::error_code absent;
+  const auto check = [&](const fs::path& source) {
+    if (fs::equivalent(source, output, absent))
+      throw Error("'{}' is part of the model", output).fix("write to another file");
+  };
+  for (const std::string& source : sources) {
+    check(source);
+    for (const auto& member : fs::directory_iterator(source, absent)) {
+      if (member.path().extension() == ".json" || member.path().extension() == ".safetensors") check(member.path());
+    }
   }
 }
 

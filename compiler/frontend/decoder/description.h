@@ -45,8 +45,12 @@ std::vector<float> rope_frequencies(double theta, int64_t head_size);
 
 using Warn = std::function<void(const std::string&)>;
 
-Description describe_config(const std::string& path);  // From config.json alone, so without tensors.
+class Settings;
+
+Description describe_config(const Settings& config);  // From config.json alone, so without tensors.
 Description describe_folder(const std::string& folder);
+// A .safetensors file, or a folder of them, with Llama's names and what lies beside it. Its sizes are left at 0.
+Description describe_tensors(const std::string& path);
 Description describe_gguf(const std::string& path, const Warn& warn);
 
 }  // namespace rlxc::decoder

@@ -10,8 +10,11 @@
 namespace rlxc::decoder {
 namespace {
 
+namespace fs = std::filesystem;
+
 Names llama_names(const std::string& root) {
   return {.embedding = root + "embed_tokens",
+          .positions = root + "embed_positions",
           .final_norm = root + "norm",
           .head = "lm_head",
           .layer = root + "layers.",
@@ -174,41 +177,49 @@ void refuse_extensions(const Settings& config) {
   config.expect("is_causal", true);
 }
 
+void read_tensors(const std::string& path, Description& model) {
+  model.checkpoint = read_safetensors(path);
+  // A model that was saved without its head has no prefix.
+  const Names bare = (model.is_qkv_fused ? gpt2_names : llama_names)("");
+  if (model.checkpoint.has(bare.embedding + ".weight")) model.names = bare;
+}
+
+void read_text_settings(const fs::path& folder, Description& model) {
+  if (fs::exists(folder / "tokenizer.json")) model.tokenizer = Blob::map_file(folder / "tokenizer.json");
+  for (const char* name : {"config.json", "generation_config.json"}) {
+    if (!fs::exists(folder / name)) continue;
+    const Ints stops = Settings::from_file(folder / name).token_ids("eos_token_id");
+    if (!stops.empty()) model.stop_tokens = stops;
+  }
+}
+
 }  // namespace
 
-Description describe_config(const std::string& path) {
-  const Settings config = Settings::from_file(path);
+Description describe_config(const Settings& config) {
   const std::string family = config.text("model_type");
   if (family != "gpt2" && family != "llama" && family != "mistral" && family != "qwen2" && family != "qwen3") {
     throw config.unsupported("model_type", "of type llama, mistral, qwen2, qwen3 or gpt2, or export this one to ONNX");
   }
   refuse_extensions(config);
-  Description model = family == "gpt2" ? describe_gpt2(config) : describe_llama(config, family);
-  model.stop_tokens = config.token_ids("eos_token_id");
-  return model;
+  return family == "gpt2" ? describe_gpt2(config) : describe_llama(config, family);
 }
 
 Description describe_folder(const std::string& folder) {
-  const auto find = [&](const char* name) {
-    const std::filesystem::path path = std::filesystem::path(folder) / name;
-    return std::filesystem::exists(path) ? std::optional(path.string()) : std::nullopt;
-  };
-  const std::optional<std::string> config = find("config.json");
-  if (!config)
+  const fs::path config = fs::path(folder) / "config.json";
+  if (!fs::exists(config))
     throw Error("it is a folder with no config.json").fix("give a model's file, or its whole Hugging Face folder");
-  Description model = describe_config(*config);
-  model.checkpoint = read_safetensors(folder);
-
-  // A model that was saved without its head has no prefix.
-  const Names bare = (model.is_qkv_fused ? gpt2_names : llama_names)("");
-  if (model.checkpoint.has(bare.embedding + ".weight")) model.names = bare;
+  Description model = describe_config(Settings::from_file(config));
+  read_tensors(folder, model);
   if (model.is_tied) model.checkpoint.tie(model.names.embedding + ".weight", model.names.head + ".weight");
+  read_text_settings(folder, model);
+  return model;
+}
 
-  if (const auto tokenizer = find("tokenizer.json")) model.tokenizer = Blob::map_file(*tokenizer);
-  if (const auto generation = find("generation_config.json")) {
-    const Ints stops = Settings::from_file(*generation).token_ids("eos_token_id");
-    if (!stops.empty()) model.stop_tokens = stops;
-  }
+Description describe_tensors(const std::string& path) {
+  Description model{.names = llama_names("model.")};
+  read_tensors(path, model);
+  model.has_qk_norm = model.checkpoint.has(model.names.layer + "0." + model.names.query_norm + ".weight");
+  read_text_settings(fs::is_directory(path) ? fs::path(path) : fs::absolute(path).parent_path(), model);
   return model;
 }
 

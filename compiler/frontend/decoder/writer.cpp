@@ -66,7 +66,7 @@ Tensor Writer::vector(const std::string& name, int64_t size, MatrixForm form) {
 
 Tensor Writer::matrix(const std::string& name, int64_t in, int64_t out, MatrixForm form) {
   StoredTensor stored = take(name, form.is_transposed ? Ints{in, out} : Ints{out, in});
-  if (quantize_ && in % quantize_->block_elements == 0) try {
+  if (quantize_ && !stored.format && in % quantize_->block_elements == 0) try {
       stored = quantize_matrix(stored.weight.array, std::exchange(form.is_transposed, false), *quantize_);
     } catch (const Error& error) {
       throw error.within("cannot quantize '{}'", name);
@@ -91,7 +91,8 @@ Tensor Writer::positions() { return iota(graph, {tokens_}, 0) + position_; }
 Tensor Writer::embed_positions(const std::string& name, int64_t width) {
   const StoredTensor& stored = take(name, {context_, width});
   const Tensor table = graph.weight(name, stored.weight);
-  return widen(gather(stored.format ? dequantize(*stored.format, table, {context_, width}) : table, positions(), 0));
+  const Tensor values = stored.format ? dequantize(*stored.format, table, {context_, width}) : table;
+  return broadcast(widen(gather(values, positions(), 0)), ids_.shape().append({width}));
 }
 
 Writer::Rotation Writer::rotation(const std::vector<float>& frequencies) {
@@ -136,6 +137,10 @@ Tensor Writer::attend(const std::string& cache, Tensor queries, Tensor keys, Ten
       make(OpKind::Attention, {grouped, key_cache, value_cache, mask, position_ + extent(graph, tokens_)},
            {.real = 1 / std::sqrt(static_cast<double>(shape[3].offset()))});
   return reshape(result, shape.with(-1, values.shape()[-1]));
+}
+
+Tensor Writer::is_decode_step() {
+  return (like(position_, 0) < position_) & (extent(graph, tokens_) < like(position_, 2));
 }
 
 Tensor Writer::wanted_positions(Tensor x) const { return slice(x, 1, skipped_, tokens_ - skipped_); }

@@ -45,6 +45,7 @@ class Writer {
   // Adds the keys and values to the cache of that name. A query sees `window` positions up to its own or, with 0, all.
   Tensor attend(const std::string& cache, Tensor queries, Tensor keys, Tensor values, int64_t window = 0);
 
+  Tensor is_decode_step();                  // Whether the call adds one token to a cache that has some.
   Tensor wanted_positions(Tensor x) const;  // Those for which the caller wants logits.
   Graph finish(Tensor logits, const Ints& stop_tokens, const Blob& tokenizer);
 

@@ -84,7 +84,7 @@ Lines buffer_lines(const File& file, const Buffer& buffer) {
           text_pair("role", name_in(kRoleNames, buffer.role)),
           text_pair("dtype", name_in(kElementNames, buffer.element)),
           pair("optional", buffer.is_optional ? 1 : 0),
-          pair("shape", "[" + join(buffer.shape, ",", axis_text) + "]"),
+          pair("shape", "[" + join(buffer.shape, ", ", axis_text) + "]"),
           pair("resolved_shape", "[" + join(file.extents(buffer.shape)) + "]"),
           pair("alias_of", buffer.alias_of ? string_literal(file.buffers[*buffer.alias_of].name) : "null"),
           pair("condition", buffer.condition ? string_literal(name_in(kConditionNames, *buffer.condition)) : "null")};

@@ -79,7 +79,8 @@ def declare(file, name, /, **changes):
     ],
 )
 def test_it_writes_what_ck_wrote(rlxc, source, mode, result):
-    assert emit(rlxc, SAMPLES / f"{source}.json", mode) == sample(result)
+    text = rlxc(SAMPLES / f"{source}.json", "--emit=ck-ir", *(["--mode", mode] if mode else []))
+    assert text.splitlines() == (SAMPLES / f"{result}.json").read_text().splitlines()
 
 
 @needs_samples
@@ -244,15 +245,18 @@ def test_a_package_has_the_tokenizer_and_stop_tokens_of_the_weights(rlxc):
 def test_a_file_compiles_to_the_kernels_of_its_model(rlxc, options):
     save(rlxc, hidden_size=64, intermediate_size=96)
     file = store(rlxc, emit(rlxc, "model", "decode"))
-    reports = [rlxc.json("inspect", *source, *options) for source in (["model"], [file, *WEIGHTS])]
-    assert reports[0] == reports[1]
+    assert rlxc(file, *WEIGHTS, "--emit=kernels", *options) == rlxc("model", "--emit=kernels", *options)
 
 
-def test_a_decode_files_context_is_its_base_window(rlxc):
+def test_the_lowering_bounds_the_tokens(rlxc):
     save(rlxc)
     file = editable(rlxc, "model", "decode")
     file["lowering"]["base_context_window"] = 4
     assert "context holds 4" in rlxc.fails("generate", store(rlxc, file), *WEIGHTS, "--tokens", "1,2,3,4,5")
+    file = editable(rlxc, "model", "prefill")
+    file["lowering"]["tokens"] = 3
+    symbols = rlxc.json("inspect", store(rlxc, file), *WEIGHTS)["symbols"]
+    assert [each["max"] for each in symbols if each["name"] == "tokens"] == [3]
 
 
 def rebind_a_gain(file, model):
@@ -348,6 +352,12 @@ def test_an_edited_file_does_what_it_says(rlxc, edit):
     check_generation(rlxc, store(rlxc, file), model, PROMPT, *WEIGHTS)
 
 
+def test_a_gpu_tells_decode_from_prefill(rlxc):
+    model, file = save(rlxc, num_hidden_layers=1), editable(rlxc, "model")
+    double_an_mlp_only_when_decoding(file, model)
+    check_generation(rlxc, store(rlxc, file), model, PROMPT, *WEIGHTS, *rlxc.use("cuda"))
+
+
 def test_positions_are_learned_without_rope(rlxc):
     model, file = save(rlxc), editable(rlxc, "model")
     turn_rope_off(file, model)
@@ -396,3 +406,18 @@ def test_what_cannot_run_names_its_node(rlxc):
         edit(file)
         error = rlxc.fails("run", store(rlxc, file), *WEIGHTS)
         assert f"node {node} (" in error and message in error
+
+
+def test_buffers_that_cannot_share_storage_are_named(rlxc):
+    save(rlxc)
+    whole = editable(rlxc, "model")
+    for name, changes, message in [
+        ("lm_head_weight", {"dtype": "fp16"}, "lm_head_weight is fp16[99, 48], but shares the storage of token_emb"),
+        ("fc1_out", {"alias_of": "ln2_out"}, "fc1_out is fp32[320, 160], but shares"),
+        ("ln1_out", {"alias_of": "pos_emb"}, "pos_emb, which is disabled"),
+        ("ln2_out", {"alias_of": "ln1_out", "scope": "global"}, "ln2_out is global"),
+        ("input", {"scope": "global"}, "'input' is global"),
+    ]:
+        file = copy.deepcopy(whole)
+        declare(file, name, **changes)
+        assert message in rlxc.fails("run", store(rlxc, file), *WEIGHTS)

@@ -113,7 +113,7 @@ def test_a_decode_step_only_submits_what_is_recorded(rlxc):
     for count in 2, 150:
         rlxc("generate", "model", "--tokens", "1,2,3", "-n", count, "--no-cache", *rlxc.use("vulkan"))
         calls.append(
-            [call for call in rlxc.vulkan_calls() if "Create" in call or "Allocate" in call or "Begin" in call]
+            sorted(call for call in rlxc.vulkan_calls() if "Create" in call or "Allocate" in call or "Begin" in call)
         )
         (rlxc.folder / "vulkan.log").unlink()
     assert calls[0] == calls[1] != []

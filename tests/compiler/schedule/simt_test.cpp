@@ -10,7 +10,7 @@ namespace {
 using enum OpKind;
 using enum DType;
 
-// Whether the device has a matrix unit for `dtype`, which every variant but GEMV must then use.
+// Whether the device has a matrix unit for `dtype`, which every variant for more than one row must then use.
 bool runs_on_matrix_units(const Graph& graph, Precision precision, DType dtype) {
   const Target& target = test::targets().front();
   if (std::ranges::count(target.matrices, dtype, &MatrixShape::dtype) == 0) {
@@ -20,7 +20,9 @@ bool runs_on_matrix_units(const Graph& graph, Precision precision, DType dtype) 
   const Compilation compilation(graph, test::backend(), precision);
   for (const Executable::Kernel& kernel : compilation.generate(target, Entries::Main, KernelForm::Descriptor).kernels) {
     const bool multiplies = kernel.code.find("fragment_multiply") != kernel.code.find("multiply_matrices");
-    CHECK_MESSAGE(multiplies != kernel.name.starts_with("gemv"), kernel.name);
+    const bool is_for_one_row = kernel.name.starts_with("gemv") || kernel.name.starts_with("attention_parts") ||
+                                kernel.name.starts_with("attention_merge");
+    CHECK_MESSAGE(multiplies != is_for_one_row, kernel.name);
   }
   return true;
 }

@@ -38,14 +38,15 @@ auto blaming_input(Work work) try {
 // While it lives, other threads run Python, and Ctrl-C unwinds this one.
 class WithoutGil {
  public:
-  WithoutGil() : hook_([this] { handle_signals(); }) {}
+  WithoutGil() : hook_([this] { handle_signals(); }), thread_(PyEval_SaveThread()) {}
+  ~WithoutGil();
 
  private:
   void handle_signals();
 
   std::chrono::steady_clock::time_point last_check_ = std::chrono::steady_clock::now();
   InterruptHook hook_;
-  nb::gil_scoped_release release_;
+  PyThreadState* thread_;
 };
 
 void warn(const std::string& text);  // As a RuntimeWarning. The GIL may be held or not.

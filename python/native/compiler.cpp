@@ -16,8 +16,8 @@ struct Options : TargetOptions {
   std::string weights;
 };
 
-void make_options(Options* self, std::vector<std::string> targets,
-                  std::optional<int> device, int threads, bool fallback, bool cache, std::string_view precision,
+void make_options(Options* self, std::vector<std::string> targets, std::optional<int> device, int threads,
+                  bool fallback, bool cache, std::string_view precision,
                   const std::map<std::string, std::pair<int64_t, int64_t>>& dims, const nb::bytes& weights) {
   Options options{{std::move(targets), {}, device, threads, !fallback, !cache, "", warn}};
   blaming_input([&] {

@@ -37,9 +37,9 @@ Region CudaInput::dense(const View& view, const Device& device) {
   if (view.is_dense()) return device.wrap(std::bit_cast<uint64_t>(view.data), view.bytes());
   const Range reach = reach_of(view);
   if (!gatherer_ || gatherer_->shape != view.shape || gatherer_->strides != view.strides) {
-    gatherer_ = std::make_unique<Gatherer>(view.shape, view.strides,
-                                           device.allocate_regions({view.bytes()}, Place::Device)[0],
-                                           compile_gather(view, reach, device));
+    gatherer_ =
+        std::make_unique<Gatherer>(view.shape, view.strides, device.allocate_regions({view.bytes()}, Place::Device)[0],
+                                   compile_gather(view, reach, device));
   }
   const int64_t count = reach.max - reach.min + 1, width = size_of(view.dtype);
   const Region memory = device.wrap(std::bit_cast<uint64_t>(view.data) + reach.min * width, count * width);

@@ -30,7 +30,8 @@ Tensor apply_onnx(GraphBuilder& builder, const std::string& op, const std::vecto
                   const nb::dict& attributes) {
   constexpr int64_t kOpset = 23;
   onnx::NodeProto node{.name = builder.graph.source, .op = op, .inputs = std::vector<std::string>(inputs.size())};
-  for (const auto [name, value] : attributes) node.attributes.push_back(attribute_of(nb::cast<std::string>(name), value));
+  for (const auto [name, value] : attributes)
+    node.attributes.push_back(attribute_of(nb::cast<std::string>(name), value));
   onnx::TensorReader no_tensors({}, "");
   onnx::Call call{builder.graph, builder.folder, no_tensors, node, kOpset, {}};
   for (const std::optional<Tensor>& input : inputs) call.inputs.push_back(input.value_or(Tensor()));
@@ -67,8 +68,10 @@ void bind_graph(nb::module_& module) {
   nb::class_<Self>(module, "Graph")
       .def(nb::init<>())
       .def("name_source", [](Self& self, const std::string& name) { self.graph.source = name; })
-      .def("symbol", [](Self& self, const std::string& name, int64_t low, int64_t high) { return self.graph.symbol({name, {low, high}}); })
-      .def("input", [](Self& self, const std::string& name, std::string_view dtype, const Dims& shape) { return self.graph.input(name, {parse_dtype(dtype), Shape(shape)}); })
+      .def("symbol", [](Self& self, const std::string& name, int64_t low,
+                        int64_t high) { return self.graph.symbol({name, {low, high}}); })
+      .def("input", [](Self& self, const std::string& name, std::string_view dtype,
+                       const Dims& shape) { return self.graph.input(name, {parse_dtype(dtype), Shape(shape)}); })
       .def("output", [](Self& self, const std::string& name, Tensor value) { self.graph.output(name, value); })
       .def("real", [](Self& self, double value) { return constant(self.graph, DType::F64, {.real = value}); })
       .def("integer", [](Self& self, const Dim& value) { return extent(self.graph, value); })

@@ -39,6 +39,15 @@ int command_line(const std::vector<nb::bytes>& arguments) {
 
 }  // namespace
 
+WithoutGil::~WithoutGil() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // Python is exiting, and has called pthread_exit on this daemon thread. Unwinding would free its objects unlocked.
+    while (true) pause();
+  }
+}
+
 void WithoutGil::handle_signals() {
   const auto now = std::chrono::steady_clock::now();
   if (now - last_check_ < kSignalInterval) return;

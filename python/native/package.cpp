@@ -33,7 +33,8 @@ void bind_package(nb::module_& module) {
       .def_prop_ro("is_compiled", Model::is_compiled)
       .def_prop_ro("tensors", [](const Package& package) { return names_in(package.tensors); })
       .def_prop_ro("sidecars", [](const Package& package) { return names_in(package.sidecars); })
-      .def("tensor", [](const Package& package, std::string_view name) { return share_with_numpy(package.tensors.at(name).array()); })
+      .def("tensor", [](const Package& package,
+                        std::string_view name) { return share_with_numpy(package.tensors.at(name).array()); })
       .def("sidecar", read_sidecar)
       .def("write", write_copy);
 }

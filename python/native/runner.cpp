@@ -47,7 +47,8 @@ Runner::Views Runner::read_feeds(const nb::dict& feeds) const {
   Views views;
   for (const auto [key, value] : feeds) {
     const std::string name = nb::str(key).c_str();
-    const auto input = std::ranges::find(executable.inputs, name, [&](int id) -> auto& { return executable.values[id].name; });
+    const auto input =
+        std::ranges::find(executable.inputs, name, [&](int id) -> auto& { return executable.values[id].name; });
     try {
       // The context reports a name that is unknown.
       views[name] = input == executable.inputs.end() ? View::of(nb::int_(0))
@@ -100,7 +101,8 @@ nb::list Runner::run_on_cuda(Caller& caller, const Views& views, const std::vect
   nb::list results;
   for (const size_t position : wanted) {
     const auto& [dtype, shape, no_data] = outputs[position];
-    results.append(share_on_cuda(dtype, shape, owned[position].address(), cuda_ordinal(device), owned[position].memory));
+    results.append(
+        share_on_cuda(dtype, shape, owned[position].address(), cuda_ordinal(device), owned[position].memory));
   }
   return results;
 }
@@ -114,7 +116,8 @@ nb::list Runner::run(const nb::dict& feeds, const std::vector<size_t>& wanted) {
     if (idle_.empty()) idle_.push_back(std::make_unique<Caller>(Context(model())));
     std::unique_ptr<Caller> caller = std::move(idle_.back());  // A run that fails takes it along.
     idle_.pop_back();
-    const bool is_on_cuda = std::ranges::any_of(views, [](auto& entry) { return entry.second.cuda_ordinal.has_value(); });
+    const bool is_on_cuda =
+        std::ranges::any_of(views, [](auto& entry) { return entry.second.cuda_ordinal.has_value(); });
     nb::list results = is_on_cuda ? run_on_cuda(*caller, views, wanted) : run_on_host(*caller, views, wanted);
     idle_.push_back(std::move(caller));
     return results;

@@ -115,7 +115,14 @@ def compile(
         weights: The package that has an RLX graph's tensors.
     """
     options = make_options(
-        target, device=device, threads=threads, fallback=fallback, cache=cache, precision=precision, dims=dims, weights=weights
+        target,
+        device=device,
+        threads=threads,
+        fallback=fallback,
+        cache=cache,
+        precision=precision,
+        dims=dims,
+        weights=weights,
     )
     if isinstance(model, str | os.PathLike) and _is_compiled(encode_path(model)):
         if precision or dims or weights:

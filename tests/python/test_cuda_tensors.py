@@ -6,9 +6,8 @@ from ctypes import byref, c_int32, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 import pytest
-from harness import ROOT, assert_close, normal, parse
-
 import rlxc
+from harness import ROOT, assert_close, normal, parse
 
 SIMULATOR = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
 CUDA = 2  # As DLPack numbers devices.

@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import assert_close, normal, parse
-
 import rlxc
+from harness import assert_close, normal, parse
 
 
 def two_outputs():

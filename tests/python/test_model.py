@@ -7,10 +7,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import rlxc
 import torch
 from harness import DIGITS, ROOT, assert_close, normal, parse
-
-import rlxc
 
 WEIGHT = normal(6, 4)
 
@@ -138,7 +137,7 @@ def test_bad_inputs_are_refused(model, inputs, message):
         (dense(), {"target": "tpu"}, rlxc.InputError, "not a target"),
         (dense(), {"threads": 0}, rlxc.InputError, "threads"),
         (dense(), {"precision": "f8"}, rlxc.InputError, "not a precision"),
-        (dense(), {"dims": {"n": "1"}}, rlxc.InputError, "whole number"),
+        (dense(), {"dims": {"n": "1"}}, rlxc.InputError, "extent 'n' cannot be '1'"),
         (dense(), {"target": "cuda", "fallback": False}, rlxc.DeviceError, "no NVIDIA driver"),
         (ROOT / "tests/data/digits-v1.rlxp", {"dims": {"n": 1}}, rlxc.InputError, "compiled already"),
     ],

@@ -6,9 +6,8 @@ import warnings
 import numpy as np
 import onnx.backend.test
 import pytest
-from harness import ROOT, assert_close, normal, parse
-
 import rlxc
+from harness import ROOT, assert_close, normal, parse
 
 RESHAPE = parse("g (float[2, 6] x, int64[2] shape, float k) => (float[a, b] y) { r = Reshape(x, shape) y = Mul(r, k) }")
 

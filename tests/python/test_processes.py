@@ -6,9 +6,8 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import DIGITS, ROOT, assert_close, normal, parse
-
 import rlxc
+from harness import DIGITS, ROOT, assert_close, normal, parse
 
 # With a large input, a long run of many kernels.
 CHAIN = "g (float[n, n] x0) => (float[n, n] x2000) {%s}" % "".join(f" x{i + 1} = MatMul(x{i}, x0)" for i in range(2000))
@@ -41,11 +40,12 @@ def test_threads_share_a_model():
 
 def test_a_child_forked_after_a_run_can_run_and_compile():
     assert script(f"""
-        want, = digits.run(feeds).values()
+        want, *_ = digits.run(feeds).values()
+        is_right = lambda model: np.array_equal(want, next(iter(model.run(feeds).values())))
         if (child := os.fork()) == 0:
             again = rlxc.compile({str(DIGITS / "digits.onnx")!r}, cache=False)
-            sys.exit(not all(np.array_equal(want, *model.run(feeds).values()) for model in (digits, again)))
-        print(os.waitpid(child, 0)[1], np.array_equal(want, *digits.run(feeds).values()))
+            sys.exit(not (is_right(digits) and is_right(again)))
+        print(os.waitpid(child, 0)[1], is_right(digits))
     """) == "0 True\n"  # fmt: skip
 
 

@@ -8,10 +8,9 @@ import pytest
 import torch
 import torchvision
 import transformers
+from rlxc._torch import weights
 from torch import nn
 from torch.testing import assert_close
-
-from rlxc._torch import weights
 
 
 @pytest.fixture(autouse=True)
@@ -58,10 +57,12 @@ def test_a_transformer_is_compiled_once_for_all_shapes(family, compilations):
     sizes = {"vocab_size": 100, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     kind = transformers.AutoModel if family == "bert" else transformers.AutoModelForCausalLM
     module = disturbed(kind.from_config(transformers.AutoConfig.for_model(family, **sizes)))
-    compiled = compile(module, dynamic=True)
+    compiled = compile(module)
     for shape in [(3, 7), (5, 21)]:
         ids = torch.randint(100, shape)
         feeds = {"input_ids": ids, "attention_mask": (torch.arange(shape[1]) <= ids[:, :1] % 9).long()}
+        for tensor in feeds.values():
+            torch._dynamo.maybe_mark_dynamic(tensor, (0, 1))
         assert_close(compiled(**feeds)[0], module(**feeds)[0], rtol=0, atol=1e-4)
     assert len(compilations) == 1
 
@@ -120,7 +121,9 @@ def test_modules_of_one_class_keep_their_own_weights_and_free_them(compilations)
 
 
 def test_training_works_and_stops_packing_what_keeps_changing(compilations):
-    eager = nn.Sequential(nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 1))
+    eager = nn.Sequential(
+        nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 1)
+    )
     ours, image = copy.deepcopy(eager), torch.randn(3, 2, 6, 6)
     for module in (eager, compile(ours)):
         optimizer = torch.optim.SGD(module.parameters(), 0.01)

@@ -50,7 +50,13 @@ def halves(x, n, image):
 def creation(x, n, image):
     size = x.shape[0]
     return (
-        (torch.arange(size), torch.arange(1, 2, 0.25), torch.arange(size - 20, -30, -2), torch.linspace(0, 1, 5), torch.eye(3)),
+        (
+            torch.arange(size),
+            torch.arange(1, 2, 0.25),
+            torch.arange(size - 20, -30, -2),
+            torch.linspace(0, 1, 5),
+            torch.eye(3),
+        ),
         (torch.zeros(size, 2), torch.ones_like(n), torch.full((2,), size), x.new_full((2,), 1.5), x.new_ones(size)),
         (torch.tensor([[1, 2], [3, 4]]) + n[0, 0], torch.tensor(2.0) * x, x / size, x * size**-0.5, F.one_hot(n, 5)),
     )
@@ -65,7 +71,12 @@ def layout(x, n, image):
     )
     return (
         [view * 2 for view in views],
-        (torch.cat([x, n.sum().expand_as(x)], 1), torch.stack([x, x], -1), x.repeat(2, 1, 1, 2), x.roll((1, -2), (1, 2))),
+        (
+            torch.cat([x, n.sum().expand_as(x)], 1),
+            torch.stack([x, x], -1),
+            x.repeat(2, 1, 1, 2),
+            x.roll((1, -2), (1, 2)),
+        ),
         (x.tril(), x.triu(1), x.repeat_interleave(2, 1), torch.diag_embed(x[0]), x.rot90(1, (1, 2))),
         [F.pad(image, (1, 2, 2, 0), mode) for mode in ("constant", "reflect", "replicate", "circular")],
         (F.pad(x, (-1, 2), value=3.0), F.pixel_shuffle(image, 2), F.unfold(image, 3, stride=2)),
@@ -76,10 +87,23 @@ def indexing(x, n, image):
     rows, row = n[..., None].expand(-1, -1, 6), n[0]
     return (
         (x[:, row], x[:, row, row - 3], image[row % 2, :, row], x.index_select(2, row), x.gather(1, rows), x.take(n)),
-        (F.embedding(n, x[0]), x.scatter(1, n[:, :1, None], 7.0), x.scatter_add(1, rows, x), x.index_add(1, row, x[:, :4])),
+        (
+            F.embedding(n, x[0]),
+            x.scatter(1, n[:, :1, None], 7.0),
+            x.scatter_add(1, rows, x),
+            x.index_add(1, row, x[:, :4]),
+        ),
         [x.scatter_reduce(1, rows, x, name, include_self=name != "amin") for name in ("prod", "mean", "amax", "amin")],
-        (x.masked_scatter(x > 0, x.exp()), F.embedding_bag(n, x[0], padding_idx=1), F.embedding_bag(n, x[0], mode="max")),
-        (x.index_fill(2, row, 0.0), torch.searchsorted(x[0, 0].abs().cumsum(0), x), torch.bucketize(x, torch.arange(3))),
+        (
+            x.masked_scatter(x > 0, x.exp()),
+            F.embedding_bag(n, x[0], padding_idx=1),
+            F.embedding_bag(n, x[0], mode="max"),
+        ),
+        (
+            x.index_fill(2, row, 0.0),
+            torch.searchsorted(x[0, 0].abs().cumsum(0), x),
+            torch.bucketize(x, torch.arange(3)),
+        ),
     )
 
 
@@ -96,11 +120,25 @@ def writing(x, n, image):
 
 def reductions(x, n, image):
     return (
-        (x.sum(), x.sum((0, 2), keepdim=True), n.sum(1), (x > 0).sum(), x.mean(), x.mean(-1), x.prod(1), x.sum().sum(0)),
+        (
+            x.sum(),
+            x.sum((0, 2), keepdim=True),
+            n.sum(1),
+            (x > 0).sum(),
+            x.mean(),
+            x.mean(-1),
+            x.prod(1),
+            x.sum().sum(0),
+        ),
         (x.max(), x.amin((0, 1)), tuple(x.max(1)), tuple(x.min(-1, True)), x.argmax(), x.argmin(1), (x > 1).any(1)),
         ((x > -9).all(), x.var(), x.std(1), torch.var_mean(x, (1, 2), correction=0), x.norm(dim=1), x.logsumexp(2)),
         (x.cumsum(1), (n > 1).cumsum(-1), x.cumprod(2), tuple(x.cummax(1)), tuple(n.cummin(1)), n.count_nonzero()),
-        (tuple(x.topk(2)), tuple(x.topk(3, 1, False)), tuple(n.sort(stable=True, descending=True)), x.log().argsort(stable=True)),
+        (
+            tuple(x.topk(2)),
+            tuple(x.topk(3, 1, False)),
+            tuple(n.sort(stable=True, descending=True)),
+            x.log().argsort(stable=True),
+        ),
     )
 
 
@@ -109,7 +147,11 @@ def norms(x, n, image):
     return (
         (F.layer_norm(x, [5, 6]), F.layer_norm(x, [6], x[0, 0], x[0, 1]), F.rms_norm(x, [6], x[0, 0]), F.normalize(x)),
         (F.group_norm(image, 2, scale, bias), F.instance_norm(image), F.batch_norm(image, bias, scale.abs(), scale)),
-        (F.batch_norm(image, None, None, training=True), F.cosine_similarity(x, x.exp()), F.local_response_norm(image, 2)),
+        (
+            F.batch_norm(image, None, None, training=True),
+            F.cosine_similarity(x, x.exp()),
+            F.local_response_norm(image, 2),
+        ),
         (F.cross_entropy(x[:, :, :4], n), F.mse_loss(x, x.exp()), F.binary_cross_entropy_with_logits(x, x.sigmoid())),
     )
 
@@ -117,7 +159,14 @@ def norms(x, n, image):
 def matrices(x, n, image):
     shared = image[:, :2]
     return (
-        (x @ x.mT, x @ x[0].mT, x[0] @ x[0, 0], x[0, 0] @ x[0, 1], F.linear(x, x[0], x[0, :, 0]), x[0, 0].outer(x[0, 1])),
+        (
+            x @ x.mT,
+            x @ x[0].mT,
+            x[0] @ x[0, 0],
+            x[0, 0] @ x[0, 1],
+            F.linear(x, x[0], x[0, :, 0]),
+            x[0, 0].outer(x[0, 1]),
+        ),
         (torch.addmm(x[0, :, :1], x[0], x[1].T, beta=2, alpha=3), torch.baddbmm(x[..., :1], x, x.mT)),
         (torch.einsum("bij,bkj->bik", x, x), (image @ image.mT).softmax(-1) @ image, torch.cdist(x, x, 1)),
         F.scaled_dot_product_attention(image, image, image, is_causal=True),
@@ -130,7 +179,10 @@ def matrices(x, n, image):
 def windows(x, n, image):
     filters = image[0].reshape(4, 2, 6, 6)[..., :3, :2]
     return (
-        (F.conv2d(image, filters, x[0, 0, :4], (2, 1), 1, groups=2), F.conv2d(image, filters[:, :1], dilation=2, groups=4)),
+        (
+            F.conv2d(image, filters, x[0, 0, :4], (2, 1), 1, groups=2),
+            F.conv2d(image, filters[:, :1], dilation=2, groups=4),
+        ),
         (F.conv1d(x, x[:2, :, :3]), F.conv3d(image[:, None], filters[:, None])),
         F.conv_transpose2d(image, filters, x[0, 0, :4], (2, 3), (1, 2), (1, 0), groups=2),
         (F.max_pool2d(image, 3, 2, 1, ceil_mode=True), F.max_pool1d(x, 2), F.max_pool2d(x, 2), F.max_pool3d(image, 2)),
@@ -155,7 +207,21 @@ def arguments(batch):
 
 @pytest.mark.parametrize(
     "group",
-    [unary, activations, binary, halves, creation, layout, indexing, writing, reductions, norms, matrices, windows, resampling],
+    [
+        unary,
+        activations,
+        binary,
+        halves,
+        creation,
+        layout,
+        indexing,
+        writing,
+        reductions,
+        norms,
+        matrices,
+        windows,
+        resampling,
+    ],
 )
 def test_operators_match_eager_for_any_batch(group):
     compiled = torch.compile(group, backend="rlxc", fullgraph=True)

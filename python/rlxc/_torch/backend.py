@@ -24,7 +24,9 @@ def compile_graph(
     if unknown := set(options or ()) - set(OPTIONS):
         raise InputError(f"rlxc has no option {', '.join(sorted(unknown))}", f"use {', '.join(OPTIONS)}")
     forward = functools.partial(_compile_forward, _default_options(examples) | dict(options or {}))
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=forward, bw_compiler=nop, partition_fn=_save_only_inputs)(module, examples)
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=forward, bw_compiler=nop, partition_fn=_save_only_inputs)(
+        module, examples
+    )
     return compiled
 
 
@@ -42,8 +44,5 @@ def _save_only_inputs(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
 
 
 def _compile_forward(options: dict[str, Any], module: fx.GraphModule, examples: Sequence[Any]) -> CompiledGraph:
-    context = TracingContext.get()
-    metadata = context.fw_metadata
-    weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
     with torch.no_grad():
-        return CompiledGraph(module, context.fake_mode, weights, make_options(**options))
+        return CompiledGraph(module, TracingContext.get(), make_options(**options))

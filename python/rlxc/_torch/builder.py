@@ -10,7 +10,7 @@ import sympy
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from rlxc._arguments import LARGEST_EXTENT
 from rlxc._native import Dim, Graph, Value
@@ -68,7 +68,9 @@ def memory_order(tensor: Tensor) -> list[int]:
     sizes, strides = ([_example(n) for n in numbers] for numbers in (tensor.shape, tensor.stride()))
 
     def is_dense(order: list[int]) -> bool:
-        return all(sizes[a] == 1 or strides[a] == math.prod(sizes[b] for b in order[i + 1 :]) for i, a in enumerate(order))
+        return all(
+            sizes[a] == 1 or strides[a] == math.prod(sizes[b] for b in order[i + 1 :]) for i, a in enumerate(order)
+        )
 
     by_stride = sorted(axes, key=lambda axis: -strides[axis])
     return by_stride if not is_dense(axes) and is_dense(by_stride) else axes
@@ -158,7 +160,7 @@ class Builder:
         if not isinstance(number, Symbolic):
             return self.graph.real(float(number))
         name, stored = f"scalar_{len(self.scalars)}", torch.float64 if dtype == torch.float64 else torch.float32
-        self.scalars[name] = self._known_to_host(expression_of(number))
+        self.scalars[name] = expression_of(number)
         return self.graph.input(name, dtype_name(stored), [])
 
     def _convert(self, expression: sympy.Basic) -> Dim:
@@ -173,7 +175,7 @@ class Builder:
                 base = self._convert(expression.base)
                 self._dims[expression] = functools.reduce(operator.mul, [base] * int(expression.exp))
             else:
-                self._dims[expression] = self._from_host(self._known_to_host(expression))
+                self._dims[expression] = self._from_host(expression)
         return self._dims[expression]
 
     def _from_host(self, expression: sympy.Basic) -> Dim:
@@ -191,9 +193,3 @@ class Builder:
             low, high = (int(min(max(bound, 0), LARGEST_EXTENT)) for bound in (bounds.lower, bounds.upper))
             self._dims[expression] = self._symbols[expression] = self.graph.symbol(str(expression), low, high)
         return self._symbols[expression]
-
-    @staticmethod
-    def _known_to_host(expression: sympy.Basic) -> sympy.Basic:
-        if free_unbacked_symbols(expression):
-            raise Unsupported("where a size or a number depends on a tensor's values")
-        return expression

@@ -2,7 +2,8 @@
 
 import collections
 import functools
-from collections.abc import Callable, Collection, Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,8 @@ import numpy as np
 import sympy
 import torch
 from torch import Tensor, fx
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
-from torch.multiprocessing.reductions import StorageWeakRef
+from torch._guards import TracingContext
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from rlxc import _native
 from rlxc._errors import ModelError
@@ -41,10 +41,9 @@ Reader = Callable[[Frame], Any]
 class CompiledGraph:
     _boxed_call = True  # PyTorch passes the arguments as one list.
 
-    def __init__(
-        self, module: fx.GraphModule, fake_mode: FakeTensorMode, weights: Collection[int], options: _native.Options
-    ) -> None:
-        """`weights` are the positions of the arguments that seldom change."""
+    def __init__(self, module: fx.GraphModule, context: TracingContext, options: _native.Options) -> None:
+        fake_mode, metadata = context.fake_mode, context.fw_metadata
+        self._mutated = set(metadata.mutated_inp_runtime_indices)  # PyTorch writes to these arguments after a call.
         self._builder = Builder(fake_mode.shape_env)
         self._arguments = module.graph.find_nodes(op="placeholder")
         self._positions: dict[str, int] = {}  # Of the tensors among the arguments.
@@ -56,6 +55,7 @@ class CompiledGraph:
         with fake_mode:
             translate(module, self._builder)
         self._readers = self._plan_outputs(module.graph)
+        weights = set(metadata.static_input_indices) - self._mutated  # Parameters and buffers.
         fixed = [node for position, node in enumerate(self._arguments) if position in weights and _is_static(node)]
         self._compiled = Specialisations(self._builder, options, {node.name: self._orders[node.name] for node in fixed})
 
@@ -89,14 +89,14 @@ class CompiledGraph:
             try:
                 self._builder.input(node.name, example, self._orders[node.name])
             except Unsupported as error:
-                raise ModelError(f"rlxc has no inputs {error}", "leave that code to PyTorch with torch.compiler.disable") from None
+                raise ModelError(
+                    f"rlxc has no inputs {error}", "leave that code to PyTorch with torch.compiler.disable"
+                ) from None
 
     def _plan_outputs(self, graph: fx.Graph) -> list[Reader]:
         outputs = graph.output_node().args[0]
-        # The first tensor in some memory owns it, and the others are views.
-        tensors = [node for node in graph.nodes if node.op != "get_attr" and isinstance(node.meta.get("val"), Tensor)]
-        owners = {_storage(node): node for node in reversed(tensors)}
-        owner_of = {node: owners[_storage(node)] for node in set(outputs) & set(tensors)}
+        nodes = [output for output in outputs if isinstance(output, fx.Node) and output.op != "get_attr"]
+        owner_of = {node: _owner(node) for node in nodes if isinstance(node.meta["val"], Tensor)}
         sharers = collections.Counter(owner_of.values())
 
         def reader(output: Any) -> Reader:
@@ -105,7 +105,8 @@ class CompiledGraph:
             if output not in owner_of:
                 return self._read_number(output)
             owner = owner_of[output]
-            if output is owner or output.op == "placeholder" or (owner.op != "placeholder" and sharers[owner] == 1):
+            # A view that nothing else could see into is computed alone, which may be much less than its owner.
+            if output is owner or (owner.op != "placeholder" and sharers[owner] == 1):
                 return self._read_tensor(output)
             return functools.partial(_read_view, self._read_tensor(owner), *_view_layout(output, owner))
 
@@ -117,13 +118,13 @@ class CompiledGraph:
         if node.op == "placeholder":
             return self._read_tensor(node)
         expression = expression_of(node.meta["val"])
-        if free_unbacked_symbols(expression):
-            raise ModelError(f"rlxc does not support {node.target}", "compile without fullgraph=True")
         return lambda frame: frame.number(expression)
 
     def _read_tensor(self, node: fx.Node) -> Reader:
         if node.op == "placeholder":
             position = self._arguments.index(node)
+            if position in self._mutated:
+                return lambda frame: frame.args[position].clone()  # The backward graph needs it as it is now.
             return lambda frame: frame.args[position]
         if node not in self._results:
             example = node.meta["val"]
@@ -144,8 +145,10 @@ def _is_static(node: fx.Node) -> bool:
     return isinstance(node.meta.get("val"), Tensor) and not free_symbols(node.meta["val"].shape)
 
 
-def _storage(node: fx.Node) -> StorageWeakRef:
-    return StorageWeakRef(node.meta["val"].untyped_storage())
+def _owner(node: fx.Node) -> fx.Node:
+    """The node whose memory this one's tensor lies in."""
+    maker = node.args[0] if node.target is operator.getitem else node
+    return _owner(maker.args[0]) if getattr(maker.target, "is_view", False) else node
 
 
 def _view_layout(view: fx.Node, owner: fx.Node) -> tuple[list[sympy.Basic], list[sympy.Basic], sympy.Basic]:

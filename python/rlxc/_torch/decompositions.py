@@ -255,7 +255,9 @@ def unfold(x: Tensor, axis: int, size: Size, step: Size) -> Tensor:
 
 @decomposes("diagonal")
 def diagonal(x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
-    steps = count_up(torch.sym_max(torch.sym_min(x.shape[first] + min(offset, 0), x.shape[second] - max(offset, 0)), 0), x)
+    steps = count_up(
+        torch.sym_max(torch.sym_min(x.shape[first] + min(offset, 0), x.shape[second] - max(offset, 0)), 0), x
+    )
     return x.movedim((first, second), (-2, -1))[..., steps - min(offset, 0), steps + max(offset, 0)]
 
 
@@ -350,7 +352,9 @@ def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = Fa
 
 
 @decomposes("as_strided_scatter")
-def scatter_strided(x: Tensor, source: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None = None) -> Tensor:
+def scatter_strided(
+    x: Tensor, source: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None = None
+) -> Tensor:
     order = memory_order(x)
     stored = index_put(x.permute(order).flatten(), [storage_positions(x, shape, strides, offset)], source)
     return stored.reshape(x.permute(order).shape).permute(inverse(order))
@@ -411,7 +415,9 @@ def embedding_bag(
     padding: int = -1,
 ) -> tuple[Tensor, None, None, None]:
     rows = table[indices] if scales is None else table[indices] * scales[:, None]
-    bags = torch.where(indices == padding, -1, search_sorted(offsets, count_up(indices.shape[0], table), right=True) - 1)
+    bags = torch.where(
+        indices == padding, -1, search_sorted(offsets, count_up(indices.shape[0], table), right=True) - 1
+    )
     empty = table.new_zeros(offsets.shape[0] - includes_end, table.shape[1])
     reduce = ("sum", "mean", "amax")[mode]
     return scatter(empty, 0, bags[:, None].expand_as(rows), rows, reduce, include_self=False), None, None, None

@@ -218,7 +218,13 @@ def transpose(b: Builder, out: Tensor, x: Tensor, first: int = 0, second: int = 
 
 @lowers("slice.Tensor")
 def slice_axis(
-    b: Builder, out: Tensor, x: Tensor, axis: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1
+    b: Builder,
+    out: Tensor,
+    x: Tensor,
+    axis: int = 0,
+    start: Size | None = None,
+    end: Size | None = None,
+    step: Size = 1,
 ) -> Value:
     first = 0 if start is None else start + x.shape[axis] if start < 0 else start
     return b.value(x).slice(axis % x.dim(), b.dim(first).max(Dim(0)), b.dim(out.shape[axis]), int(step))
@@ -300,7 +306,9 @@ def cumulative_sum(b: Builder, out: Tensor, x: Tensor, axis: int, dtype: torch.d
     return b.onnx("CumSum", b.value(x, out.dtype).reshape(b.dims(x.shape or [1])), b.value(axis))
 
 
-def scale_and_bias(b: Builder, shape: Sequence[Size], scale: Tensor | None, bias: Tensor | None, x: Tensor) -> list[Value]:
+def scale_and_bias(
+    b: Builder, shape: Sequence[Size], scale: Tensor | None, bias: Tensor | None, x: Tensor
+) -> list[Value]:
     dtype = working_dtype(x.dtype)
     return [b.filled(shape, 1 if scale is None else scale, dtype), b.filled(shape, 0 if bias is None else bias, dtype)]
 
@@ -321,7 +329,9 @@ def group_norm(b: Builder, out: Tensor, x: Tensor, scale: Tensor | None, bias: T
 
 
 @lowers("_native_batch_norm_legit_no_training")
-def batch_norm(b: Builder, out: Tensor, x: Tensor, scale: Tensor | None, bias: Tensor | None, *statistics: Any) -> Value:
+def batch_norm(
+    b: Builder, out: Tensor, x: Tensor, scale: Tensor | None, bias: Tensor | None, *statistics: Any
+) -> Value:
     mean, variance, _momentum, epsilon = statistics
     affine = scale_and_bias(b, mean.shape, scale, bias, x)
     return b.onnx("BatchNormalization", x, *affine, mean, variance, epsilon=float(epsilon))
@@ -345,7 +355,9 @@ def batched_product(b: Builder, out: Tensor, x: Tensor, y: Tensor) -> Value:
 
 
 @lowers("addmm.default")
-def add_product(b: Builder, out: Tensor, bias: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1) -> Value:
+def add_product(
+    b: Builder, out: Tensor, bias: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1
+) -> Value:
     return b.onnx("Gemm", x, y, bias, alpha=float(alpha), beta=float(beta))
 
 
@@ -384,7 +396,9 @@ def per_axis(sizes: Size | Sequence[Size], rank: int) -> list[int]:
     return listed * (rank // len(listed))
 
 
-def window(op: str, b: Builder, out: Tensor, rank: int, x: Tensor, *inputs: Value | Tensor | None, **given: Any) -> Value:
+def window(
+    op: str, b: Builder, out: Tensor, rank: int, x: Tensor, *inputs: Value | Tensor | None, **given: Any
+) -> Value:
     attributes = {name: per_axis(v, rank) if isinstance(v, Sequence) else v for name, v in given.items()}
     attributes["pads"] *= 2
     result = b.onnx(op, b.reshaped(x, [1, *x.shape][-rank - 2 :]), *inputs, **attributes)
@@ -399,7 +413,9 @@ def convolution(b: Builder, out: Tensor, x: Tensor, filters: Tensor, bias: Tenso
         return NotImplemented
     shape = [int(size) for size in filters.shape]
     inputs = b.reshaped(filters, shape), None if bias is None else b.reshaped(bias, shape[:1])
-    return window("Conv", b, out, x.dim() - 2, x, *inputs, strides=strides, pads=pads, dilations=dilations, group=int(groups))
+    return window(
+        "Conv", b, out, x.dim() - 2, x, *inputs, strides=strides, pads=pads, dilations=dilations, group=int(groups)
+    )
 
 
 def max_pool(

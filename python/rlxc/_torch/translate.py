@@ -4,18 +4,19 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlxc._errors import ModelError
-from rlxc._torch.builder import Builder, Unsupported
+from rlxc._torch.builder import Builder, Symbolic, Unsupported
 from rlxc._torch.decompositions import DECOMPOSITIONS
 from rlxc._torch.lowerings import LOWERINGS
 
+DATA_DEPENDENT = "a size or a number that it gives depends on a tensor's values"
 MOST_NESTED_DECOMPOSITIONS = 32  # Some of PyTorch's go round in circles.
 
 
@@ -35,9 +36,9 @@ class Translator(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Sees the operators that a decomposition calls."""
-        if torch.Tag.data_dependent_output in op.tags:
-            raise Unsupported("where it reads a tensor's values")
         out = op(*args, **(kwargs or {}))
+        if free_unbacked_symbols([result for result in results_of(out) if isinstance(result, Tensor | Symbolic)]):
+            raise Unsupported(DATA_DEPENDENT)
         self.translate(op, args, kwargs or {}, out, tensor_positions(out))
         return out
 
@@ -80,6 +81,9 @@ def translate(module: fx.GraphModule, builder: Builder) -> None:
     for node in module.graph.nodes:
         out = values[node] = node.meta.get("val")
         builder.graph.name_source(node.name)
+        if node.meta.get("unbacked_bindings"):
+            refused[f"{node.target} ({DATA_DEPENDENT})"] = None
+            break
         try:
             if node.op == "get_attr" and isinstance(constant := operator.attrgetter(node.target)(module), Tensor):
                 values[node] = constant

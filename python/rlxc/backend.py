@@ -24,7 +24,7 @@ _MOST_DECIDING_ELEMENTS = 64  # No larger tensor can be a shape.
 _MOST_SPECIALISATIONS = 16
 
 
-class _Prepared(base.BackendRep):
+class _Prepared(base.BackendRep):  # type: ignore[misc]
     """If the values of some inputs decide a shape, an axis or a branch, the model is compiled for each of them."""
 
     def __init__(self, model: onnx.ModelProto, target: str) -> None:
@@ -42,7 +42,7 @@ class _Prepared(base.BackendRep):
                 raise
             self._deciding = None  # It takes values to find them.
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Any, **kwargs: Any) -> Any:
         feeds = self._name(inputs)
         if self._deciding is None:
             self._deciding = self._find_deciding(feeds)
@@ -98,7 +98,7 @@ def _value_info(name: str, value: Any) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
-class Backend(base.Backend):
+class Backend(base.Backend):  # type: ignore[misc]
     """The device "CPU" stands for RLXC_TARGET, or without it the CPU. A missing target is an error."""
 
     @classmethod
@@ -109,7 +109,7 @@ class Backend(base.Backend):
     @classmethod
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
-    ) -> tuple[Any, ...]:
+    ) -> Any:
         feeds = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
         graph = helper.make_graph([node], node.op_type, [_value_info(*feed) for feed in feeds.items()], outputs)

@@ -10,7 +10,8 @@ import rlxc
 from harness import DIGITS, ROOT, assert_close, normal, parse
 
 # With a large input, a long run of many kernels.
-CHAIN = "g (float[n, n] x0) => (float[n, n] x2000) {%s}" % "".join(f" x{i + 1} = MatMul(x{i}, x0)" for i in range(2000))
+PRODUCTS = "".join(f" x{i + 1} = MatMul(x{i}, x0)" for i in range(2000))
+CHAIN = f"g (float[n, n] x0) => (float[n, n] x2000) {{{PRODUCTS}}}"
 PRELUDE = f"""
 import os, signal, sys, threading
 import numpy as np, rlxc

@@ -10,11 +10,11 @@ NAN, INF = math.nan, math.inf
 
 
 def unary(x, n, image):
-    names = """abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor frac isinf isnan isfinite
-        log log10 log1p log2 logit neg reciprocal relu round rsqrt sigmoid sign signbit sin sinc sinh sqrt square tan
-        tanh trunc nan_to_num logical_not"""
+    names = """abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor frac isinf isnan
+        isfinite log log10 log1p log2 logit neg reciprocal relu round rsqrt sigmoid signbit sin sinc sinh sqrt
+        square tan tanh trunc nan_to_num logical_not"""
     edges = torch.cat([x.flatten(), torch.tensor([0.0, 1.0, -1.0, 1e-7, 2.5, 30.0, NAN, INF, -INF])])
-    return [getattr(torch, name)(edges) for name in names.split() if name != "sign"], x.sign(), n.sqrt(), n.ceil(), ~n
+    return [getattr(torch, name)(edges) for name in names.split()], x.sign(), n.sqrt(), n.ceil(), ~n, n << 2, -n >> 1
 
 
 def activations(x, n, image):
@@ -167,7 +167,7 @@ def matrices(x, n, image):
             F.linear(x, x[0], x[0, :, 0]),
             x[0, 0].outer(x[0, 1]),
         ),
-        (torch.addmm(x[0, :, :1], x[0], x[1].T, beta=2, alpha=3), torch.baddbmm(x[..., :1], x, x.mT)),
+        (torch.addmm(x[0, :, :1], x[0], x[1].T, beta=2, alpha=3), torch.baddbmm(x[..., :1], x, x.mT), torch.addbmm(x[0, :, :1], x, x.mT)),
         (torch.einsum("bij,bkj->bik", x, x), (image @ image.mT).softmax(-1) @ image, torch.cdist(x, x, 1)),
         F.scaled_dot_product_attention(image, image, image, is_causal=True),
         F.scaled_dot_product_attention(image, image, image, image[:, :1, :1, :1].expand(-1, 1, 9, 9).cumsum(-1) > 0),

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy
 import torch
@@ -15,9 +15,9 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from rlxc._arguments import LARGEST_EXTENT
 from rlxc._native import Dim, Graph, Value
 
-Size = int | torch.SymInt
-Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
-Operand = Tensor | Symbolic | float
+Size: TypeAlias = int | torch.SymInt
+Symbolic: TypeAlias = torch.SymInt | torch.SymFloat | torch.SymBool
+Operand: TypeAlias = Tensor | Symbolic | float
 
 DTYPES = {
     torch.bool: "bool",
@@ -117,7 +117,8 @@ class Builder:
         return self.value(operand, dtype).broadcast(self.dims(shape))
 
     def integers(self, numbers: Iterable[Size]) -> Value:
-        return self.onnx("Concat", *(self.filled([1], number, torch.int64) for number in numbers), axis=0)
+        parts = [self.filled([1], number, torch.int64) for number in numbers] or [self.filled([0], 0, torch.int64)]
+        return self.onnx("Concat", *parts, axis=0)
 
     def reshaped(self, tensor: Tensor, shape: Iterable[Size]) -> Value:
         return self.value(tensor).reshape(self.dims(shape))

@@ -107,6 +107,16 @@ decomposes("fmax")(lambda x, y: torch.where((x > y) | y.isnan(), x, y))
 decomposes("fmin")(lambda x, y: torch.where((x < y) | y.isnan(), x, y))
 
 
+decomposes("__lshift__", "bitwise_left_shift")(lambda x, bits: x * power_of_two(bits))
+decomposes("__rshift__", "bitwise_right_shift")(lambda x, bits: x // power_of_two(bits))
+
+
+def power_of_two(bits: Tensor | int) -> int:
+    if not isinstance(bits, int) or not 0 <= bits < 63:
+        raise Unsupported("by anything but a small constant")
+    return 1 << bits
+
+
 @decomposes("floor_divide")
 def floor_divide(x: Tensor, y: Tensor | float) -> Tensor:
     return torch.div(x, y, rounding_mode="floor")
@@ -174,12 +184,22 @@ def transposed_convolution(x: Tensor, filters: Tensor, bias: Tensor | None, *geo
     return torch.convolution(x, turned, bias, [1] * rank, [0] * rank, dilations, False, [0] * rank, groups)
 
 
+@decomposes("addbmm")
+def add_products(bias: Tensor, x: Tensor, y: Tensor, **factors: float) -> Tensor:
+    return torch.addmm(bias, x.transpose(0, 1).flatten(1), y.flatten(0, 1), **factors)
+
+
 @decomposes("_cdist_forward")
 def distances(x: Tensor, y: Tensor, order: float, method: int | None) -> Tensor:
     return torch.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], order, -1)
 
 
 # The fused kernels that torch.nn's transformers use for inference.
+
+
+@decomposes("_scaled_dot_product_flash_attention_for_cpu")
+def attention_with_log_sums(*given: Any, **options: Any) -> None:
+    raise Unsupported("for its result 1")  # PyTorch's decomposition puts something else there.
 
 
 @decomposes("_native_multi_head_attention")
@@ -216,8 +236,7 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     activate = functional.gelu if uses_gelu else functional.relu
 
     def attend(y: Tensor) -> Tensor:
-        attention = multi_head_attention(y, y, y, width, heads, *projections, **{"mask": mask, "mask_type": mask_type})
-        return attention[0]
+        return multi_head_attention(y, y, y, width, heads, *projections, *(mask, False, False, mask_type))[0]
 
     def feed_forward(y: Tensor) -> Tensor:
         return functional.linear(activate(functional.linear(y, *dense[:2])), *dense[2:])
@@ -247,8 +266,14 @@ def split(x: Tensor, sizes: Sequence[Size], axis: int = 0) -> list[Tensor]:
     return [torch.ops.aten.slice(x, axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
 
+@decomposes("take")
+def take(x: Tensor, positions: Tensor) -> Tensor:
+    return pick(x.flatten(), 0, positions)
+
+
 @decomposes("unfold")
 def unfold(x: Tensor, axis: int, size: Size, step: Size) -> Tensor:
+    x = torch.atleast_1d(x)
     starts = count_up((x.shape[axis] - size) // step + 1, x) * step
     return pick(x, axis % x.dim(), starts[:, None] + count_up(size, x)).movedim(axis % x.dim() + 1, -1)
 
@@ -446,6 +471,9 @@ def search_sorted(
 ) -> Tensor:
     edges = edges if edges.dim() == 1 else edges[..., None, :]
     return (~(x[..., None] < edges if right or side == "right" else x[..., None] <= edges)).sum(-1)
+
+
+decomposes("bucketize.Tensor")(lambda x, edges, **options: search_sorted(edges, x, **options))
 
 
 @decomposes("cumprod")

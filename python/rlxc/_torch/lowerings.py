@@ -55,7 +55,7 @@ ARITHMETIC = {
     "Sqrt": "sqrt",
     "Tanh": "tanh",
 }
-ROUNDINGS = {"Ceil": "ceil", "Floor": "floor", "Round": "round.default"}
+ROUNDINGS = {"Ceil": "ceil", "Floor": "floor", "Round": "round.default prims.round"}
 COMPARISONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le"}
 LOGIC = {
     "And": "bitwise_and logical_and",
@@ -281,8 +281,8 @@ REDUCTIONS = {
     "ReduceSum": "sum",
     "ReduceMean": "mean",
     "ReduceProd": "prod",
-    "ReduceMax": "amax max.default any",
-    "ReduceMin": "amin min.default all",
+    "ReduceMax": "amax max.default",
+    "ReduceMin": "amin min.default",
 }
 POSITIONS = {"ArgMax": "argmax", "ArgMin": "argmin"}
 SOFTMAXES = {"Softmax": "_softmax", "LogSoftmax": "_log_softmax"}
@@ -291,6 +291,12 @@ SOFTMAXES = {"Softmax": "_softmax", "LogSoftmax": "_log_softmax"}
 def reduction(op: str, b: Builder, out: Tensor, x: Tensor, axes: Axes = None, *keep: bool, **dtype: Any) -> Value:
     listed = [] if axes is None or x.dim() == 0 else [axes] if isinstance(axes, int) else list(axes)
     return b.onnx(op, b.value(x, out.dtype), axes=listed)
+
+
+@lowers("any")
+def is_any(b: Builder, out: Tensor, x: Tensor, axes: Axes = None, keep: bool = False) -> Value:
+    listed = range(x.dim()) if axes is None else [axes] if isinstance(axes, int) else axes
+    return b.onnx("ReduceMax", b.value(x, torch.bool), axes=list(listed if x.dim() else ()), noop_with_empty_axes=True)
 
 
 def position(op: str, b: Builder, out: Tensor, x: Tensor, axis: int | None = None, keep: bool = False) -> Value:

@@ -113,7 +113,7 @@ def _wanted_results(node: fx.Node) -> list[int]:
 
 
 def _stand_in_for(out: Any, builder: Builder) -> bool:
-    """Defines a refused operator's results as zeros, so that those after it can be checked. Returns whether it could."""
+    """Defines a refused operator's results as zeros, so that later ones can be checked. Returns whether it could."""
     try:
         for position in tensor_positions(out):
             result = results_of(out)[position]

@@ -51,6 +51,8 @@ class WithoutGil {
 
 void warn(const std::string& text);  // As a RuntimeWarning. The GIL may be held or not.
 
+std::string text_of(nb::handle value);  // Its `str`, with escapes for whatever is not Unicode.
+
 // Paths arrive as os.fsencode gives them.
 inline std::string path_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 

@@ -57,6 +57,12 @@ void WithoutGil::handle_signals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+std::string text_of(nb::handle value) {
+  const auto bytes = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(nb::str(value).ptr(), "utf-8", "backslashreplace"));
+  if (!bytes.is_valid()) throw nb::python_error();
+  return {bytes.c_str(), bytes.size()};
+}
+
 void warn(const std::string& text) {
   const nb::gil_scoped_acquire gil;
   if (PyErr_WarnFormat(PyExc_RuntimeWarning, 2, "%U", readable(text).ptr()) != 0) throw nb::python_error();

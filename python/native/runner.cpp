@@ -46,7 +46,7 @@ Runner::Views Runner::read_feeds(const nb::dict& feeds) const {
   const Executable& executable = model().executable();
   Views views;
   for (const auto [key, value] : feeds) {
-    const std::string name = nb::str(key).c_str();
+    const std::string name = text_of(key);
     const auto input =
         std::ranges::find(executable.inputs, name, [&](int id) -> auto& { return executable.values[id].name; });
     try {

@@ -57,7 +57,7 @@ InputError unsupported_dtype(const std::string& name) {
 DType dtype_of(nb::handle array) {
   const nb::object given = array.attr("dtype");
   if (const auto known = find_dtype([&](size_t i) { return given.is(numpy().dtypes[i]); })) return *known;
-  const std::string name = nb::str(given).c_str();
+  const std::string name = text_of(given);
   const std::optional<DType> named = find_dtype([&](size_t i) { return name == kNumpyNames[i]; });
   if (!named) throw unsupported_dtype(name);
   numpy_dtype(*named);  // Next time, it is known.
@@ -145,7 +145,7 @@ View View::of(nb::handle value, DType plain_dtype) try {
                        .fix("pass a NumPy array, or a tensor that has __dlpack__"));
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;
-  throw InputError(Error("it cannot be read: {}", nb::str(error.value()).c_str()).fix("pass a NumPy array"));
+  throw InputError(Error("it cannot be read: {}", text_of(error.value())).fix("pass a NumPy array"));
 }
 
 int64_t View::bytes() const {

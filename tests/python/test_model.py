@@ -105,6 +105,7 @@ def test_a_scalar_may_be_a_number():
     [
         ({}, "'x' is missing"),
         ({"x": normal(2, 6), 3: None}, "no input '3'"),
+        ({"\udcff": normal(2, 6)}, "no input"),
         ({"x": normal(2, 5)}, "make the extent of axis 1 be 6"),
         ({"x": np.zeros((2, 6))}, "convert it to f32"),
         ({"x": normal(2, 6).astype(">f4")}, "byte order"),

@@ -1,8 +1,7 @@
 import re
 
-from harness import ROOT
-
 import rlxc
+from harness import ROOT
 
 
 def test_the_examples_run(tmp_path, monkeypatch):
@@ -14,7 +13,6 @@ def test_the_examples_run(tmp_path, monkeypatch):
 
 
 def test_every_public_name_is_documented():
-
 
     page = (ROOT / "docs/python.md").read_text()
     assert [name for name in rlxc.__all__ if not re.search(rf"`(rlxc\.)?{name}\b", page)] == []

@@ -167,7 +167,11 @@ def matrices(x, n, image):
             F.linear(x, x[0], x[0, :, 0]),
             x[0, 0].outer(x[0, 1]),
         ),
-        (torch.addmm(x[0, :, :1], x[0], x[1].T, beta=2, alpha=3), torch.baddbmm(x[..., :1], x, x.mT), torch.addbmm(x[0, :, :1], x, x.mT)),
+        (
+            torch.addmm(x[0, :, :1], x[0], x[1].T, beta=2, alpha=3),
+            torch.baddbmm(x[..., :1], x, x.mT),
+            torch.addbmm(x[0, :, :1], x, x.mT),
+        ),
         (torch.einsum("bij,bkj->bik", x, x), (image @ image.mT).softmax(-1) @ image, torch.cdist(x, x, 1)),
         F.scaled_dot_product_attention(image, image, image, is_causal=True),
         F.scaled_dot_product_attention(image, image, image, image[:, :1, :1, :1].expand(-1, 1, 9, 9).cumsum(-1) > 0),

@@ -236,7 +236,7 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     activate = functional.gelu if uses_gelu else functional.relu
 
     def attend(y: Tensor) -> Tensor:
-        return multi_head_attention(y, y, y, width, heads, *projections, *(mask, False, False, mask_type))[0]
+        return multi_head_attention(y, y, y, width, heads, *(*projections, mask, False, False, mask_type))[0]
 
     def feed_forward(y: Tensor) -> Tensor:
         return functional.linear(activate(functional.linear(y, *dense[:2])), *dense[2:])

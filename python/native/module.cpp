@@ -12,7 +12,7 @@ namespace {
 constexpr std::chrono::milliseconds kSignalInterval{50};
 
 // Messages quote paths and names, which may be any bytes.
-nb::object readable(std::string_view text) {
+nb::object readable(const std::string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 

@@ -236,7 +236,8 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     activate = functional.gelu if uses_gelu else functional.relu
 
     def attend(y: Tensor) -> Tensor:
-        return multi_head_attention(y, y, y, width, heads, *(*projections, mask, False, False, mask_type))[0]
+        arguments: list[Any] = [width, heads, *projections, mask, False, False, mask_type]
+        return multi_head_attention(y, y, y, *arguments)[0]
 
     def feed_forward(y: Tensor) -> Tensor:
         return functional.linear(activate(functional.linear(y, *dense[:2])), *dense[2:])

@@ -38,17 +38,20 @@ auto blaming_input(Work work) try {
 // While it lives, other threads run Python, and Ctrl-C unwinds this one.
 class WithoutGil {
  public:
-  WithoutGil() : hook_([this] { handle_signals(); }) {}
+  WithoutGil() : hook_([this] { handle_signals(); }), thread_(PyEval_SaveThread()) {}
+  ~WithoutGil();
 
  private:
   void handle_signals();
 
   std::chrono::steady_clock::time_point last_check_ = std::chrono::steady_clock::now();
   InterruptHook hook_;
-  nb::gil_scoped_release release_;
+  PyThreadState* thread_;
 };
 
 void warn(const std::string& text);  // As a RuntimeWarning. The GIL may be held or not.
+
+std::string text_of(nb::handle value);  // Its `str`, with escapes for whatever is not Unicode.
 
 // Paths arrive as os.fsencode gives them.
 inline std::string path_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

@@ -12,7 +12,7 @@ namespace {
 constexpr std::chrono::milliseconds kSignalInterval{50};
 
 // Messages quote paths and names, which may be any bytes.
-nb::object readable(std::string_view text) {
+nb::object readable(const std::string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
@@ -39,6 +39,15 @@ int command_line(const std::vector<nb::bytes>& arguments) {
 
 }  // namespace
 
+WithoutGil::~WithoutGil() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // Python is exiting, and has called pthread_exit on this daemon thread. Unwinding would free its objects unlocked.
+    while (true) pause();
+  }
+}
+
 void WithoutGil::handle_signals() {
   const auto now = std::chrono::steady_clock::now();
   if (now - last_check_ < kSignalInterval) return;
@@ -46,6 +55,12 @@ void WithoutGil::handle_signals() {
   if (gettid() != getpid()) return;  // Python handles signals on its main thread alone.
   const nb::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+std::string text_of(nb::handle value) {
+  const auto bytes = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(nb::str(value).ptr(), "utf-8", "backslashreplace"));
+  if (!bytes.is_valid()) throw nb::python_error();
+  return {bytes.c_str(), bytes.size()};
 }
 
 void warn(const std::string& text) {

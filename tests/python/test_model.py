@@ -7,10 +7,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import rlxc
 import torch
 from harness import DIGITS, ROOT, assert_close, normal, parse
-
-import rlxc
 
 WEIGHT = normal(6, 4)
 
@@ -106,6 +105,7 @@ def test_a_scalar_may_be_a_number():
     [
         ({}, "'x' is missing"),
         ({"x": normal(2, 6), 3: None}, "no input '3'"),
+        ({"\udcff": normal(2, 6)}, "no input"),
         ({"x": normal(2, 5)}, "make the extent of axis 1 be 6"),
         ({"x": np.zeros((2, 6))}, "convert it to f32"),
         ({"x": normal(2, 6).astype(">f4")}, "byte order"),
@@ -138,7 +138,7 @@ def test_bad_inputs_are_refused(model, inputs, message):
         (dense(), {"target": "tpu"}, rlxc.InputError, "not a target"),
         (dense(), {"threads": 0}, rlxc.InputError, "threads"),
         (dense(), {"precision": "f8"}, rlxc.InputError, "not a precision"),
-        (dense(), {"dims": {"n": "1"}}, rlxc.InputError, "whole number"),
+        (dense(), {"dims": {"n": "1"}}, rlxc.InputError, "extent 'n' cannot be '1'"),
         (dense(), {"target": "cuda", "fallback": False}, rlxc.DeviceError, "no NVIDIA driver"),
         (ROOT / "tests/data/digits-v1.rlxp", {"dims": {"n": 1}}, rlxc.InputError, "compiled already"),
     ],

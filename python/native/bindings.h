@@ -58,6 +58,7 @@ inline std::string path_of(const nb::bytes& bytes) { return {bytes.c_str(), byte
 
 void bind_compiler(nb::module_& module);
 void bind_devices(nb::module_& module);
+void bind_generator(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_package(nb::module_& module);
 void bind_runner(nb::module_& module);

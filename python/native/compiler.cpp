@@ -13,12 +13,13 @@ using namespace nb::literals;
 struct Options : TargetOptions {
   Precision precision = Precision::Model;
   DimRanges dims;
-  std::string weights;
+  std::string weights, quantize;
 };
 
 void make_options(Options* self, std::vector<std::string> targets, std::optional<int> device, int threads,
                   bool fallback, bool cache, std::string_view precision,
-                  const std::map<std::string, std::pair<int64_t, int64_t>>& dims, const nb::bytes& weights) {
+                  const std::map<std::string, std::pair<int64_t, int64_t>>& dims, const nb::bytes& weights,
+                  std::string quantize) {
   Options options{{std::move(targets), {}, device, threads, !fallback, !cache, "", warn}};
   blaming_input([&] {
     options.check();
@@ -26,6 +27,7 @@ void make_options(Options* self, std::vector<std::string> targets, std::optional
   });
   for (const auto& [name, range] : dims) options.dims[name] = {range.first, range.second};
   options.weights = path_of(weights);
+  options.quantize = std::move(quantize);
   new (self) Options(std::move(options));
 }
 
@@ -38,7 +40,9 @@ struct Source {
 Source read_source(const nb::bytes& file, const Options& options) {
   const std::string path = path_of(file);
   const WithoutGil unlocked;
-  return {load_graph(path, {options.dims, options.weights, {}, warn}), path};
+  return {load_graph(path,
+                     {options.dims, options.weights, {}, warn, options.quantize, options.precision == Precision::F32}),
+          path};
 }
 
 Source parse_source(const nb::bytes& onnx, const Options& options) {
@@ -90,7 +94,7 @@ Runner load_package(const Package& package, const Options& options) {
 void bind_compiler(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def("__init__", make_options, "targets"_a, "device"_a.none(), "threads"_a, "fallback"_a, "cache"_a,
-           "precision"_a, "dims"_a, "weights"_a);
+           "precision"_a, "dims"_a, "weights"_a, "quantize"_a);
   nb::class_<Source>(module, "Source")
       .def_static("read", read_source)
       .def_static("parse", parse_source)

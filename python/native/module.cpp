@@ -76,5 +76,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(translate);
   module.attr("version") = RLXC_VERSION;
   module.def("command_line", command_line);
-  for (const auto bind : {bind_devices, bind_graph, bind_package, bind_runner, bind_compiler, bind_watch}) bind(module);
+  for (const auto bind :
+       {bind_devices, bind_graph, bind_package, bind_runner, bind_generator, bind_compiler, bind_watch})
+    bind(module);
 }

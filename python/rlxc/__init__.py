@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from rlxc._errors import DeviceError, Error, InputError, ModelError
+from rlxc._generation import Token
 from rlxc._model import Device, Model, Port, compile, devices, load
 from rlxc._native import version as __version__
 from rlxc._ort import (
@@ -32,6 +33,7 @@ __all__ = [
     "Port",
     "RunOptions",
     "SessionOptions",
+    "Token",
     "__version__",
     "compile",
     "devices",

@@ -49,6 +49,7 @@ def make_options(
     precision: str | None = None,
     dims: Dims | None = None,
     weights: Path | None = None,
+    quantize: str | None = None,
 ) -> _native.Options:
     targets = target.split(",") if isinstance(target, str) else target
     if not isinstance(targets, Sequence) or not targets:
@@ -64,6 +65,7 @@ def make_options(
         precision=str(precision or ""),
         dims={str(name): _range_of(name, extent) for name, extent in (dims or {}).items()},
         weights=b"" if weights is None else encode_path(weights),
+        quantize=str(quantize or ""),
     )
 
 

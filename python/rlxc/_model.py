@@ -1,13 +1,15 @@
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from rlxc import _native
-from rlxc._arguments import Dims, Path, Target, encode_path, feeds_of, make_options, wrong
+from rlxc._arguments import Dims, Path, Target, encode_path, feeds_of, make_options, whole_number, wrong
 from rlxc._errors import InputError, ModelError
+from rlxc._generation import LARGEST_ID, Token, real_number, steps_of, token_ids
 
 if TYPE_CHECKING:
     import numpy as np
@@ -67,6 +69,38 @@ class Model:
         results = self._runner.run(inputs if type(inputs) is dict else feeds_of(inputs), self._all_outputs)
         return dict(zip(self._output_names, results, strict=True))
 
+    def generate(
+        self,
+        prompt: str | Iterable[int],
+        *,
+        max_tokens: int = 256,
+        temperature: float = 0,
+        top_k: int = 0,
+        top_p: float = 1,
+        seed: int = 0,
+        stop_tokens: Iterable[int] = (),
+        ignore_eos: bool = False,
+    ) -> Iterator[Token]:
+        """Continues a text, or token ids, with a language model. Temperature 0 is greedy, and `top_k` 0 keeps all."""
+        if isinstance(prompt, str):
+            prompt = self._language.encode(prompt.encode(errors="surrogatepass"))
+        generator = _native.Generator(
+            self._language,
+            token_ids("the prompt", prompt),
+            max_tokens=whole_number("max_tokens", max_tokens, 0, LARGEST_ID),
+            temperature=real_number("temperature", temperature),
+            top_k=whole_number("top_k", top_k, 0, LARGEST_ID),
+            top_p=real_number("top_p", top_p),
+            seed=whole_number("seed", seed, 0, 2**64 - 1),
+            stop_tokens=token_ids("stop_tokens", stop_tokens),
+            ignore_eos=bool(ignore_eos),
+        )
+        return steps_of(generator)
+
+    @functools.cached_property
+    def _language(self) -> _native.LanguageModel:
+        return _native.LanguageModel(self._runner)
+
     def save(self, path: Path) -> None:
         """Writes a package for every architecture of the targets asked for, as the `rlxc` command does."""
         self._write(encode_path(path))
@@ -101,6 +135,7 @@ def compile(
     precision: str | None = None,
     dims: Dims | None = None,
     weights: Path | None = None,
+    quantize: str | None = None,
 ) -> Model:
     """Compiles a file that the `rlxc` command takes, or ONNX as bytes or a ModelProto, for the device at hand.
 
@@ -112,7 +147,8 @@ def compile(
         cache: Whether compiled code is kept on disk.
         precision: "f32", "tf32", "f16" or "bf16": the narrowest type that a GPU's matrix units may use.
         dims: For symbolic extents by name, a value or a range `(low, high)`.
-        weights: The package that has an RLX graph's tensors.
+        weights: Where the tensors of an RLX graph or a CK IR file are.
+        quantize: "q8_0" or "q4_0", for a language model's matrices of floats.
     """
     options = make_options(
         target,
@@ -123,11 +159,14 @@ def compile(
         precision=precision,
         dims=dims,
         weights=weights,
+        quantize=quantize,
     )
     if isinstance(model, str | os.PathLike) and _is_compiled(encode_path(model)):
-        if precision or dims or weights:
-            raise InputError("a package is compiled already", "leave out precision, dims and weights")
+        if precision or dims or weights or quantize:
+            raise InputError("a package is compiled already", "leave out precision, dims, weights and quantize")
         return load(model, target, device=device, threads=threads, fallback=fallback)
+    if quantize and not isinstance(model, str | os.PathLike):
+        raise InputError("only a language model can be quantized", "leave out quantize")
     # `save` imports the model again, so that nothing in between keeps the weights twice.
     read = _file_reader(model, options) if isinstance(model, str | os.PathLike) else _bytes_reader(model, options)
     return Model(read().compile(options), lambda path: read().write(options, path))

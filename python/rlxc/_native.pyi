@@ -26,6 +26,7 @@ class Options:
         precision: str,
         dims: dict[str, tuple[int, int]],
         weights: bytes,
+        quantize: str,
     ) -> None: ...
 
 @final
@@ -48,6 +49,27 @@ class Runner:
     @property
     def outputs(self) -> list[tuple[str, np.dtype[Any], tuple[int | str, ...]]]: ...
     def run(self, feeds: dict[str, Any], wanted: Sequence[int], /) -> list[Any]: ...
+
+@final
+class LanguageModel:
+    def __init__(self, runner: Runner, /) -> None: ...
+    def encode(self, text: bytes, /) -> list[int]: ...
+
+@final
+class Generator:
+    def __init__(
+        self,
+        model: LanguageModel,
+        prompt: Sequence[int],
+        max_tokens: int,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        seed: int,
+        stop_tokens: Sequence[int],
+        ignore_eos: bool,
+    ) -> None: ...
+    def next(self) -> tuple[int, str] | None: ...
 
 @final
 class Package:

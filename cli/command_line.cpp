@@ -46,12 +46,16 @@ void add_source_options(CLI::App& command, Options& options) {
                  });
   command.add_option("--weights", options.weights, "A package with an RLX graph's tensors")
       ->type_name("FOLDER_OR_FILE");
+  command.add_option("--kernel", options.kernels, "Kernel text, for one of an ONNX model's operators")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
 }
 
 void add_model_options(CLI::App& command, Options& options) {
-  command.add_option("MODEL", options.model,
-                     "An ONNX or GGUF file, a Hugging Face folder, an RLX graph or package, graph text or, to run it, "
-                     "a compiled package");
+  command.add_option(
+      "MODEL", options.model,
+      "An ONNX or GGUF file, a Hugging Face folder, an RLX graph or package, graph or kernel text or, to "
+      "run it, a compiled package");
   add_source_options(command, options);
   command
       .add_option("--rlx-dialect", options.rlx_dialect, "How a binary RLX graph numbers its ops (default: detected)")
@@ -124,6 +128,18 @@ void add_run_options(CLI::App& command, Options& options) {
   command.add_option("--trace", options.trace, "Write each kernel's time, for Perfetto")->type_name("FILE.json");
 }
 
+void add_report_options(CLI::App& command, Options& options) {
+  CLI::Option* report =
+      command
+          .add_option("--report", options.report, "Write a page with the times, a roofline, the memory plan and code")
+          ->type_name("FILE.html");
+  const std::string rate = R"(((?=[0.]*[1-9])\d{1,9}(?:\.\d{1,9})?))";
+  add_repeatable(command, "--ceilings", "GFLOPS,GBPS", rate + "," + rate,
+                 "The device's limits, for the roofline (default: the best rates that kernels reach)",
+                 [&](const std::smatch& parts) { options.ceilings = {std::stod(parts[1]), std::stod(parts[2])}; });
+  command.get_option("--ceilings")->needs(report);
+}
+
 ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   Options options;
   options.warn = [](const std::string& text) { fmt::print(stderr, "warning: {}\n", text); };
@@ -152,6 +168,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   add_run_options(bench_command, options);
   bench_command.add_option("--runs", options.runs, "Timed runs (default: as many as fit in 2 seconds)")
       ->check(CLI::Range(1, 10'000'000));
+  add_report_options(bench_command, options);
   CLI::App& generate_command = *app.add_subcommand("generate", "Continue a prompt with a language model");
   add_generate_options(generate_command, options);
 

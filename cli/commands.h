@@ -16,6 +16,9 @@ struct Options : TargetOptions {
   GenerationOptions generation;
   int runs = 0;
   bool json = false;
+  std::vector<std::string> kernels;
+  std::string report;
+  std::vector<double> ceilings;  // GFLOP/s and GB/s, or neither.
 };
 
 struct CacheOutcome {
@@ -28,6 +31,7 @@ struct CompilerCommands {
   Loaded (*compile_and_load)(const Options&, CacheOutcome&);
   Executable (*compile_only)(const Options&);
   void (*cache)(const Options&);
+  Executable (*with_source)(const Options&, const Executable&);  // The same, with text in place of its code.
 };
 
 // Returns the exit status.

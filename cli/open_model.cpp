@@ -7,7 +7,7 @@ namespace rlxc::cli {
 
 Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache) {
   std::error_code absent;
-  for (const std::string& path : {options.output, options.trace}) {
+  for (const std::string& path : {options.output, options.trace, options.report}) {
     if (std::filesystem::equivalent(path, options.model, absent) ||
         std::filesystem::equivalent(path, options.weights, absent)) {
       throw Error("'{}' is the model", path).fix("write to another file");
@@ -23,6 +23,7 @@ Loaded open_model(const Options& options, const CompilerCommands* compiler, Cach
   if (!options.weights.empty() || !options.rlx_dialect.empty() || !options.quantize.empty()) {
     throw Error("a compiled package brings its own weights").fix("leave out --weights, --quantize and --rlx-dialect");
   }
+  if (!options.kernels.empty()) throw Error("a compiled package brings its own kernels").fix("leave out --kernel");
   Loaded loaded = load_model(ModelSource::of(package), options);
   for (const auto& [name, range] : options.dims) {
     if (std::ranges::count(loaded.model.executable().symbols, name, &Symbol::name) > 0) continue;

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <filesystem>
 
 #include "cli/inputs.h"
 #include "cli/npz.h"
+#include "cli/page/page.h"
 #include "cli/profile.h"
 
 namespace rlxc::cli {
@@ -39,6 +41,20 @@ std::string preview(const Array& array) {
         is_float(array.dtype) ? fmt::format(" {:.5g}", array.get(i).real) : fmt::format(" {}", array.get(i).integer);
   }
   return array.size() > kValuesShown ? text + " ..." : text;
+}
+
+void write_page(const Options& options, const CompilerCommands* compiler, const Session& session, const Json& results) {
+  const Executable& executable = session.model.executable();
+  const std::filesystem::path model = options.model;
+  Benchmark benchmark{(model.has_filename() ? model : model.parent_path()).filename(), results, executable,
+                      session.context.bindings(), session.inputs};
+  if (!options.ceilings.empty()) benchmark.ceilings = {options.ceilings[0], options.ceilings[1]};
+  if (!is_package(options.model) || !Model::is_compiled(open_package(options.model))) {
+    for (const Executable::Kernel& kernel : compiler->with_source(options, executable).kernels) {
+      benchmark.sources[kernel.name] = kernel.code;
+    }
+  }
+  write_file(options.report, report_page(benchmark));
 }
 
 }  // namespace
@@ -85,6 +101,7 @@ void bench(const Options& options, const CompilerCommands* compiler) {
                  {"median_ms", median(times)},
                  {"min_ms", std::ranges::min(times)},
                  {"kernels", profile.kernels()}});
+  if (!options.report.empty()) write_page(options, compiler, session, report);
   if (options.json) return fmt::print("{}", json_text(report));
   fmt::print("{}\n", profile.table());
   for (const auto& [name, array] : session.inputs) fmt::print("input {}: {}\n", quote(name), array.type());

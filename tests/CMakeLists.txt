@@ -30,7 +30,7 @@ if(RLXC_CUDA)
 endif()
 
 if(RLXC_COMPILER)
-  foreach(program api/use_api ../examples/cpp/classify ../examples/cpp/generate)
+  foreach(program api/use_api ../examples/cpp/classify ../examples/cpp/generate api/use_kernels)
     cmake_path(GET program FILENAME name)
     add_executable(rlxc-${name} ${program}.cpp)
     target_link_libraries(rlxc-${name} PRIVATE compiler)

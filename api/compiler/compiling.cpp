@@ -7,10 +7,10 @@ using namespace rlxc::api;
 namespace {
 
 Compiler open_compiler(const char* path, const Settings& settings) {
-  return {&require(path, "the model's path"),
-          {settings.dims, settings.weights, {}, settings.warn, settings.quantize},
-          settings,
-          parse_precision(settings.precision)};
+  LoadOptions load{settings.dims, settings.weights, {}, settings.warn, settings.quantize};
+  load.kernel_paths = settings.kernel_paths;
+  load.kernel_texts = settings.kernel_texts;
+  return {&require(path, "the model's path"), load, settings, parse_precision(settings.precision)};
 }
 
 }  // namespace

@@ -52,6 +52,8 @@ Settings::Settings(rlxc_options options) {
     else if (key == "precision") precision = value;
     else if (key == "quantize") quantize = value;
     else if (key == "weights") weights = value;
+    else if (key == "kernel") kernel_paths.emplace_back(value);
+    else if (key == "kernel-text") kernel_texts.emplace_back(value);
     else if (key == "dim") dims.insert(parse_dim(value));
     else if (option == "no-fallback") no_fallback = true;
     else if (option == "no-cache") no_cache = true;

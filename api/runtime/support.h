@@ -37,6 +37,7 @@ struct Settings : TargetOptions {
   explicit Settings(rlxc_options options);
 
   std::string precision, weights, quantize;
+  std::vector<std::string> kernel_paths, kernel_texts;
   std::map<std::string, Range> dims;
   std::shared_ptr<std::string> warnings = std::make_shared<std::string>();
 };

@@ -17,8 +17,9 @@ namespace fs = std::filesystem;
 Compiler open_compiler(const Options& options) {
   LoadOptions load{options.dims, options.weights, {}, options.warn, options.quantize};
   if (!options.rlx_dialect.empty()) load.dialect = options.rlx_dialect == "A" ? rlx::Dialect::A : rlx::Dialect::B;
+  load.kernel_paths = options.kernels;
   Compiler compiler(options.model, load, options, parse_precision(options.precision));
-  for (const std::string& path : {options.output, options.trace}) compiler.check_output(path);
+  for (const std::string& path : {options.output, options.trace, options.report}) compiler.check_output(path);
   return compiler;
 }
 
@@ -101,6 +102,14 @@ Executable compile_only(const Options& options) {
   return compiler.compilation_for(target.backend).generate(target);
 }
 
+Executable with_source(const Options& options, const Executable& executable) {
+  Options quiet = options;
+  quiet.warn = [](const std::string&) {};  // The first reading has given them.
+  Compiler compiler = open_compiler(quiet);
+  const Compilation& compilation = compiler.compilation_for(executable.target);
+  return compilation.generate(compilation.backend().target(executable.arch), Entries::Both, KernelForm::Source);
+}
+
 void cache(const Options& options) {
   const DiskCache disk = DiskCache::open(options.cache_dir, options.warn);
   if (disk.folder.empty())
@@ -121,7 +130,7 @@ void cache(const Options& options) {
 }  // namespace
 
 int run_with_compiler(int argc, char** argv) {
-  constexpr CompilerCommands kCommands{compile, compile_and_load, compile_only, cache};
+  constexpr CompilerCommands kCommands{compile, compile_and_load, compile_only, cache, with_source};
   return run_command_line(argc, argv, &kCommands);
 }
 

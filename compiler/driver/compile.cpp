@@ -68,12 +68,13 @@ class ExecutableWriter {
   }
 
   void add_dispatch(const Group& group, std::vector<Executable::Variant> variants) {
-    const bool is_in_place = graph_[group.root()].op == OpKind::Update;
+    const bool is_in_place = graph_[group.root()].op == OpKind::Update || values_.contains(group.root());
     if (!is_in_place) declare(group.root(), group.is_init ? Storage::Derived : Storage::Arena);
     Executable::Dispatch dispatch{source_names(graph_, group), value(group.root()),
                                   group.anchor ? count_flops(graph_, graph_[*group.anchor]) : 0, 0,
                                   std::move(variants)};
-    for (const NodeId buffer : dispatch.variants.back().buffers) {
+    const std::vector<int>& buffers = dispatch.variants.back().buffers;
+    for (const NodeId buffer : std::set(buffers.begin(), buffers.end())) {
       // Without a loop, no more is read of a buffer than there are results.
       const Dim elements = graph_[buffer].type.shape.elements(), results = graph_[group.root()].type.shape.elements();
       dispatch.bytes =

@@ -42,6 +42,7 @@ Precision parse_precision(std::string_view name) {
 Compiler::Compiler(const std::string& path, const LoadOptions& load, TargetOptions options, Precision precision)
     : Compiler(load_graph(path, with_precision(load, precision)), path, std::move(options), precision) {
   weights_path_ = load.weights;
+  kernel_paths_ = load.kernel_paths;
 }
 
 Compiler::Compiler(Graph graph, std::string path, TargetOptions options, Precision precision)
@@ -97,6 +98,7 @@ Package Compiler::write(const std::string& path) {
 
 void Compiler::check_output(const std::string& path) const {
   std::set<std::string> sources = {path_, weights_path_};
+  sources.insert(kernel_paths_.begin(), kernel_paths_.end());
   for (const auto& [name, weight] : graph_.weights) sources.insert(weight.file);
   std::error_code absent;
   for (const auto& member : std::filesystem::directory_iterator(path_, absent)) {

@@ -25,6 +25,7 @@ class Compiler {
 
  private:
   std::string path_, weights_path_;
+  std::vector<std::string> kernel_paths_;
   Graph graph_;
   TargetOptions options_;
   Precision precision_;

@@ -15,7 +15,7 @@ struct Signature {
   std::string text;
   std::vector<NodeId> nodes;  // What the text's numbers stand for.
 
-  Signature(const Graph& graph, const Group& group) : nodes(group.nodes) {
+  Signature(const Graph& graph, const Group& group) : text(group.anchor ? "anchored\n" : ""), nodes(group.nodes) {
     for (const NodeId id : group.nodes) {
       std::vector<NodeId> inputs = graph[id].inputs;
       for (NodeId& input : inputs) {

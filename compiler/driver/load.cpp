@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "compiler/custom/apply.h"
 #include "compiler/frontend/decoder/build_graph.h"
 #include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
@@ -29,6 +30,12 @@ void refuse_dialect(const LoadOptions& options) {
 void refuse_rlx_options(const LoadOptions& options) {
   refuse_dialect(options);
   if (!options.weights.empty()) throw Error("it brings its own weights").fix("leave out --weights");
+}
+
+bool has_kernels(const LoadOptions& options) { return !options.kernel_paths.empty() || !options.kernel_texts.empty(); }
+
+void refuse_kernels(const LoadOptions& options) {
+  if (has_kernels(options)) throw Error("only an ONNX model has custom operators").fix("leave out --kernel");
 }
 
 // A package's tensors as weights, which know where they lie unless they had to be decoded.
@@ -81,6 +88,7 @@ rlx::Environment environment_of(const LoadOptions& options, const PackedWeights*
 }
 
 Graph load_package(const std::string& path, const LoadOptions& options) {
+  refuse_kernels(options);
   const PackedWeights weights(path);
   const Package& package = weights.package();
   if (!package.has_graph() && Model::is_compiled(package)) {
@@ -109,12 +117,15 @@ std::optional<decoder::Description> describe_decoder(const Blob& file, const fs:
 Graph load_file(const Blob& file, const std::string& path, const LoadOptions& options) {
   const std::string_view bytes = file.view();
   refuse_mishap(bytes);
+  const bool is_onnx = !is_json_object(bytes) && !is_graph_text(bytes) && !custom::is_kernel_text(bytes);
+  if (!is_onnx) refuse_kernels(options);
   if (is_json_object(bytes)) {
     refuse_dialect(options);
     return rlx::import_json(bytes, environment_of(options, nullptr));
   }
   refuse_rlx_options(options);
-  if (!is_graph_text(bytes)) return import_onnx(file, path, options.ranges);
+  if (is_onnx) return import_onnx(file, path, options.ranges, read_kernels(options));
+  if (custom::is_kernel_text(bytes)) return custom::graph_of(custom::Definition(bytes), options.ranges);
   if (!options.ranges.empty()) {
     throw Error("graph text declares its own symbols").fix("edit its `symbol` lines in place of --dim");
   }
@@ -123,12 +134,34 @@ Graph load_file(const Blob& file, const std::string& path, const LoadOptions& op
 
 }  // namespace
 
+std::vector<custom::Definition> read_kernels(const LoadOptions& options) {
+  std::vector<custom::Definition> kernels(options.kernel_texts.begin(), options.kernel_texts.end());
+  for (const std::string& path : options.kernel_paths) {
+    const Blob file = Blob::map_file(path);
+    try {
+      kernels.emplace_back(file.view());
+    } catch (const Error& error) {
+      throw error.within("{}", path);
+    }
+  }
+  for (const custom::Definition& kernel : kernels) {
+    if (std::ranges::count(kernels, kernel.name, &custom::Definition::name) == 1) continue;
+    throw Error("there is more than one kernel {}", quote(kernel.name)).fix("give each operator one");
+  }
+  return kernels;
+}
+
 Graph load_graph(const std::string& path, const LoadOptions& options) {
+  if (path.empty() && options.kernel_paths.size() + options.kernel_texts.size() == 1) {
+    refuse_rlx_options(options);
+    return custom::graph_of(read_kernels(options)[0], options.ranges);
+  }
   const bool is_packed = is_package(path);
   const Blob file = is_packed || fs::is_directory(path) ? Blob() : Blob::map_file(path);
   try {
     if (const auto model = is_packed ? std::nullopt : describe_decoder(file, path, options)) {
       refuse_rlx_options(options);
+      refuse_kernels(options);
       return decoder::build_graph(*model, {options.ranges, options.keeps_f32, options.quantize});
     }
     if (!options.quantize.empty()) throw Error("it is not a language model's own file").fix("leave out --quantize");

@@ -13,10 +13,13 @@ struct LoadOptions {
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   std::string quantize = {};  // These two are for language models.
   bool keeps_f32 = false;
+  std::vector<std::string> kernel_paths = {}, kernel_texts = {};  // For an ONNX model's custom operators.
 };
 
-// Reads an ONNX model, a GGUF file, a Hugging Face folder, graph text, or an RLX graph as JSON or in a package, told
-// apart by content.
+std::vector<custom::Definition> read_kernels(const LoadOptions& options);
+
+// Reads an ONNX model, a GGUF file, a Hugging Face folder, graph text, kernel text, or an RLX graph as JSON or in a
+// package, told apart by content. With an empty path, the one kernel in the options is the model.
 Graph load_graph(const std::string& path, const LoadOptions& options = {});
 
 }  // namespace rlxc

@@ -73,6 +73,10 @@ Scalar shift_right(DType type, Scalar a, Scalar b) {
 
 Scalar power(DType /*type*/, Scalar a, Scalar b) { return {.real = std::pow(a.real, b.real)}; }
 
+Scalar refuse_custom(const Evaluation& /*evaluation*/, const Ints& /*index*/) {
+  throw Error("the evaluator cannot run a custom kernel").fix("compare the model's results on two targets");
+}
+
 constexpr OpInfo elementwise(std::string_view name, int inputs, DTypes dtypes, decltype(OpInfo::element) element) {
   return {name, inputs, inputs, Role::Elementwise, dtypes, infer_elementwise, element};
 }
@@ -184,8 +188,11 @@ constexpr auto kOps = std::to_array<OpInfo>({
     // real, which scales the scores; zero_empty_rows. It may also take a mask to add to them, the number of keys that
     // exist, and its attention_parts. Queries of f32 may meet 16-bit keys and values.
     composite("attention", 3, Tiled, infer_attention, decompose_attention, 3),
+
+    // A user's kernel: name, its text; starts, the values of its extents and attributes; dtype, shape.
+    OpInfo{"custom", 0, INT32_MAX, Tiled, Any, infer_state, nullptr, refuse_custom},
 });
-static_assert(kOps.size() == static_cast<size_t>(OpKind::Attention) + 1);
+static_assert(kOps.size() == static_cast<size_t>(OpKind::Custom) + 1);
 
 }  // namespace
 

@@ -17,6 +17,7 @@ enum class OpKind : uint8_t {
   Pack, FromBytes, Unpack, Quantize,
   Reduce, Scan, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles, AttentionParts,
   Sigmoid, Silu, Gelu, GeluTanh, Dequantize, Rope, Softmax, LayerNorm, RmsNorm, Attention,
+  Custom,
 };
 // clang-format on
 

@@ -55,6 +55,9 @@ class Fuser {
         origin = {origin.is_fixed && origins_[input].is_fixed, origin.is_costly || origins_[input].is_costly};
       }
       origins_.push_back(origin);
+      if (node.op != OpKind::Custom) continue;
+      must_store_[origins_.size() - 1] = true;  // Nothing fuses with a user's kernel.
+      for (const NodeId input : node.inputs) must_store_[input] = true;
     }
     for (const Graph::Output& output : graph.outputs) must_store_[output.node] = true;
   }
@@ -85,6 +88,8 @@ class Fuser {
       if (info(node.op).role >= Role::Streamed) group.anchor = id;
       for (size_t position = 0; position < node.inputs.size(); ++position) read_input(node, position, use);
     }
+    // This one runs first, and clears the result.
+    if (node.op == OpKind::Custom) groups_.push_back({{id}, {}, origins_[id].is_fixed});
   }
 
   void read_input(const Node& node, size_t position, Use use) {

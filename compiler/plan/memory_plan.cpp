@@ -46,7 +46,8 @@ void plan_memory(Executable& executable) {
   };
   for (size_t step = 0; step < executable.main.size(); ++step) {
     Executable::Value& result = executable.values[executable.main[step].result];
-    if (result.storage == Executable::Storage::Arena) result.slot = take_slot(typical_bytes(result.type));
+    const bool is_new = step == 0 || executable.main[step - 1].result != executable.main[step].result;
+    if (result.storage == Executable::Storage::Arena && is_new) result.slot = take_slot(typical_bytes(result.type));
     for (auto [death, end] = deaths.equal_range(step); death != end; ++death) {
       const int slot = executable.values[death->second].slot;
       // Ahead of its equals: the slot used last is the likeliest to be in cache.

@@ -54,7 +54,7 @@ RLXC_API const char* rlxc_last_error(void);
 
 /* NULL, or a NULL-terminated list of the command line's options without their dashes: "target=cuda,cpu", "arch=A",
  * "device=N", "threads=N", "no-fallback", "no-cache", "cache-dir=DIR" and, to compile, "precision=P", "weights=PATH",
- * "quantize=Q", and "dim=NAME=N" or "dim=NAME=LOW..HIGH". */
+ * "quantize=Q", "dim=NAME=N" or "dim=NAME=LOW..HIGH", and "kernel=PATH" or "kernel-text=TEXT". */
 typedef const char* const* rlxc_options;
 
 typedef struct {
@@ -139,7 +139,8 @@ RLXC_API rlxc_status rlxc_package_read(rlxc_package* package, size_t entry, cons
 
 /* ---- Compiling: only in librlxc ---- */
 
-/* For the device at hand, through the cache. It takes anything that the command line does, packages too. */
+/* For the device at hand, through the cache. It takes anything that the command line does, packages too. With the
+ * path "", the one kernel among the options is the model. */
 RLXC_API rlxc_status rlxc_model_compile(const char* model_path, rlxc_options options, rlxc_model** model);
 RLXC_API rlxc_status rlxc_compile_package(const char* model_path, rlxc_options options, const char* package_path);
 

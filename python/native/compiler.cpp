@@ -14,10 +14,15 @@ struct Options : TargetOptions {
   Precision precision = Precision::Model;
   DimRanges dims;
   std::string weights;
+  std::vector<std::string> kernels = {};  // As text.
+
+  LoadOptions for_loading() const {
+    return {.ranges = dims, .weights = weights, .warn = warn, .kernel_texts = kernels};
+  }
 };
 
-void make_options(Options* self, std::vector<std::string> targets,
-                  std::optional<int> device, int threads, bool fallback, bool cache, std::string_view precision,
+void make_options(Options* self, std::vector<std::string> targets, std::optional<int> device, int threads,
+                  bool fallback, bool cache, std::string_view precision,
                   const std::map<std::string, std::pair<int64_t, int64_t>>& dims, const nb::bytes& weights) {
   Options options{{std::move(targets), {}, device, threads, !fallback, !cache, "", warn}};
   blaming_input([&] {
@@ -38,13 +43,13 @@ struct Source {
 Source read_source(const nb::bytes& file, const Options& options) {
   const std::string path = path_of(file);
   const WithoutGil unlocked;
-  return {load_graph(path, {options.dims, options.weights, {}, warn}), path};
+  return {load_graph(path, options.for_loading()), path};
 }
 
 Source parse_source(const nb::bytes& onnx, const Options& options) {
   const std::string_view bytes(onnx.c_str(), onnx.size());
   const WithoutGil unlocked;
-  return {import_onnx(Blob::copy(bytes), "", options.dims)};
+  return {import_onnx(Blob::copy(bytes), "", options.dims, read_kernels(options.for_loading()))};
 }
 
 // The graph, with the inputs that `weights` names turned into weights. Their values must outlive the result.
@@ -90,7 +95,9 @@ Runner load_package(const Package& package, const Options& options) {
 void bind_compiler(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def("__init__", make_options, "targets"_a, "device"_a.none(), "threads"_a, "fallback"_a, "cache"_a,
-           "precision"_a, "dims"_a, "weights"_a);
+           "precision"_a, "dims"_a, "weights"_a)
+      .def("add_kernel",
+           [](Options& self, const nb::bytes& text) { self.kernels.emplace_back(text.c_str(), text.size()); });
   nb::class_<Source>(module, "Source")
       .def_static("read", read_source)
       .def_static("parse", parse_source)

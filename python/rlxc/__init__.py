@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from rlxc._errors import DeviceError, Error, InputError, ModelError
+from rlxc._kernel import Kernel
 from rlxc._model import Device, Model, Port, compile, devices, load
 from rlxc._native import version as __version__
 from rlxc._ort import (
@@ -26,6 +27,7 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
+    "Kernel",
     "Model",
     "ModelError",
     "Package",

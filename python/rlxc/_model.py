@@ -1,13 +1,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from rlxc import _native
 from rlxc._arguments import Dims, Path, Target, encode_path, feeds_of, make_options, wrong
 from rlxc._errors import InputError, ModelError
+from rlxc._kernel import Kernel, locating_errors, text_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,7 +19,7 @@ class ModelProto(Protocol):
 
 
 Bytes = bytes | bytearray | memoryview
-Source = Path | Bytes | ModelProto
+Source = Path | Bytes | ModelProto | Kernel
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,9 @@ def compile(
     precision: str | None = None,
     dims: Dims | None = None,
     weights: Path | None = None,
+    kernels: Sequence[Kernel | Path] = (),
 ) -> Model:
-    """Compiles a file that the `rlxc` command takes, or ONNX as bytes or a ModelProto, for the device at hand.
+    """Compiles for the device at hand a file that the command takes, ONNX as bytes or a ModelProto, or a Kernel.
 
     Args:
         target: "auto", "cpu", "cuda" or "vulkan", or several in order of preference.
@@ -113,24 +115,40 @@ def compile(
         precision: "f32", "tf32", "f16" or "bf16": the narrowest type that a GPU's matrix units may use.
         dims: For symbolic extents by name, a value or a range `(low, high)`.
         weights: The package that has an RLX graph's tensors.
+        kernels: For an ONNX model's custom operators: Kernels, or files of kernel text.
     """
     options = make_options(
-        target, device=device, threads=threads, fallback=fallback, cache=cache, precision=precision, dims=dims, weights=weights
+        target,
+        device=device,
+        threads=threads,
+        fallback=fallback,
+        cache=cache,
+        precision=precision,
+        dims=dims,
+        weights=weights,
     )
     if isinstance(model, str | os.PathLike) and _is_compiled(encode_path(model)):
-        if precision or dims or weights:
-            raise InputError("a package is compiled already", "leave out precision, dims and weights")
+        if precision or dims or weights or kernels:
+            raise InputError("a package is compiled already", "leave out precision, dims, weights and kernels")
         return load(model, target, device=device, threads=threads, fallback=fallback)
+    if isinstance(kernels, str) or not isinstance(kernels, Sequence) or (kernels and isinstance(model, Kernel)):
+        raise wrong("kernels", kernels, "pass a list of Kernels or paths, and only with an ONNX model")
+    kernels = [model] if isinstance(model, Kernel) else kernels
+    for kernel in kernels:
+        options.add_kernel(text_of(kernel))
     # `save` imports the model again, so that nothing in between keeps the weights twice.
     read = _file_reader(model, options) if isinstance(model, str | os.PathLike) else _bytes_reader(model, options)
-    return Model(read().compile(options), lambda path: read().write(options, path))
+    with locating_errors(kernels):
+        return Model(read().compile(options), lambda path: read().write(options, path))
 
 
 def _is_compiled(path: bytes) -> bool:
     return _native.is_package(path) and _native.Package.open(path).is_compiled
 
 
-def _bytes_reader(model: Bytes | ModelProto, options: _native.Options) -> Callable[[], _native.Source]:
+def _bytes_reader(model: Bytes | ModelProto | Kernel, options: _native.Options) -> Callable[[], _native.Source]:
+    if isinstance(model, Kernel):
+        return lambda: _native.Source.read(b"", options)
     if not isinstance(model, Bytes) and not hasattr(model, "SerializeToString"):
         raise wrong("a model", model, "pass a path, bytes or an onnx.ModelProto")
     contents = bytes(model) if isinstance(model, Bytes) else model.SerializeToString()

@@ -27,6 +27,7 @@ class Options:
         dims: dict[str, tuple[int, int]],
         weights: bytes,
     ) -> None: ...
+    def add_kernel(self, text: bytes, /) -> None: ...
 
 @final
 class Source:

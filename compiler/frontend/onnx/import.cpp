@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/onnx/custom_operator.h"
 #include "compiler/frontend/onnx/operator.h"
 
 namespace rlxc {
@@ -38,17 +39,18 @@ int64_t checked_opset(int64_t opset) {
       .fix("convert it with onnx.version_converter");
 }
 
-void check_operators(const ModelProto& model, const GraphProto& graph) {
+void check_operators(const ModelProto& model, const GraphProto& graph, Kernels kernels) {
   std::map<std::string, std::vector<std::string>> missing;
   std::set<const FunctionProto*> seen;
   const std::function<void(const std::vector<NodeProto>&, int)> scan = [&](const std::vector<NodeProto>& nodes,
                                                                            int depth) {
     check_nesting(depth);
     for (const NodeProto& node : nodes) {
+      if (find_kernel(kernels, node)) continue;
       if (const FunctionProto* function = find_function(model, node)) {
         if (seen.insert(function).second) scan(function->nodes, depth + 1);
       } else if (!node.domain.empty() || (node.op != "If" && !operators().contains(node.op))) {
-        missing[node.domain.empty() ? node.op : node.domain + "." + node.op].push_back("'" + node.name + "'");
+        missing[qualified_name(node)].push_back("'" + node.name + "'");
       }
       for (const Attribute& attribute : node.attributes) scan(parse_graph(attribute.graph).nodes, depth + 1);
     }
@@ -58,13 +60,13 @@ void check_operators(const ModelProto& model, const GraphProto& graph) {
   throw Error(
       "it uses operators that rlxc does not support:{}",
       join(missing, "", [](const auto& entry) { return fmt::format("\n    {}: {}", entry.first, join(entry.second)); }))
-      .fix("export the model without them; docs/onnx.md lists the supported ones");
+      .fix("export the model without them, or give a --kernel for each; docs/onnx.md lists the supported ones");
 }
 
 class Importer {
  public:
-  Importer(const ModelProto& model, TensorReader& tensors, Graph& graph)
-      : model_(model), tensors_(tensors), graph_(graph), folder_(graph) {}
+  Importer(const ModelProto& model, Kernels kernels, TensorReader& tensors, Graph& graph)
+      : model_(model), kernels_(kernels), tensors_(tensors), graph_(graph), folder_(graph) {}
 
   void run(const GraphProto& main, const std::function<Dim(const std::string&)>& symbol) {
     Scope scope{.opset = checked_opset(model_.opset.value_or(0))};
@@ -154,6 +156,7 @@ class Importer {
     graph_.source = node.name;
     Call call{graph_, folder_, tensors_, node, scope.opset, {}};
     for (const std::string& name : node.inputs) call.inputs.push_back(scope.find(name));
+    if (const custom::Definition* kernel = find_kernel(kernels_, node)) return run_kernel(*kernel, call);
     if (const FunctionProto* function = find_function(model_, node)) return run_function(*function, call, scope);
     if (node.op == "If") return run_branch(call, scope);
     Results results = operators().at(node.op)(call);
@@ -204,6 +207,7 @@ class Importer {
   }
 
   const ModelProto& model_;
+  Kernels kernels_;
   TensorReader& tensors_;
   Graph& graph_;
   ShapeFolder folder_;
@@ -227,9 +231,9 @@ bool find_synonyms(const Graph& graph, const DimRanges& ranges, std::map<std::st
 }  // namespace
 }  // namespace onnx
 
-Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges) {
+Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges, onnx::Kernels kernels) {
   const onnx::ModelProto model = onnx::parse_model(file.view());
-  onnx::check_operators(model, model.graph);
+  onnx::check_operators(model, model.graph, kernels);
   onnx::TensorReader tensors(file, path);
   Graph graph;
   std::set<std::string> names;
@@ -242,7 +246,7 @@ Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ra
   // With one name for two, more cancels, so the import starts over.
   do {
     graph = {};
-    onnx::Importer(model, tensors, graph).run(model.graph, extent_named);
+    onnx::Importer(model, kernels, tensors, graph).run(model.graph, extent_named);
   } while (onnx::find_synonyms(graph, ranges, synonyms));
   for (const auto& [name, range] : ranges) {
     if (names.contains(name)) continue;

@@ -1,8 +1,13 @@
 #include "compiler/schedule/common/templates.h"
 
+#include "compiler/schedule/common/custom.h"
+
 namespace rlxc {
 
 Scheduled schedule_common(const Graph& graph, const Group& group, const Target& target) {
+  if (graph[group.root()].op == OpKind::Custom) {
+    return (group.anchor ? schedule_custom : schedule_clear)(graph, group, target);
+  }
   if (!group.anchor) return schedule_elementwise(graph, group, target);
   // clang-format off
   switch (graph[*group.anchor].op) {

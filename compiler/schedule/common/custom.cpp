@@ -1,0 +1,73 @@
+#include "compiler/schedule/common/custom.h"
+
+#include <algorithm>
+
+#include "compiler/custom/divergence.h"
+#include "compiler/custom/program.h"
+
+namespace rlxc {
+namespace {
+
+constexpr int kBallotBits = 64;
+
+// The importer makes only nodes that fit, but graph text may say anything.
+void check_fits(bool holds) {
+  if (!holds) throw Error("the node does not fit its kernel's declarations").fix("compile from the original model");
+}
+
+// A GPU's subgroup operations wait for all of a subgroup.
+void check_subgroups(const Program& program, const Target& target) {
+  walk(program.body, [&](const Op& op) {
+    if (!custom::is_meeting(op.code) || op.code == Code::Barrier) return;
+    const auto [x, y, z] = program.workgroup;
+    if (x % target.subgroup_size != 0 || y * z != 1) {
+      throw Error("it has subgroup operations, and its workgroup is not one row of whole subgroups of {}",
+                  target.subgroup_size)
+          .fix("use workgroup [64] or [128]");
+    }
+    if (op.code == Code::SubgroupBallot && target.subgroup_size > kBallotBits) {
+      throw Error("a ballot cannot hold a subgroup of {}", target.subgroup_size).fix("use --arch portable");
+    }
+  });
+}
+
+void check_room(const Program& program, const Target& target) {
+  const auto [x, y, z] = program.workgroup;
+  int64_t bytes = 0;
+  for (const Binding& binding : program.bindings)
+    bytes += binding.is_local() ? *binding.count * size_of(binding.dtype) : 0;
+  if (!target.is_simt() || (int64_t{x} * y * z <= target.max_invocations && bytes <= target.shared_bytes)) return;
+  throw Error("a workgroup has {} invocations and {} shared bytes, and {} {} allows {} and {}", x * y * z, bytes,
+              target.backend, target.arch, target.max_invocations, target.shared_bytes)
+      .fix("make it smaller, or name with --arch only architectures that have room");
+}
+
+}  // namespace
+
+Scheduled schedule_clear(const Graph& graph, const Group& group, const Target& target) {
+  GroupWriter w(graph, group, target);
+  w.for_elements({}, w.shape().elements(), 1, [&](const Index&, const Dim& at) { w.store_root(at, w.number(0)); });
+  return w.finish("clear");
+}
+
+Scheduled schedule_custom(const Graph& graph, const Group& group, const Target& target) try {
+  const Node& node = graph[group.root()];
+  const custom::Definition kernel(node.attributes.name);
+  check_fits(node.attributes.starts.rank() == std::ssize(kernel.parameters));
+  const custom::Instance instance(kernel, node.attributes.starts);
+  std::vector<TensorType> inputs(node.inputs.size());
+  std::ranges::transform(node.inputs, inputs.begin(), [&](NodeId input) { return graph[input].type; });
+  const auto same_dtype = [](const TensorType& given, const auto& port) { return given.dtype == port.type.dtype; };
+  check_fits(instance.result == node.type && std::ranges::equal(inputs, kernel.inputs, same_dtype));
+
+  auto [program, scalars] = custom::write_program(instance, inputs);
+  check_subgroups(program, target);
+  check_room(program, target);
+  std::vector<NodeId> buffers(kernel.outputs.size(), group.root());
+  buffers.insert(buffers.end(), node.inputs.begin(), node.inputs.end());
+  return {"custom", std::move(program), instance.grid(), scalars, buffers};
+} catch (const Error& error) {
+  throw error.within("the kernel of '{}'", graph[group.root()].source);
+}
+
+}  // namespace rlxc

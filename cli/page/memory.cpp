@@ -8,8 +8,7 @@ namespace rlxc::cli {
 namespace {
 
 // In pixels.
-constexpr double kArenaHeight = 300, kLowestSlot = 18, kLowestBar = 2;
-constexpr size_t kNarrowestDispatch = 2;
+constexpr double kHighestSlot = 90, kLowestSlot = 24, kLowestBar = 3, kNarrowestDispatch = 1.5;
 
 struct Lifetime {
   size_t first, last;  // Dispatches.
@@ -51,7 +50,8 @@ std::string memory_figure(const std::vector<TimedKernel>& kernels, const Benchma
   if (arena == 0) return "<p>This model needs no arena.</p>";
   const Ints slots = slot_sizes(executable, benchmark.bindings);
   const size_t steps = executable.main.size();
-  const auto height_of = [&](int slot) { return std::max(kArenaHeight * slots[slot] / arena, kLowestSlot); };
+  const int64_t largest = std::ranges::max(slots);
+  const auto height_of = [&](int slot) { return kLowestSlot + (kHighestSlot - kLowestSlot) * slots[slot] / largest; };
 
   std::vector<std::string> bars(slots.size());
   Ints live(steps);
@@ -79,9 +79,10 @@ std::string memory_figure(const std::vector<TimedKernel>& kernels, const Benchma
                         bytes_text(slots[slot]), height_of(slot), bars[slot]);
   }
   return fmt::format(
-      R"(<figure><div class="scroll" tabindex="0"><div class="arena" style="min-width:{}px">{}{}</div></div><figcaption>)"
+      R"(<figure><div class="scroll" tabindex="0"><div class="arena" style="min-width:{:.0f}px">{}{}</div></div><figcaption>)"
       "<p>The arena takes {} in {} slots. At most {} of it is live, in dispatch {}. Weights, inputs and state lie "
-      "outside it.</p><p>A row is a slot, and small ones are drawn too tall. A bar is a value, from the dispatch that "
+      "outside it.</p><p>A row is a slot, with its size beside it; heights are not to scale. A bar is a value, from "
+      "the dispatch that "
       "writes it to the last that reads it. It has its kernel's colour, and the part of the row's height that it "
       "fills.</p></figcaption></figure>",
       kNarrowestDispatch * steps, rows, dispatch_axis(steps), bytes_text(arena), slots.size(),

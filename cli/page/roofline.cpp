@@ -11,7 +11,7 @@ namespace rlxc::cli {
 namespace {
 
 // A briefer kernel's rates are mostly the clock's noise, or those of a dispatch that had nothing to do.
-constexpr double kLeastShareOfRoof = 0.01;
+constexpr double kLeastMillisecondsForRoof = 0.01;
 
 // A logarithmic axis over whole powers of ten, with some room at both ends.
 struct Axis {
@@ -28,7 +28,7 @@ Ceilings best_rates(const std::vector<TimedKernel>& kernels) {
   const auto best = [&](double TimedKernel::* rate) {
     double most = 0;
     for (const TimedKernel& kernel : kernels) {
-      if (kernel.share >= kLeastShareOfRoof || most == 0) most = std::max(most, kernel.*rate);
+      if (kernel.ms >= kLeastMillisecondsForRoof * kernel.calls || most == 0) most = std::max(most, kernel.*rate);
     }
     return most;
   };
@@ -90,9 +90,10 @@ std::string roofline_figure(const std::vector<TimedKernel>& kernels, const std::
   }
   const Axis x(intensities), y(rates);
   const std::string origin =
-      given ? "as given with <code>--ceilings</code>. rlxc has not checked them."
-            : "the best rates that a kernel with at least 1% of the time reached in this run. <b>They are not the "
-              "hardware's limits</b>, which may be far higher. Give those with <code>--ceilings GFLOPS,GBPS</code>.";
+      given
+          ? "as given with <code>--ceilings</code>. rlxc has not checked them."
+          : "the best rates that kernels reached here, leaving out any under 10 &micro;s a call. <b>They are not the "
+            "hardware's limits</b>, which may be far higher. Give those with <code>--ceilings&nbsp;GFLOPS,GBPS</code>.";
   return fmt::format(
       R"(<figure><div class="plot"><svg role="img" aria-label="Roofline plot">{}{}{}</svg></div><figcaption>)"
       "<p>The roof is at {} GFLOP/s and {} GB/s: {}</p><p>Dots are numbered as in the table, and larger ones take more "

@@ -21,7 +21,7 @@ dl { display: grid; grid-template-columns: repeat(auto-fit, minmax(8.5rem, 1fr))
 dl div { background: var(--well); border-radius: 6px; padding: .5rem .8rem }
 dt { color: var(--faint); font-size: 13px } dd { margin: 0; font-size: 1.25rem; font-weight: 600 }
 
-.row { display: grid; grid-template-columns: 1.8rem 13rem 1fr 4rem 4.5rem 3.5rem 5rem 4.5rem; gap: .15rem .5rem;
+.row { display: grid; grid-template-columns: 1.8rem 13rem 1fr 4rem 5.5rem 3.5rem 5rem 4.5rem; gap: .15rem .5rem;
   align-items: center; padding: .3rem 0; border-bottom: 1px solid var(--rule) }
 .row > :nth-child(n+4) { text-align: right; white-space: nowrap }
 .heads { color: var(--faint); font-size: 13px; position: sticky; top: 0; background: var(--paper) }

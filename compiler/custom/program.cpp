@@ -10,6 +10,7 @@ namespace rlxc::custom {
 namespace {
 
 constexpr int kMostTerms = 50'000;  // With a function's counted at each call.
+constexpr int kMostReturns = 16;    // On a CPU, each puts the rest of the kernel into one more block.
 constexpr int64_t kMostSharedBytes = 64 << 10;
 
 // From the loosest to the tightest. Comparisons come first, so `x & 1 == 0` means what it seems to.
@@ -119,6 +120,7 @@ class BodyReader {
     if (text_.accept("for")) return loop();
     if (text_.accept("return")) {
       if (in_function_) throw text_.error("a function returns only at its end").fix("keep its result in a var");
+      if (++returns_ > kMostReturns) throw text_.error("there are over {} returns", kMostReturns).fix("merge some");
       return k.return_();
     }
     if (text_.peek().kind != Tokens::Kind::Name) throw text_.expected("a statement or 'end'");
@@ -308,7 +310,7 @@ class BodyReader {
   std::map<std::string, Function> functions_;
   std::vector<int> meeting_lines_;
   bool in_function_ = false;
-  int depth_ = 0, terms_ = 0;
+  int depth_ = 0, terms_ = 0, returns_ = 0;
 };
 
 }  // namespace

@@ -169,7 +169,6 @@ PART = "only a part of a workgroup"
         ("atomic_max(y, 0, 1)", "no atomic_max of f32"),
         ("function f(a: i32) { return f(a) }", "no function 'f'"),
         ("let a = 1 function f() { return a }", "'a' is not defined here"),
-        ("y[0] = 1;", "cannot stand here"),
         ("if local_id(0) < 8 { barrier() }", PART),
         ("if x[global_id(0)] < 0 { return } y[0] = subgroup_sum(1.0)", PART),
         ("for i in 0..n { barrier() if local_id(0) == i { return } }", PART),
@@ -177,6 +176,7 @@ PART = "only a part of a workgroup"
         pytest.param("let a = " + "(" * 9999, "nest more than 48", id="brackets"),
         pytest.param("let a = " + "-" * 9999, "nest more than 48", id="signs"),
         pytest.param("if true { } else " * 9999, "nest more than 48", id="branches"),
+        pytest.param("if n == 0 { return } " * 17, "over 16 returns", id="returns"),
         pytest.param(DOUBLING, "more than 50000 terms", id="calls"),
     ],
 )
@@ -190,6 +190,7 @@ def test_a_bad_body_is_refused_with_its_line(rlxc, body, message):
     [
         ("rlxc-kernel 1", "rlxc-kernel 2", "has version 2"),
         ("\nend", "", "expected a statement or 'end'"),
+        ("\nend", ";\nend", 'line 4: ";" cannot stand here'),
         ("output y: f32[n]", "", "has no output"),
         ("output y: f32[n]", "output x: f32[n]", "declared twice"),
         ("y: f32[n]", "y: f32[m]", "'m' is not an extent"),

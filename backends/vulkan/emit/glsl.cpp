@@ -213,13 +213,13 @@ class ShaderWriter {
     return fmt::format("{}({}, {})", equal ? "equal" : less ? "lessThan" : "lessThanEqual", a, b);
   }
 
-  // Keeps from the driver the constants that Mesa 22 folds wrongly: it makes x * 0.0 zero even for NaN, and never finds
-  // a widened integer below a 64-bit constant.
+  // Keeps from the driver the constants that Mesa 22 folds wrongly: it makes x / 0.0 zero, and x * 0.0 even for NaN,
+  // and never finds a widened integer below a 64-bit constant.
   std::string disguised(const Op& op, size_t position) const {
     const Id id = op.operands[position];
     const DType dtype = type_of(op, position).dtype;
     if (values_[id].code != Code::Literal) return operand(op, position);
-    if (op.code == Code::Mul && dtype == F32 && (values_.bits(id) & 0x7fffffff) == 0) {
+    if ((op.code == Code::Mul || op.code == Code::Div) && dtype == F32 && (values_.bits(id) & 0x7fffffff) == 0) {
       return fmt::format("uintBitsToFloat(opaque_zero | {:#x}u)", values_.bits(id));
     }
     const bool is_wide_bound = is_comparison(op.code) && (dtype == I64 || dtype == U64);

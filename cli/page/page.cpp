@@ -44,7 +44,7 @@ std::string overview(const Benchmark& benchmark, size_t kernels) {
   return fmt::format(
       "<p>{}: {}</p><p>{}</p><dl>{}{}{}{}{}</dl>", escaped(executable.target + " " + executable.arch),
       escaped(results["device"].get<std::string>()), join(benchmark.inputs, ", ", input),
-      fact(fmt::format("median of {} runs", results["runs"].get<int>()), figure_text(results["median_ms"]) + " ms"),
+      fact(fmt::format("median run of {}", results["runs"].get<int>()), figure_text(results["median_ms"]) + " ms"),
       fact("best run", figure_text(results["min_ms"]) + " ms"), fact("dispatches", executable.main.size()),
       fact("kernels", kernels), fact("arena", bytes_text(results["arena_bytes"])));
 }

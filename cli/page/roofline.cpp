@@ -90,10 +90,10 @@ std::string roofline_figure(const std::vector<TimedKernel>& kernels, const std::
   }
   const Axis x(intensities), y(rates);
   const std::string origin =
-      given
-          ? "as given with <code>--ceilings</code>. rlxc has not checked them."
-          : "the best rates that kernels reached here, leaving out any under 10 &micro;s a call. <b>They are not the "
-            "hardware's limits</b>, which may be far higher. Give those with <code>--ceilings&nbsp;GFLOPS,GBPS</code>.";
+      given ? "as given with <code>--ceilings</code>. rlxc has not checked them."
+            : "the best rates that kernels reached here, leaving out any under 10&nbsp;&micro;s a call. <b>They are "
+              "not the "
+              "hardware's limits</b>, which may be far higher. Give those with <code>--ceilings GFLOPS,GBPS</code>.";
   return fmt::format(
       R"(<figure><div class="plot"><svg role="img" aria-label="Roofline plot">{}{}{}</svg></div><figcaption>)"
       "<p>The roof is at {} GFLOP/s and {} GB/s: {}</p><p>Dots are numbered as in the table, and larger ones take more "

@@ -38,14 +38,15 @@ summary .name::before { content: "\25b8  "; color: var(--faint) } [open] .name::
   .row > :nth-child(4) { grid-column: 2 }
 }
 
-figure { margin: 0 } svg { display: block; width: 100% } svg text { fill: var(--faint); font-size: 12px }
+figure { margin: 0 } figure code { white-space: nowrap }
+svg { display: block; width: 100% } svg text { fill: var(--faint); font-size: 12px }
 .plot { padding: 30px 20px 46px 44px } .plot svg { height: 340px; overflow: visible }
 .grid { stroke: var(--rule) } .tick { stroke: var(--faint) }
 .roof { stroke: var(--ink); stroke-width: 1.5 } .reached { stroke-dasharray: 6 4 }
 circle { fill: var(--c); stroke: var(--paper); opacity: .9 } rect { fill: var(--c) }
 .plot a text { fill: #fff; font-size: 11px; font-weight: 600; text-anchor: middle }
 svg a:hover :is(circle, rect) { stroke: var(--ink) }
-.scroll { overflow-x: auto } .arena div { display: flex; margin-bottom: 2px } .arena svg { flex: 1; min-width: 0 }
+.scroll { overflow-x: auto } .arena div { display: flex; margin-bottom: 4px } .arena svg { flex: 1; min-width: 0 }
 .arena span { flex: 0 0 4.2rem; position: sticky; left: 0; padding-right: .4rem; text-align: right; font-size: 12px;
   color: var(--faint); background: var(--paper) }
 .slot { background: var(--well) }

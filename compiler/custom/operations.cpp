@@ -154,7 +154,8 @@ std::optional<Value> Operations::cooperate(const std::string& name, const std::v
 
 Value Operations::atomic(const std::string& name, Code combine, const std::vector<Term>& arguments) {
   check_count(name, arguments, 3);
-  const NamedBuffer& target = writable(array(arguments[0]));
+  const NamedBuffer& target = array(arguments[0]);
+  check_writable(target);
   const DType dtype = target.buffer.dtype;
   if (is_integer(dtype) ? size_of(dtype) < 4 : dtype != DType::F32 || combine != Code::Add) {
     throw at_.error("there is no {} of {}", name, dtype).fix("use a buffer of 32-bit or 64-bit integers");
@@ -217,7 +218,8 @@ Value Operations::load(const NamedBuffer& array, const Term& index) {
 }
 
 void Operations::store(const NamedBuffer& array, const Term& index, const Term& x) {
-  const Value at = position(writable(array), index);
+  check_writable(array);
+  const Value at = position(array, index);
   array.buffer.store(at, cast(value(x, array.value_type(), "an element"), array.buffer.dtype));
 }
 
@@ -226,9 +228,8 @@ const NamedBuffer& Operations::array(const Term& term) const {
   return *term.array;
 }
 
-const NamedBuffer& Operations::writable(const NamedBuffer& array) const {
+void Operations::check_writable(const NamedBuffer& array) const {
   if (!array.is_writable) throw at_.error("an input cannot be written").fix("write to an output or a shared array");
-  return array;
 }
 
 void Operations::check_count(std::string_view name, const std::vector<Term>& arguments, size_t count) const {

@@ -43,7 +43,7 @@ class Operations {
  private:
   Value position(const NamedBuffer& array, const Term& index);
   const NamedBuffer& array(const Term& term) const;
-  const NamedBuffer& writable(const NamedBuffer& array) const;
+  void check_writable(const NamedBuffer& array) const;
   Value atomic(const std::string& name, Code combine, const std::vector<Term>& arguments);
   Value convert(const Term& term, DType dtype);
   Value reinterpret(const Term& term, DType dtype);

@@ -160,7 +160,7 @@ class Kernel {
   }
 
  private:
-  static const std::string& checked(const std::string& text, std::string_view signs = "") {
+  static std::string checked(std::string text, std::string_view signs = "") {
     for (const char c : text) {
       const bool is_word = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
       if (is_word || signs.find(c) != std::string_view::npos) continue;

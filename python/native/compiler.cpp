@@ -14,6 +14,16 @@ struct Options : TargetOptions {
   Precision precision = Precision::Model;
   DimRanges dims;
   std::string weights, quantize;
+  std::vector<std::string> kernels = {};  // As text.
+
+  LoadOptions for_loading() const {
+    return {.ranges = dims,
+            .weights = weights,
+            .warn = warn,
+            .quantize = quantize,
+            .keeps_f32 = precision == Precision::F32,
+            .kernel_texts = kernels};
+  }
 };
 
 void make_options(Options* self, std::vector<std::string> targets, std::optional<int> device, int threads,
@@ -40,15 +50,13 @@ struct Source {
 Source read_source(const nb::bytes& file, const Options& options) {
   const std::string path = path_of(file);
   const WithoutGil unlocked;
-  return {load_graph(path,
-                     {options.dims, options.weights, {}, warn, options.quantize, options.precision == Precision::F32}),
-          path};
+  return {load_graph(path, options.for_loading()), path};
 }
 
 Source parse_source(const nb::bytes& onnx, const Options& options) {
   const std::string_view bytes(onnx.c_str(), onnx.size());
   const WithoutGil unlocked;
-  return {import_onnx(Blob::copy(bytes), "", options.dims)};
+  return {import_onnx(Blob::copy(bytes), "", options.dims, read_kernels(options.for_loading()))};
 }
 
 // The graph, with the inputs that `weights` names turned into weights. Their values must outlive the result.
@@ -94,7 +102,9 @@ Runner load_package(const Package& package, const Options& options) {
 void bind_compiler(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def("__init__", make_options, "targets"_a, "device"_a.none(), "threads"_a, "fallback"_a, "cache"_a,
-           "precision"_a, "dims"_a, "weights"_a, "quantize"_a);
+           "precision"_a, "dims"_a, "weights"_a, "quantize"_a)
+      .def("add_kernel",
+           [](Options& self, const nb::bytes& text) { self.kernels.emplace_back(text.c_str(), text.size()); });
   nb::class_<Source>(module, "Source")
       .def_static("read", read_source)
       .def_static("parse", parse_source)

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from rlxc._errors import DeviceError, Error, InputError, ModelError
 from rlxc._generation import Token
+from rlxc._kernel import Kernel
 from rlxc._model import Device, Model, Port, compile, devices, load
 from rlxc._native import version as __version__
 from rlxc._ort import (
@@ -27,6 +28,7 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
+    "Kernel",
     "Model",
     "ModelError",
     "Package",

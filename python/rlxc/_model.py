@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -10,6 +10,7 @@ from rlxc import _native
 from rlxc._arguments import Dims, Path, Target, encode_path, feeds_of, make_options, whole_number, wrong
 from rlxc._errors import InputError, ModelError
 from rlxc._generation import LARGEST_ID, Token, real_number, steps_of, token_ids
+from rlxc._kernel import Kernel, locating_errors, text_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -20,7 +21,7 @@ class ModelProto(Protocol):
 
 
 Bytes = bytes | bytearray | memoryview
-Source = Path | Bytes | ModelProto
+Source = Path | Bytes | ModelProto | Kernel
 
 
 @dataclass(frozen=True)
@@ -136,8 +137,9 @@ def compile(
     dims: Dims | None = None,
     weights: Path | None = None,
     quantize: str | None = None,
+    kernels: Sequence[Kernel | Path] = (),
 ) -> Model:
-    """Compiles a file that the `rlxc` command takes, or ONNX as bytes or a ModelProto, for the device at hand.
+    """Compiles for the device at hand a file that the command takes, ONNX as bytes or a ModelProto, or a Kernel.
 
     Args:
         target: "auto", "cpu", "cuda" or "vulkan", or several in order of preference.
@@ -149,6 +151,7 @@ def compile(
         dims: For symbolic extents by name, a value or a range `(low, high)`.
         weights: Where the tensors of an RLX graph or a CK IR file are.
         quantize: "q8_0" or "q4_0", for a language model's matrices of floats.
+        kernels: For an ONNX model's custom operators: Kernels, or files of kernel text.
     """
     options = make_options(
         target,
@@ -162,21 +165,29 @@ def compile(
         quantize=quantize,
     )
     if isinstance(model, str | os.PathLike) and _is_compiled(encode_path(model)):
-        if precision or dims or weights or quantize:
-            raise InputError("a package is compiled already", "leave out precision, dims, weights and quantize")
+        if precision or dims or weights or quantize or kernels:
+            raise InputError("a package is compiled already", "leave out precision, dims, weights, quantize and kernels")
         return load(model, target, device=device, threads=threads, fallback=fallback)
     if quantize and not isinstance(model, str | os.PathLike):
         raise InputError("only a language model can be quantized", "leave out quantize")
+    if isinstance(kernels, str) or not isinstance(kernels, Sequence) or (kernels and isinstance(model, Kernel)):
+        raise wrong("kernels", kernels, "pass a list of Kernels or paths, and only with an ONNX model")
+    kernels = [model] if isinstance(model, Kernel) else kernels
+    for kernel in kernels:
+        options.add_kernel(text_of(kernel))
     # `save` imports the model again, so that nothing in between keeps the weights twice.
     read = _file_reader(model, options) if isinstance(model, str | os.PathLike) else _bytes_reader(model, options)
-    return Model(read().compile(options), lambda path: read().write(options, path))
+    with locating_errors(kernels):
+        return Model(read().compile(options), lambda path: read().write(options, path))
 
 
 def _is_compiled(path: bytes) -> bool:
     return _native.is_package(path) and _native.Package.open(path).is_compiled
 
 
-def _bytes_reader(model: Bytes | ModelProto, options: _native.Options) -> Callable[[], _native.Source]:
+def _bytes_reader(model: Bytes | ModelProto | Kernel, options: _native.Options) -> Callable[[], _native.Source]:
+    if isinstance(model, Kernel):
+        return lambda: _native.Source.read(b"", options)
     if not isinstance(model, Bytes) and not hasattr(model, "SerializeToString"):
         raise wrong("a model", model, "pass a path, bytes or an onnx.ModelProto")
     contents = bytes(model) if isinstance(model, Bytes) else model.SerializeToString()

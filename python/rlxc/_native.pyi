@@ -28,6 +28,7 @@ class Options:
         weights: bytes,
         quantize: str,
     ) -> None: ...
+    def add_kernel(self, text: bytes, /) -> None: ...
 
 @final
 class Source:

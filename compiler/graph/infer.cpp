@@ -186,6 +186,12 @@ TensorType infer_comparison(const OpView& op) { return {DType::Bool, infer_eleme
 
 TensorType infer_cast(const OpView& op) { return {op.attributes().dtype, op.shape(0)}; }
 
+TensorType infer_bitcast(const OpView& op) {
+  const DType dtype = op.attributes().dtype;
+  check(op, dtype != DType::Bool && size_of(dtype) == size_of(op.dtype(0)), "numbers of one size");
+  return infer_cast(op);
+}
+
 TensorType infer_select(const OpView& op) {
   check(op, op.dtype(0) == DType::Bool, "a bool condition");
   return {common_dtype(op, 1), common_shape(op)};
@@ -320,7 +326,25 @@ TensorType infer_reduce(const OpView& op) {
 
 TensorType infer_scan(const OpView& op) {
   checked_axis(op);
+  check_combine(op);
   return {op.dtype(0), op.shape(0)};
+}
+
+TensorType infer_scatter(const OpView& op) {
+  const Shape &table = op.shape(0), &updates = op.shape(2);
+  check(op, table.rank() == 3 && updates.rank() == 3 && op.dtype(1) == DType::I64 && op.dtype(2) == op.dtype(0),
+        "i64 rows, and a table and updates of 3 axes and one type");
+  if (op.attributes().combine != OpKind::Update) check_combine(op);
+  for (const int axis : {0, 2}) same_extent(op, table[axis], updates[axis], "the other extents");
+  check_broadcasts_to(op, op.shape(1), updates);
+  return {op.dtype(0), table};
+}
+
+TensorType infer_sort(const OpView& op) {
+  const Shape rows = infer_rows(op).shape;
+  check_at_most(op, 0, op.attributes().extent, "an extent cannot be negative");
+  check_at_most(op, op.attributes().extent, rows[-1], "it cannot pick more elements than a row has");
+  return {DType::I64, rows.with(-1, op.attributes().extent)};
 }
 
 // [..., M, K] x [..., K, N] -> [..., M, N]. Leading axes broadcast.

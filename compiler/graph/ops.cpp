@@ -118,7 +118,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     elementwise("erf", 1, Float, real<std::erf>),
     elementwise("sin", 1, Float, real<std::sin>),
     elementwise("cos", 1, Float, real<std::cos>),
-    primitive("cast", 1, Elementwise, Any, infer_cast, eval_cast),  // dtype
+    primitive("cast", 1, Elementwise, Any, infer_cast, eval_cast),              // dtype
+    primitive("bitcast", 1, Elementwise, Number, infer_bitcast, eval_bitcast),  // dtype, of the same size
     elementwise("add", 2, Number, arithmetic<std::plus<>>),
     elementwise("sub", 2, Number, arithmetic<std::minus<>>),
     elementwise("mul", 2, Number, arithmetic<std::multiplies<>>),
@@ -155,7 +156,12 @@ constexpr auto kOps = std::to_array<OpInfo>({
     // Each run of 32 along a row, rounded to 127ths of its largest size and stored as bytes. Only a matmul reads it.
     primitive("quantize", 1, Streamed, Float, infer_quantize, eval_quantize),
     primitive("reduce", 1, Streamed, Any, infer_reduce, eval_reduce),  // axes, which are kept with extent 1; combine
-    primitive("scan", 1, Streamed, Number, infer_scan, eval_scan),     // axis; an inclusive running sum
+    primitive("scan", 1, Streamed, Number, infer_scan, eval_scan),     // axis, combine; it includes each element
+    // combine, where `update` replaces. Into [A, N, C] go updates of [A, M, C], in order, at the i64 rows that input 1
+    // gives. That broadcasts to the updates, and a row outside [0, N) is skipped.
+    primitive("scatter", 3, Tiled, Any, infer_scatter, eval_scatter),
+    // Where the `extent` largest of each row are or, if integer is set, the smallest. It is stable; NaN is largest.
+    primitive("sort", 1, Tiled, Number, infer_sort, eval_sort),
     // Here and in conv, f32 may meet 16-bit weights. Unless integer is set, what meets an `unpack` may be quantized.
     primitive("matmul", 2, Tiled, Number, infer_matmul, eval_matmul),
     // Windows slide over [batch, spatial..., channels] and skip what lies outside it. They take shape, starts, steps,

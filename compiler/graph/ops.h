@@ -11,11 +11,11 @@ namespace rlxc {
 // clang-format off
 enum class OpKind : uint8_t {
   Input, Weight, State, Setting, Constant, Extent, Iota,
-  Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast,
+  Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast, Bitcast,
   Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Equal, Less, LessEqual, Select,
   Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update,
   Pack, FromBytes, Unpack, Quantize,
-  Reduce, Scan, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles, AttentionParts,
+  Reduce, Scan, Scatter, Sort, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles, AttentionParts,
   Sigmoid, Silu, Gelu, GeluTanh, Dequantize, Rope, Softmax, LayerNorm, RmsNorm, Attention,
 };
 // clang-format on

@@ -156,21 +156,22 @@ Tensor in_panels(Tensor matrix) {
   return is_done ? matrix : make(OpKind::Pack, {matrix}, {.extent = kPanelWidth});
 }
 
-Tensor decompose_dequantize(std::span<const Tensor> inputs, const Attributes& attributes) {
-  const Tensor blocks = inputs[0];
-  const QuantizedFormat& format = *find_quantized_format(attributes.name);
+Tensor unpack(const Fields& fields, int high_bits, int zero) {
   const auto columns = [&](Tensor field, DType dtype, double absent) {
-    if (!field) return constant(*blocks.graph, dtype, Scalar::of(dtype, absent));
+    if (!field) return constant(*fields.low.graph, dtype, Scalar::of(dtype, absent));
     return in_panels(transpose(reshape(field, {field.shape()[0], field.shape().drop_front(1).elements()}), {1, 0}));
   };
-  const auto [low, scale, high, sub_scale, min, sub_min] = format.split(blocks);
-  const Tensor values =
-      make(OpKind::Unpack,
-           {columns(interleave(low, kLowBits), DType::I32, 0),
-            columns(interleave(high, format.high_bits), DType::I32, 0), columns(scale, DType::F16, 1),
-            columns(sub_scale, DType::I8, 1), columns(min, DType::F16, 0), columns(sub_min, DType::I8, 1)},
-           {.integer = format.zero});
-  return transpose(values, {1, 0});
+  const auto [low, scale, high, sub_scale, min, sub_min] = fields;
+  return make(OpKind::Unpack,
+              {columns(interleave(low, kLowBits), DType::I32, 0), columns(interleave(high, high_bits), DType::I32, 0),
+               columns(scale, DType::F16, 1), columns(sub_scale, DType::I8, 1), columns(min, DType::F16, 0),
+               columns(sub_min, DType::I8, 1)},
+              {.integer = zero});
+}
+
+Tensor decompose_dequantize(std::span<const Tensor> inputs, const Attributes& attributes) {
+  const QuantizedFormat& format = *find_quantized_format(attributes.name);
+  return transpose(unpack(format.split(inputs[0]), format.high_bits, format.zero), {1, 0});
 }
 
 }  // namespace rlxc

@@ -46,6 +46,9 @@ const QuantizedFormat* find_quantized_format(std::string_view name);
 // The f32 values of `shape` that the u8 tensor `bytes` holds, in blocks along the last axis.
 Tensor dequantize(const QuantizedFormat& format, Tensor bytes, const Shape& shape);
 
+// The f32 matrix, with a column for each row of the fields, whose planes `init` makes from them.
+Tensor unpack(const QuantizedFormat::Fields& fields, int high_bits, int zero);
+
 Tensor in_panels(Tensor matrix);
 
 }  // namespace rlxc

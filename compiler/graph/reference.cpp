@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "compiler/graph/quantized.h"
 #include "compiler/graph/winograd.h"
@@ -69,6 +70,12 @@ Scalar eval_extent(const Evaluation& e, const Ints&) {
 Scalar eval_iota(const Evaluation&, const Ints& index) { return {.integer = index[0]}; }
 
 Scalar eval_cast(const Evaluation& e, const Ints& index) { return convert(e[0].at(index), e[0].dtype, e.dtype); }
+
+Scalar eval_bitcast(const Evaluation& e, const Ints& index) {
+  std::array<std::byte, 8> bytes{};
+  e[0].at(index).store(e[0].dtype, bytes.data());
+  return Scalar::load(e.dtype, bytes.data());
+}
 
 Scalar eval_select(const Evaluation& e, const Ints& index) { return e[e[0].at(index).integer ? 1 : 2].at(index); }
 
@@ -172,11 +179,36 @@ Scalar eval_reduce(const Evaluation& e, const Ints& index) {
 }
 
 Scalar eval_scan(const Evaluation& e, const Ints& index) {
-  Scalar total;
+  Scalar total = identity_of(e.attributes.combine, e.dtype);
   for (Ints source = index; source[e.attributes.axis] >= 0; --source[e.attributes.axis]) {
-    total = combine(OpKind::Add, e, total, e[0].at(source));
+    total = combine(e.attributes.combine, e, total, e[0].at(source));
   }
   return total;
+}
+
+Scalar eval_scatter(const Evaluation& e, const Ints& index) {
+  const OpKind op = e.attributes.combine;
+  Scalar value = e[0].at(index);
+  for (Ints update = {index[0], 0, index[2]}; update[1] < e[2].shape[1]; ++update[1]) {
+    if (e[1].at(update).integer != index[1]) continue;
+    value = op == OpKind::Update ? e[2].at(update) : combine(op, e, value, e[2].at(update));
+  }
+  return value;
+}
+
+Scalar eval_sort(const Evaluation& e, const Ints& index) {
+  const auto is_smaller = [&](int64_t first, int64_t second) {
+    Ints left = index, right = index;
+    left.back() = first;
+    right.back() = second;
+    const Scalar a = e[0].at(left), b = e[0].at(right);
+    return std::isnan(b.real) ? !std::isnan(a.real) : info(OpKind::Less).element(e[0].dtype, a, b).integer != 0;
+  };
+  Ints order(e[0].shape.back());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(
+      order, [&](int64_t a, int64_t b) { return e.attributes.integer ? is_smaller(a, b) : is_smaller(b, a); });
+  return {.integer = order[index.back()]};
 }
 
 Scalar eval_matmul(const Evaluation& e, const Ints& index) {

@@ -148,7 +148,8 @@ class Fuser {
   bool has_own_layout(NodeId id) const {
     using enum OpKind;
     const OpKind op = graph_[id].op;
-    return op == Pack || op == Unpack || op == Quantize || op == Update || op == AttentionParts;
+    return op == Pack || op == Unpack || op == Quantize || op == Update || op == AttentionParts || op == Scatter ||
+           op == Sort;
   }
 
   // Whether neighbours along the last axis of a chain of views are neighbours in memory.

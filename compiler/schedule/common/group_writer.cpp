@@ -123,6 +123,9 @@ Value GroupWriter::compute(NodeId id, const Index& index) {
     if (!known_.contains(input)) known_[input] = compute(input, broadcast_index(graph_[input].type.shape, index));
     operands.push_back(known_[input]);
   }
+  if (node.op == OpKind::Bitcast) {
+    return cast(bitcast(cast(operands[0], graph_[node.inputs[0]].type.dtype), node.type.dtype), dtype);
+  }
   try {
     return node.op == OpKind::Cast ? cast(cast(operands[0], node.type.dtype), dtype) : elementwise(node.op, operands);
   } catch (const Error& error) {

@@ -60,9 +60,10 @@ Scheduled schedule_scan(const Graph& graph, const Group& group, const Target& ta
   GroupWriter w(graph, group, target);
   const int64_t axis = w.anchor().attributes.axis;
   w.for_rows(w.shape().with(axis, 1), w.shape()[axis], [&](const Index& line) {
-    const Var total = w.k.var(w.number(0));
+    const OpKind combine = w.anchor().attributes.combine;
+    const Var total = w.k.var(w.k.constant(w.dtype(), identity_of(combine, w.dtype())));
     w.for_range(w.shape()[axis], [&](const Dim& position) {
-      total.set(total + w.input(0, line.with(axis, position)));
+      total.set(elementwise(combine, {total.get(), w.input(0, line.with(axis, position))}));
       w.output(line.with(axis, position), total.get());
     });
   });

@@ -12,6 +12,8 @@ Scheduled schedule_common(const Graph& graph, const Group& group, const Target& 
     case Softmax: return schedule_softmax(graph, group, target);
     case Reduce: return schedule_reduce(graph, group, target);
     case Scan: return schedule_scan(graph, group, target);
+    case Scatter: return schedule_scatter(graph, group, target);
+    case Sort: return schedule_sort(graph, group, target);
     case Update: return schedule_update(graph, group, target);
     case Pack: return schedule_pack(graph, group, target);
     default:

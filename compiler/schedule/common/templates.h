@@ -12,7 +12,7 @@ constexpr int64_t kMostNarrowElements = 0x7f000000;
 using Template = Scheduled(const Graph&, const Group&, const Target&);
 
 Template schedule_elementwise, schedule_pack, schedule_reduce, schedule_scan, schedule_softmax, schedule_norm,
-    schedule_window, schedule_update, schedule_attention_merge;
+    schedule_window, schedule_update, schedule_scatter, schedule_sort, schedule_attention_merge;
 
 // The one of those that suits the group.
 Template schedule_common;

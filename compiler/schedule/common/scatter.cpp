@@ -1,0 +1,37 @@
+// A task owns a block of rows. It copies them, and then goes through all the updates for those that land there. So no
+// atomics are needed, and repeated rows give the same bits in every run.
+
+#include "compiler/schedule/common/templates.h"
+
+namespace rlxc {
+
+Scheduled schedule_scatter(const Graph& graph, const Group& group, const Target& target) {
+  constexpr int64_t kFewestRows = 32;
+  GroupWriter w(graph, group, target);
+  const OpKind combine = w.anchor().attributes.combine;
+  const Shape& shape = w.shape();
+  const Dim rows = shape[1], updates = w.input_shape(2)[1];
+  const Dim block = max(updates, kFewestRows);  // Then the search costs no more than the copy.
+  w.for_elements({shape[0], ceil_div(rows, block)}, shape[2], block, [&](const Index& task, const Dim& column) {
+    const Dim first = task[1] * block, count = min(block, rows - first);
+    w.for_range(count, [&](const Dim& row) {
+      const Index index = {task[0], w.bounded(first + row, rows), column};
+      w.store_root(shape.flatten(index), w.input(0, index));
+    });
+    w.for_range(updates, [&](const Dim& update) {
+      const Index source = {task[0], update, column};
+      const Value row = w.input(1, source), start = cast(w.value(first), DType::I64);
+      const auto apply = [&] {
+        const Dim offset = shape.flatten({task[0], w.bind(cast(row, target.index_type), rows), column});
+        Value x = w.input(2, source);
+        if (combine != OpKind::Update) x = elementwise(combine, {cast(w.load(w.result(), offset), w.dtype()), x});
+        w.store_root(offset, x);
+        return x;
+      };
+      w.guarded((row >= start) & (row < start + cast(w.value(count), DType::I64)), apply, w.number(0));
+    });
+  });
+  return w.finish("scatter");
+}
+
+}  // namespace rlxc

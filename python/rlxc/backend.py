@@ -47,7 +47,8 @@ class _Prepared(base.BackendRep):
         if self._deciding is None:
             self._deciding = self._find_deciding(feeds)
         model = self._compiled(*(_serialize(name, feeds.pop(name)) for name in self._deciding))
-        return self._results(*model.run(feeds).values())
+        outputs = model.run({name: _to_bytes(value) for name, value in feeds.items()}).values()
+        return self._results(*map(_from_bytes, outputs, self._model.graph.output))
 
     def _name(self, inputs: Any) -> dict[str, Any]:
         names = [info.name for info in self._inputs]
@@ -84,13 +85,29 @@ def _serialize(name: str, value: Any) -> bytes:
     return bytes(numpy_helper.from_array(np.asarray(value), name).SerializeToString())
 
 
+def _to_bytes(value: Any) -> Any:
+    """A type that is narrower than rlxc's own takes a byte: an integer as it is, and a float as its bits."""
+    name = value.dtype.name if isinstance(value, np.ndarray | np.generic) else ""
+    if name in ("int2", "int4", "uint2", "uint4"):
+        return value.astype(name[:-1] + "8")
+    return value.view(np.uint8) if name.startswith(("float4_", "float8_")) else value
+
+
+def _from_bytes(array: Any, info: onnx.ValueInfoProto) -> Any:
+    if array.dtype.itemsize > 1 or not info.type.tensor_type.elem_type:
+        return array
+    dtype = helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+    return array.view(dtype) if dtype.name.startswith(("float4_", "float8_")) else array.astype(dtype, copy=False)
+
+
 def _may_decide(info: onnx.ValueInfoProto) -> bool:
     tensor = info.type.tensor_type
     if not tensor.HasField("shape"):
         return False
     elements = math.prod(extent.dim_value for extent in tensor.shape.dim)  # 0 if any is symbolic.
     is_index = tensor.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
-    return elements == 1 or (is_index and elements <= _MOST_DECIDING_ELEMENTS)
+    is_scales = tensor.elem_type == onnx.TensorProto.FLOAT and len(tensor.shape.dim) == 1 and elements > 0
+    return elements == 1 or ((is_index or is_scales) and elements <= _MOST_DECIDING_ELEMENTS)
 
 
 def _value_info(name: str, value: Any) -> onnx.ValueInfoProto:

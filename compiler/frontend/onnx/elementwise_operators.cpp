@@ -9,9 +9,7 @@ using enum OpKind;
 
 template <OpKind Op>
 Results same(Call& c) {
-  std::vector<Tensor> inputs(c.inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = c[i];
-  return c.graph.apply(Op, inputs);
+  return c.graph.apply(Op, c.inputs_from(0));
 }
 
 template <OpKind Op>
@@ -20,12 +18,6 @@ Results variadic(Call& c) {
   for (size_t i = 1; i < c.inputs.size(); ++i) result = make(Op, {result, c[i]});
   return result;
 }
-
-Tensor clamp(Tensor x, double low, double high) { return minimum(maximum(x, like(x, low)), like(x, high)); }
-Tensor is_negative(Tensor x) { return x < like(x, 0); }
-
-// log(1 + exp(x)), without overflow.
-Tensor softplus(Tensor x) { return maximum(x, like(x, 0)) + log1p(exp(-make(Abs, {x}))); }
 
 Results clip(Call& c) {
   Tensor x = c[0];
@@ -37,23 +29,7 @@ Results clip(Call& c) {
 Results modulo(Call& c) {
   const Tensor rest = make(Rem, {c[0], c[1]});
   if (c.integer("fmod", 0) != 0) return rest;
-  return select(~equal(rest, like(rest, 0)) & make(Xor, {is_negative(rest), is_negative(c[1])}), rest + c[1], rest);
-}
-
-Results power(Call& c) {
-  if (is_float(c[0].dtype())) return make(Pow, {c[0], cast(c[1], c[0].dtype())});
-  const double exponent = constant_value(c[1]).value_or(-1);
-  c.need(exponent >= 0 && exponent < 64 && exponent == std::floor(exponent),
-         "a float base, or a constant whole exponent");
-  Tensor product = like(c[0], 1);
-  for (int i = 0; i < static_cast<int>(exponent); ++i) product = product * c[0];
-  return broadcast(product, (c[0] + cast(c[1], c[0].dtype())).shape());
-}
-
-Results gelu(Call& c) {
-  const std::string_view form = c.text("approximate", "none");
-  c.need(form == "none" || form == "tanh", "approximate set to none or tanh");
-  return make(form == "tanh" ? GeluTanh : Gelu, {c[0]});
+  return select(~equals(rest, 0) & ((rest < 0) ^ (c[1] < 0)), rest + c[1], rest);
 }
 
 Results is_infinite(Call& c) {
@@ -63,9 +39,37 @@ Results is_infinite(Call& c) {
   return test("detect_positive", HUGE_VAL) | test("detect_negative", -HUGE_VAL);
 }
 
-Results dropout(Call& c) {
-  c.need(!c.has(2) || constant_value(c[2]) == 0, "training_mode off");
-  return {c[0], broadcast(constant(c.graph, DType::Bool, {.integer = 1}), c[0].shape())};
+// By squaring. From 64 up only 0, 1 and -1 do not overflow, and for them only the lowest bit counts.
+Tensor integer_power(Tensor base, Tensor exponent) {
+  constexpr int kBits = 6;
+  const Tensor bits = select(is_within(exponent, 1 << kBits), exponent, (exponent & 1) + 62);
+  Tensor result = like(base, 1), square = base;
+  for (int bit = 0; bit < kBits; ++bit, square = square * square) {
+    result = select((bits & (1 << bit)) > 0, result * square, result);
+  }
+  return or_zero((exponent > -1) | equals(magnitude(base), 1), result);
+}
+
+Results power(Call& c) {
+  if (is_float(c[0].dtype())) return cast(make(Pow, {widen(c[0]), cast(c[1], widen(c[0]).dtype())}), c[0].dtype());
+  const Tensor whole = integer_power(c[0], cast(c[1], DType::I64));
+  if (!is_float(c[1].dtype())) return whole;
+  // A root that is whole must not be truncated to one less for a rounding error.
+  const Tensor real = make(Pow, {cast(c[0], DType::F32), cast(c[1], DType::F32)});
+  const Tensor root = select(magnitude(real - rounded(real)) < real * 2e-6, rounded(real), real);
+  return select(equal(c[1], rounded(c[1])), whole, cast(root, c[0].dtype()));
+}
+
+// The graph takes counts modulo the width. Here a larger one shifts everything out.
+Results bit_shift(Call& c) {
+  const bool goes_left = c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  const int width = 8 * size_of(c[0].dtype());
+  const Tensor emptied = !goes_left && is_signed(c[0].dtype()) ? c[0] >> (width - 1) : like(c[0], 0);
+  return select(~(c[1] < 0) & (c[1] < width), make(goes_left ? Shl : Shr, {c[0], c[1]}), emptied);
+}
+
+Results log_of_one_plus(Call& c) {
+  return select(equals(c[0], HUGE_VAL), c[0], cast(log1p(widen(c[0])), c[0].dtype()));
 }
 
 }  // namespace
@@ -75,59 +79,45 @@ Operators elementwise_operators() {
       {"Abs", same<Abs>},
       {"Add", same<Add>},
       {"And", same<And>},
-      {"Cast", [](Call& c) -> Results { return cast(c[0], element_type(c.integer("to"))); }},
-      {"CastLike", [](Call& c) -> Results { return cast(c[0], c[1].dtype()); }},
+      {"BitShift", bit_shift},
+      {"BitwiseAnd", same<And>},
+      {"BitwiseNot", [](Call& c) -> Results { return -c[0] - 1; }},
+      {"BitwiseOr", same<Or>},
+      {"BitwiseXor", same<Xor>},
       {"Ceil", [](Call& c) -> Results { return -make(Floor, {-c[0]}); }},
       {"Clip", clip},
-      {"Cos", same<Cos>},
       {"Div", same<Div>},
-      {"Dropout", dropout},
-      {"Elu",
-       [](Call& c) -> Results { return select(is_negative(c[0]), (exp(c[0]) + -1) * c.real("alpha", 1), c[0]); }},
       {"Equal", same<Equal>},
       {"Erf", same<Erf>},
       {"Exp", same<Exp>},
+      {"Expm1", [](Call& c) -> Results { return exp_minus_one(c[0]); }},
       {"Floor", same<Floor>},
-      {"Gelu", gelu},
       {"Greater", [](Call& c) -> Results { return c[1] < c[0]; }},
       {"GreaterOrEqual", [](Call& c) -> Results { return make(LessEqual, {c[1], c[0]}); }},
-      {"HardSigmoid",
-       [](Call& c) -> Results { return clamp(c[0] * c.real("alpha", 0.2) + c.real("beta", 0.5), 0, 1); }},
-      {"HardSwish", [](Call& c) -> Results { return c[0] * clamp(c[0] * (1.0 / 6) + 0.5, 0, 1); }},
       {"Identity", [](Call& c) -> Results { return c[0]; }},
       {"IsInf", is_infinite},
       {"IsNaN", [](Call& c) -> Results { return is_nan(c[0]); }},
-      {"LeakyRelu", [](Call& c) -> Results { return select(is_negative(c[0]), c[0] * c.real("alpha", 0.01), c[0]); }},
       {"Less", same<Less>},
       {"LessOrEqual", same<LessEqual>},
       {"Log", same<Log>},
+      {"Log1p", log_of_one_plus},
       {"Max", variadic<Max>},
       {"Mean",
        [](Call& c) -> Results { return variadic<Add>(c)[0] / like(c[0], static_cast<double>(c.inputs.size())); }},
       {"Min", variadic<Min>},
-      {"Mish", [](Call& c) -> Results { return c[0] * make(Tanh, {softplus(c[0])}); }},
       {"Mod", modulo},
       {"Mul", same<Mul>},
       {"Neg", same<Neg>},
       {"Not", [](Call& c) -> Results { return ~c[0]; }},
       {"Or", same<Or>},
-      {"PRelu", [](Call& c) -> Results { return select(is_negative(c[0]), c[0] * c[1], c[0]); }},
       {"Pow", power},
       {"Reciprocal", [](Call& c) -> Results { return like(c[0], 1) / c[0]; }},
-      {"Relu", [](Call& c) -> Results { return maximum(c[0], like(c[0], 0)); }},
       {"Round", same<Round>},
-      {"Sigmoid", same<Sigmoid>},
       {"Sign",
-       [](Call& c) -> Results {
-         return select(like(c[0], 0) < c[0], like(c[0], 1), select(is_negative(c[0]), like(c[0], -1), c[0]));
-       }},
-      {"Sin", same<Sin>},
-      {"Softplus", [](Call& c) -> Results { return softplus(c[0]); }},
+       [](Call& c) -> Results { return select(c[0] > 0, like(c[0], 1), select(c[0] < 0, like(c[0], -1), c[0])); }},
       {"Sqrt", same<Sqrt>},
       {"Sub", same<Sub>},
       {"Sum", variadic<Add>},
-      {"Swish", [](Call& c) -> Results { return c[0] * make(Sigmoid, {c[0] * c.real("alpha", 1)}); }},
-      {"Tanh", same<Tanh>},
       {"Where", same<Select>},
       {"Xor", same<Xor>},
   };

@@ -12,10 +12,27 @@ constexpr int64_t kOldestOpset = 7, kNewestOpset = 29;
 constexpr int kMaxNesting = 64;
 constexpr int64_t kMaxNodes = 2'000'000;
 
-// They tune training, or types that are refused anyway, or ask for the precision that rlxc always has.
-constexpr std::string_view kIrrelevantAttributes[] = {
-    "momentum", "qk_matmul_output_mode", "ratio",      "round_mode",   "saturate",
-    "seed",     "softmax_precision",     "stash_type", "storage_order"};
+// Operators that are left out on purpose, and why.
+constexpr std::pair<std::string_view, std::string_view> kRefusals[] = {
+    {"Compress NonMaxSuppression NonZero Unique", "its result's shape depends on the data"},
+    {"ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength "
+     "SequenceMap SplitToSequence",
+     "it works on sequences"},
+    {"Optional OptionalGetElement OptionalHasElement", "it works on optionals"},
+    {"RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer", "it works on text"},
+    {"ImageDecoder", "it decodes images"},
+    {"Adagrad Adam Gradient Momentum", "it is for training"},
+};
+
+std::string full_name(const NodeProto& node) { return node.domain.empty() ? node.op : node.domain + "." + node.op; }
+
+std::string name_and_reason(const NodeProto& node) {
+  for (const auto& [names, reason] : kRefusals) {
+    if (fmt::format(" {} ", names).find(" " + node.op + " ") == std::string::npos) continue;
+    return fmt::format("{} ({})", full_name(node), reason);
+  }
+  return full_name(node);
+}
 
 const FunctionProto* find_function(const ModelProto& model, const NodeProto& node) {
   const auto found = std::ranges::find_if(model.functions, [&](const FunctionProto& function) {
@@ -47,8 +64,8 @@ void check_operators(const ModelProto& model, const GraphProto& graph) {
     for (const NodeProto& node : nodes) {
       if (const FunctionProto* function = find_function(model, node)) {
         if (seen.insert(function).second) scan(function->nodes, depth + 1);
-      } else if (!node.domain.empty() || (node.op != "If" && !operators().contains(node.op))) {
-        missing[node.domain.empty() ? node.op : node.domain + "." + node.op].push_back("'" + node.name + "'");
+      } else if (!operators().contains(full_name(node))) {
+        missing[name_and_reason(node)].push_back("'" + node.name + "'");
       }
       for (const Attribute& attribute : node.attributes) scan(parse_graph(attribute.graph).nodes, depth + 1);
     }
@@ -58,7 +75,7 @@ void check_operators(const ModelProto& model, const GraphProto& graph) {
   throw Error(
       "it uses operators that rlxc does not support:{}",
       join(missing, "", [](const auto& entry) { return fmt::format("\n    {}: {}", entry.first, join(entry.second)); }))
-      .fix("export the model without them; docs/onnx.md lists the supported ones");
+      .fix("export the model without them; docs/operators.md lists the supported ones");
 }
 
 class Importer {
@@ -70,24 +87,33 @@ class Importer {
     Scope scope{.opset = checked_opset(model_.opset.value_or(0))};
     load_initializers(main, scope);
     for (const ValueInfo& input : main.inputs) {
-      if (!scope.values.contains(input.name)) {
-        scope.values[input.name] = graph_.input(input.name, input_type(input, symbol));
-      }
+      if (scope.values.contains(input.name)) continue;
+      const Tensor x = graph_.input(input.name, input_type(input, symbol));
+      const NarrowType* narrow = find_narrow_type(input.element_type);
+      scope.values[input.name] = {narrow ? decode(*narrow, x) : x, narrow};
     }
     run_nodes(main.nodes, scope);
-    for (const ValueInfo& output : main.outputs) graph_.output(output.name, scope.find(output.name));
+    for (const ValueInfo& output : main.outputs) {
+      const auto [y, narrow] = scope.find(output.name);
+      graph_.output(output.name, narrow ? encode(*narrow, y) : y);
+    }
   }
 
  private:
+  struct Value {
+    Tensor tensor;
+    const NarrowType* narrow_type = nullptr;
+  };
+
   struct Scope {
     const Scope* outer = nullptr;  // A branch sees the values around it; a function does not.
     int64_t opset = 0;
     int depth = 0;
     std::string prefix = {};
     std::vector<Attribute> arguments = {};
-    std::unordered_map<std::string, Tensor> values = {};
+    std::unordered_map<std::string, Value> values = {};
 
-    Tensor find(const std::string& name) const {
+    Value find(const std::string& name) const {
       if (name.empty()) return {};
       if (const auto found = values.find(name); found != values.end()) return found->second;
       if (outer) return outer->find(name);
@@ -101,7 +127,10 @@ class Importer {
       throw Error("it is not a tensor of known rank")
           .fix("export the model with a shape for each input; extents may be names");
     }
-    TensorType type{element_type(input.element_type)};
+    const NarrowType* narrow = find_narrow_type(input.element_type);
+    TensorType type{!narrow                     ? element_type(input.element_type)
+                    : is_float(narrow->carrier) ? DType::U8
+                                                : narrow->carrier};
     for (const auto& [size, name] : *input.shape) {
       const bool is_named = !name.empty() && name != "?";
       type.shape.push_back(size >= 0 ? size
@@ -114,25 +143,25 @@ class Importer {
 
   void load_initializers(const GraphProto& graph, Scope& scope) {
     for (const std::string_view bytes : graph.initializers) {
-      auto [name, weight] = tensors_.read(bytes);
-      scope.values[name] = import_tensor(graph_, name, std::move(weight));
+      const StoredTensor stored = tensors_.read(bytes);
+      scope.values[stored.name] = {import_tensor(graph_, stored.name, stored), stored.narrow_type};
     }
   }
 
   void run_nodes(const std::vector<NodeProto>& nodes, Scope& scope) {
     check_nesting(scope.depth);
     for (NodeProto node : nodes) {
-      if (++nodes_run_ > kMaxNodes) throw Error("it has more than {} nodes", kMaxNodes).fix("split the model");
+      count_node();
       node.name.insert(0, scope.prefix);
       try {
         bind_attributes(node, scope);
-        const Results results = run_node(node, scope);
+        const std::vector<Value> results = run_node(node, scope);
         for (size_t i = 0; i < node.outputs.size(); ++i) {
           if (node.outputs[i].empty()) continue;
           if (i >= results.size()) {
             throw Error("its output {} is not supported", i).fix("export the model for inference");
           }
-          scope.values[node.outputs[i]] = as_scalar_if_known(results[i]);
+          scope.values[node.outputs[i]] = {as_scalar_if_known(results[i].tensor), results[i].narrow_type};
         }
       } catch (const Error& error) {
         throw scope.depth == 0 ? error.within("{} node '{}'", node.op, node.name) : error;
@@ -150,51 +179,68 @@ class Importer {
     std::erase_if(node.attributes, [](const Attribute& attribute) { return !attribute.reference.empty(); });
   }
 
-  Results run_node(const NodeProto& node, const Scope& scope) {
+  std::vector<Value> run_node(const NodeProto& node, const Scope& scope) {
+    if (const FunctionProto* function = find_function(model_, node)) return run_function(*function, node, scope);
     graph_.source = node.name;
     Call call{graph_, folder_, tensors_, node, scope.opset, {}};
-    for (const std::string& name : node.inputs) call.inputs.push_back(scope.find(name));
-    if (const FunctionProto* function = find_function(model_, node)) return run_function(*function, call, scope);
-    if (node.op == "If") return run_branch(call, scope);
-    Results results = operators().at(node.op)(call);
+    for (const std::string& name : node.inputs) {
+      const Value input = scope.find(name);
+      call.inputs.push_back(input.tensor);
+      call.narrow_types.push_back(input.narrow_type);
+    }
+    call.narrow_result = call.narrow_type(0);
+    call.run_graph = [&](const GraphProto& body, const std::vector<Tensor>& inputs) {
+      return run_subgraph(body, inputs, call, scope);
+    };
+    const Results results = operators().at(full_name(node))(call);
     for (const Attribute& attribute : node.attributes) {
-      if (call.attributes_read.contains(attribute.name) ||
-          std::ranges::count(kIrrelevantAttributes, attribute.name) > 0) {
-        continue;
-      }
+      if (call.attributes_read.contains(attribute.name)) continue;
       throw Error("its attribute '{}' is not supported", attribute.name).fix("export the model without it");
     }
-    return results;
+    std::vector<Value> values;
+    for (const Tensor y : results) {
+      const NarrowType* narrow = call.narrow_result;
+      values.push_back({y, y && narrow && y.dtype() == narrow->carrier ? narrow : nullptr});
+    }
+    return values;
   }
 
-  Results run_function(const FunctionProto& function, const Call& call, const Scope& caller) {
+  std::vector<Value> run_function(const FunctionProto& function, const NodeProto& node, const Scope& caller) {
     const NodeProto& signature = function.signature;
-    Scope scope{nullptr, checked_opset(function.opset.value_or(caller.opset)), caller.depth + 1, call.node.name + "/",
-                call.node.attributes};
+    Scope scope{nullptr, checked_opset(function.opset.value_or(caller.opset)), caller.depth + 1, node.name + "/",
+                node.attributes};
     scope.arguments.insert(scope.arguments.end(), signature.attributes.begin(), signature.attributes.end());
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
-      scope.values[signature.inputs[i]] = call.has(i) ? call[i] : Tensor();
+      scope.values[signature.inputs[i]] = caller.find(i < node.inputs.size() ? node.inputs[i] : "");
     }
     run_nodes(function.nodes, scope);
-    Results results;
-    for (const std::string& name : signature.outputs) results.push_back(scope.find(name));
+    std::vector<Value> results(signature.outputs.size());
+    std::ranges::transform(signature.outputs, results.begin(),
+                           [&](const std::string& name) { return scope.find(name); });
     return results;
   }
 
-  // Exporters write If for questions about shapes, which are settled here.
-  Results run_branch(Call& call, const Scope& outer) {
-    const auto& condition = folder_.elements(call[0]);
-    call.need(condition && condition->size() == 1 && condition->front().is_constant(),
-              "a condition that the input shapes decide");
-    const Attribute* chosen = call.attribute(condition && condition->front() != 0 ? "then_branch" : "else_branch");
-    call.need(chosen != nullptr, "two branches");
-    const GraphProto branch = parse_graph(chosen->graph);
+  Results run_subgraph(const GraphProto& body, const std::vector<Tensor>& inputs, const Call& call,
+                       const Scope& outer) {
+    constexpr std::string_view kPlainValues = "no 8-bit floats or narrower types among its body's inputs and outputs";
+    call.need(body.inputs.size() == inputs.size(), fmt::format("a body with {} inputs", inputs.size()));
+    call.need(std::ranges::none_of(call.narrow_types, std::identity()), kPlainValues);
+    count_node();  // Even an empty body takes time.
     Scope scope{&outer, outer.opset, outer.depth + 1, outer.prefix, outer.arguments};
-    load_initializers(branch, scope);
-    run_nodes(branch.nodes, scope);
+    load_initializers(body, scope);
+    for (size_t i = 0; i < inputs.size(); ++i) scope.values[body.inputs[i].name] = {inputs[i]};
+    run_nodes(body.nodes, scope);
     Results results;
-    for (const ValueInfo& output : branch.outputs) results.push_back(scope.find(output.name));
+    for (const ValueInfo& output : body.outputs) {
+      const auto [y, narrow] = scope.find(output.name);
+      call.need(y && !narrow, kPlainValues);
+      results.push_back(y);
+    }
     return results;
+  }
+
+  void count_node() {
+    if (++nodes_run_ > kMaxNodes) throw Error("it has more than {} nodes", kMaxNodes).fix("split the model");
   }
 
   Tensor as_scalar_if_known(Tensor x) {

@@ -59,11 +59,7 @@ Results split(Call& c) {
   return parts;
 }
 
-Results concat_operator(Call& c) {
-  std::vector<Tensor> parts(c.inputs.size());
-  for (size_t i = 0; i < parts.size(); ++i) parts[i] = c[i];
-  return concat(parts, c.axis(c.integer("axis"), c[0].rank()));
-}
+Results concat_operator(Call& c) { return concat(c.inputs_from(0), c.axis(c.integer("axis"), c[0].rank())); }
 
 // Pads one axis with copies of its own elements. A negative amount crops first.
 Tensor pad_with_copies(Call& c, std::string_view mode, Tensor x, int64_t axis, const Dim& before, const Dim& after) {
@@ -110,25 +106,10 @@ Results gather_operator(Call& c) {
                             : gathered;
 }
 
-// Gathers from `table` with an index tensor for each of its leading axes.
-Tensor gather_at(Tensor table, const std::vector<Tensor>& indices) {
-  Tensor position = extent(*table.graph, 0);
-  for (int axis = 0; const Tensor given : indices) {
-    const Tensor index = cast(given, DType::I64), size = extent(*table.graph, table.shape()[axis++]);
-    position = position * size + select(index < like(index, 0), index + size, index);
-  }
-  const Shape rows = {table.shape().slice(0, std::ssize(indices)).elements()};
-  return gather(reshape(table, rows.append(table.shape().drop_front(std::ssize(indices)))), position, 0);
-}
-
 Results gather_elements(Call& c) {
   const int64_t chosen = c.axis(c.integer("axis", 0), c[0].rank());
   c.need(c[1].rank() == c[0].rank() && is_integer(c[1].dtype()), "integer indices of its table's rank");
-  std::vector<Tensor> indices(c[0].rank());
-  for (int axis = 0; axis < c[0].rank(); ++axis) {
-    indices[axis] = axis == chosen ? c[1] : iota(c.graph, c[1].shape(), axis);
-  }
-  return gather_at(c[0], indices);
+  return gather_along(c[0], c[1], chosen);
 }
 
 Results gather_nd(Call& c) {
@@ -141,8 +122,7 @@ Results gather_nd(Call& c) {
          "index tuples that fit its table's rank");
   std::vector<Tensor> indices;
   for (const int64_t axis : count_up(-batch, depth.offset())) {
-    indices.push_back(axis < 0 ? iota(c.graph, shape, axis + batch)
-                               : reshape(slice(c[1], shape.rank(), axis, 1), shape));
+    indices.push_back(axis < 0 ? iota(c.graph, shape, axis + batch) : entry(c[1], shape.rank(), axis));
   }
   return gather_at(c[0], indices);
 }
@@ -154,15 +134,54 @@ Results triangle(Call& c) {
   return select(c.integer("upper", 1) ? columns < diagonal : diagonal < columns, like(c[0], 0), c[0]);
 }
 
+Results one_hot(Call& c) {
+  const int64_t axis = c.axis(c.integer("axis", -1), c[0].rank() + 1);
+  const Tensor values = reshape(c[2], {2}), chosen = insert_axis(wrapped(c[0], c.dim(1)), axis);
+  const Tensor classes = iota(c.graph, chosen.shape().with(axis, c.dim(1)), axis);
+  return select(equal(chosen, classes), entry(values, 0, 1), entry(values, 0, 0));
+}
+
+Results eye_like(Call& c) {
+  c.need(c[0].rank() == 2, "a matrix");
+  const Tensor diagonal = iota(c.graph, c[0].shape(), 0) + Dim(c.integer("k", 0));
+  return cast(equal(diagonal, iota(c.graph, c[0].shape(), 1)), c.dtype("dtype", c[0].dtype()));
+}
+
+Results center_crop_pad(Call& c) {
+  Tensor x = c[0];
+  const Shape sizes = c.dims(1);
+  const Ints axes = c.axes(SIZE_MAX, x.rank()).value_or(count_up(0, x.rank()));
+  c.need(sizes.rank() == std::ssize(axes), "a size for each axis");
+  for (int i = 0; i < sizes.rank(); ++i) {
+    const Dim excess = x.shape()[axes[i]] - sizes[i];
+    x = pad_axis(x, axes[i], max(excess, 0) / 2 - max(0 - excess, 0) / 2, sizes[i]);
+  }
+  return x;
+}
+
+Results reverse_sequence(Call& c) {
+  const int64_t time = c.integer("time_axis", 0), batch = c.integer("batch_axis", 1);
+  c.need(c[0].rank() >= 2 && (time == 0 || time == 1) && batch == 1 - time, "time and batch as its first two axes");
+  const Shape front = c[0].shape().slice(0, 2);
+  const Tensor step = iota(c.graph, front, time), length = along(c[1], batch, 2);
+  std::vector<Tensor> indices(2, iota(c.graph, front, batch));
+  indices[time] = select(step < length, length - 1 - step, step);
+  return gather_at(c[0], indices);
+}
+
 }  // namespace
 
 Operators indexing_operators() {
   return {
+      {"CenterCropPad", center_crop_pad},
       {"Concat", concat_operator},
+      {"EyeLike", eye_like},
       {"Gather", gather_operator},
       {"GatherElements", gather_elements},
       {"GatherND", gather_nd},
+      {"OneHot", one_hot},
       {"Pad", pad},
+      {"ReverseSequence", reverse_sequence},
       {"Slice", slice_operator},
       {"Split", split},
       {"Trilu", triangle},

@@ -3,6 +3,16 @@
 #include <algorithm>
 
 namespace rlxc::onnx {
+namespace {
+
+constexpr int64_t kMostSteps = 1024;
+
+Error unknown_values(const std::string& input) {
+  return Error("the values of input '{}' decide a shape, but are only known when the model runs", input)
+      .fix("export the model with that value as a constant, or pin the extents that it depends on with --dim");
+}
+
+}  // namespace
 
 void Call::need(bool holds, std::string_view what) const {
   if (holds) return;
@@ -14,6 +24,16 @@ void Call::need(bool holds, std::string_view what) const {
 Tensor Call::operator[](size_t input) const {
   if (!has(input)) need(false, fmt::format("an input {}", input));
   return inputs[input];
+}
+
+void Call::need_equal(const Dim& a, const Dim& b, std::string_view what) const {
+  need(graph.require({a, b, true, fmt::format("{} '{}' needs {}", node.op, node.name, what)}), what);
+}
+
+std::vector<Tensor> Call::inputs_from(size_t first) const {
+  std::vector<Tensor> rest;
+  for (size_t i = first; i < inputs.size(); ++i) rest.push_back((*this)[i]);
+  return rest;
 }
 
 const Attribute* Call::attribute(std::string_view name) {
@@ -43,6 +63,21 @@ Ints Call::integers(std::string_view name, const Ints& otherwise) {
   return found ? found->integers : otherwise;
 }
 
+std::string_view Call::choice(std::string_view name, const std::vector<std::string_view>& options) {
+  const std::string_view chosen = text(name, options.at(0));
+  if (std::ranges::count(options, chosen) == 0) need(false, fmt::format("{} set to {}", name, join(options, " or ")));
+  return chosen;
+}
+
+DType Call::dtype(std::string_view name, DType otherwise) {
+  const int64_t code = integer(name, 0);
+  return code == 0 ? otherwise : element_type(code);
+}
+
+void Call::ignore(std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) attributes_read.emplace(name);
+}
+
 int64_t Call::axis(int64_t value, int rank) const {
   if (value < -rank || value >= rank) need(false, fmt::format("an axis from {} to {}, not {}", -rank, rank - 1, value));
   return value < 0 ? value + rank : value;
@@ -50,14 +85,26 @@ int64_t Call::axis(int64_t value, int rank) const {
 
 Shape Call::dims(size_t input) const {
   if (const auto& elements = folder.elements((*this)[input])) return Shape(*elements);
-  throw Error("the values of input '{}' decide a shape, but are only known when the model runs", node.inputs[input])
-      .fix("export the model with that value as a constant, or pin the extents that it depends on with --dim");
+  throw unknown_values(node.inputs[input]);
 }
 
 Ints Call::constants(size_t input) const {
   const Shape values = dims(input);
   if (!values.is_static()) need(false, fmt::format("constants in '{}', not {}", node.inputs[input], values));
   return values.evaluate({});
+}
+
+Dim Call::dim(size_t input) const {
+  need((*this)[input].shape().elements() == 1, fmt::format("one number in '{}'", node.inputs[input]));
+  return dims(input)[0];
+}
+
+int64_t Call::fixed(size_t input) const { return dim(input).is_constant() ? dim(input).offset() : constants(input)[0]; }
+
+std::vector<double> Call::reals(size_t input) const {
+  const Tensor x = (*this)[input];
+  if (const auto values = folder.reals(x)) return *values;
+  throw unknown_values(node.inputs[input]);
 }
 
 std::optional<Shape> Call::dims(std::string_view attribute, size_t input) {
@@ -76,19 +123,38 @@ std::optional<Ints> Call::axes(size_t input, int rank) {
 const Operators& operators() {
   static const Operators all = [] {
     Operators table;
-    for (const auto part : {elementwise_operators, shape_operators, indexing_operators, reduction_operators,
-                            matrix_operators, window_operators}) {
-      table.merge(part());
+    for (Family* family :
+         {activation_operators,  attention_operators,   cast_operators,      control_operators,
+          convolution_operators, elementwise_operators, indexing_operators,  matrix_operators,
+          norm_operators,        pooling_operators,     quantized_operators, random_operators,
+          ranking_operators,     recurrent_operators,   reduction_operators, resampling_operators,
+          scatter_operators,     shape_operators,       signal_operators,    trigonometric_operators}) {
+      table.merge(family());
     }
     return table;
   }();
   return all;
 }
 
-Tensor import_tensor(Graph& graph, const std::string& name, Weight weight) {
-  const Array& array = weight.array;
-  if (array.size() != 1) return graph.weight(name, std::move(weight));
-  return broadcast(constant(graph, array.dtype, array.get(0)), Shape::of(array.shape));
+int64_t check_steps(const Dim& steps) {
+  if (!steps.is_constant()) {
+    throw Error("its number of steps, {}, is only known when the model runs, and rlxc has no control flow at run time",
+                steps)
+        .fix("pin that extent with --dim");
+  }
+  if (steps.offset() <= kMostSteps) return steps.offset();
+  throw Error("it takes more than the {} steps that rlxc unrolls", kMostSteps)
+      .fix("export the model for a shorter sequence, and run it several times");
+}
+
+Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored) {
+  const Array& array = stored.weight.array;
+  const Tensor x = array.size() == 1 ? broadcast(constant(graph, array.dtype, array.get(0)), Shape::of(array.shape))
+                                     : graph.weight(name, stored.weight);
+  if (!stored.narrow_type) return x;
+  const Shape shape = Shape::of(stored.shape);
+  return decode(*stored.narrow_type,
+                reshape(slice(split_bytes(x, stored.narrow_type->bits), 0, 0, shape.elements()), shape));
 }
 
 }  // namespace rlxc::onnx

@@ -2,11 +2,17 @@
 
 // An ONNX operator is a short function that builds primitives.
 
+#include "compiler/frontend/onnx/expressions.h"
 #include "compiler/frontend/onnx/proto.h"
 #include "compiler/frontend/onnx/shape_folder.h"
-#include "compiler/graph/build.h"
 
 namespace rlxc::onnx {
+
+// One tensor, or several.
+struct Results : std::vector<Tensor> {
+  using vector::vector;
+  Results(Tensor only) : vector{only} {}
+};
 
 // One ONNX node, with its inputs imported.
 class Call {
@@ -17,48 +23,67 @@ class Call {
   const NodeProto& node;
   int64_t opset;
   std::vector<Tensor> inputs;  // Those left out are empty.
+  std::vector<const NarrowType*> narrow_types = {};
+  const NarrowType* narrow_result = nullptr;  // It starts as that of input 0, and counts if the carrier stays too.
+  std::function<Results(const GraphProto&, const std::vector<Tensor>&)> run_graph = {};  // In this node's scope.
   std::set<std::string, std::less<>> attributes_read = {};
 
   bool has(size_t input) const { return input < inputs.size() && inputs[input]; }
   bool wants(size_t output) const { return output < node.outputs.size() && !node.outputs[output].empty(); }
   Tensor operator[](size_t input) const;
+  Tensor optional(size_t input) const { return has(input) ? inputs[input] : Tensor(); }
+  std::vector<Tensor> inputs_from(size_t first) const;
+  Tensor plus(Tensor x, size_t input) const { return has(input) ? x + inputs[input] : x; }  // An optional bias.
+  const NarrowType* narrow_type(size_t input) const { return has(input) ? narrow_types[input] : nullptr; }
 
   const Attribute* attribute(std::string_view name);
   int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {});
   double real(std::string_view name, double otherwise);
   std::string_view text(std::string_view name, std::string_view otherwise);
   Ints integers(std::string_view name, const Ints& otherwise = {});
+  std::string_view choice(std::string_view name, const std::vector<std::string_view>& options);  // Else the first.
+  DType dtype(std::string_view name, DType otherwise);
+  // For those that tune training, or ask for the precision that rlxc always has.
+  void ignore(std::initializer_list<std::string_view> names);
   int64_t axis(int64_t value, int rank) const;  // Counted from the front.
 
   // Inputs that decide a shape or an attribute, and so must be known now.
   Shape dims(size_t input) const;
   Ints constants(size_t input) const;
+  Dim dim(size_t input) const;
+  int64_t fixed(size_t input) const;
+  std::vector<double> reals(size_t input) const;
   // For what older opsets give as an attribute and newer ones as an input.
   std::optional<Shape> dims(std::string_view attribute, size_t input);
   std::optional<Ints> axes(size_t input, int rank);
 
   // Throws unless `holds`, saying what the operator needs.
   void need(bool holds, std::string_view what) const;
-};
-
-// One tensor, or several.
-struct Results : std::vector<Tensor> {
-  using vector::vector;
-  Results(Tensor only) : vector{only} {}
+  void need_equal(const Dim& a, const Dim& b, std::string_view what) const;  // If unproved, it is checked at run time.
 };
 
 using Operator = Results (*)(Call&);
-using Operators = std::map<std::string_view, Operator>;
+using Operators = std::map<std::string_view, Operator>;  // Outside the default domain, by "domain.Name".
 
-Operators elementwise_operators();
-Operators shape_operators();
-Operators indexing_operators();
-Operators reduction_operators();
-Operators matrix_operators();
-Operators window_operators();
+// Each family is a file.
+using Family = Operators();
+Family activation_operators, attention_operators, cast_operators, control_operators, convolution_operators,
+    elementwise_operators, indexing_operators, matrix_operators, norm_operators, pooling_operators, quantized_operators,
+    random_operators, ranking_operators, recurrent_operators, reduction_operators, resampling_operators,
+    scatter_operators, shape_operators, signal_operators, trigonometric_operators;
 const Operators& operators();  // All of them.
 
+// These have files of their own.
+Results einsum(Call& c);
+Results resize(Call& c);
+
+// MatMul's product, which takes vectors too.
+Tensor product(Call& c, Tensor a, Tensor b);
+
+// Throws unless that many steps can be unrolled.
+int64_t check_steps(const Dim& steps);
+
 // A constant if it has one element, and otherwise a weight.
-Tensor import_tensor(Graph& graph, const std::string& name, Weight weight);
+Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored);
 
 }  // namespace rlxc::onnx

@@ -77,6 +77,7 @@ Attribute parse_attribute(std::string_view bytes) {
       case 6: attribute.graph = field.bytes(); break;
       case 7: field.append(attribute.reals, DType::F32); break;
       case 8: field.append(attribute.integers); break;
+      case 9: attribute.texts.push_back(field.bytes()); break;
       case 21: attribute.reference = field.text(); break;
       default: field.skip();
     }
@@ -230,14 +231,16 @@ DType element_type(int64_t code) {
                                                  {12, U32}, {13, U64}, {16, BF16}};
   if (types.contains(code)) return types.at(code);
   throw Error("ONNX element type {} is not supported", code)
-      .fix("use tensors of bool, of 8- to 64-bit integers or of 16- to 64-bit floats");
+      .fix("use tensors of bool, integers or floats; docs/onnx.md lists the types");
 }
 
-std::pair<std::string, Weight> TensorReader::read(std::string_view bytes) {
+StoredTensor TensorReader::read(std::string_view bytes) {
   const TensorProto tensor = parse_tensor(bytes);
   try {
     if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent < 0; })) throw malformed();
-    Weight weight{{element_type(tensor.element_type), tensor.shape, {}}};
+    const NarrowType* narrow = find_narrow_type(tensor.element_type);
+    Weight weight{{narrow ? DType::U8 : element_type(tensor.element_type), tensor.shape, {}}};
+    if (narrow) weight.array.shape = {ceil_div(Shape::of(tensor.shape).elements(), 8 / narrow->bits).offset()};
     Array& array = weight.array;
     if (!tensor.external.empty()) {
       locate(weight, tensor.external);
@@ -257,7 +260,7 @@ std::pair<std::string, Weight> TensorReader::read(std::string_view bytes) {
       throw Error("it is {} but has {} bytes", array.type(), array.data.size())
           .fix("download or export the model again");
     }
-    return {tensor.name, weight};
+    return {tensor.name, weight, tensor.shape, narrow};
   } catch (const Error& error) {
     throw error.within("tensor '{}'", tensor.name);
   }

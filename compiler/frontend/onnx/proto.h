@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "compiler/graph/graph.h"
+#include "compiler/frontend/onnx/narrow_types.h"
 
 namespace rlxc::onnx {
 
@@ -14,6 +14,7 @@ struct Attribute {
   std::optional<double> real;
   std::optional<int64_t> integer;
   std::string_view text, tensor, graph;
+  std::vector<std::string_view> texts;
   std::vector<double> reals;
   Ints integers;
 };
@@ -57,11 +58,18 @@ GraphProto parse_graph(std::string_view bytes);
 
 DType element_type(int64_t code);
 
+struct StoredTensor {
+  std::string name;
+  Weight weight;  // For a narrow type, the packed bytes.
+  Ints shape;
+  const NarrowType* narrow_type;
+};
+
 // Finds a TensorProto's bytes, in the model or in a file beside it.
 class TensorReader {
  public:
   TensorReader(Blob model, std::string path) : model_(std::move(model)), path_(std::move(path)) {}
-  std::pair<std::string, Weight> read(std::string_view bytes);
+  StoredTensor read(std::string_view bytes);
 
  private:
   void locate(Weight& weight, const std::map<std::string, std::string>& external);

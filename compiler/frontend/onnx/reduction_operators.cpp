@@ -1,6 +1,7 @@
-// Reductions, and the normalisations that are built on them.
+// Reductions, running totals, softmax and the losses.
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/frontend/onnx/operator.h"
 
@@ -36,28 +37,20 @@ Tensor length(Tensor x, const Ints& axes) {
   return cast(sqrt(sum_of_squares(is_float(x.dtype()) ? widen(x) : cast(x, DType::F64), axes)), x.dtype());
 }
 
-// The first or last position of the extreme, where NaN counts as extreme.
-template <OpKind Combine>
-Results position_of(Call& c) {
-  const Tensor x = c[0];
-  const int64_t axis = c.axis(c.integer("axis", 0), x.rank());
-  const bool last = c.integer("select_last_index", 0) != 0;
-  const Tensor is_extreme = equal(x, reduce(x, Combine, {axis})) | is_nan(x);
-  const Tensor positions =
-      select(is_extreme, iota(c.graph, x.shape(), axis), extent(c.graph, last ? 0 : x.shape()[axis]));
-  return drop_reduced(c, reduce(positions, last ? Max : Min, {axis}), {axis});
+Tensor log_of_sum(Tensor x, const Ints& axes) { return cast(logarithm(reduce(widen(x), Add, axes)), x.dtype()); }
+
+Tensor log_of_summed_exps(Tensor x, const Ints& axes) {
+  const Tensor top = reduce(widen(x), Max, axes), shift = or_zero(magnitude(top) < HUGE_VAL, top);
+  return cast(log_of_sum(exp(widen(x) - shift), axes) + shift, x.dtype());
 }
 
-Results cumulative_sum(Call& c) {
-  c.need(c[1].shape().elements() == 1, "one axis");
-  const int64_t axis = c.axis(c.constants(1)[0], c[0].rank());
-  const Shape& shape = c[0].shape();
-  const auto oriented = [&](Tensor x) {
-    return c.integer("reverse", 0) ? slice(x, axis, shape[axis] - 1, shape[axis], -1) : x;
-  };
-  const Attributes shift{.shape = shape,
-                         .starts = Shape::filled(shape.rank(), 0).with(axis, c.integer("exclusive", 0) ? -1 : 0)};
-  return oriented(make(Scan, {make(Pad, {oriented(c[0]), like(c[0], 0)}, shift)}, {.axis = axis}));
+template <OpKind Combine>
+Results cumulative(Call& c) {
+  const int64_t axis = c.axis(c.fixed(1), c[0].rank());
+  const auto oriented = [&](Tensor x) { return c.integer("reverse", 0) ? reversed(x, axis) : x; };
+  const Tensor x =
+      pad_axis(oriented(c[0]), axis, c.integer("exclusive", 0) ? -1 : 0, c[0].shape()[axis], Combine == Mul);
+  return oriented(make(Scan, {x}, {.axis = axis, .combine = Combine}));
 }
 
 Ints softmax_axes(Call& c) {
@@ -65,68 +58,47 @@ Ints softmax_axes(Call& c) {
   return count_up(axis, c.opset < 13 ? c[0].rank() : axis + 1);
 }
 
-Results log_softmax(Call& c) {
-  const Ints axes = softmax_axes(c);
-  const Tensor shifted = widen(c[0]) - reduce(widen(c[0]), Max, axes);
+Tensor log_softmax(Tensor x, const Ints& axes) {
+  const Tensor shifted = widen(x) - reduce(widen(x), Max, axes);
   // The highest term is 1. It stays out of the sum, where it would swamp the others.
   const Tensor is_highest = cast(equal(shifted, like(shifted, 0)), shifted.dtype());
   const Tensor others = reduce(exp(shifted) - is_highest, Add, axes) + (reduce(is_highest, Add, axes) + -1);
-  return cast(shifted - log1p(others), c[0].dtype());
+  return cast(shifted - log1p(others), x.dtype());
 }
 
-template <OpKind Norm>
-Results trailing_norm(Call& c) {
-  const Ints axes = count_up(c.axis(c.integer("axis", -1), c[0].rank()), c[0].rank());
-  const double epsilon = c.real("epsilon", 1e-5F);
-  Tensor y = cast(apply_along(Norm, c[0], axes, {.real = epsilon}), c[1].dtype()) * c[1];
-  if (c.has(2)) y = y + c[2];
-  if (!c.wants(1) && !c.wants(2)) return y;
-  const Tensor x = cast(c[0], DType::F32), centre = mean(x, axes);
-  return {y, centre, like(x, 1) / sqrt(mean((x - centre) * (x - centre), axes) + epsilon)};
+Tensor likelihood_loss(Call& c, Tensor log_probabilities) {
+  c.need(c[0].rank() >= 2 && c[1].rank() + 1 == c[0].rank(), "an axis of classes, and a label for each sample");
+  const Tensor labels = cast(c[1], DType::I64);
+  const Tensor picked = widen(entry(gather_along(log_probabilities, insert_axis(labels, 1), 1), 1, 0));
+  const Tensor is_counted = c.attribute("ignore_index") ? ~equal(labels, number(labels, c.integer("ignore_index")))
+                                                        : constant(c.graph, DType::Bool, {.integer = 1});
+  const Tensor shares = c.has(2) ? widen(gather(c[2], or_zero(is_counted, labels), 0)) : like(picked, 1);
+  const Tensor losses = or_zero(is_counted, -picked * shares);
+  const auto total = [&](Tensor x) {
+    return reshape(reduce(broadcast(x, losses.shape()), Add, count_up(0, losses.rank())), {});
+  };
+  const std::string_view form = c.choice("reduction", {"mean", "sum", "none"});
+  if (form == "none") return cast(losses, c[0].dtype());
+  return cast(form == "sum" ? total(losses) : total(losses) / total(or_zero(is_counted, shares)), c[0].dtype());
 }
 
-// Input `position`, a vector, shaped to broadcast along the channels of `x`.
-Tensor per_channel(Call& c, size_t position, Tensor x) {
-  c.need(x.rank() >= 2 && c[position].rank() == 1, "a channel axis, and parameters with a value for each channel");
-  return reshape(widen(c[position]), Shape::filled(x.rank() - 1, 1).with(0, x.shape()[1]));
+Results cross_entropy_loss(Call& c) {
+  const Tensor log_probabilities = log_softmax(widen(c[0]), {1});
+  return {likelihood_loss(c, log_probabilities), cast(log_probabilities, c[0].dtype())};
 }
-
-Results batch_norm(Call& c) {
-  c.need(c.integer("training_mode", 0) == 0 && c.integer("spatial", 1) == 1, "training_mode off and spatial on");
-  const Tensor x = widen(c[0]);
-  const Tensor scale = per_channel(c, 1, x) / sqrt(per_channel(c, 4, x) + c.real("epsilon", 1e-5F));
-  return cast((x - per_channel(c, 3, x)) * scale + per_channel(c, 2, x), c[0].dtype());
-}
-
-Tensor grouped_norm(Call& c, std::optional<int64_t> groups) {
-  const Shape& shape = c[0].shape();
-  c.need(shape.rank() >= 2 && groups.value_or(1) > 0, "a channel axis and at least one group");
-  const Dim count = groups ? *groups : shape[1];
-  const Tensor rows = reshape(widen(c[0]), {shape[0], count, shape.drop_front(1).elements() / count});
-  Tensor y = make(LayerNorm, {rows}, {.real = c.real("epsilon", 1e-5F)});
-  if (c.opset >= 21) y = reshape(y, shape);  // Before that, the parameters were for each group.
-  return cast(reshape(y * per_channel(c, 1, y) + per_channel(c, 2, y), shape), c[0].dtype());
-}
-
-Ints spatial_axes(Call& c) { return count_up(2, c[0].rank()); }
 
 }  // namespace
 
 Operators reduction_operators() {
   return {
-      {"ArgMax", position_of<Max>},
-      {"ArgMin", position_of<Min>},
-      {"BatchNormalization", batch_norm},
-      {"CumSum", cumulative_sum},
-      {"GlobalAveragePool", [](Call& c) -> Results { return mean(c[0], spatial_axes(c)); }},
-      {"GlobalMaxPool", [](Call& c) -> Results { return reduce(c[0], Max, spatial_axes(c)); }},
-      {"GroupNormalization", [](Call& c) -> Results { return grouped_norm(c, c.integer("num_groups")); }},
-      {"InstanceNormalization", [](Call& c) -> Results { return grouped_norm(c, {}); }},
-      {"LayerNormalization", trailing_norm<LayerNorm>},
-      {"LogSoftmax", log_softmax},
-      {"RMSNormalization", trailing_norm<RmsNorm>},
+      {"CumProd", cumulative<Mul>},
+      {"CumSum", cumulative<Add>},
+      {"LogSoftmax", [](Call& c) -> Results { return log_softmax(c[0], softmax_axes(c)); }},
+      {"NegativeLogLikelihoodLoss", [](Call& c) -> Results { return likelihood_loss(c, c[0]); }},
       {"ReduceL1", reduction<sum_of_magnitudes>},
       {"ReduceL2", reduction<length>},
+      {"ReduceLogSum", reduction<log_of_sum>},
+      {"ReduceLogSumExp", reduction<log_of_summed_exps>},
       {"ReduceMax", reduction<plain<Max>>},
       {"ReduceMean", reduction<mean>},
       {"ReduceMin", reduction<plain<Min>>},
@@ -134,6 +106,7 @@ Operators reduction_operators() {
       {"ReduceSum", reduction<plain<Add>>},
       {"ReduceSumSquare", reduction<sum_of_squares>},
       {"Softmax", [](Call& c) -> Results { return apply_along(Softmax, c[0], softmax_axes(c)); }},
+      {"SoftmaxCrossEntropyLoss", cross_entropy_loss},
   };
 }
 

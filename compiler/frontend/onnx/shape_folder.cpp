@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/graph/evaluate.h"
 #include "compiler/graph/indexing.h"
 
 namespace rlxc::onnx {
@@ -11,6 +12,8 @@ namespace {
 using enum OpKind;
 
 constexpr int64_t kMaxElements = 2 * int64_t{kMaxRank};  // Enough for Pad's two amounts per axis.
+
+bool is_small(const Shape& shape) { return shape.is_static() && shape.elements().offset() <= kMaxElements; }
 
 std::optional<Dim> whole_number(DType dtype, Scalar value) {
   if (!is_float(dtype)) return dtype == DType::U64 && value.integer < 0 ? std::optional<Dim>() : value.integer;
@@ -54,9 +57,36 @@ const std::optional<ShapeFolder::Elements>& ShapeFolder::elements(Tensor x) {
   return known_[x.id];
 }
 
+std::optional<std::vector<double>> ShapeFolder::reals(Tensor x) const {
+  std::map<NodeId, Tensor> copies;
+  for (std::vector<NodeId> pending = {x.id}; !pending.empty();) {
+    const NodeId id = pending.back();
+    const Node& node = graph_[id];
+    pending.pop_back();
+    if (!is_small(node.type.shape) || node.op == Input || !node.attributes.extent.is_constant() ||
+        !node.attributes.starts.is_static()) {
+      return {};
+    }
+    if (copies.emplace(id, Tensor()).second) pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+  }
+  Graph part;
+  for (auto& [id, copy] : copies) {
+    const Node& node = graph_[id];
+    std::vector<Tensor> inputs(node.inputs.size());
+    std::ranges::transform(node.inputs, inputs.begin(), [&](NodeId input) { return copies.at(input); });
+    copy = node.op == OpKind::Weight ? part.weight(node.attributes.name, graph_.weights.at(node.attributes.name))
+                                     : part.apply(node.op, inputs, node.attributes);
+  }
+  part.output("values", copies.at(x.id));
+  const Array array = evaluate(part, {}).at(0);
+  std::vector<double> values(array.size());
+  for (int64_t i = 0; i < array.size(); ++i) values[i] = array.get(i).as_real(array.dtype);
+  return values;
+}
+
 std::optional<ShapeFolder::Elements> ShapeFolder::fold(const Node& node) const try {
   const Shape& shape = node.type.shape;
-  if (!shape.is_static() || shape.elements().offset() > kMaxElements) return {};
+  if (!is_small(shape)) return {};
   if (!std::ranges::all_of(node.inputs, [&](NodeId input) { return known_[input].has_value(); })) return {};
   Elements elements;
   for (int64_t position = 0; position < shape.elements().offset(); ++position) {

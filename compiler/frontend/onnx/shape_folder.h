@@ -12,6 +12,8 @@ class ShapeFolder {
 
   explicit ShapeFolder(const Graph& graph) : graph_(graph) {}
   const std::optional<Elements>& elements(Tensor x);
+  // The values of a small tensor that depends on no input or symbol, whole or not.
+  std::optional<std::vector<double>> reals(Tensor x) const;
 
  private:
   std::optional<Elements> fold(const Node& node) const;

@@ -10,7 +10,9 @@ namespace rlxc::onnx {
 namespace {
 
 Tensor tensor_attribute(Call& c, const Attribute& attribute) {
-  return import_tensor(c.graph, c.node.name, c.tensors.read(attribute.tensor).second);
+  const StoredTensor stored = c.tensors.read(attribute.tensor);
+  c.narrow_result = stored.narrow_type;
+  return import_tensor(c.graph, c.node.name, stored);
 }
 
 Results constant_operator(Call& c) {
@@ -25,7 +27,7 @@ Results constant_operator(Call& c) {
   for (int64_t i = 0; i < array.size(); ++i) {
     array.set(i, reals ? Scalar{.real = reals->reals[i]} : Scalar{.integer = integers[i]});
   }
-  return import_tensor(c.graph, c.node.name, {array});
+  return import_tensor(c.graph, c.node.name, {"", {array}, array.shape, nullptr});
 }
 
 Results constant_of_shape(Call& c) {
@@ -34,6 +36,7 @@ Results constant_of_shape(Call& c) {
 }
 
 Results range(Call& c) {
+  c.ignore({"stash_type"});
   const std::optional<double> start = constant_value(c[0]), limit = constant_value(c[1]);
   const double step = constant_value(c[2]).value_or(0);
   c.need(step != 0 && std::ranges::all_of(c.inputs, [](Tensor x) { return x && x.shape().elements() == 1; }),
@@ -102,9 +105,9 @@ Results unsqueeze(Call& c) {
 }
 
 Results transpose_operator(Call& c) {
-  Ints reversed = count_up(0, c[0].rank());
-  std::ranges::reverse(reversed);
-  return transpose(c[0], c.integers("perm", reversed));
+  Ints backwards = count_up(0, c[0].rank());
+  std::ranges::reverse(backwards);
+  return transpose(c[0], c.integers("perm", backwards));
 }
 
 Results expand(Call& c) {
@@ -124,18 +127,46 @@ Results tile(Call& c) {
   return reshape(broadcast(reshape(c[0], spaced), copies), result);
 }
 
+int64_t read_block(Call& c) {
+  c.need(c[0].rank() == 4 && c.integer("blocksize") > 0, "a batch of images, and a positive blocksize");
+  return c.integer("blocksize");
+}
+
+// From the channels split into depth and a block, to [batch, depth, rows, block's rows, columns, block's columns].
+Ints block_order(Call& c) {
+  return c.choice("mode", {"DCR", "CRD"}) == "DCR" ? Ints{0, 3, 4, 1, 5, 2} : Ints{0, 1, 4, 2, 5, 3};
+}
+
+Results depth_to_space(Call& c) {
+  const Dim block = read_block(c);
+  const Shape& from = c[0].shape();
+  const Shape spread = {from[0], from[1] / (block * block), from[2], block, from[3], block};
+  const Tensor y = transpose(reshape(c[0], spread.pick(inverse(block_order(c)))), block_order(c));
+  return reshape(y, {from[0], spread[1], from[2] * block, from[3] * block});
+}
+
+Results space_to_depth(Call& c) {
+  const Dim block = read_block(c);
+  const Shape& from = c[0].shape();
+  const Shape spread = {from[0], from[1], from[2] / block, block, from[3] / block, block};
+  return reshape(transpose(reshape(c[0], spread), inverse(block_order(c))),
+                 {from[0], from[1] * block * block, spread[2], spread[4]});
+}
+
 }  // namespace
 
 Operators shape_operators() {
   return {
       {"Constant", constant_operator},
       {"ConstantOfShape", constant_of_shape},
+      {"DepthToSpace", depth_to_space},
       {"Expand", expand},
       {"Flatten", flatten},
       {"Range", range},
       {"Reshape", reshape_operator},
       {"Shape", shape_of},
       {"Size", [](Call& c) -> Results { return extent(c.graph, c[0].shape().elements()); }},
+      {"SpaceToDepth", space_to_depth},
       {"Squeeze", squeeze},
       {"Tile", tile},
       {"Transpose", transpose_operator},

@@ -1,0 +1,78 @@
+// The operators that write into a copy of a tensor. An index that is out of range writes nothing.
+
+#include "compiler/frontend/onnx/operator.h"
+
+namespace rlxc::onnx {
+namespace {
+
+OpKind read_combine(Call& c, DType dtype) {
+  const std::string_view name = c.choice("reduction", {"none", "add", "mul", "min", "max"});
+  if (dtype == DType::Bool && (name == "add" || name == "mul")) return name == "add" ? OpKind::Max : OpKind::Min;
+  return name == "none" ? OpKind::Update : parse_op(name);
+}
+
+// `rows` is the updates' shape up to `axis`, and may have extents of 1 behind it.
+Tensor scatter_along(Tensor table, Tensor rows, Tensor updates, int64_t axis, OpKind combine) {
+  const auto grouped = [&](Tensor x) {
+    return reshape(x,
+                   {x.shape().slice(0, axis).elements(), x.shape()[axis], x.shape().drop_front(axis + 1).elements()});
+  };
+  return reshape(make(OpKind::Scatter, {grouped(table), grouped(rows), grouped(updates)}, {.combine = combine}),
+                 table.shape());
+}
+
+Results scatter_elements(Call& c) {
+  const int64_t axis = c.axis(c.integer("axis", 0), c[0].rank());
+  c.need(c[1].rank() == c[0].rank() && c[2].rank() == c[0].rank() && is_integer(c[1].dtype()),
+         "integer indices and updates of its table's rank");
+  // The updates may cover only a corner of the other axes.
+  const Attributes whole{.shape = c[0].shape().with(axis, c[1].shape()[axis]), .starts = Shape::filled(c[0].rank(), 0)};
+  const Tensor rows = make(OpKind::Pad, {wrapped(c[1], c[0].shape()[axis]), extent(c.graph, -1)}, whole);
+  const Tensor updates = make(OpKind::Pad, {broadcast(c[2], c[1].shape()), like(c[2], 0)}, whole);
+  return scatter_along(c[0], rows, updates, axis, read_combine(c, c[0].dtype()));
+}
+
+Results scatter_nd(Call& c) {
+  const Shape& shape = c[0].shape();
+  const int last = c[1].rank() - 1;
+  c.need(last >= 0 && is_integer(c[1].dtype()) && c[1].shape()[last].is_constant() &&
+             c[1].shape()[last].offset() <= shape.rank(),
+         "integer index tuples that fit its table's rank");
+  const int64_t depth = c[1].shape()[last].offset();
+  const Shape tuples = c[1].shape().drop_back(1);
+  Tensor row = broadcast(extent(c.graph, 0), tuples), is_inside = constant(c.graph, DType::Bool, {.integer = 1});
+  for (int64_t axis = 0; axis < depth; ++axis) {
+    const Tensor index = wrapped(entry(c[1], last, axis), shape[axis]);
+    row = row * shape[axis] + index;
+    is_inside = is_inside & is_within(index, shape[axis]);
+  }
+  const Dim width = shape.drop_front(depth).elements();
+  const Tensor y = scatter_along(reshape(c[0], {shape.slice(0, depth).elements(), width}),
+                                 along(select(is_inside, row, like(row, -1)), 0, 2),
+                                 reshape(c[2], {tuples.elements(), width}), 0, read_combine(c, c[0].dtype()));
+  return reshape(y, shape);
+}
+
+Results tensor_scatter(Call& c) {
+  const int rank = c[0].rank();
+  const int64_t axis = c.axis(c.integer("axis", -2), rank);
+  c.need(axis > 0 && c[1].rank() == rank, "an update of its cache's rank, and an axis behind the batch");
+  Tensor rows = iota(c.graph, c[1].shape(), axis);
+  if (c.has(2)) rows = rows + along(c[2], 0, rank);
+  if (c.choice("mode", {"linear", "circular"}) == "circular") rows = rows % c[0].shape()[axis];
+  rows = broadcast(rows, c[1].shape().slice(0, axis + 1).append(Shape::filled(rank - axis - 1, 1)));
+  return scatter_along(c[0], rows, c[1], axis, OpKind::Update);
+}
+
+}  // namespace
+
+Operators scatter_operators() {
+  return {
+      {"Scatter", scatter_elements},
+      {"ScatterElements", scatter_elements},
+      {"ScatterND", scatter_nd},
+      {"TensorScatter", tensor_scatter},
+  };
+}
+
+}  // namespace rlxc::onnx

@@ -37,12 +37,32 @@ LIMITS = {
     r"ONNX element type": "other element types",
     r"not available in f64": "transcendental functions in f64",
     r"only known when the model runs": "shapes and control flow that are decided at run time",
+    r"floats to take the mean of": "a scatter's mean of integers",
     r"it uses opset": "opsets below 7",
 }
 
 # The cases that give other numbers, by a pattern for their names, and why.
 DIFFERENCES = {
     r"bernoulli.*": "The expected values come from NumPy's random generator.",
+    r"attention_.*_qk_matmul_(bias.*|softcap)(?<!_expanded)": (
+        "onnx 1.21 adds the mask before the softcap, and numbers the score outputs so. rlxc follows onnx 1.24."
+    ),
+    r"attention_4d_causal_fp16_expanded": "The expected values are rounded to f16 at every step; two are 2 steps away.",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "The test counts the part of a window that lies beyond even the padding. ONNX Runtime and rlxc do not."
+    ),
+    r"cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": (
+        "A float beyond an integer's range is undefined. rlxc wraps it, as onnx 1.21 expects; later tests expect 0."
+    ),
+    r"dft_inverse(_opset19)?": "The test expects a rounding error of 1.9e-7 where rlxc gives the true 0.",
+    r"logsoftmax_small_log_probability_float32_.*_expanded.*": "The expanded form adds 3e-8 to 1 in f32.",
+    r"maxunpool_export_with_output_shape": (
+        "The indices count in the given output shape, as in ONNX Runtime. The test counts them in the inferred one."
+    ),
+    r"qlinearmatmul_[23]D_int8_float(16|32)": "The results saturate, as in the specification. onnx 1.21 wraps them.",
+    r"resize_downsample_scales_(cubic|linear)_align_corners": (
+        "The corners of the actual output are aligned, as in ONNX Runtime. The test uses its size before rounding."
+    ),
 }
 
 

@@ -219,7 +219,7 @@ ModelProto parse_model(std::string_view bytes) {
       default: field.skip();
     }
   });
-  if (only_field(bytes, 7).empty() || !model.opset) throw malformed();
+  if (only_field(bytes, 7).empty() || only_field(bytes, 8).empty()) throw malformed();
   return model;
 }
 // clang-format on

@@ -7,7 +7,7 @@
 namespace rlxc::onnx {
 namespace {
 
-constexpr int64_t kSortedRun = 512;
+constexpr int64_t kShortestRun = 1024, kEntrantsPerWinner = 64;
 
 // NaN counts as extreme. The axis stays.
 Tensor find_extreme(Tensor x, OpKind combine, int64_t axis, bool takes_last = false) {
@@ -36,7 +36,7 @@ Results hardmax(Call& c) {
 Tensor best_positions(Tensor x, const Dim& count, bool is_ascending) {
   const auto sort = [&](Tensor rows) { return make(OpKind::Sort, {rows}, {.extent = count, .integer = is_ascending}); };
   const int last = x.rank() - 1;
-  const Dim run = max(count * 8, kSortedRun), runs = ceil_div(x.shape()[last], run);
+  const Dim run = max(count * kEntrantsPerWinner, kShortestRun), runs = ceil_div(x.shape()[last], run);
   if (!count.is_constant() || count == 0 || proves_at_most(runs, 4)) return sort(x);
   const double worst = !is_ascending ? -HUGE_VAL : is_float(x.dtype()) ? NAN : HUGE_VAL;
   const Tensor cut = reshape(pad_axis(x, last, 0, runs * run, worst), x.shape().with(last, runs).append({run}));

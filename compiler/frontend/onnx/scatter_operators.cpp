@@ -5,12 +5,6 @@
 namespace rlxc::onnx {
 namespace {
 
-OpKind read_combine(Call& c, DType dtype) {
-  const std::string_view name = c.choice("reduction", {"none", "add", "mul", "min", "max"});
-  if (dtype == DType::Bool && (name == "add" || name == "mul")) return name == "add" ? OpKind::Max : OpKind::Min;
-  return name == "none" ? OpKind::Update : parse_op(name);
-}
-
 // `rows` is the updates' shape up to `axis`, and may have extents of 1 behind it.
 Tensor scatter_along(Tensor table, Tensor rows, Tensor updates, int64_t axis, OpKind combine) {
   const auto grouped = [&](Tensor x) {
@@ -21,6 +15,17 @@ Tensor scatter_along(Tensor table, Tensor rows, Tensor updates, int64_t axis, Op
                  table.shape());
 }
 
+Tensor scatter_reducing(Call& c, Tensor table, Tensor rows, Tensor updates, int64_t axis) {
+  std::string_view name = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (table.dtype() == DType::Bool && (name == "add" || name == "mul")) name = name == "add" ? "max" : "min";
+  if (name != "mean")
+    return scatter_along(table, rows, updates, axis, name == "none" ? OpKind::Update : parse_op(name));
+  c.need(is_float(table.dtype()), "floats to take the mean of");
+  const auto ones = [](Tensor x) { return broadcast(like(widen(x), 1), x.shape()); };
+  const Tensor sums = scatter_along(widen(table), rows, widen(updates), axis, OpKind::Add);
+  return cast(sums / scatter_along(ones(table), rows, ones(updates), axis, OpKind::Add), table.dtype());
+}
+
 Results scatter_elements(Call& c) {
   const int64_t axis = c.axis(c.integer("axis", 0), c[0].rank());
   c.need(c[1].rank() == c[0].rank() && c[2].rank() == c[0].rank() && is_integer(c[1].dtype()),
@@ -29,7 +34,7 @@ Results scatter_elements(Call& c) {
   const Attributes whole{.shape = c[0].shape().with(axis, c[1].shape()[axis]), .starts = Shape::filled(c[0].rank(), 0)};
   const Tensor rows = make(OpKind::Pad, {wrapped(c[1], c[0].shape()[axis]), extent(c.graph, -1)}, whole);
   const Tensor updates = make(OpKind::Pad, {broadcast(c[2], c[1].shape()), like(c[2], 0)}, whole);
-  return scatter_along(c[0], rows, updates, axis, read_combine(c, c[0].dtype()));
+  return scatter_reducing(c, c[0], rows, updates, axis);
 }
 
 Results scatter_nd(Call& c) {
@@ -47,9 +52,9 @@ Results scatter_nd(Call& c) {
     is_inside = is_inside & is_within(index, shape[axis]);
   }
   const Dim width = shape.drop_front(depth).elements();
-  const Tensor y = scatter_along(reshape(c[0], {shape.slice(0, depth).elements(), width}),
-                                 along(select(is_inside, row, like(row, -1)), 0, 2),
-                                 reshape(c[2], {tuples.elements(), width}), 0, read_combine(c, c[0].dtype()));
+  const Tensor y = scatter_reducing(c, reshape(c[0], {shape.slice(0, depth).elements(), width}),
+                                    along(select(is_inside, row, like(row, -1)), 0, 2),
+                                    reshape(c[2], {tuples.elements(), width}), 0);
   return reshape(y, shape);
 }
 

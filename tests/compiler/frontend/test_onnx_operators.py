@@ -94,6 +94,9 @@ def test_resize_decides_ties_and_edges_exactly(target):
     assert y[:4].tolist() == [0, 0, 0, 1]
     (y,) = Node("Resize", {"x": x, "r": None, "s": None, "N": ints(6)}, nearest_mode="round_prefer_ceil").run(target)
     assert y.tolist() == [1, 5, 8, 11, 15, 18]
+    for mode in ("floor", "ceil"):
+        symmetric = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": mode}
+        Node("Resize", {"x": x[:11], "r": None, "S": floats(0.5)}, **symmetric).check(x[1:11:2], target=target)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +106,8 @@ def test_every_resize_mode(mapping):
     modes = [{"nearest_mode": mode} for mode in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")]
     modes += [{"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "exclude_outside": 1}]
     amounts = [{"S": floats(1, 1, 2, 0.5)}, {"s": None, "N": ints(1, 2, 4, 16)}]
+    if mapping == "half_pixel_symmetric":
+        amounts[0] = {"S": floats(1, 1, 2, 1.5)}  # At 0.5 every position is whole, which ONNX Runtime's floats miss.
     for mode, amount in itertools.product(modes, amounts):
         inputs = {"x": normal(1, 2, 7, 11), "r": None} | amount
         Node("Resize", inputs, coordinate_transformation_mode=mapping, **mode).check()

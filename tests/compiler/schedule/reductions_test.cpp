@@ -19,7 +19,28 @@ TEST_CASE("reductions and scans run along any axes, empty ones too") {
   g.output("product", reduce(counts, Mul, {1}));
   g.output("any", reduce(counts < like(counts, -6), Max, {1}));
   g.output("running", make(Scan, {counts}, {.axis = 1}) * 2);
+  g.output("running product", make(Scan, {x}, {.axis = 1, .combine = Mul}));
   test::check_shapes(g, {{{"n", 0}}, {{"n", 1}}, {{"n", 21}}});
+}
+
+TEST_CASE("a scatter applies its updates in order, and skips rows that do not exist") {
+  Graph g;
+  const Dim n = g.symbol({"n"}), m = g.symbol({"m"});
+  const Tensor table = g.input("table", {F32, {2, n, 12}}), updates = g.input("updates", {F32, {2, m, 12}});
+  const Tensor rows = g.input("rows", {I64, {2, m, 12}}) * 9;
+  g.output("each column", make(Scatter, {table, rows, updates}, {.combine = Update}) + 1);
+  g.output("whole rows", make(Scatter, {table, slice(rows, 2, 0, 1), updates}));
+  test::check_shapes(g, {{{"n", 0}, {"m", 3}}, {{"n", 5}, {"m", 0}}, {{"n", 60}, {"m", 9}}, {{"n", 70}, {"m", 50}}});
+}
+
+TEST_CASE("a sort picks any number of positions, and keeps equal elements in order") {
+  Graph g;
+  const Dim n = g.symbol({"n"});
+  const Tensor x = g.input("x", {F32, {3, n}});
+  g.output("all", make(Sort, {g.input("counts", {I8, {3, n}})}, {.extent = n, .integer = 1}));
+  g.output("best", make(Sort, {sqrt(x + 0.9)}, {.extent = min(n, 6)}));  // Some are NaN.
+  g.output("bits", make(Sort, {make(Bitcast, {x}, {.dtype = U32})}, {.extent = min(n, 1)}));
+  test::check_shapes(g, {{{"n", 0}}, {{"n", 1}}, {{"n", 2}}, {{"n", 70}}});
 }
 
 TEST_CASE("a long sum keeps its digits") {

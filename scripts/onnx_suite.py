@@ -12,7 +12,7 @@ import re
 import sys
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ LIMITS = {
     r"for training|training_mode off": "training",
     r"operators that rlxc does not support": "other operators",
     r"ONNX element type": "other element types",
-    r"not available in f64": "transcendental functions in f64",
+    r"not available in f64": "functions that f64 lacks",
     r"only known when the model runs": "shapes and control flow that are decided at run time",
     r"floats to take the mean of": "a scatter's mean of integers",
     r"it uses opset": "opsets below 7",
@@ -44,9 +44,6 @@ LIMITS = {
 # The cases that give other numbers, by a pattern for their names, and why.
 DIFFERENCES = {
     r"bernoulli.*": "The expected values come from NumPy's random generator.",
-    r"attention_.*_qk_matmul_(bias.*|softcap)(?<!_expanded)": (
-        "onnx 1.21 adds the mask before the softcap, and numbers the score outputs so. rlxc follows onnx 1.24."
-    ),
     r"attention_4d_causal_fp16_expanded": "The expected values are rounded to f16 at every step; two are 2 steps away.",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "The test counts the part of a window that lies beyond even the padding. ONNX Runtime and rlxc do not."
@@ -59,10 +56,15 @@ DIFFERENCES = {
     r"maxunpool_export_with_output_shape": (
         "The indices count in the given output shape, as in ONNX Runtime. The test counts them in the inferred one."
     ),
-    r"qlinearmatmul_[23]D_int8_float(16|32)": "The results saturate, as in the specification. onnx 1.21 wraps them.",
     r"resize_downsample_scales_(cubic|linear)_align_corners": (
         "The corners of the actual output are aligned, as in ONNX Runtime. The test uses its size before rounding."
     ),
+}
+OLDER_DIFFERENCES = {
+    r"attention_.*_qk_matmul_(bias.*|softcap)(?<!_expanded)": (
+        "onnx 1.21 adds the mask before the softcap, and numbers the score outputs so. rlxc follows onnx 1.24."
+    ),
+    r"qlinearmatmul_[23]D_int8_float(16|32)": "The results saturate, as in the specification. onnx 1.21 wraps them.",
 }
 
 
@@ -111,7 +113,7 @@ def compare(case: Case, got: Any, want: Any) -> None:
     return np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=rtol, atol=case.atol)
 
 
-def run(case: Case) -> Result:
+def run(case: Case, differences: Mapping[str, str] = DIFFERENCES) -> Result:
     """On the target that RLXC_TARGET names."""
     try:
         outputs = rlxc.backend.run_model(case.model, case.inputs)
@@ -121,7 +123,7 @@ def run(case: Case) -> Result:
         limit = next((summary for pattern, summary in LIMITS.items() if re.search(pattern, str(error))), None)
         return Result(case, "refused", limit) if limit else Result(case, "failed", str(error))
     except AssertionError as error:
-        cause = next((why for names, why in DIFFERENCES.items() if re.fullmatch(f"test_({names})", case.name)), None)
+        cause = next((why for names, why in differences.items() if re.fullmatch(f"test_({names})", case.name)), None)
         return Result(case, "differs", cause) if cause else Result(case, "failed", str(error))
     return Result(case, "passed")
 
@@ -190,10 +192,11 @@ def main() -> int:
     only.add_argument("--write", action="store_true", help=f"write {PAGE.relative_to(ROOT)}")
     options = parser.parse_args()
     os.environ["RLXC_TARGET"] = options.target
+    differences = DIFFERENCES | OLDER_DIFFERENCES if options.onnx else DIFFERENCES
     results = []
     for case in stored_cases(options.onnx) if options.onnx else installed_cases():
         if re.search(options.match, case.name):
-            results.append(result := run(case))
+            results.append(result := run(case, differences))
             if result.verdict != "passed":
                 print(f"{case.name}: {result.verdict}: {' '.join(result.reason.split())}", flush=True)
     counts = Counter(result.verdict for result in results)

@@ -20,10 +20,22 @@ namespace {
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr std::align_val_t kCacheLine{64};
 
+struct Unmap {
+  size_t size;
+  bool is_file;
+
+  void operator()(std::byte* start) const { munmap(start, size); }
+};
+
+void advise(const Blob& bytes, int advice) {
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
+  madvise(bytes.data() - before, before + bytes.size(), advice);
+}
+
 }  // namespace
 
-Blob Blob::own_mapping(void* start, size_t size) {
-  return {{static_cast<std::byte*>(start), [size](std::byte* bytes) { munmap(bytes, size); }}, size};
+Blob Blob::own_mapping(void* start, size_t size, bool is_file) {
+  return {{static_cast<std::byte*>(start), Unmap{size, is_file}}, size};
 }
 
 Blob Blob::allocate(size_t size) {
@@ -32,7 +44,7 @@ Blob Blob::allocate(size_t size) {
   }
   void* start = mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) throw Error("cannot allocate {} bytes", size).fix("use smaller inputs, or free some memory");
-  Blob blob = own_mapping(start, size + kHugePage).slice(-reinterpret_cast<uintptr_t>(start) % kHugePage, size);
+  Blob blob = own_mapping(start, size + kHugePage, false).slice(-reinterpret_cast<uintptr_t>(start) % kHugePage, size);
   madvise(blob.data(), size, MADV_HUGEPAGE);
   return blob;
 }
@@ -55,7 +67,7 @@ Blob Blob::map_file(const std::string& path) {
   if (start == MAP_FAILED) {
     throw Error("cannot map '{}': {}", path, std::strerror(errno)).fix("copy it to a local disk");
   }
-  return start ? own_mapping(start, status.st_size) : Blob();
+  return start ? own_mapping(start, status.st_size, true) : Blob();
 }
 
 Blob Blob::slice(uint64_t offset, uint64_t size) const {
@@ -66,9 +78,11 @@ Blob Blob::slice(uint64_t offset, uint64_t size) const {
   return {{start_, data() + offset}, size};
 }
 
-void Blob::populate() const {
-  const size_t before = reinterpret_cast<uintptr_t>(data()) % sysconf(_SC_PAGESIZE);
-  madvise(data() - before, before + size_, MADV_POPULATE_READ);
+void Blob::populate() const { advise(*this, MADV_POPULATE_READ); }
+
+void Blob::release_pages() const {
+  const Unmap* mapping = std::get_deleter<Unmap>(start_);
+  if (mapping && mapping->is_file) advise(*this, MADV_DONTNEED);
 }
 
 uint64_t checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }

@@ -26,10 +26,11 @@ class Blob {
   std::string_view view() const { return {reinterpret_cast<const char*>(data()), size_}; }
   bool contains(uint64_t offset, uint64_t size) const { return offset <= size_ && size <= size_ - offset; }
   Blob slice(uint64_t offset, uint64_t size) const;
-  void populate() const;  // Maps its pages now, so that reading them later does not fault.
+  void populate() const;       // Maps its pages now, so that reading them later does not fault.
+  void release_pages() const;  // If they are a file's, from which they come back when they are read.
 
  private:
-  static Blob own_mapping(void* start, size_t size);
+  static Blob own_mapping(void* start, size_t size, bool is_file);
 
   std::shared_ptr<std::byte> start_;
   size_t size_ = 0;

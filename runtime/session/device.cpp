@@ -69,6 +69,7 @@ void Device::write(const std::vector<Region>& regions, const std::vector<Blob>& 
       used = (used + size) % staging.size;
       if (used == 0) run_copies(*this, std::exchange(job, {}));
     }
+    contents[i].release_pages();
   }
   if (used != 0) run_copies(*this, std::move(job));
 }

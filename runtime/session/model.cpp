@@ -76,7 +76,7 @@ Model::Model(Executable executable, const Arrays& weights, const Device& device)
   for (const InitBatch& batch : batch_init(executable_, lasts)) {
     place_constants(weights, batch.first_used);
     module_->record({.launches = make_launches(batch.steps, {}, constants_)})->run({});
-    for (const int id : batch.last_used) constants_[id] = {};
+    for (const int id : batch.last_used) std::exchange(constants_[id], {}).memory->host.release_pages();
   }
 }
 

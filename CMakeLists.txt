@@ -117,8 +117,9 @@ if(RLXC_COMPILER)
 
   rlxc_library(compiler rlxc compiler_driver)
   target_sources(compiler PRIVATE api/compiler/compiling.cpp)
-  add_library(cli_rlxc STATIC cli/rlxc/compiler_commands.cpp)
-  target_link_libraries(cli_rlxc PUBLIC cli compiler_driver)
+  rlxc_folder(compiler/check compiler_driver)
+  add_library(cli_rlxc STATIC cli/rlxc/compiler_commands.cpp cli/rlxc/check_command.cpp)
+  target_link_libraries(cli_rlxc PUBLIC cli compiler_check)
   add_executable(rlxc cli/rlxc/rlxc.cpp)
   target_link_libraries(rlxc PRIVATE cli_rlxc)
   # Relocating LLVM would cost every run time and memory.

@@ -116,13 +116,32 @@ void add_generate_options(CLI::App& command, Options& options) {
       ->type_name("OUT.npy");
 }
 
-void add_run_options(CLI::App& command, Options& options) {
+void add_input_options(CLI::App& command, Options& options) {
   add_device_options(command, options);
   add_repeatable(command, "--input", "NAME=FILE.npy", "(.+?)=(.+)", "An input",
                  [&](const std::smatch& parts) { options.inputs.emplace_back(parts[1], parts[2]); });
   command.add_option("--inputs", options.input_archives, "Inputs by name")
       ->type_name("FILE.npz")
       ->allow_extra_args(false);
+}
+
+void add_check_options(CLI::App& command, Options& options) {
+  add_input_options(command, options);
+  command.add_option("--expect", options.expect, "Outputs by name, in place of the evaluator's")
+      ->type_name("FILE.npz")
+      ->needs("MODEL");
+  command
+      .add_option("--tolerance", options.tolerance,
+                  "As a share of an output's largest value (default: by the types used)")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--junit", options.junit, "Write a test case for each output")->type_name("FILE");
+  command.add_option("--reproduction", options.reproduction, "Where to write a graph that shows a wrong kernel")
+      ->type_name("FOLDER")
+      ->capture_default_str();
+}
+
+void add_run_options(CLI::App& command, Options& options) {
+  add_input_options(command, options);
   command.add_option("--entry", "The entry point")->check(CLI::IsMember({"main"}));
 
   command.add_option("--trace", options.trace, "Write each kernel's time, for Perfetto")->type_name("FILE.json");
@@ -156,6 +175,8 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
         ->check(CLI::IsMember({"graph", "plan", "kernels", "source", "ck-ir"}));
     app.add_option("--mode", options.ck_mode, "What --emit=ck-ir lowers for (default: no lowering)")
         ->check(CLI::IsMember({"prefill", "decode", "backward"}));
+    add_check_options(*app.add_subcommand("check", "Test a device, or a model on it against the float64 evaluator"),
+                      options);
     CLI::App& command = *app.add_subcommand("cache", "Show the cache, shrink it to its limit, or empty it");
     command.add_option("ACTION", options.cache_action)->required()->check(CLI::IsMember({"info", "prune", "clear"}));
     command.add_option("--cache-dir", options.cache_dir, "The cache (default: RLXC_CACHE_DIR, else the XDG cache)");
@@ -181,13 +202,14 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   add_package_commands(app, package, options.json, compiler != nullptr);
   add_source_options(*app.get_subcommand("inspect"), options);
 
+  const auto is_check = [&] { return compiler && app.got_subcommand("check"); };
   try {
     if (argc == 1) {
       fmt::print(stderr, "{}", app.help());
       return kBadCommandLine;
     }
     app.parse(argc, argv);
-    if (!devices_command && !package.command && options.cache_action.empty() && options.model.empty())
+    if (!devices_command && !is_check() && !package.command && options.cache_action.empty() && options.model.empty())
       throw CLI::RequiredError("MODEL");
     options.check();
     if (!options.ck_mode.empty() && options.emit != "ck-ir") throw CLI::RequiresError("--mode", "--emit=ck-ir");
@@ -212,6 +234,8 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     const Report report =
         is_of_model ? describe(compiler->compile_only(options), {}) : package.command(package.options);
     fmt::print("{}", options.json ? report.json : report.text);
+  } else if (is_check()) {
+    compiler->check(options);
   } else if (run_command || bench_command || generate_command) {
     (run_command ? run : bench_command ? bench : generate)(options, compiler);
   } else {

@@ -19,6 +19,8 @@ struct Options : TargetOptions {
   std::vector<std::string> kernels;
   std::string report;
   std::vector<double> ceilings;  // GFLOP/s and GB/s, or neither.
+  std::string expect, junit, reproduction = "rlxc-mismatch";
+  std::optional<double> tolerance;
 };
 
 struct CacheOutcome {
@@ -32,6 +34,7 @@ struct CompilerCommands {
   Executable (*compile_only)(const Options&);
   void (*cache)(const Options&);
   Executable (*with_source)(const Options&, const Executable&);  // The same, with text in place of its code.
+  void (*check)(const Options&);
 };
 
 // Returns the exit status.

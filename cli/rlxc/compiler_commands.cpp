@@ -5,23 +5,13 @@
 #include "backends/choice/devices.h"
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "compiler/driver/compiler.h"
-
+#include "cli/rlxc/shared.h"
 #include "compiler/graph/text_form.h"
 
 namespace rlxc::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-Compiler open_compiler(const Options& options) {
-  LoadOptions load{options.dims, options.weights, {}, options.warn, options.quantize};
-  if (!options.rlx_dialect.empty()) load.dialect = options.rlx_dialect == "A" ? rlx::Dialect::A : rlx::Dialect::B;
-  load.kernel_paths = options.kernels;
-  Compiler compiler(options.model, load, options, parse_precision(options.precision));
-  for (const std::string& path : {options.output, options.trace, options.report}) compiler.check_output(path);
-  return compiler;
-}
 
 CacheOutcome outcome_of(const Compiler& compiler) {
   return {compiler.cache().outcome(), compiler.cache().first_miss()};
@@ -140,8 +130,18 @@ void cache(const Options& options) {
 
 }  // namespace
 
+Compiler open_compiler(const Options& options) {
+  LoadOptions load{options.dims, options.weights, {}, options.warn, options.quantize};
+  if (!options.rlx_dialect.empty()) load.dialect = options.rlx_dialect == "A" ? rlx::Dialect::A : rlx::Dialect::B;
+  load.kernel_paths = options.kernels;
+  Compiler compiler(options.model, load, options, parse_precision(options.precision));
+  for (const std::string& path : {options.output, options.trace, options.report, options.junit})
+    compiler.check_output(path);
+  return compiler;
+}
+
 int run_with_compiler(int argc, char** argv) {
-  constexpr CompilerCommands kCommands{compile, compile_and_load, compile_only, cache, with_source};
+  constexpr CompilerCommands kCommands{compile, compile_and_load, compile_only, cache, with_source, check};
   return run_command_line(argc, argv, &kCommands);
 }
 

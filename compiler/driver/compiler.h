@@ -12,6 +12,7 @@ class Compiler {
   Compiler(const std::string& path, const LoadOptions& load, TargetOptions options, Precision precision);
   Compiler(Graph graph, std::string path, TargetOptions options, Precision precision);  // `path` may be empty.
 
+  const Graph& graph() const { return graph_; }
   ModelSource source();  // Valid while this is.
   Package write(const std::string& path);
 

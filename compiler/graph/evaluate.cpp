@@ -1,5 +1,7 @@
 #include "compiler/graph/evaluate.h"
 
+#include <algorithm>
+
 #include "compiler/graph/composites.h"
 #include "compiler/graph/reference.h"
 
@@ -8,9 +10,12 @@ namespace {
 
 ExactArray exact(const Array& array) {
   ExactArray result{array.dtype, array.shape, {}};
+  result.elements.reserve(array.size());
   for (int64_t i = 0; i < array.size(); ++i) result.elements.push_back(array.get(i));
   return result;
 }
+
+bool is_given(const Node& node) { return node.op == OpKind::Input || node.op == OpKind::Weight; }
 
 Bindings bind_symbols(const Graph& graph, const Arrays& inputs) {
   Bindings bindings;
@@ -47,15 +52,33 @@ ExactArray compute(const Node& node, const Bindings& bindings, const std::vector
 std::vector<Array> evaluate(const Graph& graph, const Arrays& inputs) {
   const Graph primitives = rewrite(graph, decompose);
   const Bindings bindings = bind_symbols(graph, inputs);
-  std::vector<ExactArray> values;
-  for (const Node& node : primitives.nodes) {
-    const std::string& name = node.attributes.name;
-    values.push_back(node.op == OpKind::Input    ? exact(inputs.at(name))
-                     : node.op == OpKind::Weight ? exact(graph.weights.at(name).array)
-                                                 : compute(node, bindings, values));
+  std::vector<NodeId> last_use(primitives.size());
+  for (NodeId id = 0; id < primitives.size(); ++id) {
+    for (const NodeId input : primitives[id].inputs) last_use[input] = id;
   }
+  for (const Graph::Output& output : primitives.outputs) last_use[output.node] = primitives.size();
+
+  // Exact values are large, so each is made just before its first use, and dropped after its last.
+  std::vector<ExactArray> values(primitives.size());
+  const auto load = [&](NodeId id) {
+    const Node& node = primitives[id];
+    if (!is_given(node) || !values[id].elements.empty()) return;
+    const std::string& name = node.attributes.name;
+    values[id] = exact(node.op == OpKind::Input ? inputs.at(name) : graph.weights.at(name).array);
+  };
+  for (NodeId id = 0; id < primitives.size(); ++id) {
+    const Node& node = primitives[id];
+    if (is_given(node)) continue;
+    std::ranges::for_each(node.inputs, load);
+    values[id] = compute(node, bindings, values);
+    for (const NodeId input : node.inputs) {
+      if (last_use[input] == id) values[input] = {};
+    }
+  }
+
   std::vector<Array> outputs;
   for (const Graph::Output& output : primitives.outputs) {
+    load(output.node);
     const ExactArray& value = values[output.node];
     const Array& array = outputs.emplace_back(Array::zeros(value.dtype, value.shape));
     for (int64_t i = 0; i < array.size(); ++i) array.set(i, value.elements[i]);

@@ -17,6 +17,25 @@ Scalar multiply_add(const Evaluation& e, Scalar a, Scalar b, Scalar sum) {
   return combine(OpKind::Add, e, sum, combine(OpKind::Mul, e, a, b));
 }
 
+// Where an element lies, with the broadcasting of `at`.
+int64_t position_in(const ExactArray& array, const Ints& index) {
+  int64_t position = 0;
+  for (size_t axis = 0, skipped = index.size() - array.shape.size(); axis < array.shape.size(); ++axis) {
+    position = position * array.shape[axis] + (array.shape[axis] == 1 ? 0 : index[skipped + axis]);
+  }
+  return position;
+}
+
+// Adds the products of `count` elements along a row of input 0 and down a column of input 1.
+Scalar add_dot(const Evaluation& e, const Ints& left, const Ints& right, int64_t count, Scalar sum) {
+  const int64_t row = position_in(e[0], left), column = position_in(e[1], right), stride = e[1].shape.back();
+  for (int64_t i = 0; i < count; ++i) {
+    const Scalar a = e[0].elements[row + i], b = e[1].elements[column + i * stride];
+    sum = is_float(e.dtype) ? Scalar{.real = sum.real + a.real * b.real} : multiply_add(e, a, b, sum);
+  }
+  return sum;
+}
+
 bool inside(const Ints& index, const Ints& shape) {
   return std::ranges::equal(index, shape,
                             [](int64_t position, int64_t extent) { return position >= 0 && position < extent; });
@@ -39,13 +58,7 @@ void for_each_tap(const Evaluation& e, const Ints& index, const std::function<vo
 
 }  // namespace
 
-Scalar ExactArray::at(const Ints& index) const {
-  int64_t position = 0;
-  for (size_t axis = 0, skipped = index.size() - shape.size(); axis < shape.size(); ++axis) {
-    position = position * shape[axis] + (shape[axis] == 1 ? 0 : index[skipped + axis]);
-  }
-  return elements.at(position);
-}
+Scalar ExactArray::at(const Ints& index) const { return elements.at(position_in(*this, index)); }
 
 Scalar convert(Scalar value, DType from, DType to) {
   return is_float(from) || is_float(to) ? Scalar::of(to, value.as_real(from)) : Scalar::of(to, value.integer);
@@ -213,12 +226,8 @@ Scalar eval_sort(const Evaluation& e, const Ints& index) {
 
 Scalar eval_matmul(const Evaluation& e, const Ints& index) {
   Ints left = index, right = index;
-  Scalar sum;
-  for (int64_t k = 0; k < e[0].shape.back(); ++k) {
-    left.back() = right[index.size() - 2] = k;
-    sum = multiply_add(e, e[0].at(left), e[1].at(right), sum);
-  }
-  return sum;
+  left.back() = right[index.size() - 2] = 0;
+  return add_dot(e, left, right, e[0].shape.back(), {});
 }
 
 Scalar eval_conv(const Evaluation& e, const Ints& index) {
@@ -226,10 +235,8 @@ Scalar eval_conv(const Evaluation& e, const Ints& index) {
   const int64_t group = index.back() / outputs;
   Scalar sum;
   for_each_tap(e, index, [&](int64_t tap, Ints& source) {
-    for (int64_t channel = 0; channel < inputs; ++channel) {
-      source.back() = group * inputs + channel;
-      sum = multiply_add(e, e[0].at(source), e[1].at({group, tap * inputs + channel, index.back() % outputs}), sum);
-    }
+    source.back() = group * inputs;
+    sum = add_dot(e, source, {group, tap * inputs, index.back() % outputs}, inputs, sum);
   });
   return sum;
 }

@@ -166,7 +166,9 @@ def compile(
     )
     if isinstance(model, str | os.PathLike) and _is_compiled(encode_path(model)):
         if precision or dims or weights or quantize or kernels:
-            raise InputError("a package is compiled already", "leave out precision, dims, weights, quantize and kernels")
+            raise InputError(
+                "a package is compiled already", "leave out precision, dims, weights, quantize and kernels"
+            )
         return load(model, target, device=device, threads=threads, fallback=fallback)
     if quantize and not isinstance(model, str | os.PathLike):
         raise InputError("only a language model can be quantized", "leave out quantize")

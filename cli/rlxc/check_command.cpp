@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "cli/inputs.h"
+#include "cli/npz.h"
+#include "cli/page/html.h"
+#include "cli/report.h"
+#include "cli/rlxc/shared.h"
+#include "compiler/check/culprit.h"
+#include "compiler/check/self_test.h"
+#include "compiler/graph/evaluate.h"
+#include "compiler/graph/text_form.h"
+#include "runtime/session/context.h"
+
+namespace rlxc::cli {
+namespace {
+
+// One for each output.
+struct Verdict {
+  std::string name;
+  Difference difference;
+  double tolerance;
+
+  bool is_ok() const { return difference.error <= tolerance; }
+};
+
+struct Findings {
+  Json where;
+  std::vector<Verdict> verdicts;
+  std::optional<Culprit> culprit;
+};
+
+std::vector<Array> read_expected(const std::string& path, const Executable& executable) {
+  const NamedArrays arrays = read_npz(path);
+  std::vector<Array> expected;
+  for (const Executable::Output& output : executable.outputs) {
+    const auto found = std::ranges::find(arrays, output.name, &NamedArrays::value_type::first);
+    if (found == arrays.end())
+      throw Error("'{}' lacks the output '{}'", path, output.name).fix("save every output by its name");
+    expected.push_back(found->second);
+  }
+  return expected;
+}
+
+void check_model(Compiler compiler, const Options& options, Findings& findings) {
+  const Loaded loaded = load_model(compiler.source(), options);
+  const Executable& executable = loaded.model.executable();
+  const Graph& compiled = compiler.compilation_for(executable.target).graph();
+  findings.where = {{"target", executable.target}, {"arch", executable.arch}, {"device", loaded.device->description()}};
+
+  Arrays inputs = read_inputs(options);
+  add_random_inputs(executable, options, inputs);
+  Context context(loaded.model);
+  const std::span<const Array> outputs = context.run(inputs);
+  const std::vector<Array> expected =
+      options.expect.empty() ? evaluate(compiler.graph(), inputs) : read_expected(options.expect, executable);
+
+  const double tolerance = options.tolerance.value_or(usual_tolerance(compiled, parse_precision(options.precision)));
+  bool is_ok = true;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    findings.verdicts.push_back({executable.outputs[i].name, compare(outputs[i], expected[i]), tolerance});
+    is_ok = is_ok && findings.verdicts.back().is_ok();
+  }
+  if (is_ok || findings.culprit) return;
+  findings.culprit = find_culprit(compiled, executable, *loaded.device, inputs, context.bindings(), tolerance);
+}
+
+std::string describe_verdict(const Verdict& verdict) {
+  const std::string figures =
+      fmt::format("error {:.1e}, tolerance {:.1e}", verdict.difference.error, verdict.tolerance);
+  return verdict.is_ok() ? figures : fmt::format("{}: {}", figures, verdict.difference.detail);
+}
+
+std::string describe_culprit(const std::optional<Culprit>& culprit) {
+  if (!culprit) return "no one kernel is wrong by itself";
+  return fmt::format("the first wrong kernel is {}, from {}: {}", culprit->kernel, join(culprit->sources, " ", quote),
+                     culprit->difference.detail);
+}
+
+std::string junit_text(const Findings& findings, int64_t failures) {
+  const std::string suite = "rlxc.check." + findings.where["target"].get<std::string>();
+  std::string text =
+      fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"{}\" tests=\"{}\" failures=\"{}\">\n",
+                  suite, findings.verdicts.size(), failures);
+  for (const Verdict& verdict : findings.verdicts) {
+    const std::string failure = fmt::format("<failure message=\"{}\">{}</failure>", escaped(describe_verdict(verdict)),
+                                            escaped(describe_culprit(findings.culprit)));
+    text += fmt::format("  <testcase classname=\"{}\" name=\"{}\">{}</testcase>\n", suite, escaped(quote(verdict.name)),
+                        verdict.is_ok() ? "" : failure);
+  }
+  return text + "</testsuite>\n";
+}
+
+Json write_reproduction(const Culprit& culprit, const std::filesystem::path& folder, const Options& options) {
+  const std::string graph = folder / "graph.txt", inputs = folder / "inputs.npz";
+  std::set<std::string> sources(options.input_archives.begin(), options.input_archives.end());
+  sources.insert({options.model, options.expect});
+  for (const std::string& path : {graph, inputs}) refuse_to_overwrite(path, sources);
+  std::filesystem::create_directories(folder);
+  write_file(graph, to_text(culprit.graph));
+  write_npz(inputs, {culprit.inputs.begin(), culprit.inputs.end()});
+  return {{"graph", graph}, {"inputs", inputs}};
+}
+
+}  // namespace
+
+void check(const Options& given) {
+  Options options = given;
+  options.no_fallback = true;  // The CPU passing says nothing of the target that was asked for.
+  Findings findings;
+  if (options.model.empty()) {
+    for (auto& [name, graph] : self_test_graphs()) {
+      check_model({std::move(graph), "", options, parse_precision(options.precision)}, options, findings);
+    }
+  } else {
+    check_model(open_compiler(options), options, findings);
+  }
+
+  const int64_t failures = std::ranges::count(findings.verdicts, false, &Verdict::is_ok);
+  if (!options.junit.empty()) write_file(options.junit, junit_text(findings, failures));
+  Json report = findings.where;
+  report.update({{"ok", failures == 0}, {"outputs", Json::array()}, {"wrong_kernel", nullptr}});
+  for (const Verdict& verdict : findings.verdicts) {
+    report["outputs"].push_back({{"name", verdict.name},
+                                 {"ok", verdict.is_ok()},
+                                 {"error", verdict.difference.error},
+                                 {"tolerance", verdict.tolerance},
+                                 {"detail", verdict.difference.detail}});
+    if (!options.json)
+      fmt::print("{} {}: {}\n", verdict.is_ok() ? "ok  " : "FAIL", quote(verdict.name), describe_verdict(verdict));
+  }
+  Json& wrong = report["wrong_kernel"];
+  if (findings.culprit) {
+    wrong = {{"name", findings.culprit->kernel},
+             {"sources", findings.culprit->sources},
+             {"detail", findings.culprit->difference.detail}};
+    // Checking a reproduction must not replace it.
+    std::error_code absent;
+    const bool is_reproduction =
+        std::filesystem::equivalent(options.model, std::filesystem::path(options.reproduction) / "graph.txt", absent);
+    if (!is_reproduction) wrong.update(write_reproduction(*findings.culprit, options.reproduction, options));
+  }
+  if (options.json) fmt::print("{}", json_text(report));
+  if (failures == 0) return;
+
+  const Error mismatch("{} of {} outputs differ on {}; {}", failures, findings.verdicts.size(),
+                       findings.where["device"].get<std::string>(), describe_culprit(findings.culprit));
+  if (findings.culprit) throw mismatch.fix("report it with '{}', which reproduces it", options.reproduction);
+  throw mismatch.fix("{}if the model magnifies rounding, raise --tolerance; otherwise report it with the model",
+                     options.expect.empty() ? "" : "check that --expect is for these inputs; ");
+}
+
+}  // namespace rlxc::cli

@@ -1,0 +1,66 @@
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from decoders import make_model
+from harness import DIGITS, normal, parse
+
+IMAGES = "--input", f"images={DIGITS / 'images.npy'}"
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda", "vulkan"])
+def test_a_device_tests_itself(rlxc, target):
+    report = rlxc.json("check", rlxc.use(target)[0], "--junit", "junit.xml")
+    suite = ElementTree.parse(rlxc.folder / "junit.xml").getroot()
+    assert (report["ok"], report["target"], suite.get("failures")) == (True, target, "0")
+    assert [case.get("name") for case in suite] == [output["name"] for output in report["outputs"]]
+    assert len(suite) > 10
+
+
+def test_a_missing_device_is_never_made_up_for(rlxc):
+    rlxc.fails("check", "--target=cuda", status=3)
+
+
+def test_a_model_against_the_evaluator_or_saved_outputs(rlxc):
+    assert rlxc.json("check", DIGITS / "digits.onnx", *IMAGES)["ok"]
+    rlxc("run", DIGITS / "digits.onnx", *IMAGES, "-o", "expected.npz")
+    assert rlxc("check", DIGITS / "digits.onnx", *IMAGES, "--expect", "expected.npz").count("ok  ") == 2
+
+    outputs = dict(np.load(rlxc.folder / "expected.npz"))
+    outputs["confidence"][3] += 0.01
+    np.savez(rlxc.folder / "expected.npz", **outputs)
+    result = rlxc.call("check", DIGITS / "digits.onnx", *IMAGES, "--expect", "expected.npz", "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, [output["ok"] for output in report["outputs"]], report["wrong_kernel"]) == (
+        1,
+        [True, False],
+        None,
+    )
+    assert "element [3]" in report["outputs"][1]["detail"]
+    assert "--expect is for these inputs" in result.stderr
+
+
+def test_a_mismatch_names_its_kernel_and_leaves_a_reproduction(rlxc):
+    """Adding a million and taking it away loses digits in f32, and none in the evaluator."""
+    text = """g (float[n, 8] x) => (float[n, 8] y) {
+        a = MatMul(x, w) b = Softmax(a) c = Add(b, big) d = Sub(c, big) y = MatMul(d, w) }"""
+    model = parse(text, w=normal(8, 8), big=np.float32(1e6))
+    model.graph.node[1].name = "<lossy & co>"
+    result = rlxc.call("check", rlxc.save(model), "--dim", "n=1..9", "--json", "--junit", "junit.xml")
+    wrong = json.loads(result.stdout)["wrong_kernel"]
+    assert (result.returncode, wrong["sources"][0]) == (1, "<lossy & co>")
+    assert "<lossy & co>" in ElementTree.parse(rlxc.folder / "junit.xml").find("testcase/failure").text
+
+    assert "matmul" not in (rlxc.folder / wrong["graph"]).read_text()
+    again = rlxc.call("check", wrong["graph"], "--inputs", wrong["inputs"], "--json")
+    assert json.loads(again.stdout)["wrong_kernel"]["detail"] == wrong["detail"]
+
+
+def test_no_kernel_of_a_quantized_decoder_is_blamed_for_a_wrong_expectation(rlxc):
+    make_model("qwen3", hidden_size=64, intermediate_size=96).save_pretrained(rlxc.folder / "model")
+    np.savez(rlxc.folder / "expected.npz", logits=np.zeros(1))
+    for tokens in 1, 5:
+        arguments = "check", "model", "--quantize", "q4_0", *rlxc.feed({"input_ids": [range(tokens)]})
+        assert rlxc.json(*arguments)["ok"]
+        assert "no one kernel is wrong" in rlxc.call(*arguments, "--expect", "expected.npz").stderr

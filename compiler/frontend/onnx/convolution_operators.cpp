@@ -34,7 +34,8 @@ Tensor grouped_weights(Tensor filters, int64_t groups) {
 
 // Splits an axis of taps, dilated and flipped, into [taps, phases].
 Tensor split_phases(Tensor filters, int64_t axis, int64_t step, int64_t dilation) {
-  const Shape shape = filters.shape(), front = shape.slice(0, axis), back = shape.drop_front(axis + 1);
+  const Shape& shape = filters.shape();
+  const Shape front = shape.slice(0, axis), back = shape.drop_front(axis + 1);
   const Dim taps = ceil_div((shape[axis] - 1) * dilation + 1, step);
   const Tensor dilated = reshape(pad_axis(insert_axis(filters, axis + 1), axis + 1, 0, dilation),
                                  shape.with(axis, shape[axis] * dilation));

@@ -38,10 +38,11 @@ double value_of_bits(const NarrowType& type, int bits) {
 Tensor has_sign_bit(Tensor x) { return bitcast(x, DType::I32) < 0; }
 
 Tensor to_power_of_two(const NarrowType& type, Tensor x, bool saturates, std::string_view rounding) {
-  const int unit = 1 << kF32Mantissa, carry = rounding == "up" ? unit - 1 : rounding == "nearest" ? unit / 2 : 0;
+  const int unit = 1 << kF32Mantissa, half = unit / 2;
+  const int carry = rounding == "up" ? unit - 1 : rounding == "nearest" ? half : 0;
   const Tensor bits = bitcast(magnitude(x), DType::I32);
-  const Tensor exponent = or_zero(bits > unit / 2, (bits + carry) >> kF32Mantissa), nan = like(bits, type.nan);
-  const Tensor inside = saturates ? clamp(exponent, 0, type.nan - 1) : select(bits < unit / 2, nan, exponent);
+  const Tensor exponent = or_zero(bits > half, (bits + carry) >> kF32Mantissa), nan = like(bits, type.nan);
+  const Tensor inside = saturates ? clamp(exponent, 0, type.nan - 1) : select(bits < half, nan, exponent);
   return decode(type, cast(select(is_nan(x), nan, inside), DType::U8));
 }
 

@@ -25,7 +25,7 @@ Window read_window(Call& c, const Shape& image, const Ints& sizes) {
   const bool rounds_up = c.integer("ceil_mode", 0) != 0 && mode != "VALID";
 
   for (size_t axis = 0; axis < rank; ++axis) {
-    const Dim size = image[static_cast<int64_t>(axis)];
+    const Dim& size = image[static_cast<int64_t>(axis)];
     const int64_t step = attributes.steps[axis], reach = (sizes[axis] - 1) * attributes.dilations[axis] + 1;
     Dim before = mode == "VALID" ? 0 : pads[axis], total = mode == "VALID" ? 0 : pads[axis] + pads[axis + rank];
     if (mode.starts_with("SAME")) {

@@ -107,7 +107,7 @@ def test_every_resize_mode(mapping):
     modes += [{"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "exclude_outside": 1}]
     amounts = [{"S": floats(1, 1, 2, 0.5)}, {"s": None, "N": ints(1, 2, 4, 16)}]
     if mapping == "half_pixel_symmetric":
-        amounts[0] = {"S": floats(1, 1, 2, 1.5)}  # At 0.5 every position is whole, which ONNX Runtime's floats miss.
+        del modes[2:4]  # ONNX Runtime's floats just miss the whole positions, so the test above has floor and ceil.
     for mode, amount in itertools.product(modes, amounts):
         inputs = {"x": normal(1, 2, 7, 11), "r": None} | amount
         Node("Resize", inputs, coordinate_transformation_mode=mapping, **mode).check()

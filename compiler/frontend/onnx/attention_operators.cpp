@@ -1,5 +1,7 @@
 // Attention and rotary embeddings, as ONNX and as ONNX Runtime spell them. Inside, all is [batch, heads, tokens, size].
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "compiler/frontend/onnx/operator.h"

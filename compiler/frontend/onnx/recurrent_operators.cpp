@@ -1,5 +1,7 @@
 // RNN, GRU and LSTM, unrolled. One product takes the inputs of all steps through their weights.
 
+#include <algorithm>
+
 #include "compiler/frontend/onnx/operator.h"
 
 namespace rlxc::onnx {

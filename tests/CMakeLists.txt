@@ -15,6 +15,8 @@ if(RLXC_COMPILER)
   target_link_libraries(rlxc-tests PRIVATE compiler_check backends_choice runtime_text doctest::doctest ${CMAKE_DL_LIBS})
   target_compile_definitions(rlxc-tests PRIVATE RLXC_SOURCE_DIR="${PROJECT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
   target_compile_options(rlxc-tests PRIVATE -O0)
+  # In one file with the others, their `using enum OpKind` would hide the types in its headers.
+  set_source_files_properties(runtime/session_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   add_test(NAME rlxc-tests COMMAND rlxc-tests)
 endif()
 

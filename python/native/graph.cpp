@@ -35,6 +35,7 @@ Tensor apply_onnx(GraphBuilder& builder, const std::string& op, const std::vecto
   onnx::TensorReader no_tensors({}, "");
   onnx::Call call{builder.graph, builder.folder, no_tensors, node, kOpset, {}};
   for (const std::optional<Tensor>& input : inputs) call.inputs.push_back(input.value_or(Tensor()));
+  call.narrow_types.resize(inputs.size());
   return onnx::operators().at(op)(call).at(0);
 }
 

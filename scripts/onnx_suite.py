@@ -44,7 +44,9 @@ LIMITS = {
 # The cases that give other numbers, by a pattern for their names, and why.
 DIFFERENCES = {
     r"bernoulli.*": "The expected values come from NumPy's random generator.",
-    r"attention_4d_causal_fp16_expanded": "The expected values are rounded to f16 at every step; two are 2 steps away.",
+    r"attention_4d_(causal_)?fp16(_expanded)?": (
+        "The expected values are rounded to f16 at every step. One or two lie two steps of f16 from rlxc's."
+    ),
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "The test counts the part of a window that lies beyond even the padding. ONNX Runtime and rlxc do not."
     ),
@@ -88,7 +90,7 @@ class Result:
 def installed_cases() -> list[Case]:
     with warnings.catch_warnings(action="ignore"):
         found = collect_testcases(None)
-    return [Case(case.name, case.model, *case.data_sets[0], case.rtol, case.atol) for case in found]
+    return [Case(c.name, c.model, c.data_sets[0][0], c.data_sets[0][1], c.rtol, c.atol) for c in found]
 
 
 def stored_cases(folder: Path) -> Iterator[Case]:
@@ -107,10 +109,11 @@ def compare(case: Case, got: Any, want: Any) -> None:
     want = onnx.numpy_helper.to_array(want) if isinstance(want, onnx.TensorProto) else np.asarray(want)
     np.testing.assert_equal((got.dtype, got.shape), (want.dtype, want.shape))
     if "float" not in want.dtype.name:
-        return np.testing.assert_array_equal(got, want)
+        np.testing.assert_array_equal(got, want)
+        return
     # ONNX's own runner allows bf16 two steps of its precision too.
     rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
-    return np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=rtol, atol=case.atol)
+    np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=rtol, atol=case.atol)
 
 
 def run(case: Case, differences: Mapping[str, str] = DIFFERENCES) -> Result:

@@ -47,7 +47,7 @@ class GgufParser {
     for (int64_t i = 0; i < settings; ++i) read_setting(std::string(text()));
 
     std::vector<Listed> listed;
-    for (int64_t i = 0; i < tensors; ++i) listed.push_back(read_listed());
+    while (std::ssize(listed) < tensors) listed.push_back(read_listed());  // A damaged count must not size anything.
     const int64_t alignment = Settings(file_.metadata).integer("general.alignment", 32);
     const uint64_t start = (position_ + alignment - 1) / alignment * alignment;
     for (const Listed& tensor : listed) add(checkpoint, tensor, start);

@@ -15,7 +15,7 @@ enum PartWeight : uint8_t { kTop, kTotal };
 }  // namespace
 
 Dim live_keys(GroupWriter& w) {
-  const Dim keys = w.input_shape(kKeys)[-2];
+  const Dim& keys = w.input_shape(kKeys)[-2];
   if (w.anchor().inputs.size() <= kLiveKeys) return keys;
   return w.bind(cast(larger(smaller(w.input(kLiveKeys, {}), w.argument(keys)), 0), w.target.index_type), keys + 1);
 }

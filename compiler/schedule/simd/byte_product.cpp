@@ -66,8 +66,8 @@ class RunProduct {
       // Quads that lie half a run apart share a word.
       for (int near = first; near < first + kHalfRun; near += 4) {
         for (int depth = near; depth < first + size; depth += kHalfRun) {
-          std::vector<Value> quads;
-          for (const Dim& column : columns_) quads.push_back(codes({start_ + depth, column}));
+          std::vector<Value> quads(columns_.size());
+          for (size_t i = 0; i < quads.size(); ++i) quads[i] = codes({start_ + depth, columns_[i]});
           auto cell = dots.begin();
           tile.for_cells([&](int row, int vector) {
             const Value input = word(row, kRunCodes + depth / 4);

@@ -46,12 +46,12 @@ Bindings choose_extents(const Executable& executable, const std::map<std::string
   return bindings;
 }
 
-int64_t bytes_in(const Executable& executable, Storage storage) {
+int64_t bytes_in(const Executable& executable, Storage storage, const Bindings& bindings = {}) {
   Dim total;
   for (const Executable::Value& value : executable.values) {
     if (value.storage == storage) total = total + value.type.bytes();
   }
-  return total.evaluate({});
+  return total.evaluate(bindings);
 }
 
 Json port_json(const std::string& name, const TensorType& type) {
@@ -160,7 +160,8 @@ std::string contents_text(const Package& package) {
 Report describe(const Executable& executable, const std::map<std::string, Range>& dims) {
   const Bindings bindings = choose_extents(executable, dims);
   const int64_t weights = bytes_in(executable, Storage::Weight) + bytes_in(executable, Storage::Derived);
-  const int64_t arena = arena_bytes(executable, bindings);
+  const int64_t arena = arena_bytes(executable, bindings), state = bytes_in(executable, Storage::State, bindings);
+  const int64_t peak = weights + arena + state;
   size_t code = 0;
   for (const Executable::Kernel& kernel : executable.kernels) code += kernel.code.size();
 
@@ -181,8 +182,9 @@ Report describe(const Executable& executable, const std::map<std::string, Range>
     symbols.push_back({{"name", name}, {"min", range.min}, {"max", range.max}, {"multiple_of", divisor}});
     text += line("  symbol", fmt::format("{} in {}..{}, taken as {}", name, range.min, range.max, bindings.at(name)));
   }
-  text += line("  memory", fmt::format("{} at its peak: {} of weights and an arena of {}", size_text(weights + arena),
-                                       size_text(weights), size_text(arena)));
+  text += line("  memory",
+               fmt::format("{} at its peak: {} of weights{} and an arena of {}", size_text(peak), size_text(weights),
+                           state == 0 ? "" : fmt::format(", {} of state", size_text(state)), size_text(arena)));
   return {json_text({{"target", executable.target},
                      {"arch", executable.arch},
                      {"inputs", inputs},
@@ -193,7 +195,8 @@ Report describe(const Executable& executable, const std::map<std::string, Range>
                      {"dims", bindings},
                      {"weight_bytes", weights},
                      {"arena_bytes", arena},
-                     {"peak_bytes", weights + arena}}),
+                     {"state_bytes", state},
+                     {"peak_bytes", peak}}),
           text};
 }
 

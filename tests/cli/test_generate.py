@@ -94,6 +94,12 @@ def test_what_ends_a_generation(rlxc, package):
     assert ending("model", "--ignore-eos", "-n", 9) == ("length", tokens[:9])
 
 
+def test_inspect_counts_the_cache(rlxc, package):
+    (executable,) = rlxc.json("inspect", package, "--dim", "capacity=20")["executables"]
+    layers, heads, features = 2, 2, 12
+    assert executable["state_bytes"] == 2 * layers * heads * 20 * features * 4
+
+
 def test_bad_prompts(rlxc, package):
     for token in -1, 99:
         assert f"token {token} in the prompt is outside" in rlxc.fails("generate", package, f"--tokens=1,{token}")

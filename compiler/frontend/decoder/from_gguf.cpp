@@ -36,7 +36,7 @@ void read_gguf_rope(const Settings& settings, const std::string& rope, Descripti
   const std::string type = settings.text(rope + "scaling.type", "linear");
   if (type != "none" && type != "linear")
     throw settings.unsupported(rope + "scaling.type", "with linear rope scaling, or none");
-  for (const char* remark : {"scaling.original_context_length", "scaling.finetuned"}) settings.has(rope + remark);
+  for (const char* remark : {"scaling.original_context_length", "scaling.finetuned"}) settings.ignore(rope + remark);
   const double factor = settings.real(rope + "scaling.factor", settings.real(rope + "scale_linear", 1));
   if (type == "linear" && factor != 0 && factor != 1)
     model.rope_factors.assign(model.head_size / 2, static_cast<float>(factor));
@@ -119,7 +119,7 @@ Description describe_gguf(const std::string& path, const Warn& warn) {
     model.windows.assign(model.layers, window);
   settings.expect(attention + "value_length", model.head_size);
   settings.expect(attention + "causal", true);
-  settings.has(own + "vocab_size");
+  settings.ignore(own + "vocab_size");
   settings.refuse_unread(own);
 
   for (const char* end : {"eos", "eot", "eom"}) {

@@ -24,6 +24,7 @@ class Settings {
   Ints token_ids(const std::string& key) const;  // None, one or a list.
   Settings section(const std::string& key) const;
 
+  void ignore(const std::string& key) const { read_.insert(key); }  // For one that changes no result.
   Error unsupported(const std::string& key, std::string_view supported) const;
   // Throws unless it is absent or has the one value that rlxc implements.
   void expect(const std::string& key, const nlohmann::json& value) const;

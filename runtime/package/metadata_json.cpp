@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "runtime/base/json.h"
 #include "runtime/package/metadata.h"
 
 namespace rlxc {
@@ -9,26 +9,15 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr uint32_t kManifestVersion = 1;
-constexpr int kMaxNesting = 64;
 
-// The parser's own hook for this takes quadratic time on long lists.
-void check_nesting(std::string_view text) {
-  int64_t depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-    if (depth > kMaxNesting) throw damaged_package("it is nested more than {} deep", kMaxNesting);
-  }
+Json parse_member(std::string_view text) try { return parse_json(text); } catch (const Error& error) {
+  throw damaged_package("{}", error.cause());
 }
 
 template <class Read>
 auto parse(const char* what, std::string_view text, Read read) try {
   if (text.size() > kMaxMetadataSize) throw damaged_package("it is longer than {} bytes", kMaxMetadataSize);
-  check_nesting(text);
-  return read(Json::parse(text));
+  return read(parse_member(text));
 } catch (const Json::exception& error) {
   throw damaged_package("{}: {:.200}", what, error.what());
 } catch (const Error& error) {

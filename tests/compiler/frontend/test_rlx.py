@@ -17,14 +17,6 @@ TARGETS = ["cpu", "vulkan", "cuda"]
 DTYPES = {"f4": "F32", "f2": "F16", "i1": "I8", "i4": "I32", "i8": "I64", "u1": "U8", "u4": "U32", "b1": "Bool"}
 
 
-def on(rlxc, target):
-    if target == "vulkan":
-        rlxc.use_lavapipe()
-    if target == "cuda":
-        rlxc.environment["RLXC_CUDA_DRIVER"] = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
-    return f"--target={target}", "--no-fallback"
-
-
 def check_sample(rlxc, graph, model, *options):
     feeds = {name: np.float32(x["data"]).reshape(x["shape"]) for name, x in graph["inputs"].items()}
     for got, want in zip(rlxc.run(model, feeds, *options), graph["outputs"], strict=True):
@@ -36,7 +28,7 @@ def check_sample(rlxc, graph, model, *options):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_sample_package_gives_its_outputs(rlxc, name, target):
-    check_sample(rlxc, GRAPHS[name], SAMPLES / name, *on(rlxc, target))
+    check_sample(rlxc, GRAPHS[name], SAMPLES / name, *rlxc.use(target))
 
 
 @needs_samples
@@ -332,7 +324,7 @@ FAMILIES = [activations, elementwise, layouts, reductions, norms, products, atte
 def test_ops_match_numpy(rlxc, family, target):
     graph = Graph()
     family(graph)
-    graph.check(rlxc, *on(rlxc, target))
+    graph.check(rlxc, *rlxc.use(target))
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -348,7 +340,7 @@ def test_blocks_decode_exactly(rlxc, target):
     extremes = np.c_[np.float16([[np.inf], [-np.inf], [np.nan]]).view(np.uint8), np.ones((3, 32), np.uint8)]
     operands = [np.ones((1, 32), np.float32), graph.constant(extremes)]
     graph.expect({"DequantMatMul": {"scheme": "GgufQ8_0"}}, operands, np.float32([[np.inf, -np.inf, np.nan]]))
-    graph.check(rlxc, *on(rlxc, target), tolerance=0)
+    graph.check(rlxc, *rlxc.use(target), tolerance=0)
 
 
 def test_dynamic_extents_become_symbols(rlxc):

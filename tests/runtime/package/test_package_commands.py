@@ -206,7 +206,7 @@ def test_zip64_end_records_and_container_version_1_open(rlxc, monkeypatch):
         ({"version": 3}, "upgrade rlxc"),
         ({"manifest": MANIFEST | {"compat_version": 2}}, "upgrade rlxc"),
         ({"manifest": MANIFEST | {"graph": {"path": "", "encoding": "other"}}}, "encoding 'other'"),
-        ({"deep": json.loads("[" * 70 + "]" * 70)}, "nested more than 64"),
+        ({"deep": json.loads("[" * 70 + "]" * 70)}, "nests more than 64"),
     ],
 )
 def test_a_wrong_index_fails_the_open(rlxc, change, cause):

@@ -28,7 +28,7 @@ PAGE = ROOT / "docs/operators.md"
 
 # The limits that docs/onnx.md states, as a pattern in the message and a summary. Any other refusal is a failure.
 LIMITS = {
-    r"depends on the data|sampling_ratio above 0": "the data decide a shape or an amount of work",
+    r"sampling_ratio above 0": "the data decide an amount of work",
     r"works on (sequences|optionals)|not a tensor of known rank": "sequences and optionals",
     r"works on text|element type 8 ": "text",
     r"decodes images": "image decoding",
@@ -36,7 +36,7 @@ LIMITS = {
     r"operators that rlxc does not support": "other operators",
     r"ONNX element type": "other element types",
     r"not available in f64": "functions that f64 lacks",
-    r"only known when the model runs": "shapes and control flow that are decided at run time",
+    r"only known when the model runs": "a rank or an attribute that is decided at run time",
     r"floats to take the mean of": "a scatter's mean of integers",
     r"it uses opset": "opsets below 7",
 }
@@ -168,7 +168,7 @@ rlxc imports these {sum(map(len, families.values()))} operators for every target
 
 Of the {len(results)} node tests of onnx {version}, {counts["passed"]} pass on the CPU at ONNX's own tolerances,
 {counts["refused"]} are refused, and {counts["differs"]} give other numbers. They run through `rlxc.backend`, which
-compiles a model for the values of any input that decides a shape.
+compiles a model for the values of any input that decides a rank, an axis or an attribute.
 
 ## Supported
 

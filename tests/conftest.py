@@ -17,3 +17,14 @@ def in_process(rlxc, monkeypatch):
             monkeypatch.setenv(name, value)
 
     return use
+
+
+@pytest.fixture
+def private_cache(in_process):
+    in_process("cpu")
+
+
+@pytest.fixture(params=["cpu", "cuda", "vulkan"])
+def target(request, in_process):
+    in_process(request.param)
+    return request.param

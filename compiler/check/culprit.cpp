@@ -13,7 +13,8 @@ namespace {
 
 bool is_plain(const Node& node) {
   using enum OpKind;
-  return node.op != Pack && node.op != Quantize && node.op != Update && node.op != AttentionParts;
+  return node.op != Pack && node.op != Quantize && node.op != Update && node.op != AttentionParts &&
+         info(node.op).role != Role::Effect;
 }
 
 // The nodes that make one kernel's result from values that can be read back.
@@ -32,7 +33,11 @@ class Search {
         bindings_(bindings),
         module_(device.load(executable.arch, executable.kernels)),
         steps_(executable.init) {
-    steps_.insert(steps_.end(), executable.main.begin(), executable.main.end());
+    // Up to the first loop, each dispatch runs once, and with the run's last bindings.
+    const auto loop =
+        std::ranges::find(executable.controls, Executable::Control::Kind::Loop, &Executable::Control::kind);
+    steps_.insert(steps_.end(), executable.main.begin(),
+                  loop == executable.controls.end() ? executable.main.end() : executable.main.begin() + loop->position);
     std::vector<Group> groups = fuse(graph);
     std::ranges::stable_partition(groups, &Group::is_init);
     for (size_t step = 0; step < steps_.size(); ++step) {
@@ -88,7 +93,7 @@ class Search {
   Array dispatch(const Executable::Dispatch& step) {
     std::vector<Region> regions(executable_.values.size());
     for (const int id : choose_variant(step, bindings_).buffers) regions[id] = device_.upload({contents(id).data})[0];
-    module_->record({.launches = make_launches({step}, bindings_, regions)})->run({});
+    module_->record({.launches = make_launches({&step, 1}, bindings_, regions)})->run({});
     const TensorType& type = executable_.values[step.result].type;
     return results_[step.result] = {type.dtype, type.shape.evaluate(bindings_), device_.read(regions[step.result])};
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "compiler/driver/kernel_set.h"
+#include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
-
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/recognize.h"
@@ -59,6 +59,7 @@ class ExecutableWriter {
     if (values_.contains(id)) return values_[id];
     const OpKind op = graph_[id].op;
     if (op == OpKind::Update) return value(graph_[id].inputs[0]);
+    if (op == OpKind::Variable) return declare(id, Storage::Arena);
     return declare(id, op == OpKind::State     ? Storage::State
                        : op == OpKind::Setting ? Storage::Setting
                                                : Storage::Weight);
@@ -81,12 +82,32 @@ class ExecutableWriter {
       for (int& buffer : variant.buffers) buffer = value(buffer);
     }
     (group.is_init ? executable_.init : executable_.main).push_back(std::move(dispatch));
+    if (!group.is_init) stages_.push_back(graph_[group.root()].stage);
+  }
+
+  void add_control(const ControlNode& found) {
+    using Kind = Executable::Control::Kind;
+    const Node& node = graph_[found.node];
+    Executable::Control control{
+        .kind = node.op == OpKind::Measure ? Kind::Measure
+                : node.op == OpKind::Loop  ? Kind::Loop
+                                           : Kind::Repeat,
+        .source = node.source,
+        .position = static_cast<int>(std::ranges::upper_bound(stages_, node.stage) - stages_.begin()),
+        .value = node.op == OpKind::Measure ? value(found.node) : 0,
+        .partner = found.partner,
+        .count = node.attributes.extent,
+        .symbols = found.symbols,
+        .extents = found.extents};
+    for (const auto& [from, to] : found.moves) control.moves.push_back({value(from), value(to)});
+    executable_.controls.push_back(std::move(control));
   }
 
  private:
   const Graph& graph_;
   Executable& executable_;
   std::map<NodeId, int> values_;
+  std::vector<int> stages_;  // By dispatch of `main`.
 };
 
 }  // namespace
@@ -138,6 +159,7 @@ Executable Compilation::build(const Target& target, Entries entries, KernelForm 
   if (entries != Entries::Init) {
     executable.symbols = graph_.symbols;
     executable.requirements = graph_.requirements;
+    for (const ControlNode& control : find_controls(graph_)) writer.add_control(control);
     for (const auto& [name, node] : graph_.outputs) executable.outputs.push_back({name, writer.value(node)});
   }
   plan_memory(executable);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/graph/composites.h"
+#include "compiler/graph/control.h"
 #include "compiler/graph/reference.h"
 
 namespace rlxc {
@@ -47,43 +48,93 @@ ExactArray compute(const Node& node, const Bindings& bindings, const std::vector
   return result;
 }
 
-}  // namespace
-
-std::vector<Array> evaluate(const Graph& graph, const Arrays& inputs) {
-  const Graph primitives = rewrite(graph, decompose);
-  const Bindings bindings = bind_symbols(graph, inputs);
-  std::vector<NodeId> last_use(primitives.size());
-  for (NodeId id = 0; id < primitives.size(); ++id) {
-    for (const NodeId input : primitives[id].inputs) last_use[input] = id;
+class Evaluator {
+ public:
+  Evaluator(const Graph& graph, const Arrays& inputs)
+      : graph_(graph),
+        inputs_(inputs),
+        bindings_(bind_symbols(graph, inputs)),
+        controls_(find_controls(graph)),
+        trips_left_(controls_.size()),
+        last_use_(graph.size()),
+        values_(graph.size()) {
+    // What a later stage reads, a loop may read again.
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      for (const NodeId input : graph[id].inputs) {
+        const bool lasts = graph[input].stage != graph[id].stage || graph[input].op == OpKind::Variable;
+        last_use_[input] = lasts ? graph.size() : id;
+      }
+    }
+    for (const Graph::Output& output : graph.outputs) last_use_[output.node] = graph.size();
   }
-  for (const Graph::Output& output : primitives.outputs) last_use[output.node] = primitives.size();
 
+  std::vector<Array> run() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const bool jumps = graph_[id].op == OpKind::Loop || graph_[id].op == OpKind::Repeat;
+      if (!jumps) run_node(id);
+      if (is_control(graph_[id].op)) id = follow(graph_[id]);
+    }
+    std::vector<Array> outputs;
+    for (const Graph::Output& output : graph_.outputs) {
+      load(output.node);
+      const ExactArray& value = values_[output.node];
+      const Array& array = outputs.emplace_back(Array::zeros(value.dtype, value.shape));
+      for (int64_t i = 0; i < array.size(); ++i) array.set(i, value.elements[i]);
+    }
+    return outputs;
+  }
+
+ private:
   // Exact values are large, so each is made just before its first use, and dropped after its last.
-  std::vector<ExactArray> values(primitives.size());
-  const auto load = [&](NodeId id) {
-    const Node& node = primitives[id];
-    if (!is_given(node) || !values[id].elements.empty()) return;
+  void load(NodeId id) {
+    const Node& node = graph_[id];
+    if (!is_given(node) || !values_[id].elements.empty()) return;
     const std::string& name = node.attributes.name;
-    values[id] = exact(node.op == OpKind::Input ? inputs.at(name) : graph.weights.at(name).array);
-  };
-  for (NodeId id = 0; id < primitives.size(); ++id) {
-    const Node& node = primitives[id];
-    if (is_given(node)) continue;
-    std::ranges::for_each(node.inputs, load);
-    values[id] = compute(node, bindings, values);
+    values_[id] = exact(node.op == OpKind::Input ? inputs_.at(name) : graph_.weights.at(name).array);
+  }
+
+  void run_node(NodeId id) {
+    const Node& node = graph_[id];
+    if (is_given(node) || node.op == OpKind::Variable) return;
+    for (const NodeId input : node.inputs) load(input);
+    values_[id] = compute(node, bindings_, values_);
+    if (node.op == OpKind::Update && has_effect(graph_, node)) values_[node.inputs[0]] = values_[id];
     for (const NodeId input : node.inputs) {
-      if (last_use[input] == id) values[input] = {};
+      if (last_use_[input] == id) values_[input] = {};
     }
   }
 
-  std::vector<Array> outputs;
-  for (const Graph::Output& output : primitives.outputs) {
-    load(output.node);
-    const ExactArray& value = values[output.node];
-    const Array& array = outputs.emplace_back(Array::zeros(value.dtype, value.shape));
-    for (int64_t i = 0; i < array.size(); ++i) array.set(i, value.elements[i]);
+  // Returns the node after which to go on.
+  NodeId follow(const Node& node) {
+    const auto& [id, partner, moves, symbols, extents] = controls_[node.stage];
+    const int64_t count = node.attributes.extent.evaluate(bindings_);
+    Ints sizes = extents.evaluate(bindings_);
+    for (const Scalar& measured : values_[id].elements) sizes.push_back(measured.integer);
+    for (int i = 0; i < symbols.rank(); ++i) bindings_[symbols[i].as_atom()->name] = sizes[i];
+    for (const auto& [from, to] : moves) values_[to] = values_[from];
+    if (node.op == OpKind::Repeat) return --trips_left_[partner] > 0 && count != 0 ? controls_[partner].node : id;
+    trips_left_[node.stage] = count;
+    if (node.op == OpKind::Measure || count > 0) return id;
+    // What is fixed belongs to no loop.
+    for (NodeId skipped = id; skipped < controls_[partner].node; ++skipped) {
+      if (graph_[skipped].is_fixed) run_node(skipped);
+    }
+    return controls_[partner].node;
   }
-  return outputs;
+
+  const Graph& graph_;
+  const Arrays& inputs_;
+  Bindings bindings_;
+  std::vector<ControlNode> controls_;
+  Ints trips_left_;
+  std::vector<NodeId> last_use_;
+  std::vector<ExactArray> values_;
+};
+
+}  // namespace
+
+std::vector<Array> evaluate(const Graph& graph, const Arrays& inputs) {
+  return Evaluator(rewrite(graph, decompose), inputs).run();
 }
 
 }  // namespace rlxc

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/control.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/infer.h"
 #include "compiler/graph/text_form.h"
@@ -38,27 +39,52 @@ Tensor Graph::weight(const std::string& name, Weight weight) {
 }
 
 Tensor Graph::add(OpKind op, std::vector<NodeId> inputs, Attributes attributes) {
-  Node node{op, std::move(inputs), std::move(attributes), {}, source};
+  Node node{op, std::move(inputs), std::move(attributes), {}, source, stage()};
   node.type = infer(OpView{*this, node});
+  const Role role = info(op).role;
+  node.is_fixed = (op == OpKind::Weight || (role != Role::Stored && role != Role::Effect)) &&
+                  node.type.shape.is_static() && node.attributes.extent.is_constant() &&
+                  node.attributes.starts.is_static() &&
+                  std::ranges::all_of(node.inputs, [&](NodeId input) { return nodes[input].is_fixed; });
+  if (is_control(op)) end_stage(node);
   nodes.push_back(std::move(node));
   return {this, size() - 1};
+}
+
+void Graph::end_stage(const Node& control) {
+  if (control.op == OpKind::Repeat) {
+    if (open_loops_.empty()) throw Error("repeat '{}' has no loop", control.source).fix("put a loop before it");
+    std::fill(has_ended_.begin() + open_loops_.back(), has_ended_.end(), true);
+    open_loops_.pop_back();
+  }
+  has_ended_.push_back(false);
+  if (control.op == OpKind::Loop) open_loops_.push_back(stage());
+}
+
+bool Graph::is_in_scope(NodeId id) const {
+  return !has_ended(nodes[id].stage) || nodes[id].is_fixed || info(nodes[id].op).role == Role::Stored;
 }
 
 Tensor Graph::apply(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes) {
   std::vector<NodeId> ids(inputs.size());
   std::ranges::transform(inputs, ids.begin(), &Tensor::id);
+  if (info(op).role == Role::Effect) return add(op, std::move(ids), attributes);
   const std::string key = operation_text(op, ids, attributes);
-  if (const auto known = known_nodes_.find(key); known != known_nodes_.end()) return {this, known->second};
+  if (const auto known = known_nodes_.find(key); known != known_nodes_.end() && is_in_scope(known->second)) {
+    return {this, known->second};
+  }
   const Tensor plain = add(op, std::move(ids), attributes);
   const Tensor folded = fold(plain);
   return {this, known_nodes_[key] = folded ? folded.id : plain.id};
 }
 
-bool Graph::require(Requirement requirement) {
-  const auto& [left, right, is_equality, reason] = requirement;
+bool Graph::require(Requirement requirement, int stage) {
+  requirement.stage = stage;
+  const Dim &left = requirement.left, &right = requirement.right;
+  const bool is_equality = requirement.is_equality;
   if (is_equality ? left == right : proves_at_most(left, right)) return true;
   if (proves_below(right, left) || (is_equality && proves_below(left, right))) return false;
-  if (known_requirements_.insert(fmt::format("{} {} {}", left, is_equality, right)).second) {
+  if (known_requirements_.insert(fmt::format("{} {} {} {}", left, is_equality, right, stage)).second) {
     requirements.push_back(std::move(requirement));
   }
   return true;
@@ -68,7 +94,7 @@ void Graph::remove_dead_nodes() {
   std::vector<bool> live(size());
   for (const Output& output : outputs) live[output.node] = true;
   for (NodeId id = size(); id-- > 0;) {
-    live[id] = live[id] || nodes[id].op == OpKind::Input;
+    live[id] = live[id] || nodes[id].op == OpKind::Input || has_effect(*this, nodes[id]);
     for (const NodeId input : nodes[id].inputs) live[input] = live[input] || live[id];
   }
   std::vector<NodeId> renamed(size());
@@ -89,7 +115,7 @@ Graph rewrite(const Graph& graph, const std::function<Tensor(Tensor)>& rule) {
   Graph result;
   result.symbols = graph.symbols;
   result.weights = graph.weights;
-  for (const Requirement& requirement : graph.requirements) result.require(requirement);
+  for (const Requirement& requirement : graph.requirements) result.require(requirement, requirement.stage);
   std::vector<Tensor> values;
   for (const Node& node : graph.nodes) {
     std::vector<Tensor> inputs(node.inputs.size());
@@ -125,7 +151,10 @@ void verify(const Graph& graph) {
   for (const auto& [name, node] : graph.outputs) {
     check_unique("output", name);
     if (node < 0 || node >= graph.size()) throw Error("output '{}' is not a node", name).fix("name an existing node");
+    if (copy.is_in_scope(node) && info(graph[node].op).role != Role::Effect) continue;
+    throw Error("output '{}' has no value when the graph ends", name).fix("assign it to a variable, and output that");
   }
+  find_controls(graph);
   if (graph.outputs.empty()) throw Error("the model has no outputs").fix("mark at least one value as an output");
 }
 

@@ -17,7 +17,9 @@ struct Node {
   std::vector<NodeId> inputs;
   Attributes attributes;
   TensorType type;
-  std::string source;  // The node of the user's model that it came from.
+  std::string source;     // The node of the user's model that it came from.
+  int stage = 0;          // How many measures, loops and repeats precede it.
+  bool is_fixed = false;  // It is the same in every run.
 };
 
 // Past the importer, only the evaluator and the runtime read `array`'s bytes.
@@ -66,9 +68,14 @@ class Graph {
   Tensor apply(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes = {});
 
   // False if it cannot hold. If it is not proved either, it is recorded, to be checked at run time.
-  bool require(Requirement requirement);
+  bool require(Requirement requirement) { return require(std::move(requirement), stage()); }
+  bool require(Requirement requirement, int stage);
 
-  // Drops the nodes, other than inputs, and the weights that no output depends on.
+  int stage() const { return static_cast<int>(has_ended_.size()) - 1; }  // Of the nodes that are added next.
+  bool has_ended(int stage) const { return has_ended_[stage]; }          // Whether a loop around it has.
+  bool is_in_scope(NodeId id) const;                                     // Whether the next node may read it.
+
+  // Drops the nodes, other than inputs, and the weights that no output or effect depends on.
   void remove_dead_nodes();
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
@@ -83,6 +90,10 @@ class Graph {
   std::string source;  // Given to the nodes that are added next.
 
  private:
+  void end_stage(const Node& control);
+
+  std::vector<bool> has_ended_ = {false};  // By stage.
+  std::vector<int> open_loops_;            // The first stage of each.
   std::unordered_map<std::string, NodeId> known_nodes_;
   std::set<std::string> known_requirements_;
 };

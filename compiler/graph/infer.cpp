@@ -15,6 +15,7 @@ bool allows(DTypes rule, DType type) {
 // Some values lie in memory in a form that only one reader knows.
 bool may_read(const OpView& op, int position, OpKind input) {
   const auto is = [&](OpKind reader, int at) { return op.node.op == reader && position == at; };
+  if (input == OpKind::Variable || info(input).role == Role::Effect) return input == OpKind::Variable;
   if (input == OpKind::Quantize) return is(OpKind::MatMul, 0) && op.graph[op.node.inputs[1]].op == OpKind::Unpack;
   return (input == OpKind::State) == is(OpKind::Update, 0) &&
          (input == OpKind::AttentionParts) == is(OpKind::Attention, kParts);
@@ -127,6 +128,9 @@ TensorType infer(const OpView& op) {
     if (input < 0 || input >= op.graph.size()) throw op.error("%{} is not defined yet", input).fix("define it earlier");
   }
   for (int position = 0; position < count; ++position) {
+    if (!op.graph.is_in_scope(op.node.inputs[position])) {
+      throw op.error("its input {} was computed in a loop that has ended", position).fix("assign that to a variable");
+    }
     const OpKind input = op.graph[op.node.inputs[position]].op;
     if (may_read(op, position, input)) continue;
     throw op.error("its input {} cannot be a {}", position, input)
@@ -164,7 +168,7 @@ Shape broadcast_shapes(Graph& graph, const std::vector<Shape>& shapes, const std
 
 TensorType infer_declared(const OpView& op) {
   for (const Dim& dim : op.attributes().shape) {
-    if (dim.is_constant() || (dim.as_atom() && dim.as_atom()->kind == Dim::Atom::Kind::Symbol)) continue;
+    if (dim.is_constant() || dim.is_symbol()) continue;
     throw op.error("its extent {} is an expression", dim).fix("use a number or a symbol");
   }
   return {op.attributes().dtype, op.attributes().shape};
@@ -172,6 +176,15 @@ TensorType infer_declared(const OpView& op) {
 
 TensorType infer_state(const OpView& op) { return {op.attributes().dtype, op.attributes().shape}; }
 TensorType infer_setting(const OpView& /*op*/) { return {DType::I64, {}}; }
+
+TensorType infer_measure(const OpView& op) {
+  const Shape& symbols = op.attributes().starts;
+  check(op,
+        op.dtype(0) == DType::I64 && op.shape(0) == Shape{symbols.rank()} &&
+            std::ranges::all_of(symbols, &Dim::is_symbol),
+        "an i64 for each of its symbols");
+  return {DType::I64, op.shape(0)};
+}
 
 TensorType infer_scalar(const OpView& op) { return {op.attributes().dtype, {}}; }
 

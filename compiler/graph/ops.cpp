@@ -107,9 +107,15 @@ constexpr auto kOps = std::to_array<OpInfo>({
     // name, dtype, shape. It lasts from one run to the next, and only one `update` may read it.
     primitive("state", 0, Stored, Any, infer_state, nullptr),
     primitive("setting", 0, Stored, Any, infer_setting, nullptr),  // name. An i64 that the caller may set; else 0.
+    primitive("variable", 0, Stored, Any, infer_state, nullptr),   // name, dtype, shape. See control.h.
     primitive("constant", 0, Generated, Any, infer_scalar, eval_constant),  // dtype; integer or real
     primitive("extent", 0, Generated, Any, infer_scalar, eval_extent),      // dtype, extent
     primitive("iota", 0, Generated, Any, infer_iota, eval_iota),            // The i64s below extent.
+
+    primitive("measure", 1, Effect, Integer, infer_measure, eval_reshape),  // starts, the symbols
+    primitive("assign", 1, Effect, Any, infer_elementwise, eval_reshape),   // name, the variable's
+    primitive("loop", 0, Effect, Any, infer_setting, nullptr),              // extent
+    primitive("repeat", 0, Effect, Any, infer_setting, nullptr),            // extent
 
     elementwise("neg", 1, Number, negate),
     elementwise("abs", 1, Number, magnitude),
@@ -150,7 +156,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive("concat", kOneOrMore, Indexed, Any, infer_concat, eval_concat),  // axis
     // axis. A negative index counts from the end; one out of range is clamped.
     primitive("gather", 2, Indexed, Any, infer_gather, eval_gather),
-    // axis. A state, in which input 1 is written in place from the position in input 2, clamped so that it fits.
+    // axis. A state or variable, in which input 1 is written in place from the position in input 2, clamped to fit.
     primitive("update", 3, Streamed, Any, infer_update, eval_update),
     // The same values, stored in panels of `extent` columns: [..., K, N] as [..., N / extent, K, extent].
     primitive("pack", 1, Streamed, Any, infer_pack, eval_reshape),

@@ -10,7 +10,8 @@ namespace rlxc {
 // In the order of the table in ops.cpp, which says what each one means.
 // clang-format off
 enum class OpKind : uint8_t {
-  Input, Weight, State, Setting, Constant, Extent, Iota,
+  Input, Weight, State, Setting, Variable, Constant, Extent, Iota,
+  Measure, Assign, Loop, Repeat,
   Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast, Bitcast,
   Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Equal, Less, LessEqual, Select,
   Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update,
@@ -46,6 +47,7 @@ enum class Role : uint8_t {
   Generated,    // From its index alone.
   Elementwise,  // From the operands at the same index, which broadcast as in NumPy.
   View,         // It is one element of its operand.
+  Effect,       // It is its operand, if it has one, and only the host reads it. See control.h.
   Indexed,      // From a few elements at computed indices.
   Streamed,     // By a loop that reads each operand element once, so producers can fuse into its loads.
   Tiled,        // By a loop that rereads its operands, which must therefore be in memory.

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <filesystem>
 
+#include "compiler/graph/control.h"
+
 namespace rlxc {
 namespace {
 
@@ -159,9 +161,12 @@ std::string to_text(const Graph& graph, WeightText weights) {
     text += fmt::format("symbol {} {}..{}", quote(name), range.min, range.max);
     text += divisor == 1 ? "\n" : fmt::format(" multiple_of {}\n", divisor);
   }
-  for (const auto& [left, right, is_equality, reason] : graph.requirements) {
-    text += fmt::format("require {} {} {} because {}\n", left, is_equality ? "==" : "<=", right, quote(reason));
+  std::vector<std::string> requirements(graph.stage() + 1);
+  for (const auto& [left, right, is_equality, reason, stage] : graph.requirements) {
+    requirements[stage] +=
+        fmt::format("require {} {} {} because {}\n", left, is_equality ? "==" : "<=", right, quote(reason));
   }
+  text += requirements[0];
   for (NodeId id = 0; const Node& node : graph.nodes) {
     text += fmt::format("%{} = {} : {}", id++, operation_text(node.op, node.inputs, node.attributes), node.type);
     if (!node.source.empty()) text += " from " + quote(node.source);
@@ -171,7 +176,7 @@ std::string to_text(const Graph& graph, WeightText weights) {
                   ? " bytes " + quote(weight.array.data.view())
                   : fmt::format(" file {} {}", quote(std::filesystem::absolute(weight.file).string()), weight.offset);
     }
-    text += '\n';
+    text += is_control(node.op) ? "\n" + requirements[node.stage + 1] : "\n";
   }
   for (const auto& [name, node] : graph.outputs) text += fmt::format("output {} %{}\n", quote(name), node);
   return text + "end\n";

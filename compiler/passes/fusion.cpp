@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
 
 namespace rlxc {
@@ -47,40 +48,30 @@ class Fuser {
  public:
   explicit Fuser(const Graph& graph) : graph_(graph), uses_(graph.size()), must_store_(graph.size()) {
     for (const Node& node : graph.nodes) {
-      const bool is_given = info(node.op).role == Role::Stored && node.op != OpKind::Weight;
-      Origin origin{!is_given && node.type.shape.is_static() && node.attributes.extent.is_constant() &&
-                        node.attributes.starts.is_static(),
-                    node.op == OpKind::Weight || info(node.op).role >= Role::Streamed};
-      for (const NodeId input : node.inputs) {
-        origin = {origin.is_fixed && origins_[input].is_fixed, origin.is_costly || origins_[input].is_costly};
-      }
-      origins_.push_back(origin);
+      must_store_[is_costly_.size()] = has_effect(graph, node) || node.op == OpKind::Custom;
+      is_costly_.push_back(node.op == OpKind::Weight || info(node.op).role >= Role::Streamed ||
+                           std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return is_costly_[input]; }));
       if (node.op != OpKind::Custom) continue;
-      must_store_[origins_.size() - 1] = true;  // Nothing fuses with a user's kernel.
-      for (const NodeId input : node.inputs) must_store_[input] = true;
+      for (const NodeId input : node.inputs) must_store_[input] = true;  // Nothing fuses with a user's kernel.
     }
     for (const Graph::Output& output : graph.outputs) must_store_[output.node] = true;
   }
 
   std::vector<Group> run() {
     for (NodeId id = graph_.size(); id-- > 0;) {
-      if (info(graph_[id].op).role != Role::Stored) place(id);
+      const OpKind op = graph_[id].op;
+      if (info(op).role != Role::Stored && op != OpKind::Loop && op != OpKind::Repeat) place(id);
     }
     std::ranges::reverse(groups_);
     return std::move(groups_);
   }
 
  private:
-  struct Origin {
-    bool is_fixed;   // It is the same in every run.
-    bool is_costly;  // It derives from a weight or a loop.
-  };
-
   void place(NodeId id) {
     const Node& node = graph_[id];
     if (must_store_[id] || !can_fuse(id)) {
       uses_[id] = {{static_cast<int>(groups_.size()), 0, Reading::Once}};
-      groups_.push_back({{}, {}, origins_[id].is_fixed});
+      groups_.push_back({{}, {}, node.is_fixed});
     }
     for (const Use& use : uses_[id]) {
       Group& group = groups_[use.group];
@@ -89,7 +80,7 @@ class Fuser {
       for (size_t position = 0; position < node.inputs.size(); ++position) read_input(node, position, use);
     }
     // This one runs first, and clears the result.
-    if (node.op == OpKind::Custom) groups_.push_back({{id}, {}, origins_[id].is_fixed});
+    if (node.op == OpKind::Custom) groups_.push_back({{id}, {}, node.is_fixed});
   }
 
   void read_input(const Node& node, size_t position, Use use) {
@@ -129,8 +120,12 @@ class Fuser {
     // What init can compute once, a run should not compute again.
     const bool is_free = role == Role::View && (node.op != OpKind::Transpose || has_own_layout(node.inputs[0]));
     const bool is_read_in_main = !all([&](Use use) { return groups_[use.group].is_init; });
-    if (origins_[id].is_fixed && origins_[id].is_costly && !is_free && is_read_in_main) return false;
+    if (node.is_fixed && is_costly_[id] && !is_free && is_read_in_main) return false;
     if (role == Role::View) return true;
+    // A later stage may run many times.
+    if (!node.is_fixed && !all([&](Use use) { return graph_[groups_[use.group].root()].stage == node.stage; })) {
+      return false;
+    }
 
     // Moving the bits of weights about takes less time than storing them halfway.
     const auto packs = [&](Use use) {
@@ -184,7 +179,7 @@ class Fuser {
   }
 
   const Graph& graph_;
-  std::vector<Origin> origins_;
+  std::vector<bool> is_costly_;  // Whether it derives from a weight, or from a node that loops.
   std::vector<std::set<Use>> uses_;
   std::vector<bool> must_store_;
   std::vector<Group> groups_;
@@ -208,7 +203,8 @@ std::optional<Index> root_index(const Graph& graph, const Group& group, NodeId a
         places[id] = reindex(places[input], from, to);
       } else if (node.op == OpKind::Transpose) {
         places[id] = places[input].pick(node.attributes.axes);
-      } else if (info(node.op).role == Role::Elementwise && !expands(from, to)) {
+      } else if (info(node.op).role == Role::Effect ||
+                 (info(node.op).role == Role::Elementwise && !expands(from, to))) {
         places[id] = Shape::filled(to.rank() - from.rank(), 0).append(places[input]);
       } else {
         return {};

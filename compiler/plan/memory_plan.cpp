@@ -16,22 +16,64 @@ int64_t typical_bytes(const TensorType& type) {
       .offset();
 }
 
+// The last stage that needs what stage `written` made and stage `read` reads: a loop between them reads it again.
+size_t last_stage_needing(const Executable& executable, size_t written, size_t read) {
+  for (size_t stage = written; stage < read; ++stage) {
+    const Executable::Control& control = executable.controls[stage];
+    const auto end = static_cast<size_t>(control.partner);
+    if (control.kind == Executable::Control::Kind::Loop && end >= read) return end;
+  }
+  return read;
+}
+
+// By value: the step after which its slot is free. Slots may grow, and so move, as a stage begins. A value from an
+// earlier stage therefore keeps its slot to the end of the stage.
+std::map<int, size_t> find_last_uses(const Executable& executable) {
+  std::map<int, size_t> last_use, written;
+  const auto last_step = [&](size_t stage) {
+    return static_cast<size_t>(executable.stage(stage).end() - executable.stage(0).begin()) - 1;
+  };
+  for (size_t stage = 0, step = 0; stage <= executable.controls.size(); ++stage) {
+    const auto use = [&](int value, size_t when) {
+      const size_t first = written.try_emplace(value, stage).first->second;
+      if (first < stage) when = last_step(last_stage_needing(executable, first, stage));
+      last_use[value] = std::max(last_use[value], when);
+    };
+    for (const Executable::Dispatch& dispatch : executable.stage(stage)) {
+      for (const Executable::Variant& variant : dispatch.variants) {
+        for (const int buffer : variant.buffers) use(buffer, step);
+      }
+      ++step;
+    }
+    if (stage == executable.controls.size()) break;
+    const Executable::Control& control = executable.controls[stage];
+    if (control.kind == Executable::Control::Kind::Measure) use(control.value, step - 1);
+    for (const Executable::Control::Move& move : control.moves) use(move.from, step - 1);
+  }
+  for (const Executable::Output& output : executable.outputs) last_use.erase(output.value);
+  return last_use;
+}
+
 }  // namespace
 
 void plan_memory(Executable& executable) {
-  std::map<int, size_t> last_use;
-  for (size_t step = 0; step < executable.main.size(); ++step) {
-    for (const Executable::Variant& variant : executable.main[step].variants) {
-      for (const int buffer : variant.buffers) last_use[buffer] = step;
+  std::map<int, size_t> last_use = find_last_uses(executable);
+  Ints sizes;
+  std::set<int> placed;
+  // What controls move values into has a slot of its own.
+  for (const Executable::Control& control : executable.controls) {
+    for (const Executable::Control::Move& move : control.moves) {
+      if (!placed.insert(move.to).second) continue;
+      last_use.erase(move.to);
+      executable.values[move.to].slot = static_cast<int>(sizes.size());
+      sizes.push_back(0);
     }
   }
-  for (const Executable::Output& output : executable.outputs) last_use.erase(output.value);
   std::multimap<size_t, int> deaths;
   for (const auto& [value, step] : last_use) {
     if (executable.values[value].storage == Executable::Storage::Arena) deaths.emplace(step, value);
   }
 
-  Ints sizes;
   std::multimap<int64_t, int> free_slots;
   // The tightest fit or, failing that, the slot that has to grow least.
   const auto take_slot = [&](int64_t size) {
@@ -46,7 +88,7 @@ void plan_memory(Executable& executable) {
   };
   for (size_t step = 0; step < executable.main.size(); ++step) {
     Executable::Value& result = executable.values[executable.main[step].result];
-    const bool is_new = step == 0 || executable.main[step - 1].result != executable.main[step].result;
+    const bool is_new = placed.insert(executable.main[step].result).second;
     if (result.storage == Executable::Storage::Arena && is_new) result.slot = take_slot(typical_bytes(result.type));
     for (auto [death, end] = deaths.equal_range(step); death != end; ++death) {
       const int slot = executable.values[death->second].slot;

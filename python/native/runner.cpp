@@ -11,8 +11,7 @@ namespace {
 nb::tuple describe_port(const std::string& name, const TensorType& type) {
   nb::list shape;
   for (const Dim& extent : type.shape) {
-    const Dim::Atom* atom = extent.as_atom();
-    const std::string text = atom && atom->kind == Dim::Atom::Kind::Symbol ? atom->name : to_string(extent);
+    const std::string text = extent.is_symbol() ? extent.as_atom()->name : to_string(extent);
     shape.append(extent.is_constant() ? nb::cast(extent.offset()) : nb::cast(text));
   }
   return nb::make_tuple(name, numpy_dtype(type.dtype), nb::tuple(shape));
@@ -91,12 +90,16 @@ nb::list Runner::run_on_cuda(Caller& caller, const Views& views, const std::vect
       const auto& [name, view] = *views.find(executable.values[id].name);
       buffers.push_back(view.cuda_ordinal ? caller.cuda_inputs[name].dense(view, device) : Region());
     }
-    for (const Executable::Output& output : executable.outputs) {
+    // Outputs whose sizes only the run can tell come back through the host.
+    const bool knows_sizes = executable.controls.empty();
+    for (const Executable::Output& output :
+         std::span(executable.outputs).first(knows_sizes ? executable.outputs.size() : 0)) {
       const Dim bytes = max(executable.values[output.value].type.bytes(), 0);
       owned.push_back(device.allocate_regions({bytes.evaluate(caller.context.bindings())}, Place::Device)[0]);
       buffers.push_back(device.wrap(owned.back().address(), owned.back().size));  // Or its plan would keep it alive.
     }
     outputs = caller.context.run(inputs, {}, buffers);
+    while (owned.size() < outputs.size()) owned.push_back(device.upload({outputs[owned.size()].data})[0]);
   }
   nb::list results;
   for (const size_t position : wanted) {

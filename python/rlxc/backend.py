@@ -25,7 +25,7 @@ _MOST_SPECIALISATIONS = 16
 
 
 class _Prepared(base.BackendRep):  # type: ignore[misc]
-    """If the values of some inputs decide a shape, an axis or a branch, the model is compiled for each of them."""
+    """If the values of some inputs decide a rank, an axis or an attribute, the model is compiled for each of them."""
 
     def __init__(self, model: onnx.ModelProto, target: str) -> None:
         self._model = model

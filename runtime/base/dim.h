@@ -61,6 +61,7 @@ class Dim {
   std::span<const Term> terms() const { return terms_ ? *terms_ : std::span<const Term>(); }
   bool is_constant() const { return !terms_; }
   const Atom* as_atom() const;
+  bool is_symbol() const;
   Range range() const;
   int last_index() const;  // The highest index number that occurs, or 0.
 
@@ -88,6 +89,8 @@ struct Dim::Atom {
   int last_index = 0;
 };
 
+inline bool Dim::is_symbol() const { return as_atom() && as_atom()->kind == Atom::Kind::Symbol; }
+
 Dim operator+(const Dim& a, const Dim& b);
 Dim operator-(const Dim& a, const Dim& b);
 Dim operator*(const Dim& a, const Dim& b);
@@ -111,6 +114,7 @@ struct Requirement {
   Dim left, right;
   bool is_equality;  // Otherwise left <= right.
   std::string reason;
+  int stage = 0;  // It is checked each time that this stage of a run begins.
 };
 
 }  // namespace rlxc

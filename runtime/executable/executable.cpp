@@ -7,6 +7,7 @@ namespace rlxc {
 namespace {
 
 using Storage = Executable::Storage;
+using Control = Executable::Control;
 
 void check(bool holds, std::string_view fault) {
   if (!holds) throw Error("the executable is invalid: {}", fault).fix("compile the model again");
@@ -18,29 +19,51 @@ const T& at(const std::vector<T>& items, int index) {
   return items[index];
 }
 
+void check_controls(const Executable& executable) {
+  std::vector<int> open;
+  for (int number = 0, position = 0; const Control& control : executable.controls) {
+    check(control.position >= position && control.position <= std::ssize(executable.main), "a control is misplaced");
+    check(std::ranges::all_of(control.symbols, &Dim::is_symbol), "a control sets what is not a symbol");
+    if (control.kind == Control::Kind::Measure) {
+      check(at(executable.values, control.value).type == TensorType{DType::I64, {control.symbols.rank()}},
+            "a measure does not fit its value");
+    } else {
+      check(control.extents.rank() == control.symbols.rank(), "a control's extents do not fit its symbols");
+      check(at(executable.controls, control.partner).partner == number, "a loop has no partner");
+    }
+    if (control.kind == Control::Kind::Loop) open.push_back(number);
+    if (control.kind >= Control::Kind::Repeat) {
+      check(control.kind == Control::Kind::Repeat && !open.empty() && open.back() == control.partner, "loops cross");
+      open.pop_back();
+    }
+    position = control.position;
+    ++number;
+  }
+  check(open.empty(), "a loop has no end");
+}
+
 // Replays the writes of each entry point, to know which values hold their contents at each read.
 class Liveness {
  public:
-  explicit Liveness(const Executable& executable) : executable_(executable), written_(executable.values.size()) {}
+  explicit Liveness(const Executable& executable)
+      : executable_(executable), first_write_(executable.values.size(), kNever) {}
 
   void read(int id, bool in_init) {
     const Executable::Value& value = at(executable_.values, id);
     if (value.storage == Storage::Weight ||
         (value.storage != Storage::Derived && value.storage != Storage::Arena && !in_init))
       return;
-    check(written_[id], "a value is read before it is written");
+    check(first_write_[id] != kNever, "a value is read before it is written");
     check(value.storage != Storage::Arena || occupants_[value.slot] == id, "a value is read after its slot is reused");
   }
 
-  void run(const std::vector<Executable::Dispatch>& steps, bool in_init) {
-    occupants_.clear();
+  void run(std::span<const Executable::Dispatch> steps, bool in_init) {
     for (const Executable::Dispatch& step : steps) {
       const Executable::Value& result = at(executable_.values, step.result);
       check(in_init ? result.storage == Storage::Derived
                     : result.storage == Storage::Arena || result.storage == Storage::State,
             "a read-only value is written");
-      written_[step.result] = true;
-      if (result.storage == Storage::Arena) occupants_[result.slot] = step.result;
+      write(step.result);
       check(!step.variants.empty() && step.variants.back().guard == 0, "a dispatch has no unguarded variant");
       for (const Executable::Variant& variant : step.variants) {
         const Executable::Kernel& kernel = at(executable_.kernels, variant.kernel);
@@ -52,21 +75,70 @@ class Liveness {
     }
   }
 
+  void run_main() {
+    for (; stage_ < std::ssize(executable_.controls); ++stage_) {
+      run(executable_.stage(stage_), false);
+      const Control& control = executable_.controls[stage_];
+      if (control.kind == Control::Kind::Measure) read(control.value, false);
+      for (const auto& [from, to] : control.moves) {
+        read(from, false);
+        check(at(executable_.values, to).storage == Storage::Arena, "a read-only value is written");
+        write(to);
+      }
+      if (control.kind == Control::Kind::Repeat) read_again_from(control.partner + 1);
+    }
+    run(executable_.stage(stage_), false);
+  }
+
  private:
+  static constexpr int kNever = INT32_MAX;
+
+  void write(int id) {
+    first_write_[id] = std::min(first_write_[id], stage_);
+    if (executable_.values[id].storage == Storage::Arena) occupants_[executable_.values[id].slot] = id;
+  }
+
+  // The next trip of a loop must still find what was written before the loop.
+  void read_again_from(int first) {
+    for (int stage = first; stage <= stage_; ++stage) {
+      for (const Executable::Dispatch& step : executable_.stage(stage)) {
+        for (const Executable::Variant& variant : step.variants) {
+          for (const int id : variant.buffers) {
+            if (first_write_[id] < first) read(id, false);
+          }
+        }
+      }
+    }
+  }
+
   const Executable& executable_;
-  std::vector<bool> written_;
+  int stage_ = 0;
+  std::vector<int> first_write_;  // By value: the stage.
   std::map<int, int> occupants_;
 };
 
+std::string describe(const Control& control) {
+  if (control.kind == Control::Kind::Measure)
+    return fmt::format("  {} = measure %{}\n", control.symbols, control.value);
+  std::string text;
+  for (const auto& [from, to] : control.moves) text += fmt::format("  %{} = move %{}\n", to, from);
+  if (control.symbols.rank() > 0) text += fmt::format("  {} = {}\n", control.symbols, control.extents);
+  return text + fmt::format("  {} {}\n", control.kind == Control::Kind::Loop ? "loop" : "repeat if", control.count);
+}
+
 }  // namespace
+
+std::span<const Executable::Dispatch> Executable::stage(size_t number) const {
+  return {main.begin() + (number == 0 ? 0 : controls[number - 1].position),
+          number == controls.size() ? main.end() : main.begin() + controls[number].position};
+}
 
 void validate(const Executable& executable) {
   for (const int input : executable.inputs) {
     const Executable::Value& value = at(executable.values, input);
     check(value.storage == Storage::Input, "an input is not stored as one");
     for (const Dim& dim : value.type.shape) {
-      check(dim.is_constant() || (dim.as_atom() && dim.as_atom()->kind == Dim::Atom::Kind::Symbol),
-            "an input's extent is neither a number nor a symbol");
+      check(dim.is_constant() || dim.is_symbol(), "an input's extent is neither a number nor a symbol");
     }
   }
   for (const Symbol& symbol : executable.symbols) check(symbol.divisor > 0, "a symbol has no divisor");
@@ -77,18 +149,23 @@ void validate(const Executable& executable) {
   }
   const auto inputs = std::ranges::count(executable.values, Storage::Input, &Executable::Value::storage);
   check(inputs == std::ssize(executable.inputs), "an input is not listed");
+  check_controls(executable);
   Liveness liveness(executable);
   liveness.run(executable.init, true);
-  liveness.run(executable.main, false);
+  liveness.run_main();
   for (const Executable::Output& output : executable.outputs) liveness.read(output.value, false);
 }
 
-Ints slot_sizes(const Executable& executable, const Bindings& bindings) {
+Ints slot_sizes(const Executable& executable, const Bindings& bindings, std::optional<size_t> stage) {
   Ints sizes;
-  for (const Executable::Value& value : executable.values) {
-    if (value.storage != Storage::Arena) continue;
+  const auto fit = [&](const Executable::Value& value, bool is_needed) {
+    if (value.storage != Storage::Arena) return;
     sizes.resize(std::max<size_t>(sizes.size(), value.slot + 1));
-    sizes[value.slot] = std::max(sizes[value.slot], value.type.bytes().evaluate(bindings));
+    if (is_needed) sizes[value.slot] = std::max(sizes[value.slot], value.type.bytes().evaluate(bindings));
+  };
+  for (const Executable::Value& value : executable.values) fit(value, !stage);
+  if (stage) {
+    for (const Executable::Dispatch& step : executable.stage(*stage)) fit(executable.values[step.result], true);
   }
   Dim total;  // It throws where an integer would overflow.
   for (const int64_t size : sizes) total = total + size + kRegionAlignment;
@@ -110,9 +187,8 @@ std::string to_string(const Executable& executable) {
         fmt::format("slot {}", value.slot), "state " + quote(value.name),  "setting " + quote(value.name)};
     text += fmt::format("%{} : {} {}\n", id++, value.type, places[static_cast<int>(value.storage)]);
   }
-  for (const auto& [name, steps] : {std::pair{"init", &executable.init}, {"main", &executable.main}}) {
-    text += fmt::format("{}:\n", name);
-    for (const Executable::Dispatch& step : *steps) {
+  const auto list = [&](std::span<const Executable::Dispatch> steps) {
+    for (const Executable::Dispatch& step : steps) {
       text += fmt::format("  # {}\n", join(step.sources, " ", quote));
       for (const Executable::Variant& variant : step.variants) {
         text += fmt::format("  %{} = {}({}) grid {}{}\n", step.result, executable.kernels[variant.kernel].name,
@@ -120,6 +196,12 @@ std::string to_string(const Executable& executable) {
                             variant.guard == 0 ? "" : fmt::format(" if {} == 0", variant.guard));
       }
     }
+  };
+  text += "init:\n";
+  list(executable.init);
+  for (size_t stage = 0; stage <= executable.controls.size(); ++stage) {
+    text += stage == 0 ? "main:\n" : describe(executable.controls[stage - 1]);
+    list(executable.stage(stage));
   }
   for (const auto& [name, value] : executable.outputs) text += fmt::format("output {} %{}\n", quote(name), value);
   return text;

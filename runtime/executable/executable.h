@@ -57,14 +57,37 @@ struct Executable {
     std::vector<Variant> variants;
   };
 
+  // Where the host steps in. Controls cut `main` into stages: control N follows stage N.
+  struct Control {
+    enum class Kind : uint8_t {
+      Measure,  // Reads `symbols` from the i64s of `value`.
+      Loop,     // The stages up to its partner run `count` times, which may be none.
+      Repeat,   // Ends a trip of its partner, and the whole loop if `count` is 0.
+    };
+    struct Move {
+      int from = 0, to = 0;
+    };
+
+    Kind kind = Kind::Measure;
+    std::string source;
+    int position = 0;  // How many of `main`'s dispatches precede it.
+    int value = 0, partner = 0;
+    Dim count = {};
+    std::vector<Move> moves = {};      // Into the values that outlast a trip.
+    Shape symbols = {}, extents = {};  // Unless they are measured, the symbols become the extents, all at once.
+  };
+
   std::string target, arch;
-  std::vector<Symbol> symbols;  // One that no input binds is set by the caller, or else has its least value.
+  std::vector<Symbol> symbols;  // One that no input binds is set by the caller or a control, or has its least value.
   std::vector<Requirement> requirements;
   std::vector<Value> values;
   std::vector<int> inputs;
   std::vector<Output> outputs;
   std::vector<Kernel> kernels;
   std::vector<Dispatch> init, main;
+  std::vector<Control> controls;
+
+  std::span<const Dispatch> stage(size_t number) const;
 };
 
 // Throws unless every reference is in range, every read follows its write, and no live value's slot is reused.
@@ -76,8 +99,8 @@ constexpr int64_t aligned_size(int64_t size) {
   return (size + kRegionAlignment - 1) / kRegionAlignment * kRegionAlignment;
 }
 
-// In bytes, for these symbol values.
-Ints slot_sizes(const Executable& executable, const Bindings& bindings);
+// In bytes, for these symbol values: as all of `main` needs them, or one stage.
+Ints slot_sizes(const Executable& executable, const Bindings& bindings, std::optional<size_t> stage = {});
 int64_t arena_bytes(const Executable& executable, const Bindings& bindings);
 
 // The stored form: "RLXCEXEC", a u32 version, the XXH3 of the rest, then a CBOR document.

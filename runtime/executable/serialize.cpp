@@ -19,10 +19,16 @@ void for_fields(Record& record, Field field) {
   if constexpr (std::same_as<T, Executable>) {
     RLXC_FIELD(symbols), RLXC_FIELD(target), RLXC_FIELD(arch), RLXC_FIELD(requirements), RLXC_FIELD(values);
     RLXC_FIELD(inputs), RLXC_FIELD(outputs), RLXC_FIELD(kernels), RLXC_FIELD(init), RLXC_FIELD(main);
+    RLXC_FIELD(controls);
   } else if constexpr (std::same_as<T, Symbol>) {
     RLXC_FIELD(name), RLXC_FIELD(range.min), RLXC_FIELD(range.max), RLXC_FIELD(divisor);
   } else if constexpr (std::same_as<T, Requirement>) {
-    RLXC_FIELD(left), RLXC_FIELD(right), RLXC_FIELD(is_equality), RLXC_FIELD(reason);
+    RLXC_FIELD(left), RLXC_FIELD(right), RLXC_FIELD(is_equality), RLXC_FIELD(reason), RLXC_FIELD(stage);
+  } else if constexpr (std::same_as<T, Executable::Control>) {
+    RLXC_FIELD(kind), RLXC_FIELD(source), RLXC_FIELD(position), RLXC_FIELD(value), RLXC_FIELD(partner);
+    RLXC_FIELD(count), RLXC_FIELD(moves), RLXC_FIELD(symbols), RLXC_FIELD(extents);
+  } else if constexpr (std::same_as<T, Executable::Control::Move>) {
+    RLXC_FIELD(from), RLXC_FIELD(to);
   } else if constexpr (std::same_as<T, Executable::Value>) {
     RLXC_FIELD(name), RLXC_FIELD(type), RLXC_FIELD(storage), RLXC_FIELD(slot), RLXC_FIELD(index_limit);
     RLXC_FIELD(least_index);
@@ -76,8 +82,8 @@ void decode(const Json& json, T& value, const std::vector<Symbol>& symbols) {
   } else if constexpr (requires { value.size(); }) {
     for (const Json& item : json) decode(item, value.emplace_back(), symbols);
   } else {
-    for_fields(value, [&](const char* key, auto& field) {
-      const bool may_be_absent = requires { field.has_value(); };
+    for_fields(value, [&](std::string_view key, auto& field) {
+      const bool may_be_absent = requires { field.has_value(); } || key == "controls" || key == "stage";
       if (json.contains(key) || !may_be_absent) decode(json.at(key), field, symbols);
     });
   }

@@ -1,73 +1,33 @@
 #include "runtime/session/context.h"
 
 #include <algorithm>
+#include <chrono>
+
+#include "runtime/base/interrupt.h"
+#include "runtime/session/checks.h"
 
 namespace rlxc {
 namespace {
 
 using Storage = Executable::Storage;
+using Control = Executable::Control;
 
-constexpr int64_t kUnbound = -1;
-constexpr size_t kMaxPlans = 64;
-
-std::string describe_inputs(const Executable& executable) {
-  return join(executable.inputs, ", ",
-              [&](int id) { return fmt::format("'{}' {}", executable.values[id].name, executable.values[id].type); });
-}
-
-std::string describe(const Bindings& bindings) {
-  return join(bindings, ", ",
-              [](const auto& binding) { return fmt::format("{} = {}", binding.first, binding.second); });
-}
-
-void bind_extents(const Executable::Value& input, const Array& given, Bindings& bindings) {
-  const auto mismatch = [&](const std::string& detail) {
-    return Error("input '{}' is {}, but the model expects {}{}", input.name, given.type(), input.type, detail);
-  };
-  if (given.dtype != input.type.dtype) throw mismatch("").fix("convert it to {}", input.type.dtype);
-  if (std::ssize(given.shape) != input.type.shape.rank()) {
-    throw mismatch("").fix("give it {} axes", input.type.shape.rank());
-  }
-  for (int axis = 0; axis < input.type.shape.rank(); ++axis) {
-    const Dim& dim = input.type.shape[axis];
-    const int64_t extent = given.shape[axis];
-    if (dim.is_constant()) {
-      if (dim != extent) throw mismatch("").fix("make the extent of axis {} be {}", axis, dim);
-      continue;
-    }
-    const Dim::Atom& symbol = *dim.as_atom();
-    int64_t& bound = bindings.find(symbol.name)->second;
-    if (bound != kUnbound && bound != extent) {
-      throw mismatch(fmt::format(" with {} = {}", dim, bound)).fix("give {} the same extent wherever it appears", dim);
-    }
-    if (extent < symbol.range.min || extent > symbol.range.max || extent % symbol.divisor != 0) {
-      const std::string step = symbol.divisor == 1 ? "" : fmt::format(" and a multiple of {}", symbol.divisor);
-      throw mismatch(fmt::format(" with {} in {}..{}{}", dim, symbol.range.min, symbol.range.max, step))
-          .fix("change the input, or compile with a wider --dim {}=LOW..HIGH", symbol.name);
-    }
-    bound = extent;
-  }
-}
-
-void check_indices(const std::string& name, const Array& indices, Range range) {
-  const int64_t limit = range.max + 1;
-  for (int64_t i = 0; i < indices.size(); ++i) {
-    const int64_t index = indices.get(i).integer;
-    if (index >= range.min && index < limit) continue;
-    throw Error("input '{}' holds {} at position {}, but indexes a table of {} entries", name, index, i, limit)
-        .fix("keep its values from {} to {}; for token ids, use the model's own tokenizer", range.min, range.max);
-  }
-}
+constexpr size_t kMaxPlansPerStage = 64;
 
 }  // namespace
 
-Context::Context(const Model& model) : model_(model), executable_(model.executable()), device_(model.device()) {
+Context::Context(const Model& model)
+    : model_(model),
+      executable_(model.executable()),
+      device_(model.device()),
+      trips_left_(executable_.controls.size()) {
   for (const Symbol& symbol : executable_.symbols) {
-    key_.first[symbol.name] = kUnbound;
+    key_.bindings[symbol.name] = kUnbound;
     const auto binds = [&](int input) { return std::ranges::count(executable_.values[input].type.shape, Dim(symbol)); };
     if (std::ranges::none_of(executable_.inputs, binds)) free_symbols_[symbol.name] = symbol.range.min;
   }
   for (const Executable::Value& value : executable_.values) {
+    if (value.storage == Storage::Input) host_inputs_.push_back(Region::of_host({}));
     if (value.storage != Storage::Setting) continue;
     settings_[value.name] = device_.allocate_regions({sizeof(int64_t)}, Place::Staging)[0];
     set(value.name, 0);
@@ -87,41 +47,27 @@ void Context::set(std::string_view name, int64_t value) {
 }
 
 void Context::bind(const Arrays& inputs) {
-  for (const auto& entry : inputs) {
-    if (std::ranges::any_of(executable_.inputs, [&](int id) { return executable_.values[id].name == entry.first; })) {
-      continue;
-    }
-    throw Error("the model has no input '{}'", entry.first).fix("its inputs are {}", describe_inputs(executable_));
-  }
-  for (auto& [name, value] : key_.first) value = free_symbols_.contains(name) ? free_symbols_.at(name) : kUnbound;
-  for (const int id : executable_.inputs) {
-    const Executable::Value& input = executable_.values[id];
-    const auto given = inputs.find(input.name);
-    if (given == inputs.end()) {
-      throw Error("input '{}' is missing", input.name).fix("give all of {}", describe_inputs(executable_));
-    }
-    bind_extents(input, given->second, key_.first);
-  }
+  for (auto& [name, value] : key_.bindings) value = free_symbols_.contains(name) ? free_symbols_.at(name) : kUnbound;
+  bind_inputs(executable_, inputs, key_.bindings);
 }
 
-void Context::check_requirements() const {
-  for (const auto& [left, right, is_equality, reason] : executable_.requirements) {
-    const int64_t a = left.evaluate(bindings()), b = right.evaluate(bindings());
-    if (is_equality ? a == b : a <= b) continue;
-    throw Error("{}: this needs {} {} {}, but with {} they are {} and {}", reason, left,
-                is_equality ? "==" : "<=", right, describe(bindings()), a, b)
-        .fix("use input shapes for which that holds");
-  }
-}
-
-// Regions only grow. When they do, they move, and every recording is out of date.
-void Context::reserve(std::vector<Region>& regions, Ints sizes, Place place) {
-  const auto holds = [](const Region& region, int64_t size) { return region.size >= size; };
-  if (std::ranges::equal(regions, sizes, holds)) return;
-  for (size_t i = 0; i < regions.size(); ++i) sizes[i] = std::max(sizes[i], regions[i].size);
+// Regions only grow. When they do, they move, and every recording is out of date. Those that are `in_use` may hold
+// values, so only the ones that must grow move, and with room to spare: a loop tends to ask again.
+bool Context::reserve(std::vector<Region>& regions, const Ints& sizes, Place place, bool in_use) {
+  const auto holds = [](const Region& region, int64_t size) { return region.memory && region.size >= size; };
+  if (std::ranges::equal(regions, sizes, holds)) return false;
   plans_.clear();
-  regions.clear();  // First, so that the old and the new need not fit together.
-  regions = device_.allocate_regions(sizes, place);
+  regions.resize(sizes.size());
+  std::vector<size_t> moved;
+  Ints grown;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (in_use && holds(regions[i], sizes[i])) continue;
+    const int64_t old = std::exchange(regions[i], {}).size;  // First, so that the old and the new need not both fit.
+    moved.push_back(i);
+    grown.push_back(std::max(sizes[i], in_use ? std::min(old + old / 2, device_.largest_allocation()) : old));
+  }
+  for (size_t i = 0; const Region& region : device_.allocate_regions(grown, place)) regions[moved[i++]] = region;
+  return true;
 }
 
 void Context::place_lasting_values(std::vector<Region>& regions, Job& job) {
@@ -141,73 +87,127 @@ void Context::place_lasting_values(std::vector<Region>& regions, Job& job) {
   }
 }
 
-Context::Plan Context::make_plan(const Buffers& buffers) {
-  check_requirements();
-  const auto bytes = [&](int id) { return executable_.values[id].type.bytes().evaluate(bindings()); };
-  std::vector<int> ports = executable_.inputs;
-  for (const Executable::Output& output : executable_.outputs) ports.push_back(output.value);
-  const auto is_buffered = [&](size_t port) { return port < buffers.size() && buffers[port].memory; };
-  Ints arena_sizes = slot_sizes(executable_, bindings()), staged_sizes;
-  const size_t slots = arena_sizes.size(), inputs = executable_.inputs.size();
-  for (size_t port = 0; port < ports.size(); ++port) {
-    const bool is_in_place = device_.is_host() && !is_buffered(port);
-    if (port < inputs) arena_sizes.push_back(is_in_place ? 0 : bytes(ports[port]));
-    staged_sizes.push_back(is_in_place || is_buffered(port) ? 0 : bytes(ports[port]));
-    if (!is_buffered(port) || buffers[port].size >= bytes(ports[port])) continue;
-    throw Error("'{}' takes {} bytes, and its buffer has {}",
-                port < inputs ? executable_.values[ports[port]].name : executable_.outputs[port - inputs].name,
-                bytes(ports[port]), buffers[port].size)
-        .fix("give it a larger buffer");
+int64_t Context::bytes(int value) const { return executable_.values[value].type.bytes().evaluate(bindings()); }
+
+// The inputs, and then what the host reads when the stage ends.
+std::vector<Context::Port> Context::find_ports(const Buffers& buffers) const {
+  std::vector<Port> ports;
+  const auto add = [&](int value, const std::string& name) {
+    const Region buffer = ports.size() < buffers.size() ? buffers[ports.size()] : Region();
+    if (buffer.memory && buffer.size < bytes(value)) {
+      throw Error("'{}' takes {} bytes, and its buffer has {}", name, bytes(value), buffer.size)
+          .fix("give it a larger buffer");
+    }
+    ports.push_back({value, buffer, device_.is_host() && !buffer.memory});
+  };
+  for (const int input : executable_.inputs) add(input, executable_.values[input].name);
+  if (!control()) {
+    for (const auto& [name, value] : executable_.outputs) add(value, name);
+  } else if (control()->kind == Control::Kind::Measure) {
+    ports.push_back({control()->value, {}, device_.is_host()});
   }
-  reserve(arena_, arena_sizes, Place::Device);
-  reserve(staging_, staged_sizes, Place::Staging);
+  return ports;
+}
+
+// Makes room for the stage, and says where each value lies. The inputs' slots follow the others.
+std::vector<Region> Context::place_values(const std::vector<Port>& ports) {
+  const size_t inputs = executable_.inputs.size();
+  Ints arena_sizes = slot_sizes(executable_, bindings(), key_.stage),
+       staged_sizes(inputs + executable_.outputs.size() + 1);
+  const size_t slots = arena_sizes.size();
+  for (size_t i = 0; const auto& [value, buffer, is_in_place] : ports) {
+    if (i < inputs) arena_sizes.push_back(is_in_place ? 0 : bytes(value));
+    staged_sizes[i++] = is_in_place || buffer.memory ? 0 : bytes(value);
+  }
+  reserve(arena_, arena_sizes, Place::Device, key_.stage > 0);
+  reserve(staging_, staged_sizes, Place::Staging, key_.stage > 0);
 
   std::vector<Region> regions = model_.constants();
-  for (int id = 0; const Executable::Value& value : executable_.values) {
-    if (value.storage == Storage::Arena) regions[id] = arena_[value.slot].slice(0, bytes(id));
-    ++id;
-  }
-  Plan plan;
-  Job job;
-  place_lasting_values(regions, job);
-  for (size_t port = 0; port < ports.size(); ++port) {
-    const int id = ports[port];
+  const auto place = [&](int id) {
     const Executable::Value& value = executable_.values[id];
-    const bool is_in_place = device_.is_host() && !is_buffered(port);
-    if (port < inputs) regions[id] = (is_in_place ? Region::of_host({}) : arena_[slots + port]).slice(0, bytes(id));
-    const Region outside =
-        is_in_place ? regions[id] : (is_buffered(port) ? buffers : staging_)[port].slice(0, bytes(id));
-    (port < inputs ? plan.inlets : plan.outlets).push_back(is_buffered(port) ? Region() : outside);
-    if (port < inputs) {
+    if (value.storage != Storage::Arena || regions[id].memory) return;
+    regions[id] = arena_[value.slot].slice(0, bytes(id));
+    if (regions[id].size >= 0 && regions[id].size <= arena_[value.slot].size) return;
+    throw Error("a value's extents have changed since it was computed").fix("compile from the original model");
+  };
+  for (const Executable::Dispatch& step : executable_.stage(key_.stage)) {
+    std::ranges::for_each(choose_variant(step, bindings()).buffers, place);
+  }
+  for (const Control::Move& move : control() ? control()->moves : std::vector<Control::Move>()) place(move.from);
+  for (size_t i = 0; const auto& [value, buffer, is_in_place] : ports) {
+    if (i < inputs) regions[value] = (is_in_place ? host_inputs_[i] : arena_[slots + i]).slice(0, bytes(value));
+    place(value);
+    ++i;
+  }
+  return regions;
+}
+
+void Context::plan_ports(const std::vector<Port>& ports, const std::vector<Region>& regions, Plan& plan, Job& job) {
+  for (size_t i = key_.stage == 0 ? 0 : executable_.inputs.size(); i < ports.size(); ++i) {
+    const auto& [id, buffer, is_in_place] = ports[i];
+    const Executable::Value& value = executable_.values[id];
+    const Region outside = is_in_place ? regions[id] : (buffer.memory ? buffer : staging_[i]).slice(0, bytes(id));
+    if (i < executable_.inputs.size()) {
       const Dim limit = value.index_limit.value_or(0);
       plan.indices.push_back(
           {value.least_index.value_or(0 - limit).evaluate(bindings()), limit.evaluate(bindings()) - 1});
+      plan.inlets.push_back(buffer.memory ? Region() : outside);
       if (!is_in_place) job.uploads.push_back({outside, regions[id]});
     } else {
       plan.outputs.push_back({value.type.dtype, value.type.shape.evaluate(bindings()), {}});
+      plan.outlets.push_back(buffer.memory ? Region() : outside);
       if (!is_in_place) job.downloads.push_back({regions[id], outside});
     }
   }
-  job.launches = make_launches(executable_.main, bindings(), regions);
+}
+
+// If a destination has to grow, this stage's kernels still read its old place, and so their plan serves only once.
+void Context::plan_moves(const std::vector<Region>& regions, Job& job) {
+  Ints sizes(arena_.size());
+  for (const auto& [from, to] : control()->moves) sizes[executable_.values[to].slot] = regions[from].size;
+  are_plans_stale_ = reserve(arena_, sizes, Place::Device, true);
+  for (const auto& [from, to] : control()->moves) {
+    job.downloads.push_back({regions[from], arena_[executable_.values[to].slot].slice(0, regions[from].size)});
+  }
+}
+
+Context::Plan Context::make_plan(const Buffers& buffers) {
+  check_requirements(executable_, key_.stage, bindings());
+  const std::vector<Port> ports = find_ports(buffers);
+  std::vector<Region> regions = place_values(ports);
+  Plan plan;
+  Job job;
+  place_lasting_values(regions, job);
+  plan_ports(ports, regions, plan, job);
+  job.launches = make_launches(executable_.stage(key_.stage), bindings(), regions);
+  if (control()) {
+    plan.count = control()->count.evaluate(bindings());
+    plan.extents = control()->extents.evaluate(bindings());
+    plan_moves(regions, job);
+  }
+  if (job.uploads.empty() && job.launches.empty() && job.downloads.empty()) return plan;
   plan.recording = model_.module().record(std::move(job));
   return plan;
 }
 
-Context::Plan& Context::plan_for(const Arrays& inputs, const Buffers& buffers) {
-  bind(inputs);
-  key_.second.clear();
+Context::Plan& Context::plan_for(size_t stage, const Buffers& buffers) {
+  key_.stage = stage;
+  key_.buffers.clear();
   for (const Region& buffer : buffers)
-    key_.second.insert(key_.second.end(), {buffer.memory ? buffer.address() : 0, static_cast<uint64_t>(buffer.size)});
-  if (!plans_.contains(key_)) {
-    if (plans_.size() == kMaxPlans) plans_.clear();
-    Plan plan = make_plan(buffers);
-    plans_.emplace(key_, std::move(plan));
-  }
-  return plans_.at(key_);
+    key_.buffers.insert(key_.buffers.end(), {buffer.memory ? buffer.address() : 0, static_cast<uint64_t>(buffer.size)});
+  if (std::exchange(are_plans_stale_, false)) plans_.clear();
+  if (const auto known = plans_.find(key_); known != plans_.end()) return known->second;
+  if (plans_.size() >= kMaxPlansPerStage * (executable_.controls.size() + 1)) plans_.clear();
+  Plan plan = make_plan(buffers);
+  return plans_.emplace(key_, std::move(plan)).first->second;
 }
 
-std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers) {
-  Plan& plan = plan_for(inputs, buffers);
+void Context::prepare(const Arrays& inputs) {
+  bind(inputs);
+  plan_for(0, {});
+}
+
+void Context::feed(const Plan& plan, const Arrays& inputs) {
   for (size_t i = 0; i < plan.inlets.size(); ++i) {
     const Region& inlet = plan.inlets[i];
     if (!inlet.memory) continue;
@@ -220,17 +220,52 @@ std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> ti
       std::copy_n(given.data.data(), inlet.size, inlet.bytes().data());
     }
   }
-  plan.recording->run(times);
+}
+
+// A dispatch that runs again adds to the end of its interval.
+void Context::run_stage(Plan& plan, std::span<Interval> times, double start) {
+  const std::span<const Executable::Dispatch> steps = executable_.stage(key_.stage);
+  std::vector<Interval> own(times.empty() ? 0 : steps.size());
+  if (plan.recording) plan.recording->run(own);
+  for (size_t i = 0; i < own.size(); ++i) {
+    Interval& total = times[&steps[i] - executable_.main.data()];
+    if (total.end == 0) total.start = total.end = start + own[i].start;
+    total.end += own[i].end - own[i].start;
+  }
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     const Region& outlet = plan.outlets[i];
     if (outlet.memory)
       plan.outputs[i].data = device_.is_host() ? outlet.memory->host.slice(outlet.offset, outlet.size) : outlet.bytes();
   }
-  // Or each plan would keep its last inputs alive.
-  for (const Region& inlet : plan.inlets) {
-    if (device_.is_host() && inlet.memory) inlet.memory->host = {};
+}
+
+size_t Context::next_stage(const Plan& plan) {
+  InterruptHook::poll();
+  const Control& last = *control();
+  const bool measures = last.kind == Control::Kind::Measure;
+  for (int i = 0; i < last.symbols.rank(); ++i) {
+    bind_symbol(last, i, measures ? plan.outputs[0].get(i).integer : plan.extents[i], key_.bindings);
   }
-  return plan.outputs;
+  if (last.kind == Control::Kind::Loop) trips_left_[key_.stage] = plan.count;
+  const bool jumps = last.kind == Control::Kind::Loop ? plan.count <= 0
+                                                      : !measures && --trips_left_[last.partner] > 0 && plan.count != 0;
+  return (jumps ? last.partner : key_.stage) + 1;
+}
+
+std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers) {
+  using Clock = std::chrono::steady_clock;
+  bind(inputs);
+  Plan* plan = &plan_for(0, buffers);
+  feed(*plan, inputs);
+  std::ranges::fill(times, Interval());
+  const Clock::time_point start = Clock::now();
+  run_stage(*plan, times, 0);
+  while (control()) {
+    plan = &plan_for(next_stage(*plan), buffers);
+    run_stage(*plan, times, times.empty() ? 0 : std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  for (const Region& input : host_inputs_) input.memory->host = {};  // Or this would keep them alive.
+  return plan->outputs;
 }
 
 }  // namespace rlxc

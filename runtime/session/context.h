@@ -16,40 +16,71 @@ class Context {
   // allocation. `times` is empty, or receives an interval for each dispatch of `main`.
   std::span<const Array> run(const Arrays& inputs, std::span<Interval> times = {}, const Buffers& buffers = {});
 
-  // Does ahead of a run with inputs of these shapes whatever it would allocate and record.
-  void prepare(const Arrays& inputs) { plan_for(inputs, {}); }
+  // Does ahead of a run with inputs of these shapes whatever its first stage would allocate and record.
+  void prepare(const Arrays& inputs);
 
   // For the runs that follow: a setting, or a symbol that no input binds.
   void set(std::string_view name, int64_t value);
 
   void bind(const Arrays& inputs);  // A run's first step: it checks the inputs' types, and reads the symbols off them.
-  const Bindings& bindings() const { return key_.first; }  // Of the last run.
+  const Bindings& bindings() const { return key_.bindings; }  // Of the last run.
 
  private:
-  // Everything that depends on the symbols' values and the caller's buffers alone.
+  struct Key {
+    size_t stage = 0;
+    Bindings bindings;
+    std::vector<uint64_t> buffers;  // Their addresses and sizes.
+    auto operator<=>(const Key&) const = default;
+  };
+
+  // Everything that depends on a Key alone.
   struct Plan {
     std::vector<Range> indices;   // By input.
     std::vector<Region> inlets;   // Where the host puts each input,
-    std::vector<Region> outlets;  // and finds each output, unless a buffer holds it.
+    std::vector<Region> outlets;  // and finds each output or measure, unless a buffer holds it.
     std::vector<Array> outputs;
-    std::unique_ptr<Recording> recording;
+    int64_t count = 0;  // These are the control's.
+    Ints extents;
+    std::unique_ptr<Recording> recording;  // Unless there is nothing to do.
   };
 
-  void check_requirements() const;
-  void reserve(std::vector<Region>& regions, Ints sizes, Place place);
+  // A value that enters or leaves the device.
+  struct Port {
+    int value;
+    Region buffer;
+    bool is_in_place;
+  };
+
+  // The one that ends the current stage, unless that is the last.
+  const Executable::Control* control() const {
+    return key_.stage < executable_.controls.size() ? &executable_.controls[key_.stage] : nullptr;
+  }
+  int64_t bytes(int value) const;
+
+  bool reserve(std::vector<Region>& regions, const Ints& sizes, Place place, bool in_use = false);
   void place_lasting_values(std::vector<Region>& regions, Job& job);
+  std::vector<Port> find_ports(const Buffers& buffers) const;
+  std::vector<Region> place_values(const std::vector<Port>& ports);
+  void plan_ports(const std::vector<Port>& ports, const std::vector<Region>& regions, Plan& plan, Job& job);
+  void plan_moves(const std::vector<Region>& regions, Job& job);
   Plan make_plan(const Buffers& buffers);
-  Plan& plan_for(const Arrays& inputs, const Buffers& buffers);
+  Plan& plan_for(size_t stage, const Buffers& buffers);
+
+  void feed(const Plan& plan, const Arrays& inputs);
+  void run_stage(Plan& plan, std::span<Interval> times, double start);
+  size_t next_stage(const Plan& plan);
 
   const Model& model_;
   const Executable& executable_;
   const Device& device_;
-  using Key = std::pair<Bindings, std::vector<uint64_t>>;  // The addresses and sizes of the buffers.
   Key key_;
+  Ints trips_left_;  // By control.
   Bindings free_symbols_;
   std::map<std::string, Region, std::less<>> settings_;  // Where the host writes each.
   std::vector<Region> arena_, staging_, lasting_;
+  std::vector<Region> host_inputs_;  // They point at the caller's arrays.
   std::map<Key, Plan> plans_;
+  bool are_plans_stale_ = false;
 };
 
 }  // namespace rlxc

@@ -148,7 +148,7 @@ const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, 
   return *std::ranges::find_if(dispatch.variants, [&](auto& variant) { return variant.guard.evaluate(bindings) == 0; });
 }
 
-std::vector<Launch> make_launches(const std::vector<Executable::Dispatch>& steps, const Bindings& bindings,
+std::vector<Launch> make_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings,
                                   const std::vector<Region>& regions) {
   std::vector<Launch> launches;
   for (const Executable::Dispatch& step : steps) {

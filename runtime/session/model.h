@@ -39,7 +39,7 @@ class Model {
 const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, const Bindings& bindings);
 
 // `regions` says where each value lies.
-std::vector<Launch> make_launches(const std::vector<Executable::Dispatch>& steps, const Bindings& bindings,
+std::vector<Launch> make_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings,
                                   const std::vector<Region>& regions);
 
 }  // namespace rlxc

@@ -1,6 +1,7 @@
-// Control flow that the input shapes decide: a branch is inlined, and a loop is unrolled.
+// The operators that hold graphs.
 
-#include "compiler/frontend/onnx/operator.h"
+#include "compiler/frontend/onnx/loops.h"
+#include "compiler/graph/control.h"
 
 namespace rlxc::onnx {
 namespace {
@@ -11,64 +12,37 @@ GraphProto subgraph(Call& c, std::string_view name) {
   return parse_graph(found->graph);
 }
 
-int64_t known_scalar(Call& c, Tensor x, std::string_view what) {
-  const auto& known = c.folder.elements(x);
-  if (known && known->size() == 1 && known->front().is_constant()) return known->front().offset();
-  throw Error("its {} is only known when the model runs, and rlxc has no control flow at run time", what)
-      .fix("export the model with that value as a constant, or pin the extents that it depends on with --dim");
-}
-
 Results branch(Call& c) {
   const GraphProto then = subgraph(c, "then_branch"), otherwise = subgraph(c, "else_branch");
-  return c.run_graph(known_scalar(c, c[0], "condition") != 0 ? then : otherwise, {});
+  return run_branch(c, c[0], [&](bool holds) { return c.run_graph(holds ? then : otherwise, {}); });
 }
 
-// Runs a body again and again. Its first results are carried to the next step, and the others are collected.
-class Unroller {
- public:
-  Unroller(Call& c, std::vector<Tensor> initial) : carried(std::move(initial)), c_(c), body_(subgraph(c, "body")) {
-    c.need(body_.outputs.size() >= carried.size(), "a body with an output for each carried value");
-    collected_.resize(body_.outputs.size() - carried.size());
-  }
+// A body's outputs from `first` on: those that it carries, and then those that it collects.
+Trip split_outputs(Call& c, const Results& outputs, int64_t first, int64_t carried) {
+  c.need(std::ssize(outputs) >= first + carried, "a body with an output for each carried value");
+  return {{outputs.begin() + first, outputs.begin() + first + carried},
+          {outputs.begin() + first + carried, outputs.end()}};
+}
 
-  void step(const std::vector<Tensor>& inputs) {
-    check_steps(++steps_);
-    const Results results = c_.run_graph(body_, inputs);
-    std::copy_n(results.begin(), carried.size(), carried.begin());
-    for (size_t i = 0; i < collected_.size(); ++i) collected_[i].push_back(results[carried.size() + i]);
-  }
-
-  // The carried values, and then each collected one with an axis of steps in front.
-  Results finish() const {
-    c_.need(steps_ > 0 || collected_.empty(), "at least one step, to give its scan outputs a shape");
-    Results results(carried.begin(), carried.end());
-    for (const std::vector<Tensor>& parts : collected_) results.push_back(stack(parts, 0));
-    return results;
-  }
-
-  std::vector<Tensor> carried;
-
- private:
-  Call& c_;
-  GraphProto body_;
-  std::vector<std::vector<Tensor>> collected_;
-  int64_t steps_ = 0;
-};
+// A loop whose condition starts false makes none.
+Dim most_trips(Call& c) {
+  const Tensor most = extent(c.graph, INT32_MAX);
+  Tensor trips = c.has(0) ? minimum(maximum(cast(reshape(c[0], {}), DType::I64), like(most, 0)), most) : most;
+  if (c.has(1)) trips = or_zero(reshape(c[1], {}), trips);
+  const auto known = c.folder.elements(trips);
+  return known ? known->front() : measure(trips)[0];
+}
 
 Results loop(Call& c) {
-  const int64_t trips = c.has(0) ? known_scalar(c, c[0], "trip count") : INT64_MAX;
-  std::vector<Tensor> initial = c.inputs_from(2);
-  initial.insert(initial.begin(), c.has(1) ? c[1] : constant(c.graph, DType::Bool, {.integer = 1}));
-  Unroller unroller(c, initial);
-  for (int64_t trip = 0; trip < trips && (!c.has(1) || known_scalar(c, unroller.carried[0], "condition") != 0);
-       ++trip) {
-    std::vector<Tensor> inputs = unroller.carried;
-    inputs.insert(inputs.begin(), extent(c.graph, trip));
-    unroller.step(inputs);
-  }
-  Results results = unroller.finish();
-  results.erase(results.begin());
-  return results;
+  const GraphProto body = subgraph(c, "body");
+  return run_loop(c, most_trips(c), c.inputs_from(2), [&](Tensor counter, std::vector<Tensor> inputs) {
+    const int64_t carried = std::ssize(inputs);
+    inputs.insert(inputs.begin(), {counter, constant(c.graph, DType::Bool, {.integer = 1})});
+    const Results outputs = c.run_graph(body, inputs);
+    Trip trip = split_outputs(c, outputs, 1, carried);
+    if (c.has(1)) trip.goes_on = outputs[0];
+    return trip;
+  });
 }
 
 Results scan_sequences(Call& c, const std::vector<Tensor>& inputs) {
@@ -85,13 +59,12 @@ Results scan_sequences(Call& c, const std::vector<Tensor>& inputs) {
     sequences.push_back(setting(c.opset < 9 ? "directions" : "scan_input_directions", i) ? reversed(x, 0) : x);
     c.need_equal(x.shape()[0], sequences[0].shape()[0], "scan inputs of one length");
   }
-  Unroller unroller(c, {inputs.begin(), inputs.begin() + states});
-  for (const int64_t step : count_up(0, check_steps(sequences[0].shape()[0]))) {
-    std::vector<Tensor> arguments = unroller.carried;
-    for (const Tensor sequence : sequences) arguments.push_back(entry(sequence, 0, step));
-    unroller.step(arguments);
-  }
-  Results results = unroller.finish();
+  const GraphProto body = subgraph(c, "body");
+  const auto step = [&](Tensor counter, std::vector<Tensor> arguments) {
+    for (const Tensor sequence : sequences) arguments.push_back(entry_at(c, sequence, counter));
+    return split_outputs(c, c.run_graph(body, arguments), 0, states);
+  };
+  Results results = run_loop(c, Dim(sequences[0].shape()[0]), {inputs.begin(), inputs.begin() + states}, step);
   for (int64_t i = 0; states + i < std::ssize(results); ++i) {
     Tensor& y = results[states + i];
     if (setting("scan_output_directions", i)) y = reversed(y, 0);

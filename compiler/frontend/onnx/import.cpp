@@ -15,7 +15,6 @@ constexpr int64_t kMaxNodes = 2'000'000;
 
 // Operators that are left out on purpose, and why.
 constexpr std::pair<std::string_view, std::string_view> kRefusals[] = {
-    {"Compress NonMaxSuppression NonZero Unique", "its result's shape depends on the data"},
     {"ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength "
      "SequenceMap SplitToSequence",
      "it works on sequences"},
@@ -234,6 +233,7 @@ class Importer {
     load_initializers(body, scope);
     for (size_t i = 0; i < inputs.size(); ++i) scope.values[body.inputs[i].name] = {inputs[i]};
     run_nodes(body.nodes, scope);
+    graph_.source = call.node.name;
     Results results;
     for (const ValueInfo& output : body.outputs) {
       const auto [y, narrow] = scope.find(output.name);
@@ -262,12 +262,13 @@ class Importer {
 };
 
 // Exporters often give each input its own names for the same extents. Returns whether the graph showed a new such pair.
-bool find_synonyms(const Graph& graph, const DimRanges& ranges, std::map<std::string, Dim>& synonyms) {
-  const auto is_plain = [](const Dim& dim) {
-    return dim.is_constant() || (dim.as_atom() && dim.as_atom()->kind == Dim::Atom::Kind::Symbol);
+bool find_synonyms(const Graph& graph, const std::set<std::string>& names, const DimRanges& ranges,
+                   std::map<std::string, Dim>& synonyms) {
+  const auto is_plain = [&](const Dim& dim) {
+    return dim.is_constant() || (dim.is_symbol() && names.contains(dim.as_atom()->name));
   };
-  for (const auto& [left, right, is_equality, reason] : graph.requirements) {
-    if (!is_equality || !is_plain(left) || !is_plain(right)) continue;
+  for (const auto& [left, right, is_equality, reason, stage] : graph.requirements) {
+    if (!is_equality || !is_plain(left) || !is_plain(right) || graph.has_ended(stage)) continue;
     for (const auto& [name, meaning] : {std::pair(right.as_atom(), left), std::pair(left.as_atom(), right)}) {
       if (name && !ranges.contains(name->name)) return synonyms.emplace(name->name, meaning).second;
     }
@@ -294,7 +295,7 @@ Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ra
   do {
     graph = {};
     onnx::Importer(model, kernels, tensors, graph).run(model.graph, extent_named);
-  } while (onnx::find_synonyms(graph, ranges, synonyms));
+  } while (onnx::find_synonyms(graph, names, ranges, synonyms));
   for (const auto& [name, range] : ranges) {
     if (names.contains(name)) continue;
     throw Error("no input has an extent named '{}'", name)

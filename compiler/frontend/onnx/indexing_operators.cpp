@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/onnx/operator.h"
+#include "compiler/graph/control.h"
 
 namespace rlxc::onnx {
 namespace {
@@ -31,17 +32,38 @@ Tensor slice_axis(Call& c, Tensor x, int64_t axis, const Dim& start, const Dim& 
   return slice(x, axis, first, max(ceil_div(step > 0 ? stop - first : first - stop, std::abs(step)), 0), step);
 }
 
+// Only the count reaches the host, so a window that slides needs no new recording.
+Tensor slice_at_run_time(Tensor x, int64_t axis, Tensor start, Tensor end, int64_t step) {
+  const Dim size = x.shape()[axis];
+  const auto clamped = [&](Tensor position, double low) {
+    const Tensor from_start = wrapped(position, size);
+    return minimum(maximum(from_start, like(from_start, low)), number(from_start, step > 0 ? size : size - 1));
+  };
+  const Tensor first = clamped(start, 0), span = clamped(end, step > 0 ? 0 : -1) - first;
+  const Tensor steps = (span + Dim(step > 0 ? step - 1 : step + 1)) / Dim(step);
+  const Dim count = measure(maximum(steps, like(steps, 0)), {0, size.range().max})[0];
+  return gather(x, iota(*x.graph, {count}, 0) * Dim(step) + first, axis);
+}
+
 Results slice_operator(Call& c) {
-  const Shape starts = c.dims("starts", 1).value_or(Shape()), ends = c.dims("ends", 2).value_or(Shape());
-  const Ints axes = c.axes(3, c[0].rank()).value_or(count_up(0, starts.rank())),
+  const auto known = [&](std::string_view attribute, size_t input) {
+    if (c.has(input)) return c.folder.known_part(c[input]).value_or(ShapeFolder::Partial());
+    const Ints given = c.integers(attribute);
+    return ShapeFolder::Partial(given.begin(), given.end());
+  };
+  const ShapeFolder::Partial starts = known("starts", 1), ends = known("ends", 2);
+  const Ints axes = c.axes(3, c[0].rank()).value_or(count_up(0, std::ssize(starts))),
              steps = c.has(4) ? c.constants(4) : Ints(axes.size(), 1);
-  c.need(starts.rank() == std::ssize(axes) && ends.rank() == starts.rank() && steps.size() == axes.size() &&
-             std::ranges::count(steps, 0) == 0,
+  c.need(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size() &&
+             std::ranges::count(steps, 0) == 0 && (!c.has(1) || c[1].shape().elements() == std::ssize(axes)),
          "a start, an end and a step other than 0 for each axis");
   Tensor x = c[0];
-  for (int i = 0; i < starts.rank(); ++i) {
-    x = slice_axis(c, x, c.axis(axes[i], x.rank()), starts[i], ends[i],
-                   std::clamp<int64_t>(steps[i], -INT32_MAX, INT32_MAX));
+  for (int i = 0; i < std::ssize(axes); ++i) {
+    const int64_t axis = c.axis(axes[i], x.rank()), step = std::clamp<int64_t>(steps[i], -INT32_MAX, INT32_MAX);
+    const auto given = [&](size_t input) { return entry(along(c[input], 0, 1), 0, i); };
+    const std::optional<Dim>&start = starts[i], &end = ends[i];
+    x = start && end ? slice_axis(c, x, axis, *start, *end, step)
+                     : slice_at_run_time(x, axis, given(1), given(2), step);
   }
   return x;
 }
@@ -75,9 +97,21 @@ Tensor pad_with_copies(Call& c, std::string_view mode, Tensor x, int64_t axis, c
   return gather(x, minimum(phase, number(size * 2 - 2) - phase), axis);
 }
 
+// A symbol is never negative, so an amount that is measured is the difference of two.
+Shape read_pads(Call& c) {
+  if (!c.has(1)) return Shape::of(c.integers("pads"));
+  Shape amounts = c.dims(1, [](Tensor x) { return maximum(x, like(x, 0)); });
+  c.measured.clear();
+  const Shape crops = c.dims(1, [](Tensor x) { return maximum(-x, like(x, 0)); });
+  for (int i = 0; i < amounts.rank(); ++i) {
+    if (crops[i] != amounts[i]) amounts[i] = amounts[i] - crops[i];
+  }
+  return amounts;
+}
+
 Results pad(Call& c) {
   Tensor x = c[0];
-  const Shape amounts = c.dims("pads", 1).value_or(Shape());
+  const Shape amounts = read_pads(c);
   const Ints axes = c.axes(3, x.rank()).value_or(count_up(0, x.rank()));
   const std::string_view mode = c.text("mode", "constant");
   const Tensor fill = c.has(2) && c[2].shape().elements() != 0 ? reshape(c[2], {}) : like(x, c.real("value", 0));

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "compiler/graph/control.h"
+
 namespace rlxc::onnx {
 namespace {
 
-constexpr int64_t kMostSteps = 1024;
-
 Error unknown_values(const std::string& input) {
-  return Error("the values of input '{}' decide a shape, but are only known when the model runs", input)
+  return Error(
+             "the values of input '{}' decide a rank, an axis or an attribute, but are only known when the model runs",
+             input)
       .fix("export the model with that value as a constant, or pin the extents that it depends on with --dim");
 }
 
@@ -83,23 +85,40 @@ int64_t Call::axis(int64_t value, int rank) const {
   return value < 0 ? value + rank : value;
 }
 
-Shape Call::dims(size_t input) const {
-  if (const auto& elements = folder.elements((*this)[input])) return Shape(*elements);
-  throw unknown_values(node.inputs[input]);
+Shape Call::dims(size_t input, const std::function<Tensor(Tensor)>& settle) {
+  const Tensor x = (*this)[input];
+  if (const auto elements = folder.elements(x)) return Shape(*elements);
+  if (measured.contains(input)) return measured.at(input);
+  const ShapeFolder::Partial known = folder.known_part(x).value_or(ShapeFolder::Partial());
+  need(!known.empty(), fmt::format("a small, fixed number of elements in '{}'", node.inputs[input]));
+  const Tensor sizes = settle(reshape(cast(x, DType::I64), {std::ssize(known)}));
+  std::vector<Tensor> unknown;
+  for (int i = 0; i < std::ssize(known); ++i) {
+    if (!known[i]) unknown.push_back(slice(sizes, 0, i, 1));
+  }
+  const Shape symbols = measure(concat(unknown, 0));
+  Shape& all = measured[input];
+  for (int next = 0; const std::optional<Dim>& element : known) all.push_back(element ? *element : symbols[next++]);
+  return all;
 }
 
-Ints Call::constants(size_t input) const {
-  const Shape values = dims(input);
-  if (!values.is_static()) need(false, fmt::format("constants in '{}', not {}", node.inputs[input], values));
-  return values.evaluate({});
-}
-
-Dim Call::dim(size_t input) const {
+Dim Call::dim(size_t input) {
   need((*this)[input].shape().elements() == 1, fmt::format("one number in '{}'", node.inputs[input]));
   return dims(input)[0];
 }
 
-int64_t Call::fixed(size_t input) const { return dim(input).is_constant() ? dim(input).offset() : constants(input)[0]; }
+Ints Call::constants(size_t input) const {
+  const auto elements = folder.elements((*this)[input]);
+  if (!elements) throw unknown_values(node.inputs[input]);
+  const Shape values(*elements);
+  if (!values.is_static()) need(false, fmt::format("constants in '{}', not {}", node.inputs[input], values));
+  return values.evaluate({});
+}
+
+int64_t Call::fixed(size_t input) const {
+  need((*this)[input].shape().elements() == 1, fmt::format("one number in '{}'", node.inputs[input]));
+  return constants(input)[0];
+}
 
 std::vector<double> Call::reals(size_t input) const {
   const Tensor x = (*this)[input];
@@ -124,27 +143,16 @@ const Operators& operators() {
   static const Operators all = [] {
     Operators table;
     for (Family* family :
-         {activation_operators,  attention_operators,   cast_operators,      control_operators,
-          convolution_operators, elementwise_operators, indexing_operators,  matrix_operators,
-          norm_operators,        pooling_operators,     quantized_operators, random_operators,
-          ranking_operators,     recurrent_operators,   reduction_operators, resampling_operators,
-          scatter_operators,     shape_operators,       signal_operators,    trigonometric_operators}) {
+         {activation_operators,   attention_operators, cast_operators,      control_operators,   convolution_operators,
+          elementwise_operators,  indexing_operators,  matrix_operators,    norm_operators,      pooling_operators,
+          quantized_operators,    random_operators,    ranking_operators,   recurrent_operators, reduction_operators,
+          resampling_operators,   scatter_operators,   selection_operators, shape_operators,     signal_operators,
+          trigonometric_operators}) {
       table.merge(family());
     }
     return table;
   }();
   return all;
-}
-
-int64_t check_steps(const Dim& steps) {
-  if (!steps.is_constant()) {
-    throw Error("its number of steps, {}, is only known when the model runs, and rlxc has no control flow at run time",
-                steps)
-        .fix("pin that extent with --dim");
-  }
-  if (steps.offset() <= kMostSteps) return steps.offset();
-  throw Error("it takes more than the {} steps that rlxc unrolls", kMostSteps)
-      .fix("export the model for a shorter sequence, and run it several times");
 }
 
 Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored) {

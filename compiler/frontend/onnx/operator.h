@@ -27,6 +27,7 @@ class Call {
   const NarrowType* narrow_result = nullptr;  // It starts as that of input 0, and counts if the carrier stays too.
   std::function<Results(const GraphProto&, const std::vector<Tensor>&)> run_graph = {};  // In this node's scope.
   std::set<std::string, std::less<>> attributes_read = {};
+  std::map<size_t, Shape> measured = {};  // By input.
 
   bool has(size_t input) const { return input < inputs.size() && inputs[input]; }
   bool wants(size_t output) const { return output < node.outputs.size() && !node.outputs[output].empty(); }
@@ -47,10 +48,12 @@ class Call {
   void ignore(std::initializer_list<std::string_view> names);
   int64_t axis(int64_t value, int rank) const;  // Counted from the front.
 
-  // Inputs that decide a shape or an attribute, and so must be known now.
-  Shape dims(size_t input) const;
+  // Inputs that decide a shape. What is not known now is measured when the model runs. Since that cannot be negative,
+  // `settle` may first turn the elements, a vector of i64, into the sizes that they stand for.
+  Shape dims(size_t input, const std::function<Tensor(Tensor)>& settle = std::identity());
+  Dim dim(size_t input);
+  // Inputs that decide a rank or an attribute, and so must be known now.
   Ints constants(size_t input) const;
-  Dim dim(size_t input) const;
   int64_t fixed(size_t input) const;
   std::vector<double> reals(size_t input) const;
   // For what older opsets give as an attribute and newer ones as an input.
@@ -70,7 +73,7 @@ using Family = Operators();
 Family activation_operators, attention_operators, cast_operators, control_operators, convolution_operators,
     elementwise_operators, indexing_operators, matrix_operators, norm_operators, pooling_operators, quantized_operators,
     random_operators, ranking_operators, recurrent_operators, reduction_operators, resampling_operators,
-    scatter_operators, shape_operators, signal_operators, trigonometric_operators;
+    scatter_operators, selection_operators, shape_operators, signal_operators, trigonometric_operators;
 const Operators& operators();  // All of them.
 
 // These have files of their own.
@@ -80,8 +83,8 @@ Results resize(Call& c);
 // MatMul's product, which takes vectors too.
 Tensor product(Call& c, Tensor a, Tensor b);
 
-// Throws unless that many steps can be unrolled.
-int64_t check_steps(const Dim& steps);
+// Where the largest or smallest element along an axis is. NaN counts as extreme. The axis stays.
+Tensor find_extreme(Tensor x, OpKind combine, int64_t axis, bool takes_last = false);
 
 // A constant if it has one element, and otherwise a weight.
 Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored);

@@ -9,14 +9,6 @@ namespace {
 
 constexpr int64_t kShortestRun = 1024, kEntrantsPerWinner = 64;
 
-// NaN counts as extreme. The axis stays.
-Tensor find_extreme(Tensor x, OpKind combine, int64_t axis, bool takes_last = false) {
-  const Tensor is_extreme = equal(x, reduce(x, combine, {axis})) | is_nan(x);
-  const Tensor positions =
-      select(is_extreme, iota(*x.graph, x.shape(), axis), extent(*x.graph, takes_last ? 0 : x.shape()[axis]));
-  return reduce(positions, takes_last ? OpKind::Max : OpKind::Min, {axis});
-}
-
 template <OpKind Combine>
 Results position_of(Call& c) {
   const int64_t axis = c.axis(c.integer("axis", 0), c[0].rank());
@@ -57,6 +49,13 @@ Results top_k(Call& c) {
 }
 
 }  // namespace
+
+Tensor find_extreme(Tensor x, OpKind combine, int64_t axis, bool takes_last) {
+  const Tensor is_extreme = equal(x, reduce(x, combine, {axis})) | is_nan(x);
+  const Tensor positions =
+      select(is_extreme, iota(*x.graph, x.shape(), axis), extent(*x.graph, takes_last ? 0 : x.shape()[axis]));
+  return reduce(positions, takes_last ? OpKind::Max : OpKind::Min, {axis});
+}
 
 Operators ranking_operators() {
   return {

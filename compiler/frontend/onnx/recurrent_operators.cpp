@@ -1,8 +1,8 @@
-// RNN, GRU and LSTM, unrolled. One product takes the inputs of all steps through their weights.
+// RNN, GRU and LSTM. One product takes the inputs of all steps through their weights.
 
 #include <algorithm>
 
-#include "compiler/frontend/onnx/operator.h"
+#include "compiler/frontend/onnx/loops.h"
 
 namespace rlxc::onnx {
 namespace {
@@ -94,21 +94,20 @@ struct Network {
 };
 
 // All the hidden states, and then the last states. A sequence that has ended keeps its states, and gives zeros.
-States run_direction(const Network& network, const Cell& cell, Tensor inputs, States states, bool is_reverse) {
-  const Call& c = cell.c;
-  const int64_t steps = check_steps(inputs.shape()[0]);
-  c.need(steps > 0, "at least one step");
-  std::vector<Tensor> outputs(steps);
-  for (int64_t turn = 0; turn < steps; ++turn) {
-    const int64_t step = is_reverse ? steps - 1 - turn : turn;
+States run_direction(const Network& network, const Cell& cell, Tensor inputs, const States& initial, bool is_reverse) {
+  Call& c = cell.c;
+  const Dim steps = inputs.shape()[0];
+  Results results = run_loop(c, steps, initial, [&](Tensor turn, States states) {
+    const Tensor step = is_reverse ? number(turn, steps - 1) - turn : turn;
     const Tensor is_live =
-        c.has(4) ? along(c[4], 0, 2) > static_cast<double>(step) : constant(c.graph, DType::Bool, {.integer = 1});
-    const States next = network.step(cell, entry(inputs, 0, step), states);
+        c.has(4) ? step < along(cast(c[4], DType::I64), 0, 2) : constant(c.graph, DType::Bool, {.integer = 1});
+    const States next = network.step(cell, entry_at(c, inputs, step), states);
     for (size_t i = 0; i < states.size(); ++i) states[i] = select(is_live, next[i], states[i]);
-    outputs[step] = or_zero(is_live, states[0]);
-  }
-  states.insert(states.begin(), stack(outputs, 0));
-  return states;
+    return Trip{states, {or_zero(is_live, states[0])}};
+  });
+  std::ranges::rotate(results, results.end() - 1);
+  if (is_reverse) results[0] = reversed(results[0], 0);
+  return results;
 }
 
 Results run_network(Call& c, const Network& network) {

@@ -24,7 +24,9 @@ std::optional<Dim> whole_number(DType dtype, Scalar value) {
 std::optional<Dim> decide(bool holds, bool fails) { return holds || fails ? Dim(holds) : std::optional<Dim>(); }
 
 // `b` is ignored by operators of one input. Floats take part for as long as they are whole.
-std::optional<Dim> compute(OpKind op, DType dtype, const Dim& a, const Dim& b) {
+std::optional<Dim> compute(OpKind op, DType dtype, const std::optional<Dim>& left, const std::optional<Dim>& right) {
+  if (!left || !right) return {};
+  const Dim &a = *left, &b = *right;
   if (const auto element = info(op).element; element && a.is_constant() && b.is_constant()) {
     const Scalar result = element(dtype, Scalar::of(dtype, a.offset()), Scalar::of(dtype, b.offset()));
     return whole_number(op >= Equal ? DType::Bool : dtype, result);
@@ -52,10 +54,24 @@ std::optional<Dim> compute(OpKind op, DType dtype, const Dim& a, const Dim& b) {
 
 }  // namespace
 
-const std::optional<ShapeFolder::Elements>& ShapeFolder::elements(Tensor x) {
+std::optional<ShapeFolder::Partial> ShapeFolder::known_part(Tensor x) {
+  if (!is_small(x.shape())) return {};
   while (std::ssize(known_) <= x.id) known_.push_back(fold(graph_[static_cast<NodeId>(known_.size())]));
-  return known_[x.id];
+  return known_[x.id].empty() ? Partial(x.shape().elements().offset()) : known_[x.id];
 }
+
+std::optional<ShapeFolder::Elements> ShapeFolder::elements(Tensor x) {
+  const std::optional<Partial> known = known_part(x);
+  if (!known) return {};
+  Elements all;
+  for (const std::optional<Dim>& element : *known) {
+    if (!element) return {};
+    all.push_back(*element);
+  }
+  return all;
+}
+
+void ShapeFolder::forget_from(NodeId first) { known_.resize(std::min<size_t>(known_.size(), first)); }
 
 std::optional<std::vector<double>> ShapeFolder::reals(Tensor x) const {
   std::map<NodeId, Tensor> copies;
@@ -63,10 +79,7 @@ std::optional<std::vector<double>> ShapeFolder::reals(Tensor x) const {
     const NodeId id = pending.back();
     const Node& node = graph_[id];
     pending.pop_back();
-    if (!is_small(node.type.shape) || node.op == Input || !node.attributes.extent.is_constant() ||
-        !node.attributes.starts.is_static()) {
-      return {};
-    }
+    if (!is_small(node.type.shape) || !node.is_fixed) return {};
     if (copies.emplace(id, Tensor()).second) pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
   }
   Graph part;
@@ -84,24 +97,28 @@ std::optional<std::vector<double>> ShapeFolder::reals(Tensor x) const {
   return values;
 }
 
-std::optional<ShapeFolder::Elements> ShapeFolder::fold(const Node& node) const try {
+ShapeFolder::Partial ShapeFolder::fold(const Node& node) const try {
   const Shape& shape = node.type.shape;
-  if (!is_small(shape)) return {};
-  if (!std::ranges::all_of(node.inputs, [&](NodeId input) { return known_[input].has_value(); })) return {};
-  Elements elements;
+  const auto has_small = [&](NodeId input) { return is_small(graph_[input].type.shape); };
+  if (!is_small(shape) || !std::ranges::all_of(node.inputs, has_small)) return {};
+  const auto is_unknown = [&](NodeId input) {
+    return known_[input].empty() && graph_[input].type.shape.elements() != 0;
+  };
+  if (!node.inputs.empty() && std::ranges::all_of(node.inputs, is_unknown)) return {};
+  Partial elements;
   for (int64_t position = 0; position < shape.elements().offset(); ++position) {
-    const std::optional<Dim> value = element(node, shape.unflatten(position));
-    if (!value) return {};
-    elements.push_back(*value);
+    elements.push_back(element(node, shape.unflatten(position)));
   }
+  if (std::ranges::none_of(elements, &std::optional<Dim>::has_value)) return {};
   return elements;
 } catch (const Error&) {
   return {};  // It overflowed, so it was no shape. The kernels will wrap it.
 }
 
-Dim ShapeFolder::input(const Node& node, size_t position, const Index& index) const {
+std::optional<Dim> ShapeFolder::input(const Node& node, size_t position, const Index& index) const {
   const Shape& shape = graph_[node.inputs[position]].type.shape;
-  return known_[node.inputs[position]].value_or(Elements()).at(shape.flatten(broadcast_index(shape, index)).offset());
+  const Partial& known = known_[node.inputs[position]];
+  return known.empty() ? std::nullopt : known.at(shape.flatten(broadcast_index(shape, index)).offset());
 }
 
 std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) const {
@@ -121,13 +138,13 @@ std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) co
     case Iota:
       return index[0];
     case Cast: {
-      const Dim x = input(node, 0, index);
-      if (x.is_constant()) return whole_number(dtype, Scalar::of(dtype, x.offset()));
+      const std::optional<Dim> x = input(node, 0, index);
+      if (x && x->is_constant()) return whole_number(dtype, Scalar::of(dtype, x->offset()));
       return size_of(dtype) >= 4 && (is_signed(dtype) || is_float(dtype)) ? x : std::optional<Dim>();
     }
     case Select: {
-      const Dim condition = input(node, 0, index);
-      return condition.is_constant() ? input(node, condition == 0 ? 2 : 1, index) : std::optional<Dim>();
+      const std::optional<Dim> condition = input(node, 0, index);
+      return condition && condition->is_constant() ? input(node, condition == 0 ? 2 : 1, index) : std::optional<Dim>();
     }
     case Concat: {
       Dim position = index[attributes.axis];
@@ -139,7 +156,7 @@ std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) co
     }
     case Gather: {
       const int64_t axis = attributes.axis, end = axis + shape(1).rank(), size = shape(0)[axis].offset();
-      const Dim chosen = input(node, 1, index.slice(axis, end));
+      const Dim chosen = input(node, 1, index.slice(axis, end)).value_or(size);
       if (!chosen.is_constant() || chosen.offset() < -size || chosen.offset() >= size) return {};
       return input(node, 0, index.slice(0, axis).append({chosen % size}).append(index.drop_front(end)));
     }
@@ -147,7 +164,7 @@ std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) co
       std::optional<Dim> total =
           node.type.shape.elements() == 1 ? whole_number(dtype, identity_of(attributes.combine, dtype)) : std::nullopt;
       for (int64_t i = 0; total && i < shape(0).elements().offset(); ++i) {
-        total = compute(attributes.combine, dtype, *total, input(node, 0, shape(0).unflatten(i)));
+        total = compute(attributes.combine, dtype, total, input(node, 0, shape(0).unflatten(i)));
       }
       return total;
     }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/frontend/onnx/operator.h"
+#include "compiler/graph/control.h"
 #include "compiler/graph/infer.h"
 
 namespace rlxc::onnx {
@@ -35,36 +36,53 @@ Results constant_of_shape(Call& c) {
   return broadcast(value ? reshape(tensor_attribute(c, *value), {}) : constant(c.graph, DType::F32, {}), c.dims(0));
 }
 
+Dim range_length(Call& c) {
+  const std::optional<double> start = constant_value(c[0]), limit = constant_value(c[1]), step = constant_value(c[2]);
+  if (start && limit && step && is_float(c[0].dtype())) {
+    return Scalar::of(DType::I64, std::ceil((*limit - *start) / *step)).integer;
+  }
+  if (step && std::ranges::all_of(c.inputs, [&](Tensor x) { return c.folder.elements(x).has_value(); })) {
+    const int64_t stride = c.constants(2)[0];
+    return ceil_div((c.dim(1) - c.dim(0)) * (stride < 0 ? -1 : 1), max(stride, 0 - Dim(stride)));
+  }
+  const auto input = [&](size_t i) { return is_float(c[0].dtype()) ? widen(c[i]) : cast(c[i], DType::I64); };
+  const Tensor span = input(1) - input(0), stride = input(2);
+  const Tensor steps = is_float(span.dtype())
+                           ? -rounded_down(-(span / stride))
+                           : (span + stride + select(stride < 0, like(span, 1), like(span, -1))) / stride;
+  return measure(maximum(steps, like(steps, 0)))[0];
+}
+
 Results range(Call& c) {
   c.ignore({"stash_type"});
-  const std::optional<double> start = constant_value(c[0]), limit = constant_value(c[1]);
-  const double step = constant_value(c[2]).value_or(0);
-  c.need(step != 0 && std::ranges::all_of(c.inputs, [](Tensor x) { return x && x.shape().elements() == 1; }),
-         "scalars, and a constant step other than 0");
-  Dim count;
-  if (start && limit && is_float(c[0].dtype())) {
-    count = Scalar::of(DType::I64, std::ceil((*limit - *start) / step)).integer;
-  } else {
-    const int64_t stride = c.constants(2)[0];
-    count = ceil_div((c.dims(1)[0] - c.dims(0)[0]) * (stride < 0 ? -1 : 1), max(stride, 0 - Dim(stride)));
-  }
+  c.need(constant_value(c[2]) != 0 &&
+             std::ranges::all_of(c.inputs, [](Tensor x) { return x && x.shape().elements() == 1; }),
+         "scalars, and a step other than 0");
+  const Dim count = range_length(c);
   const Tensor first = widen(reshape(c[0], {}));
   return cast(cast(iota(c.graph, {max(count, 0)}, 0), first.dtype()) * widen(reshape(c[2], {})) + first, c[0].dtype());
+}
+
+Tensor as_vector(Graph& graph, const Shape& shape) {
+  std::vector<Tensor> extents = {broadcast(extent(graph, 0), {0})};
+  for (const Dim& size : shape) extents.push_back(broadcast(extent(graph, size), {1}));
+  return concat(extents, 0);
 }
 
 Results shape_of(Call& c) {
   const int rank = c[0].rank();
   const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
-  std::vector<Tensor> extents = {broadcast(extent(c.graph, 0), {0})};
-  for (const int64_t axis : count_up(bound(c.integer("start", 0)), bound(c.integer("end", rank)))) {
-    extents.push_back(broadcast(extent(c.graph, c[0].shape()[axis]), {1}));
-  }
-  return concat(extents, 0);
+  return as_vector(c.graph, c[0].shape().pick(count_up(bound(c.integer("start", 0)), bound(c.integer("end", rank)))));
 }
 
 Results reshape_operator(Call& c) {
-  Shape shape = c.dims(1);
   const bool zero_copies = c.integer("allowzero", 0) == 0;
+  Shape shape = c.dims(1, [&](Tensor sizes) {
+    const Tensor own = pad_axis(as_vector(c.graph, c[0].shape()), 0, 0, sizes.shape()[0]);
+    if (zero_copies) sizes = select(equals(sizes, 0), own, sizes);
+    const Tensor rest = number(sizes, c[0].shape().elements()) / reduce(magnitude(sizes), OpKind::Mul, {0});
+    return select(equals(sizes, -1), rest, sizes);
+  });
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] == 0 && zero_copies) shape[axis] = c[0].shape()[c.axis(axis, c[0].rank())];
   }
@@ -95,7 +113,7 @@ Results squeeze(Call& c) {
 }
 
 Results unsqueeze(Call& c) {
-  const int rank = c[0].rank() + c.dims("axes", 1).value_or(Shape()).rank();
+  const int rank = c[0].rank() + static_cast<int>((c.has(1) ? c.constants(1) : c.integers("axes")).size());
   const Ints axes = c.axes(1, rank).value_or(Ints());
   Shape shape;
   for (int axis = 0, next = 0; axis < rank; ++axis) {
@@ -111,7 +129,12 @@ Results transpose_operator(Call& c) {
 }
 
 Results expand(Call& c) {
-  return broadcast(c[0], broadcast_shapes(c.graph, {c[0].shape(), c.dims(1)}, fmt::format("expand '{}'", c.node.name)));
+  const Shape wanted = c.dims(1, [&](Tensor sizes) {
+    const Dim count = sizes.shape()[0];
+    return select(equals(sizes, 1), pad_axis(as_vector(c.graph, c[0].shape()), 0, c[0].rank() - count, count, 1),
+                  sizes);
+  });
+  return broadcast(c[0], broadcast_shapes(c.graph, {c[0].shape(), wanted}, fmt::format("expand '{}'", c.node.name)));
 }
 
 Results tile(Call& c) {

@@ -123,6 +123,7 @@ Value GroupWriter::compute(NodeId id, const Index& index) {
     if (!known_.contains(input)) known_[input] = compute(input, broadcast_index(graph_[input].type.shape, index));
     operands.push_back(known_[input]);
   }
+  if (role == Role::Effect) return operands[0];
   if (node.op == OpKind::Bitcast) {
     return cast(bitcast(cast(operands[0], graph_[node.inputs[0]].type.dtype), node.type.dtype), dtype);
   }

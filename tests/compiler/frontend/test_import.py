@@ -152,7 +152,7 @@ def test_unsupported_operators_are_all_listed(rlxc):
         ("Conv<colour = 1>(x, w)", 18, "attribute 'colour'"),
         ("Conv<strides = [0, 1]>(x, w)", 18, "positive kernel size, stride"),
         ("MatMul(x, b)", 18, "the inner extents"),
-        ("Reshape(x, x)", 18, "only known when the model runs"),
+        ("Squeeze(x, x)", 18, "only known when the model runs"),
         ("Relu(absent)", 18, "'absent' is used before"),
         ("Relu(x)", 6, "opset 6"),
         ("Relu(x)", 99, "opset 99"),

@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import normal, parse
+from harness import normal
 from onnx import helper
-from rlxc import ModelError, compile
+from rlxc import compile
 
-TARGETS = ["cpu", "cuda", "vulkan"]
+pytestmark = pytest.mark.usefixtures("private_cache")
 
 
 def ints(*values):
@@ -51,17 +51,6 @@ class Node:
         for got, want in zip(self.run(target), expected, strict=True):
             limit = tolerance * np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype.kind == "f" else 0
             np.testing.assert_allclose(got, want, rtol=0, atol=limit, strict=True)
-
-
-@pytest.fixture(autouse=True)
-def private_cache(in_process):
-    in_process("cpu")
-
-
-@pytest.fixture(params=TARGETS)
-def target(request, in_process):
-    in_process(request.param)
-    return request.param
 
 
 def test_an_index_of_minus_one_is_the_last(target):
@@ -220,17 +209,6 @@ def test_recurrent_networks_in_both_directions(op, gates, attributes):
     if op == "LSTM":
         inputs |= {"c": normal(2, 7, 5) / 2, "P": normal(2, 15)}
     Node(op, inputs, 2 + (op == "LSTM"), hidden_size=5, direction="bidirectional", **attributes).check()
-
-
-def test_what_cannot_be_unrolled_is_refused():
-    for steps, cause in [(7, "no control flow at run time"), (1025, "more than the 1024 steps")]:
-        with pytest.raises(ModelError, match=cause):
-            Node("RNN", {"x": normal(steps, 1, 2), "W": normal(1, 3, 2), "R": normal(1, 3, 3)}).run()
-    body = "b (int64 i, bool go, float[2] a) => (bool on, float[2] z) { on = Identity(go) z = Neg(a) }"
-    for trips, cause in [("n", "trip count is only known"), ('""', "more than the 1024 steps")]:
-        text = f'g (int64 n, float[2] x) => (float[2] y) {{ y = Loop<body = {body}>({trips}, "", x) }}'
-        with pytest.raises(ModelError, match=cause):
-            compile(parse(text))
 
 
 @pytest.mark.parametrize("name", ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Expm1", "Log1p"])

@@ -1,0 +1,97 @@
+#include "runtime/session/checks.h"
+
+#include <algorithm>
+
+namespace rlxc {
+namespace {
+
+std::string describe_inputs(const Executable& executable) {
+  return join(executable.inputs, ", ",
+              [&](int id) { return fmt::format("'{}' {}", executable.values[id].name, executable.values[id].type); });
+}
+
+std::string describe(const Bindings& bindings) {
+  return join(bindings, ", ",
+              [](const auto& binding) { return fmt::format("{} = {}", binding.first, binding.second); });
+}
+
+void bind_extents(const Executable::Value& input, const Array& given, Bindings& bindings) {
+  const auto mismatch = [&](const std::string& detail) {
+    return Error("input '{}' is {}, but the model expects {}{}", input.name, given.type(), input.type, detail);
+  };
+  if (given.dtype != input.type.dtype) throw mismatch("").fix("convert it to {}", input.type.dtype);
+  if (std::ssize(given.shape) != input.type.shape.rank()) {
+    throw mismatch("").fix("give it {} axes", input.type.shape.rank());
+  }
+  for (int axis = 0; axis < input.type.shape.rank(); ++axis) {
+    const Dim& dim = input.type.shape[axis];
+    const int64_t extent = given.shape[axis];
+    if (dim.is_constant()) {
+      if (dim != extent) throw mismatch("").fix("make the extent of axis {} be {}", axis, dim);
+      continue;
+    }
+    const Dim::Atom& symbol = *dim.as_atom();
+    int64_t& bound = bindings.find(symbol.name)->second;
+    if (bound != kUnbound && bound != extent) {
+      throw mismatch(fmt::format(" with {} = {}", dim, bound)).fix("give {} the same extent wherever it appears", dim);
+    }
+    if (extent < symbol.range.min || extent > symbol.range.max || extent % symbol.divisor != 0) {
+      const std::string step = symbol.divisor == 1 ? "" : fmt::format(" and a multiple of {}", symbol.divisor);
+      throw mismatch(fmt::format(" with {} in {}..{}{}", dim, symbol.range.min, symbol.range.max, step))
+          .fix("change the input, or compile with a wider --dim {}=LOW..HIGH", symbol.name);
+    }
+    bound = extent;
+  }
+}
+
+}  // namespace
+
+void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& bindings) {
+  for (const auto& entry : inputs) {
+    if (std::ranges::any_of(executable.inputs, [&](int id) { return executable.values[id].name == entry.first; })) {
+      continue;
+    }
+    throw Error("the model has no input '{}'", entry.first).fix("its inputs are {}", describe_inputs(executable));
+  }
+  for (const int id : executable.inputs) {
+    const Executable::Value& input = executable.values[id];
+    const auto given = inputs.find(input.name);
+    if (given == inputs.end()) {
+      throw Error("input '{}' is missing", input.name).fix("give all of {}", describe_inputs(executable));
+    }
+    bind_extents(input, given->second, bindings);
+  }
+}
+
+void bind_symbol(const Executable::Control& control, int position, int64_t value, Bindings& bindings) {
+  const Dim::Atom& symbol = *control.symbols[position].as_atom();
+  if (value < symbol.range.min || value > symbol.range.max || value % symbol.divisor != 0) {
+    throw Error("node '{}' needs a size from {} to {}, and these inputs make it {}", control.source, symbol.range.min,
+                symbol.range.max, value)
+        .fix("correct the values of the inputs that decide it");
+  }
+  bindings.find(symbol.name)->second = value;
+}
+
+void check_requirements(const Executable& executable, size_t stage, const Bindings& bindings) {
+  for (const auto& [left, right, is_equality, reason, its_stage] : executable.requirements) {
+    if (its_stage != static_cast<int>(stage)) continue;
+    const int64_t a = left.evaluate(bindings), b = right.evaluate(bindings);
+    if (is_equality ? a == b : a <= b) continue;
+    throw Error("{}: this needs {} {} {}, but with {} they are {} and {}", reason, left,
+                is_equality ? "==" : "<=", right, describe(bindings), a, b)
+        .fix("use input {} for which that holds", stage == 0 ? "shapes" : "shapes and values");
+  }
+}
+
+void check_indices(const std::string& name, const Array& indices, Range range) {
+  const int64_t limit = range.max + 1;
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    const int64_t index = indices.get(i).integer;
+    if (index >= range.min && index < limit) continue;
+    throw Error("input '{}' holds {} at position {}, but indexes a table of {} entries", name, index, i, limit)
+        .fix("keep its values from {} to {}; for token ids, use the model's own tokenizer", range.min, range.max);
+  }
+}
+
+}  // namespace rlxc

@@ -1,0 +1,21 @@
+#pragma once
+
+// What a run checks before any kernel relies on it. Each of these throws an error that is meant for the caller.
+
+#include "runtime/base/array.h"
+#include "runtime/executable/executable.h"
+
+namespace rlxc {
+
+constexpr int64_t kUnbound = -1;
+
+// Gives the inputs' symbols, which must be kUnbound, their values.
+void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& bindings);
+
+// Gives a value to a symbol that `control` sets.
+void bind_symbol(const Executable::Control& control, int position, int64_t value, Bindings& bindings);
+
+void check_requirements(const Executable& executable, size_t stage, const Bindings& bindings);
+void check_indices(const std::string& name, const Array& indices, Range range);
+
+}  // namespace rlxc

@@ -1,0 +1,222 @@
+"""Branches, loops and shapes that the data decide. One compilation must serve every set of inputs, in any order."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from harness import assert_close, normal, parse
+from rlxc import InputError, ModelError, compile
+
+TARGETS = ["cpu", "cuda", "vulkan"]
+pytestmark = pytest.mark.usefixtures("private_cache")
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def check(model, *runs, target="cpu"):
+    """Runs them all twice, so that the second time replays what the first recorded."""
+    peer = onnxruntime.InferenceSession(model.SerializeToString())
+    compiled = compile(model, target, fallback=False)
+    for values in runs * 2:
+        feeds = {port.name: np.asarray(x) for port, x in zip(peer.get_inputs(), values, strict=True)}
+        for got, want in zip(compiled.run(feeds).values(), peer.run(None, feeds), strict=True):
+            assert_close(got, want, 1e-5 if want.dtype.kind == "f" else 0)
+    return compiled
+
+
+BRANCH = parse(
+    """g (bool c, float[n, 4] x, float[m, 4] past) => (float[k, 4] y, float[k, 4] z) {
+      shared = Tanh(x)
+      kept, z = If(c) <
+        then_branch = a () => (float[] u, float[] v) { u = Add(shared, past) v = MatMul(u, w) },
+        else_branch = b () => (float[] u, float[] v) { u = Concat<axis = 0>(past, shared) v = MatMul(u, w) }>
+      y = Mul(kept, z) }""",
+    w=normal(4, 4),
+)
+
+
+def test_only_the_branch_that_is_taken_runs_and_needs_its_shapes(target):
+    runs = [
+        (True, normal(3, 4), normal(3, 4) + 1),
+        (False, normal(3, 4), normal(90, 4)),
+        (False, normal(1, 4), normal(0, 4)),
+    ]
+    compiled = check(BRANCH, *runs, target=target)
+    with pytest.raises(InputError, match="broadcast extents"):
+        compiled.run({"c": np.array(True), "x": normal(3, 4), "past": normal(2, 4)})
+
+
+def test_branches_share_a_packed_weight(rlxc):
+    assert rlxc(rlxc.save(BRANCH), "--emit=graph").count("= pack ") == 1
+
+
+# It stops at a limit or when its sum grows large. `a` and `b` swap, `history` grows, and `row` is collected.
+WHILE = parse(
+    """g (int64 most, bool go, float limit, float[n] x)
+        => (float[n] a, float[n] b, float[k] history, float[t, n] rows) {
+      one = Constant<value_float = 1.0>()
+      next = Add(x, one)
+      a, b, history, rows = Loop(most, go, x, next, x) <body = b (int64 i, bool c, float[] p, float[] q, float[] h)
+          => (bool on, float[] p2, float[] q2, float[] h2, float[] row) {
+        p2 = Identity(q)
+        q2 = Identity(p)
+        step = Cast<to = 1>(i)
+        row = Mul(p, step)
+        h2 = Concat<axis = 0>(h, row)
+        total = ReduceL1<keepdims = 0>(h2)
+        on = Less(total, limit) }> }"""
+)
+
+
+def test_a_loop_that_stops_on_its_data_carries_and_collects(target):
+    runs = [(2**63 - 1, True, np.float32(3000), normal(5)), (3, True, np.float32(1e9), normal(2))]
+    check(WHILE, *runs, (1, True, np.float32(0), normal(9)), target=target)
+
+
+def test_a_loop_may_make_no_trip():
+    for most, go in [(0, True), (-3, True), (5, False)]:
+        feeds = {"most": np.int64(most), "go": np.array(go), "limit": np.float32(9), "x": normal(3)}
+        a, b, history, rows = compile(WHILE, "cpu").run(feeds).values()
+        np.testing.assert_array_equal([a, b - 1, history], [normal(3), normal(3) + 1 - 1, normal(3)])
+        assert rows.shape == (0, 3)
+
+
+NESTED = parse(
+    """g (int64 count, float[n] x) => (float[n] y, float[t, 1, j] seen) {
+      two = Constant<value_int = 2>()
+      zero = Constant<value_float = 0.0>()
+      scaled = Sigmoid(x)
+      y, seen = Loop(count, "", x) <body = outer (int64 i, bool c, float[] a) => (bool on, float[] a2, float[] row) {
+        on = Identity(c)
+        inner = Loop(i, "", a) <body = inner (int64 j, bool d, float[] b) => (bool more, float[] b2) {
+          more = Identity(d)
+          b2 = Add(b, scaled) }>
+        rest = Mod(i, two)
+        odd = Cast<to = 9>(rest)
+        a2 = If(odd) <then_branch = t () => (float[] u) { u = Cos(inner) },
+                      else_branch = e () => (float[] u) { u = Neg(a) }>
+        positive = Greater(x, zero)
+        places = NonZero(positive)
+        row = Gather(a2, places) }> }"""
+)
+
+
+def test_loops_branches_and_measures_nest(target):
+    check(NESTED, (5, normal(7)), (19, normal(3)), target=target)
+
+
+def test_control_flow_survives_graph_text_a_package_and_the_evaluator(rlxc):
+    path, feeds = rlxc.save(NESTED), {"count": np.array(4), "x": normal(7)}
+    (rlxc.folder / "graph.txt").write_text(rlxc(path, "--emit=graph"))
+    rlxc("graph.txt", "--arch=native", "-o", "model.rlxp")
+    rlxc.check_against_peer(path, feeds, "model.rlxp")
+    rlxc("check", path, *rlxc.feed(feeds))
+    assert rlxc.json("bench", "model.rlxp", *rlxc.feed(feeds), "--runs=2")["median_ms"] > 0
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ("%1 = loop extent=n : i64[] output y %0", "ends within a loop"),
+        ("%1 = repeat : i64[] output y %0", "has no loop"),
+        ("%1 = loop extent=n : i64[] %2 = neg %0 : i64[n] %3 = repeat : i64[] output y %2", "no value when"),
+        ("%1 = loop : i64[] %2 = neg %0 : i64[n] %3 = repeat : i64[] %4 = abs %2 : i64[n] output y %4", "has ended"),
+        ("%1 = assign %0 name=v : i64[n] %2 = loop : i64[] %3 = repeat : i64[] output y %0", "no variable 'v'"),
+        ("%1 = iota extent=1 : i64[1] %2 = measure %1 starts=[n] : i64[1] output y %0", "an extent of input"),
+    ],
+)
+def test_graph_text_with_broken_control_flow_is_refused(rlxc, nodes, cause):
+    text = f"rlxc-graph 1 symbol n 0..9 %0 = input name=x dtype=i64 shape=[n] : i64[n] {nodes} end"
+    (rlxc.folder / "graph.txt").write_text(text)
+    assert cause in rlxc.fails("graph.txt", "--emit=plan")
+
+
+def test_a_rank_that_depends_on_the_branch_is_refused():
+    model = parse("""g (bool c, float[2] x) => (float[] y) { y = If(c) <
+      then_branch = a () => (float[] u) { u = ReduceSum<keepdims = 0>(x) },
+      else_branch = b () => (float[] u) { u = Neg(x) }> }""")
+    with pytest.raises(ModelError, match=r"f32\[\] and f32\[2\]"):
+        compile(model, "cpu")
+
+
+def test_a_scan_of_any_length():
+    model = parse("""g (float[3] start, float[3, n] x) => (float[3] last, float[3, n] y) {
+      last, y = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
+        scan_input_directions = [1],
+        body = b (float[3] s, float[3] e) => (float[3] s2, float[3] o) { s2 = Add(s, e) o = Tanh(s2) }> }""")
+    check(model, (normal(3), normal(3, 40)), (normal(3), normal(3, 1)))
+
+
+def test_an_lstm_of_any_length(target):
+    model = parse(
+        """g (float[t, b, 3] x, int32[b] n) => (float[] y, float[] h, float[] c) {
+          y, h, c = LSTM<hidden_size = 8, direction = "bidirectional">(x, w, r, "", n) }""",
+        w=normal(2, 32, 3),
+        r=normal(2, 32, 8) / 3,
+    )
+    check(model, (normal(21, 2, 3), np.int32([21, 4])), (normal(1, 1, 3), np.int32([1])), target=target)
+
+
+def test_selections_of_many_few_and_no_elements(target):
+    model = parse("""g (float[n, m] x, float limit) => (int64[2, k] where, float[k] picked, float[j, m] rows) {
+      above = Greater(x, limit)
+      where = NonZero(above)
+      pairs = Transpose(where)
+      picked = GatherND(x, pairs)
+      axis = Constant<value_ints = [1]>()
+      tops = ReduceMax<keepdims = 0>(x, axis)
+      flags = Greater(tops, limit)
+      rows = Compress<axis = 0>(x, flags) }""")
+    limits = np.float32([1.5, -9, 9])
+    check(model, *((normal(37, 9), limit) for limit in limits), (normal(0, 4), limits[0]), target=target)
+
+
+@pytest.mark.parametrize("attributes", ["sorted = 1", "sorted = 0", "axis = 0", "axis = -1, sorted = 0"])
+def test_unique(attributes):
+    model = parse(
+        f"g (int64[n, m] x) => (int64[] y, int64[] a, int64[] b, int64[] c) {{ y, a, b, c = Unique<{attributes}>(x) }}"
+    )
+    random = np.random.default_rng(0)
+    check(model, *([random.integers(-1, high, shape)] for high, shape in [(1, (40, 3)), (1, (3, 40)), (99, (5, 20))]))
+
+
+@pytest.mark.parametrize(("target", "centres"), [(name, 0) for name in TARGETS] + [("cpu", 1)], indirect=["target"])
+def test_non_max_suppression(target, centres):
+    model = parse(f"""g (float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most, float[1] iou, float[1] least)
+      => (int64[k, 3] y) {{ y = NonMaxSuppression<center_point_box = {centres}>(boxes, scores, most, iou, least) }}""")
+    boxes, scores = np.abs(normal(2, 50, 4)), normal(2, 3, 50)
+    cases = [(2**63 - 1, 0.3, 0), (3, 0.5, -9), (0, 0.5, 0), (5, 0.5, 9)]
+    runs = [(boxes, scores, ints(most), np.float32([iou]), np.float32([least])) for most, iou, least in cases]
+    check(model, *runs, target=target)
+
+
+@pytest.mark.parametrize(
+    ("node", "sizes"),
+    [
+        ("Reshape(x, s)", [(3, 8), (-1, 2), (0, -1), (24, 1)]),
+        ("Expand(x, s)", [(1, 1), (4, 6), (1, 6)]),
+        ("Tile(x, s)", [(2, 1), (0, 3)]),
+        ("Slice(x, s, ends)", [(0, 0), (-3, 2), (9, -99)]),
+        ("Slice(x, ends, s, axes, back)", [(0, 0), (-99, 2), (9, -2)]),
+        ("Pad(x, s, , last)", [(2, 1), (-1, 3), (0, -6)]),
+        ("ConstantOfShape(s)", [(2, 3), (0, 1)]),
+    ],
+)
+def test_an_input_may_decide_a_shape(node, sizes):
+    constants = {"ends": ints(3, 2**63 - 1), "axes": ints(0, 1), "back": ints(-1, -2), "last": ints(1)}
+    model = parse(f"g (float[n, 6] x, int64[2] s) => (float[] y) {{ y = {node} }}", **constants)
+    check(model, *((normal(4, 6), ints(*each)) for each in sizes))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("int32", np.int32), ("float", np.float32)])
+def test_a_range_from_inputs(name, dtype):
+    model = parse(f"g ({name} a, {name} b, {name} d) => ({name}[n] y) {{ y = Range(a, b, d) }}")
+    check(model, *np.array([(1, 8, 3), (5, -4, -3), (5, -5, -3), (2, 2, 1), (3, 1, 2)], dtype))
+
+
+def test_a_negative_size_is_an_error_that_names_its_node():
+    model = compile(parse("g (int64[2] s) => (float[] y) { [fill] y = ConstantOfShape(s) }"), "cpu")
+    with pytest.raises(InputError, match=r"node 'fill' needs a size from 0 .* -2"):
+        model.run({"s": ints(3, -2)})
+    assert model.run({"s": ints(3, 2)})["y"].shape == (3, 2)

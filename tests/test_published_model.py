@@ -4,12 +4,16 @@ import pytest
 from harness import ROOT
 
 
+def download(repository, file):
+    try:
+        return huggingface_hub.hf_hub_download(repository, file)
+    except OSError as error:
+        pytest.skip(f"{repository} did not download: {error}")
+
+
 @pytest.fixture(scope="module")
 def minilm():
-    try:
-        return huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    except OSError as error:
-        pytest.skip(f"MiniLM did not download: {error}")
+    return download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
 def feeds(batch, tokens):
@@ -44,3 +48,10 @@ def test_minilm_on_the_ptx_simulator(rlxc, minilm, precision, tolerance):
     rlxc.environment["RLXC_CUDA_DRIVER"] = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
     options = ["--target=cuda", f"--precision={precision}"]
     rlxc.check_against_peer(minilm, feeds(1, 37), options=options, tolerance=tolerance)
+
+
+def test_a_piper_voice_whose_lengths_the_data_decide(rlxc):
+    voice = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    phonemes = np.random.default_rng(0).integers(1, 100, (2, 17))
+    without_noise = {"input": phonemes, "input_lengths": np.array([17, 12]), "scales": np.float32([0, 1, 0])}
+    rlxc.check_against_peer(voice, without_noise, tolerance=1e-4)

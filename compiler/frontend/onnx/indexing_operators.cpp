@@ -45,13 +45,15 @@ Tensor slice_at_run_time(Tensor x, int64_t axis, Tensor start, Tensor end, int64
   return gather(x, iota(*x.graph, {count}, 0) * Dim(step) + first, axis);
 }
 
+// Of what older opsets give as an attribute and newer ones as an input.
+ShapeFolder::Partial known_part(Call& c, std::string_view attribute, size_t input) {
+  if (c.has(input)) return c.folder.known_part(c[input]).value_or(ShapeFolder::Partial());
+  const Ints given = c.integers(attribute);
+  return {given.begin(), given.end()};
+}
+
 Results slice_operator(Call& c) {
-  const auto known = [&](std::string_view attribute, size_t input) {
-    if (c.has(input)) return c.folder.known_part(c[input]).value_or(ShapeFolder::Partial());
-    const Ints given = c.integers(attribute);
-    return ShapeFolder::Partial(given.begin(), given.end());
-  };
-  const ShapeFolder::Partial starts = known("starts", 1), ends = known("ends", 2);
+  const ShapeFolder::Partial starts = known_part(c, "starts", 1), ends = known_part(c, "ends", 2);
   const Ints axes = c.axes(3, c[0].rank()).value_or(count_up(0, std::ssize(starts))),
              steps = c.has(4) ? c.constants(4) : Ints(axes.size(), 1);
   c.need(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size() &&
@@ -83,48 +85,47 @@ Results split(Call& c) {
 
 Results concat_operator(Call& c) { return concat(c.inputs_from(0), c.axis(c.integer("axis"), c[0].rank())); }
 
-// Pads one axis with copies of its own elements. A negative amount crops first.
-Tensor pad_with_copies(Call& c, std::string_view mode, Tensor x, int64_t axis, const Dim& before, const Dim& after) {
-  const Dim count = x.shape()[axis] + before + after, size = x.shape()[axis] + min(before, 0) + min(after, 0);
-  x = slice(x, axis, max(0 - before, 0), size);
-  if (size == count) return x;
-  const auto number = [&](const Dim& value) { return extent(c.graph, value); };
-  const Tensor position = iota(c.graph, {count}, 0) - number(max(before, 0));
-  if (mode == "edge") return gather(x, maximum(position, number(0)), axis);  // Gather clamps the other end.
-  if (mode == "wrap") return gather(x, make(OpKind::Rem, {position, number(size)}), axis);
-  c.need(mode == "reflect", "the mode constant, edge, reflect or wrap");
-  const Tensor phase = make(OpKind::Rem, {make(OpKind::Abs, {position}), number(size * 2 - 2)});
-  return gather(x, minimum(phase, number(size * 2 - 2) - phase), axis);
-}
-
-// A symbol is never negative, so an amount that is measured is the difference of two.
-Shape read_pads(Call& c) {
-  if (!c.has(1)) return Shape::of(c.integers("pads"));
-  Shape amounts = c.dims(1, [](Tensor x) { return maximum(x, like(x, 0)); });
-  c.measured.clear();
-  const Shape crops = c.dims(1, [](Tensor x) { return maximum(-x, like(x, 0)); });
-  for (int i = 0; i < amounts.rank(); ++i) {
-    if (crops[i] != amounts[i]) amounts[i] = amounts[i] - crops[i];
+// Pads one axis to `count` by amounts that are tensors. A negative one crops first.
+Tensor pad_by_gather(std::string_view mode, Tensor x, int64_t axis, const Dim& count, Tensor before, Tensor after,
+                     Tensor fill) {
+  const Tensor zero = like(before, 0), first = -minimum(before, zero);
+  const Tensor size = minimum(after, zero) - first + x.shape()[axis];
+  const Tensor position = iota(*x.graph, {count}, 0) - maximum(before, zero);
+  const auto rest = [](Tensor a, Tensor b) { return make(OpKind::Rem, {a, b}); };
+  const auto pick = [&](Tensor kept) { return gather(x, first + kept, axis); };
+  if (mode == "wrap") return pick(rest(rest(position, size) + size, size));
+  if (mode == "reflect") {
+    const Tensor period = size * 2 - 2, phase = rest(magnitude(position), period);
+    return pick(minimum(phase, period - phase));
   }
-  return amounts;
+  const Tensor nearest = minimum(maximum(position, zero), size - 1);
+  return mode == "edge" ? pick(nearest) : select(along(equal(nearest, position), axis, x.rank()), pick(nearest), fill);
 }
 
 Results pad(Call& c) {
   Tensor x = c[0];
-  const Shape amounts = read_pads(c);
+  const ShapeFolder::Partial amounts = known_part(c, "pads", 1);
   const Ints axes = c.axes(3, x.rank()).value_or(count_up(0, x.rank()));
-  const std::string_view mode = c.text("mode", "constant");
+  const std::string_view mode = c.choice("mode", {"constant", "edge", "reflect", "wrap"});
   const Tensor fill = c.has(2) && c[2].shape().elements() != 0 ? reshape(c[2], {}) : like(x, c.real("value", 0));
-  c.need(amounts.rank() == 2 * std::ssize(axes), "two pads for each axis");
+  c.need(amounts.size() == 2 * axes.size(), "two pads for each axis");
+  const auto amount = [&](size_t i) {
+    return amounts[i] ? extent(c.graph, amounts[i].value_or(0)) : cast(entry(along(c[1], 0, 1), 0, i), DType::I64);
+  };
   Attributes padded{.shape = x.shape(), .starts = Shape::filled(x.rank(), 0)};
-  for (int i = 0; const int64_t axis : axes) {
-    const Dim &before = amounts[i], &after = amounts[i + std::ssize(axes)];
-    if (mode != "constant") x = pad_with_copies(c, mode, x, axis, before, after);
-    padded.starts[axis] = 0 - before;
-    padded.shape[axis] = padded.shape[axis] + before + after;
-    ++i;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const std::optional<Dim>&before = amounts[i], &after = amounts[i + axes.size()];
+    const Dim size = x.shape()[axes[i]];
+    const Tensor front = amount(i), back = amount(i + axes.size());
+    const Dim& count = padded.shape[axes[i]] =
+        before && after ? size + *before + *after : measure(front + back + size)[0];
+    if (before && after && (mode == "constant" || (*before == 0 && *after == 0))) {
+      padded.starts[axes[i]] = 0 - *before;
+    } else {
+      x = pad_by_gather(mode, x, axes[i], count, front, back, fill);
+    }
   }
-  return mode == "constant" ? make(OpKind::Pad, {x, fill}, padded) : x;
+  return make(OpKind::Pad, {x, fill}, padded);
 }
 
 Results gather_operator(Call& c) {

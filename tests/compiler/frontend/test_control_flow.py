@@ -200,6 +200,7 @@ def test_non_max_suppression(target, centres):
         ("Slice(x, s, ends)", [(0, 0), (-3, 2), (9, -99)]),
         ("Slice(x, ends, s, axes, back)", [(0, 0), (-99, 2), (9, -2)]),
         ("Pad(x, s, , last)", [(2, 1), (-1, 3), (0, -6)]),
+        ('Pad<mode = "reflect">(x, s, , last)', [(2, 1), (-1, 3)]),
         ("ConstantOfShape(s)", [(2, 3), (0, 1)]),
     ],
 )

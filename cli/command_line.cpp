@@ -75,6 +75,8 @@ void add_model_options(CLI::App& command, Options& options) {
       ->check(CLI::Range(1, 256));
   command.add_flag("--no-fallback", options.no_fallback,
                    "Running: a missing device is an error. Compiling: leave out the CPU code of a GPU package");
+  command.add_option("--tuning", options.tuning, "The records of `rlxc tune` (default: tuning.json in the cache)")
+      ->type_name("FILE.json");
   command.add_flag("--no-cache", options.no_cache, "Neither read nor keep compiled code");
   command.add_option("--cache-dir", options.cache_dir,
                      "Where compiled code is kept (default: RLXC_CACHE_DIR, else the XDG cache)");
@@ -177,6 +179,13 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
         ->check(CLI::IsMember({"prefill", "decode", "backward"}));
     add_check_options(*app.add_subcommand("check", "Test a device, or a model on it against the float64 evaluator"),
                       options);
+    CLI::App& tune =
+        *app.add_subcommand("tune", "Search for quicker kernels on this device, for later compiles to use");
+    add_input_options(tune, options);
+    tune.add_option("--budget", options.budget, "How long to search")
+        ->type_name("SECONDS")
+        ->check(CLI::PositiveNumber)
+        ->capture_default_str();
     CLI::App& command = *app.add_subcommand("cache", "Show the cache, shrink it to its limit, or empty it");
     command.add_option("ACTION", options.cache_action)->required()->check(CLI::IsMember({"info", "prune", "clear"}));
     command.add_option("--cache-dir", options.cache_dir, "The cache (default: RLXC_CACHE_DIR, else the XDG cache)");
@@ -236,6 +245,8 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     fmt::print("{}", options.json ? report.json : report.text);
   } else if (is_check()) {
     compiler->check(options);
+  } else if (compiler && app.got_subcommand("tune")) {
+    compiler->tune(options);
   } else if (run_command || bench_command || generate_command) {
     (run_command ? run : bench_command ? bench : generate)(options, compiler);
   } else {

@@ -15,6 +15,7 @@ struct Options : TargetOptions {
   Ints tokens;
   GenerationOptions generation;
   int runs = 0;
+  double budget = 60;  // In seconds.
   bool json = false;
   std::vector<std::string> kernels;
   std::string report;
@@ -35,6 +36,7 @@ struct CompilerCommands {
   void (*cache)(const Options&);
   Executable (*with_source)(const Options&, const Executable&);  // The same, with text in place of its code.
   void (*check)(const Options&);
+  void (*tune)(const Options&);
 };
 
 // Returns the exit status.

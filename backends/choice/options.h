@@ -12,6 +12,7 @@ struct TargetOptions {
   bool no_fallback = false, no_cache = false;
   std::string cache_dir;
   std::function<void(const std::string&)> warn = [](const std::string&) {};
+  std::string tuning = {};  // The file of records, if not the cache's.
 
   DeviceOptions for_device() const { return {threads, no_cache ? DiskCache() : DiskCache::open(cache_dir, warn)}; }
   std::vector<std::string> archs_for(std::string_view target) const;

@@ -10,6 +10,7 @@ namespace rlxc::cli {
 // For the model that the options name. Throws if one of their outputs would overwrite it.
 Compiler open_compiler(const Options& options);
 
+void tune(const Options& given);
 void check(const Options& options);
 
 }  // namespace rlxc::cli

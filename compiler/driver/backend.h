@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/schedule/common/group_writer.h"
+#include "compiler/schedule/common/knobs.h"
 
 namespace rlxc {
 
@@ -12,7 +13,7 @@ struct Backend {
   // Those of a package, best first. `is_narrow` says whether the model has work for 16-bit matrix units.
   std::vector<std::string> (*portable_archs)(bool is_narrow);
   Graph (*prepare)(const Graph&, Precision);
-  std::vector<Scheduled> (*schedule)(const Graph&, const Group&, const Target&);
+  std::vector<Scheduled> (*schedule)(const Graph&, const Group&, const Target&, Knobs&);
   std::string (*emit_code)(const KernelDescriptor&, const Target&);
   std::string (*emit_source)(const KernelDescriptor&, const Target&);
 

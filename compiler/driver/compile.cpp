@@ -112,10 +112,12 @@ class ExecutableWriter {
 
 }  // namespace
 
-Compilation::Compilation(const Graph& source, const Backend& backend, Precision precision, ExecutableCache* cache)
+Compilation::Compilation(const Graph& source, const Backend& backend, Precision precision, ExecutableCache* cache,
+                         const TuningRecords& records)
     : backend_(backend),
       precision_(precision),
       cache_(cache),
+      records_(records),
       source_text_(cache ? to_text(source, WeightText::Omitted) : ""),
       graph_(optimise(source, backend, precision)),
       index_limits_(limit_indices(graph_)),
@@ -132,19 +134,34 @@ Arrays Compilation::weights() const {
   return arrays;
 }
 
-Executable Compilation::generate(Target target, Entries entries, KernelForm form) const {
-  target.precision = precision_;
-  if (!cache_ || form != KernelForm::Code) return build(target, entries, form);
-  const std::string options = fmt::format("{} {}", static_cast<int>(precision_), static_cast<int>(entries));
-  return cache_->find_or_make({source_text_, options, target.backend + " " + target.arch},
-                              [&] { return build(target, entries, form); });
+Tuning Compilation::tuning_for(const Target& target) const {
+  const auto known = records_.find({target.backend, target.arch});
+  if (known == records_.end()) return {};
+  Tuning tuning;
+  for (const Group& group : groups_) {
+    const auto record = group.anchor ? known->second.find(kind_of(graph_, group)) : known->second.end();
+    if (record != known->second.end()) tuning.insert(*record);
+  }
+  return tuning;
 }
 
-Executable Compilation::build(const Target& target, Entries entries, KernelForm form) const {
+Executable Compilation::generate(const Target& target, Entries entries, KernelForm form) const {
+  const Tuning tuning = tuning_for(target);
+  if (!cache_ || form != KernelForm::Code) return build(target, tuning, entries, form);
+  std::string options = fmt::format("{} {}", static_cast<int>(precision_), static_cast<int>(entries));
+  for (const auto& [kind, knobs] : tuning) {
+    for (const auto& [name, value] : knobs) options += fmt::format(" {} {} {}", kind, quote(name), value);
+  }
+  return cache_->find_or_make({source_text_, options, target.backend + " " + target.arch},
+                              [&] { return build(target, tuning, entries, form); });
+}
+
+Executable Compilation::build(Target target, const Tuning& tuning, Entries entries, KernelForm form) const {
+  target.precision = precision_;
   std::vector<Group> groups;
   std::ranges::copy_if(groups_, std::back_inserter(groups),
                        [&](const Group& group) { return entries != (group.is_init ? Entries::Main : Entries::Init); });
-  KernelSet set = build_kernels(graph_, groups, backend_, target, form);
+  KernelSet set = build_kernels(graph_, groups, backend_, target, tuning, form);
 
   Executable executable{.target = target.backend, .arch = target.arch, .kernels = std::move(set.kernels)};
   ExecutableWriter writer(graph_, executable);

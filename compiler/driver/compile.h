@@ -2,6 +2,7 @@
 
 #include "compiler/driver/backend.h"
 #include "compiler/driver/executable_cache.h"
+#include "compiler/driver/tuning_records.h"
 #include "compiler/passes/index_limits.h"
 #include "runtime/session/model.h"
 
@@ -19,22 +20,27 @@ enum class KernelForm : uint8_t { Code, Source, Descriptor };
 class Compilation {
  public:
   Compilation(const Graph& source, const Backend& backend, Precision precision = Precision::Model,
-              ExecutableCache* cache = nullptr);
+              ExecutableCache* cache = nullptr, const TuningRecords& records = {});
 
   const Backend& backend() const { return backend_; }
   const Graph& graph() const { return graph_; }
+  const std::vector<Group>& groups() const { return groups_; }
+  Precision precision() const { return precision_; }
+  Tuning tuning_for(const Target& target) const;  // What the records say of this graph.
   std::vector<std::string> portable_archs() const;
   Arrays weights() const;
 
   // Only Code can run; the other forms put text in its place.
-  Executable generate(Target target, Entries entries = Entries::Both, KernelForm form = KernelForm::Code) const;
+  Executable generate(const Target& target, Entries entries = Entries::Both, KernelForm form = KernelForm::Code) const;
+  // The same, past the cache and the records.
+  Executable build(Target target, const Tuning& tuning, Entries entries = Entries::Both,
+                   KernelForm form = KernelForm::Code) const;
 
  private:
-  Executable build(const Target& target, Entries entries, KernelForm form) const;
-
   const Backend& backend_;
   Precision precision_;
   ExecutableCache* cache_;
+  TuningRecords records_;
   std::string source_text_;  // Without weights.
   Graph graph_;
   std::map<NodeId, IndexLimit> index_limits_;

@@ -52,8 +52,16 @@ Compiler::Compiler(Graph graph, std::string path, TargetOptions options, Precisi
       precision_(precision),
       cache_(options_.for_device().cache) {}
 
+std::string Compiler::tuning_path() const {
+  const std::string folder = options_.for_device().cache.folder;
+  return !options_.tuning.empty() || folder.empty() ? options_.tuning : folder + "/tuning.json";
+}
+
 const Compilation& Compiler::compilation_for(const std::string& target) {
-  return compilations_.try_emplace(target, graph_, find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr)
+  if (const auto known = compilations_.find(target); known != compilations_.end()) return known->second;
+  return compilations_
+      .try_emplace(target, graph_, find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr,
+                   read_tuning_records(tuning_path()))
       .first->second;
 }
 
@@ -97,7 +105,7 @@ Package Compiler::write(const std::string& path) {
 }
 
 void Compiler::check_output(const std::string& path) const {
-  std::set<std::string> sources = {path_, weights_path_};
+  std::set<std::string> sources = {path_, weights_path_, tuning_path()};
   sources.insert(kernel_paths_.begin(), kernel_paths_.end());
   for (const auto& [name, weight] : graph_.weights) sources.insert(weight.file);
   refuse_to_overwrite(path, sources);

@@ -21,6 +21,7 @@ class Compiler {
   std::vector<std::string> archs(const Compilation& compilation) const;
   const Compilation& compilation_for(const std::string& target);
   const ExecutableCache& cache() const { return cache_; }
+  std::string tuning_path() const;  // Empty if no records are kept.
 
   void check_output(const std::string& path) const;  // Writing there must lose no input.
 

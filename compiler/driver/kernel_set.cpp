@@ -27,6 +27,7 @@ struct Signature {
     for (const NodeId id : nodes) text += fmt::format("{} {}\n", graph[id].type, storage_type(graph[id]));
   }
 
+  std::string kind() const { return fmt::format("{:016x}", checksum(text)); }
   int position(NodeId id) const { return static_cast<int>(std::ranges::find(nodes, id) - nodes.begin()); }
 };
 
@@ -38,15 +39,20 @@ std::string emit(const Program& program, const Backend& backend, const Target& t
 
 }  // namespace
 
+std::string kind_of(const Graph& graph, const Group& group) { return Signature(graph, group).kind(); }
+
 KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, const Backend& backend,
-                        const Target& target, KernelForm form) {
+                        const Target& target, const Tuning& tuning, KernelForm form) {
   std::vector<Signature> signatures;
   std::unordered_map<std::string, size_t> first_with;
   for (size_t i = 0; i < groups.size(); ++i) first_with.emplace(signatures.emplace_back(graph, groups[i]).text, i);
 
   std::vector<std::vector<Scheduled>> schedules(groups.size());
   in_parallel(groups.size(), [&](size_t i) {
-    if (first_with.at(signatures[i].text) == i) schedules[i] = backend.schedule(graph, groups[i], target);
+    if (first_with.at(signatures[i].text) != i) return;
+    const auto record = tuning.find(signatures[i].kind());
+    Knobs knobs{record == tuning.end() ? Knobs::Values() : record->second};
+    schedules[i] = backend.schedule(graph, groups[i], target, knobs);
   });
 
   KernelSet set;

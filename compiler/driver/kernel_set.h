@@ -9,8 +9,11 @@ struct KernelSet {
   std::vector<std::vector<Executable::Variant>> variants;  // For each group. Their buffers are still nodes.
 };
 
+// Groups of one kind have the same kernels, in any graph.
+std::string kind_of(const Graph& graph, const Group& group);
+
 // Schedules each kind of group once, and emits each distinct Program once, both in parallel.
 KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, const Backend& backend,
-                        const Target& target, KernelForm form);
+                        const Target& target, const Tuning& tuning, KernelForm form);
 
 }  // namespace rlxc

@@ -49,8 +49,9 @@ void check(const OpView& op, bool holds, std::string_view need) {
 }
 
 DType common_dtype(const OpView& op, size_t first = 0) {
-  const bool takes_narrow_weights =
-      (op.node.op == OpKind::MatMul || op.node.op == OpKind::Conv) && op.dtype(0) == DType::F32;
+  const bool multiplies = op.node.op == OpKind::MatMul || op.node.op == OpKind::Conv;
+  const bool takes_narrow_weights = multiplies && op.dtype(0) == DType::F32;
+  if (multiplies && op.attributes().extent == kPaired) check(op, op.dtype(0) == DType::I32, "its pairs as i32");
   for (size_t i = first; i < op.node.inputs.size(); ++i) {
     check(op, op.dtype(i) == op.dtype(first) || (takes_narrow_weights && is_half(op.dtype(i))), "inputs of one type");
   }

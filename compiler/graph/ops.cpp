@@ -173,12 +173,13 @@ constexpr auto kOps = std::to_array<OpInfo>({
     // Where the `extent` largest of each row are or, if integer is set, the smallest. It is stable; NaN is largest.
     primitive("sort", 1, Tiled, Number, infer_sort, eval_sort),
     // Here and in conv, f32 may meet 16-bit weights. Unless integer is set, what meets an `unpack` may be quantized.
+    // For extent, see kPaired.
     primitive("matmul", 2, Tiled, Number, infer_matmul, eval_matmul),
     // Windows slide over [batch, spatial..., channels] and skip what lies outside it. They take shape, starts, steps,
     // window and dilations. Conv's weights are [groups, taps * inputs per group, outputs per group].
-    primitive("conv", 2, Tiled, Float, infer_conv, eval_conv),
-    primitive("depthwise_conv", 2, Tiled, Float, infer_depthwise, eval_pool),  // Its weights are [taps, channels].
-    primitive("pool", 1, Tiled, Number, infer_pool, eval_pool),                // combine
+    primitive("conv", 2, Tiled, Number, infer_conv, eval_conv),
+    primitive("depthwise_conv", 2, Tiled, Number, infer_depthwise, eval_pool),  // Its weights are [taps, channels].
+    primitive("pool", 1, Tiled, Number, infer_pool, eval_pool),                 // combine
     // Winograd's transforms, between an image and [batch, tile row, tile column, integer + 2, integer + 2, channels].
     // Tile (0, 0) lies at starts; shape counts the result's tiles or pixels.
     primitive("to_tiles", 1, Tiled, Float, infer_to_tiles, eval_to_tiles),

@@ -1,5 +1,7 @@
 #include "compiler/graph/reference.h"
 
+#include "compiler/graph/quantized.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -31,7 +33,14 @@ Scalar add_dot(const Evaluation& e, const Ints& left, const Ints& right, int64_t
   const int64_t row = position_in(e[0], left), column = position_in(e[1], right), stride = e[1].shape.back();
   for (int64_t i = 0; i < count; ++i) {
     const Scalar a = e[0].elements[row + i], b = e[1].elements[column + i * stride];
-    sum = is_float(e.dtype) ? Scalar{.real = sum.real + a.real * b.real} : multiply_add(e, a, b, sum);
+    if (e.attributes.extent == kPaired) {
+      const auto half = [](Scalar word, int shift) {
+        return Scalar{.integer = static_cast<int16_t>(word.integer >> shift)};
+      };
+      for (const int shift : {0, 16}) sum = multiply_add(e, half(a, shift), half(b, shift), sum);
+    } else {
+      sum = is_float(e.dtype) ? Scalar{.real = sum.real + a.real * b.real} : multiply_add(e, a, b, sum);
+    }
   }
   return sum;
 }

@@ -38,6 +38,7 @@ constexpr auto kCodes = std::to_array<CodeInfo>({
     // The four signed bytes of two i32s, multiplied in pairs and added to a third. N promises that those of the first
     // lie in [0, 2^N), for N up to 6.
     pure("dot_bytes", "VVV|N"),
+    pure("dot_pairs", "VVV"),  // The same for the two signed halves of each. Only CPUs have it.
 
     observer("copy", "V"),  // A `let`: it keeps the value that a carrier had, so no rewrite sees through it.
     action("carrier_init", "RV"), observer("carrier_read", "R"), action("carrier_write", "RV"),

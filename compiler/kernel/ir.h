@@ -24,7 +24,7 @@ enum class Code : uint8_t {
   Literal, Argument, Ramp, GroupId, LocalId, GlobalId, Length,
   Neg, Abs, Not, Floor, Round, Sqrt, Cast, Bitcast,
   Add, Mul, Min, Max, And, Or, Xor, Equal, Sub, Div, Rem, Shl, Shr, Less, LessEqual,
-  Fma, Select, SwapLanes, Lane, Vector, Exp2, PackHalves, DotBytes,
+  Fma, Select, SwapLanes, Lane, Vector, Exp2, PackHalves, DotBytes, DotPairs,
   Copy, CarrierInit, CarrierRead, CarrierWrite, Load, Store, Atomic, Prefetch,
   SubgroupLane, SubgroupSize, SubgroupBallot, SubgroupShuffle, SubgroupSwap, SubgroupSum,
   FragmentLoad, FragmentStore, FragmentMultiply, LoadMatrices, MultiplyMatrices,

@@ -150,7 +150,7 @@ class Verifier {
       case SwapLanes: return type(0) == op.type && op.operands[1] < static_cast<uint32_t>(op.type.lanes);
       case Lane: return type(0).dtype == dtype && scalar && op.operands[1] < static_cast<uint32_t>(type(0).lanes);
       case Vector: return std::ssize(op.operands) == op.type.lanes && std::ranges::all_of(op.operands, [&](Id id) { return values_[id].type == Type{dtype}; });
-      case DotBytes: return all_are(DType::I32) && dtype == DType::I32;
+      case DotBytes: case DotPairs: return all_are(DType::I32) && dtype == DType::I32;
       case PackHalves: return type(0) == Type{DType::F32, 2} && op.type == Type{DType::U32};
       case FragmentLoad: return addresses() && op.type.fragment != Fragment::None;
       case FragmentStore: return addresses() && type(2) == op.type && op.type.fragment == Fragment::Sums;

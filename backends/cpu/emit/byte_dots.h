@@ -26,6 +26,13 @@ class ByteDots {
     return result;
   }
 
+  llvm::Value* add_pairs(llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
+    lanes_ = static_cast<int>(sum->getType()->getPrimitiveSizeInBits() / 32);
+    llvm::Type* halves = vector_of(16, 2 * lanes_);
+    llvm::Value* dots = dot_halves(ir_.CreateBitCast(a, halves), ir_.CreateBitCast(b, halves));
+    return ir_.CreateAdd(sum, ir_.CreateBitCast(dots, sum->getType()));
+  }
+
  private:
   struct Chain {
     llvm::Value *base, *pairs;
@@ -54,11 +61,15 @@ class ByteDots {
     return add_neighbours(ir_.CreateMul(ir_.CreateSExt(a, wide), ir_.CreateSExt(b, wide)), 2 * lanes_);
   }
 
-  llvm::Value* widen_pairs(llvm::Value* pairs) {
+  llvm::Value* dot_halves(llvm::Value* a, llvm::Value* b) {
     using namespace llvm::Intrinsic;
-    if (!is_x86_vector()) return add_neighbours(ir_.CreateSExt(pairs, vector_of(32, 2 * lanes_)), lanes_);
-    return call({x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512}, pairs,
-                llvm::ConstantInt::get(pairs->getType(), 1));
+    if (is_x86_vector()) return call({x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512}, a, b);
+    llvm::Type* wide = vector_of(32, 2 * lanes_);
+    return add_neighbours(ir_.CreateMul(ir_.CreateSExt(a, wide), ir_.CreateSExt(b, wide)), lanes_);
+  }
+
+  llvm::Value* widen_pairs(llvm::Value* pairs) {
+    return dot_halves(pairs, llvm::ConstantInt::get(pairs->getType(), 1));
   }
 
   llvm::IRBuilder<>& ir_;

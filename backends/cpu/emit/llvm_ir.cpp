@@ -107,6 +107,8 @@ class FunctionBuilder {
       }
       case Code::DotBytes:
         return dots_.add(operand(op, 0), operand(op, 1), operand(op, 2), static_cast<int>(op.operands[3]));
+      case Code::DotPairs:
+        return dots_.add_pairs(operand(op, 0), operand(op, 1), operand(op, 2));
       case Code::Copy:
         return operand(op, 0);
       case Code::CarrierRead:

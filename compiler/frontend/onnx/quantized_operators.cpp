@@ -79,12 +79,12 @@ Results linear_matmul(Call& c) {
   return requantize(integer_product(c, c[0], c[2], c[3], c[5]), per_row(c[1]), c[4], per_row(c[6]), per_row(c[7]));
 }
 
-// The graph convolves only floats, and f64 holds any of these sums exactly.
 Tensor integer_convolution(Call& c, Tensor x, Tensor x_zero, Tensor filters, Tensor filters_zero) {
-  c.need(filters.rank() > 0, "filters");
-  const Tensor image = minus_zero_point(x, x_zero ? reshape(x_zero, {}) : x_zero, DType::F64);
+  c.need(filters.rank() > 0 && is_integer(x.dtype()) && is_integer(filters.dtype()),
+         "an image and filters of integers");
+  const Tensor image = minus_zero_point(x, x_zero ? reshape(x_zero, {}) : x_zero, DType::I32);
   if (filters_zero) filters_zero = along(filters_zero, 0, filters.rank());
-  return cast(rounded(convolve(c, image, minus_zero_point(filters, filters_zero, DType::F64))), DType::I32);
+  return convolve(c, image, minus_zero_point(filters, filters_zero, DType::I32));
 }
 
 Results linear_convolution(Call& c) {

@@ -111,6 +111,14 @@ void Indexer::for_range(const Dim& extent, const Loop& body) {
   if (extent != 0) k.loop(0, value(extent), [&](Value index) { body(bind(index, extent)); });
 }
 
+void Indexer::for_unrolled(const Dim& extent, int unroll, const Loop& body) {
+  const Dim rounds = extent / unroll;
+  for_range(rounds, [&](const Dim& round) {
+    for (int i = 0; i < unroll; ++i) body(bounded(round * unroll + i, extent));
+  });
+  for_range(extent % unroll, [&](const Dim& i) { body(bounded(rounds * unroll + i, extent)); });
+}
+
 void Indexer::for_each(const Shape& shape, const std::function<void(const Index&)>& body) {
   if (shape.rank() == 0) return body({});
   for_each(shape.drop_back(1),

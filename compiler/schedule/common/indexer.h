@@ -40,6 +40,7 @@ class Indexer {
 
   Dim group(int axis, const Dim& extent);  // Also sets the grid's extent on that axis.
   void for_range(const Dim& extent, const Loop& body);
+  void for_unrolled(const Dim& extent, int unroll, const Loop& body);
   void for_each(const Shape& shape, const std::function<void(const Index&)>& body);
 
   // Runs `body` on a vector of indices at a time, masking the last. With a `work_per_index`, a long extent is shared

@@ -15,7 +15,8 @@ class AttentionTemplate {
   AttentionTemplate(const Graph& graph, const Group& group, const Target& target, const AttentionSchedule& schedule)
       : w_(graph, group, target),
         tile_(schedule.tile),
-        step_(schedule.keys),
+        step_(schedule.keys / tile_.rows * tile_.rows),
+        unroll_(schedule.unroll),
         lanes_(target.lanes),
         block_(int64_t{tile_.vectors} * lanes_),
         key_size_(w_.input_shape(0)[-1].offset()),
@@ -128,7 +129,7 @@ class AttentionTemplate {
       std::vector<Dim> offsets(tile_.rows);
       for (int row = 0; row < tile_.rows; ++row) offsets[row] = w_.clamped(first + row, key_count_);
       const Tile tile(w_, tile_, [&](int, int) { return w_.number(0); });
-      w_.for_range(key_size_, [&](const Dim& feature) {
+      w_.for_unrolled(key_size_, unroll_, [&](const Dim& feature) {
         tile.add_product([&](int row) { return key_at(offsets[row], feature); },
                          [&](int vector) { return get(queries_, feature, vector); });
       });
@@ -163,7 +164,7 @@ class AttentionTemplate {
     w_.for_range(value_tiles_, [&](const Dim& position) {
       const Dim first = position * tile_.rows;
       const Tile tile(w_, tile_, [&](int row, int vector) { return get(sums_, first + row, vector) * shrink[vector]; });
-      w_.for_range(key_count_, [&](const Dim& offset) {
+      w_.for_unrolled(key_count_, unroll_, [&](const Dim& offset) {
         tile.add_product([&](int row) { return value_at(offset, w_.clamped(first + row, value_size_)); },
                          [&](int vector) { return get(scores_, offset, vector); });
       });
@@ -186,7 +187,7 @@ class AttentionTemplate {
   GroupWriter w_;
   TileShape tile_;
   int64_t step_;
-  int lanes_;
+  int unroll_, lanes_;
   int64_t block_, key_size_, value_size_, value_tiles_;
   bool has_mask_;
   Buffer queries_, scores_, sums_;

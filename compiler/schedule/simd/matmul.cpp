@@ -116,7 +116,8 @@ class MatmulTemplate {
         for (Index& row : starts) row = sizes_.input_index(batch_, row, {}, 0);
         add_byte_products(w_, tile, starts, columns);
       } else {
-        const bool prefetches = !schedule_.rows_outside && rows.size() > 1 && weights_.op == OpKind::Pack;
+        const bool prefetches =
+            schedule_.prefetches && !schedule_.rows_outside && rows.size() > 1 && weights_.op == OpKind::Pack;
         add_products(tile, rows, columns, [&](const Dim& step) {
           if (prefetches) prefetch(column_tile, turn, step);
         });
@@ -132,10 +133,10 @@ class MatmulTemplate {
     w_.for_each(sizes_.taps, [&](const Index& tap) {
       const Dim first_step = sizes_.taps.flatten(tap) * sizes_.channels;
       const auto add_channel = [&](const Dim& channel) {
-        tile.add_product([&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, channel)); },
-                         [&](int vector) {
-                           return w_.input(1, sizes_.weight_index(batch_, first_step + channel, columns[vector]));
-                         });
+        tile.add_product(
+            [&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, channel)); },
+            [&](int vector) { return w_.input(1, sizes_.weight_index(batch_, first_step + channel, columns[vector])); },
+            w_.anchor().attributes.extent == kPaired ? Code::DotPairs : Code::Fma);
       };
       const int unroll = schedule_.unroll;
       const Dim rounds = sizes_.channels / unroll;

@@ -5,6 +5,7 @@
 #include "compiler/graph/build.h"
 #include "compiler/graph/composites.h"
 #include "compiler/passes/fast_convolution.h"
+#include "compiler/passes/pair_integers.h"
 #include "compiler/passes/split_attention.h"
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/common/templates.h"
@@ -41,63 +42,80 @@ int clamp_to(const Dim& most, int64_t wanted) {
   return static_cast<int>(std::max<int64_t>(std::min(most.range().max, wanted), 1));
 }
 
-MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target) {
+// The sums take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
+TileShape tile_of_height(int rows, const Target& target) { return {rows, target.vector_registers * 3 / 4 / rows}; }
+
+MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target, Knobs& knobs) {
   const Dim rows = sizes.rows.elements(), depth = sizes.depth();
-  // The sums take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
-  const int vectors = clamp_to(ceil_div(sizes.columns, target.lanes), target.vector_registers * 3 / 4 / kTileRows);
-  MatmulSchedule schedule{.tile = {clamp_to(rows, kTileRows), vectors}, .row_tiles = kRowTilesPerPanel};
+  const TileShape tile = tile_of_height(knobs.pick("rows", kTileRows, {4}), target);
+  const int vectors = clamp_to(ceil_div(sizes.columns, target.lanes), tile.vectors);
+  MatmulSchedule schedule{.tile = {clamp_to(rows, tile.rows), vectors}, .row_tiles = kRowTilesPerPanel};
   const int64_t weights = (depth * sizes.columns).range().max;
 
   // Unrolling saves issue slots, which run short on a core shared by two threads. It costs compile time, though.
   const int64_t likely_rows = sizes.fewest_rows() > 1 ? sizes.fewest_rows() : kTypicalRows;
   const bool is_heavy =
       weights >= kHeavyProducts / likely_rows / std::max<int64_t>(sizes.batch.elements().range().min, 1);
-  if (is_heavy || proves_at_most(sizes.channels, kUnroll)) schedule.unroll = clamp_to(sizes.channels, kUnroll);
+  const int unroll = is_heavy || proves_at_most(sizes.channels, kUnroll) ? kUnroll : 1;
+  schedule.unroll = clamp_to(sizes.channels, knobs.pick("unroll", unroll, {2, 4, 8}));
 
   // Weights that stay in cache can be reread for every tile of rows, and then the results are written in order.
-  schedule.rows_outside = weights <= target.cache_bytes / 4 / size_of(DType::F32);
+  schedule.rows_outside = knobs.pick("rows_outside", weights <= target.cache_bytes / 4 / size_of(DType::F32), {0, 1});
   if (schedule.rows_outside) {
     schedule.column_tiles = clamp_to(ceil_div(sizes.columns, vectors * target.lanes), INT32_MAX);
     schedule.row_tiles = clamp_to(rows, kWeightsPerGroup / std::max<int64_t>(weights, 1));
   }
+  schedule.row_tiles = knobs.pick("row_tiles", schedule.row_tiles, {4, 12, 48});
+  schedule.column_tiles = knobs.pick("column_tiles", schedule.column_tiles, {4});
+  schedule.prefetches = knobs.pick("prefetches", 1, {0});
   return schedule;
 }
 
 // One row reads each weight once, so what counts is to keep several streams from memory going.
-MatmulSchedule choose_gemv(const Contraction& sizes, const Target& target) {
-  return {.tile = {1, clamp_to(ceil_div(sizes.columns, target.lanes), kGemvVectors)}};
+MatmulSchedule choose_gemv(const Contraction& sizes, const Target& target, Knobs& knobs) {
+  const int vectors = knobs.pick("gemv_vectors", kGemvVectors, {2, 4, 12});
+  return {.tile = {1, clamp_to(ceil_div(sizes.columns, target.lanes), vectors)}};
 }
 
 // The fields of one panel are several streams already.
-MatmulSchedule choose_byte_gemv(const Contraction& /*sizes*/, const Target& target) {
-  return {.tile = {1, static_cast<int>(kPanelWidth) / target.lanes}, .column_tiles = kPanelsPerByteGemv};
+MatmulSchedule choose_byte_gemv(const Contraction& /*sizes*/, const Target& target, Knobs& knobs) {
+  return {.tile = {1, static_cast<int>(kPanelWidth) / target.lanes},
+          .column_tiles = knobs.pick("gemv_panels", kPanelsPerByteGemv, {1, 2, 8})};
 }
 
 // One vector's codes stay in registers while the rows pass by. A wider tile would have to spill them.
-MatmulSchedule choose_byte_matmul(const Contraction& sizes, const Target& target) {
-  return {.tile = {clamp_to(sizes.rows.elements(), kByteTileRows), 1},
-          .row_tiles = kRowTilesPerPanel,
+MatmulSchedule choose_byte_matmul(const Contraction& sizes, const Target& target, Knobs& knobs) {
+  return {.tile = {clamp_to(sizes.rows.elements(), knobs.pick("rows", kByteTileRows, {4, 6})), 1},
+          .row_tiles = knobs.pick("row_tiles", kRowTilesPerPanel, {4, 8}),
           .column_tiles = static_cast<int>(kPanelWidth) / target.lanes};
 }
 
-std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& group, const Target& target) {
+AttentionSchedule choose_streaming(const Target& target, Knobs& knobs) {
+  const int vectors = knobs.pick("query_vectors", 2, {3});
+  const int rows = vectors == 3 || knobs.pick("is_tall", 0, {1}) ? tile_of_height(vectors, target).vectors
+                                                                 : target.vector_registers / 4;
+  return {{rows, vectors}, knobs.pick("keys", kAttentionKeys, {48, 64, 96}), knobs.pick("unroll", kUnroll, {1, 2, 8})};
+}
+
+std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& group, const Target& target,
+                                            Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   const Contraction sizes(graph, node);
   const bool has_bytes = graph[node.inputs[0]].op == OpKind::Quantize;
   std::vector<Scheduled> variants;
   if (sizes.taps.elements() == 1 && sizes.fewest_rows() == 1) {
-    const MatmulSchedule schedule = (has_bytes ? choose_byte_gemv : choose_gemv)(sizes, target);
+    const MatmulSchedule schedule = (has_bytes ? choose_byte_gemv : choose_gemv)(sizes, target, knobs);
     Scheduled& gemv = variants.emplace_back(schedule_matmul(graph, group, target, schedule));
     gemv.name = "gemv";
     gemv.guard = sizes.rows.elements() - 1;
     if (gemv.guard == 0) return variants;
   }
   variants.push_back(
-      schedule_matmul(graph, group, target, (has_bytes ? choose_byte_matmul : choose_matmul)(sizes, target)));
+      schedule_matmul(graph, group, target, (has_bytes ? choose_byte_matmul : choose_matmul)(sizes, target, knobs)));
   return variants;
 }
 
-std::vector<Scheduled> attention_variants(const Graph& graph, const Group& group, const Target& target) {
+std::vector<Scheduled> attention_variants(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   std::vector<Scheduled> variants;
   if (node.inputs.size() > kParts) {
@@ -105,14 +123,14 @@ std::vector<Scheduled> attention_variants(const Graph& graph, const Group& group
     variants[0].guard = node.type.shape[-2] - 1;
     if (variants[0].guard == 0) return variants;
   }
-  variants.push_back(schedule_attention(graph, group, target, {{target.vector_registers / 4, 2}, kAttentionKeys}));
+  variants.push_back(schedule_attention(graph, group, target, choose_streaming(target, knobs)));
   return variants;
 }
 
 }  // namespace
 
 Graph prepare_for_simd(const Graph& graph, Precision precision) {
-  return rewrite(use_winograd(graph), [&](Tensor y) -> Tensor {
+  return rewrite(pair_integers(use_winograd(graph)), [&](Tensor y) -> Tensor {
     if (y.is(OpKind::Dequantize)) return decompose(y);
     if (y.is(OpKind::Attention)) return with_attention_parts(y, kPartKeys);
     if (!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) return {};
@@ -124,15 +142,15 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
   });
 }
 
-std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target) {
+std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   // clang-format off
   switch (graph[group.anchor.value_or(group.root())].op) {
     using enum OpKind;
-    case MatMul: case Conv: return schedule_contraction(graph, group, target);
+    case MatMul: case Conv: return schedule_contraction(graph, group, target, knobs);
     case ToTiles: case FromTiles: return {schedule_tile_transform(graph, group, target)};
     case Quantize: return {schedule_quantize(graph, group, target)};
     case AttentionParts: return {schedule_attention_parts(graph, group, target)};
-    case Attention: return attention_variants(graph, group, target);
+    case Attention: return attention_variants(graph, group, target, knobs);
     default: return {schedule_common(graph, group, target)};
   }
   // clang-format on

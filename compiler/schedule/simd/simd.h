@@ -4,15 +4,16 @@
 
 #include "compiler/graph/quantized.h"
 #include "compiler/schedule/common/group_writer.h"
+#include "compiler/schedule/common/knobs.h"
 
 namespace rlxc {
 
 // Gives matmuls and convolutions the operands that their schedules need: weights in panels, images already padded,
-// and bytes to meet quantized weights. Gives attention its parts.
+// bytes to meet quantized weights, and small integers in pairs. Gives attention its parts.
 Graph prepare_for_simd(const Graph& graph, Precision precision);
 
 // The last variant has no guard.
-std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target);
+std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
 
 // A block of results that stays in registers: `rows` by `vectors` vectors.
 struct TileShape {
@@ -24,11 +25,13 @@ struct MatmulSchedule {
   int unroll = 1;
   int row_tiles = 1, column_tiles = 1;  // For each group.
   bool rows_outside = false;            // Whether a group reuses a row tile across columns, or the reverse.
+  bool prefetches = true;
 };
 
 struct AttentionSchedule {
   TileShape tile;
   int keys;  // For each step of the running softmax.
+  int unroll;
 };
 
 Scheduled schedule_attention_parts(const Graph& graph, const Group& group, const Target& target);

@@ -13,14 +13,17 @@ class Tile {
     for_cells([&](int row, int vector) { sums_.push_back(indexer.k.var(initial(row, vector), indexer.lanes())); });
   }
 
-  void add_product(const std::function<Value(int row)>& scalar_at,
-                   const std::function<Value(int vector)>& vector_at) const {
+  void add_product(const std::function<Value(int row)>& scalar_at, const std::function<Value(int vector)>& vector_at,
+                   Code multiply_add = Code::Fma) const {
     std::vector<Value> vectors(shape_.vectors);
     for (int vector = 0; vector < shape_.vectors; ++vector) vectors[vector] = vector_at(vector);
     Value scalar;
     for_cells([&](int row, int vector) {
       if (vector == 0) scalar = scalar_at(row);
-      sum(row, vector).set(fma(scalar, vectors[vector], sum(row, vector)));
+      const Value a = scalar, b = vectors[vector], total = sum(row, vector).get();
+      sum(row, vector)
+          .set(multiply_add == Code::Fma ? fma(a, b, total)
+                                         : a.builder->emit(multiply_add, total.type, {a.id, b.id, total.id}));
     });
   }
 

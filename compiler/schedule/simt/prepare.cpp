@@ -2,6 +2,7 @@
 
 #include "compiler/graph/build.h"
 #include "compiler/graph/composites.h"
+#include "compiler/graph/quantized.h"
 #include "compiler/passes/split_attention.h"
 #include "compiler/schedule/simt/simt.h"
 
@@ -82,6 +83,10 @@ Graph prepare_for_simt(const Graph& graph, Precision precision) {
     if (y.is(Attention)) return with_attention_parts(y, kKeysPerPart);
     if (y.is(Reduce)) return split_reduction(y);
     if (!y.is(MatMul) && !y.is(Conv)) return {};
+    if (y.attributes().extent == kPaired) {
+      throw Error("'{}' multiplies pairs of integers, which only a CPU does", y.node().source)
+          .fix("compile from the original model, not from the graph text of another target");
+    }
     if (const Tensor split = y.is(MatMul) ? split_product(y, precision) : Tensor()) return split;
     return make(y.node().op, {y.input(0), prepared(y.input(1), precision)}, y.attributes());
   });

@@ -102,8 +102,19 @@ BlockMatmulSchedule small_matmul(const Contraction& sizes, const Target& target,
   return {{32, 32, 8, kScalarColumnWorkers, slices}, std::max(slices, 2) * (size_of(dtype) > 4 ? 4 : 8), 3};
 }
 
+BlockMatmulSchedule tuned(BlockMatmulSchedule schedule, const std::string& prefix, Knobs& knobs) {
+  schedule.depth = knobs.pick(prefix + "_depth", schedule.depth, {2 * schedule.depth});
+  schedule.stages = knobs.pick(prefix + "_stages", schedule.stages, {2, 3, 4});
+  return schedule;
+}
+
+// How many large blocks it takes for them to be used.
+int fewest_large_blocks(int standard, Knobs& knobs) {
+  return knobs.pick("fewest_large_blocks", standard, {1, 16 * standard});
+}
+
 void add_contraction(Variants& variants, Variants::Build& fallback, const Graph& graph, const Group& group,
-                     const Target& target) {
+                     const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   const Contraction sizes(graph, node);
   const Dim rows = sizes.rows.elements();
@@ -115,13 +126,13 @@ void add_contraction(Variants& variants, Variants::Build& fallback, const Graph&
   };
   // The weights' type is the model's own, even where the activations are kept wider.
   const std::optional<MatrixShape> matrix = matrix_for(target, graph[node.inputs[1]].type.dtype);
-  const BlockMatmulSchedule large = large_matmul(sizes, target, matrix, node.type.dtype);
-  fallback = with(small_matmul(sizes, target, matrix, node.type.dtype));
+  const BlockMatmulSchedule large = tuned(large_matmul(sizes, target, matrix, node.type.dtype), "large", knobs);
+  fallback = with(tuned(small_matmul(sizes, target, matrix, node.type.dtype), "small", knobs));
   const Dim blocks =
       sizes.batch.elements() * (rows / (large.block.rows / 2)) * ceil_div(sizes.columns, large.block.columns);
   // Small tiles run at about half the speed, or a quarter beside a matrix unit, so they pay only while large ones would
   // leave that much of the device idle. The count is in half blocks.
-  variants.add(blocks / (matrix ? target.processors / 2 : target.processors), fallback);
+  variants.add(blocks / fewest_large_blocks(matrix ? target.processors / 2 : target.processors, knobs), fallback);
   variants.add(0, with(large));
 }
 
@@ -153,26 +164,27 @@ BlockAttentionSchedule choose_attention(const Graph& graph, const Node& node, co
 }
 
 void add_attention(Variants& variants, Variants::Build& fallback, const Graph& graph, const Group& group,
-                   const Target& target) {
+                   const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   const auto with = [&](const BlockAttentionSchedule& schedule) {
     return [&, schedule](const Target& indexed) { return schedule_block_attention(graph, group, indexed, schedule); };
   };
   const BlockAttentionSchedule small = choose_attention(graph, node, target, 1),
-                               large = choose_attention(graph, node, target, 4);
+                               large = choose_attention(graph, node, target, knobs.pick("large_height", 4, {2}));
   fallback = with(small);
   if (node.inputs.size() > kParts) {
     variants.add(node.type.shape[-2] / 2,
                  [&](const Target& narrow) { return schedule_attention_merge(graph, group, narrow); });
   }
   const Dim blocks = node.type.shape.drop_back(2).elements() * (node.type.shape[-2] / large.scores.rows);
-  if (small.scores.rows != large.scores.rows) variants.add(blocks / target.processors, fallback);
+  if (small.scores.rows != large.scores.rows)
+    variants.add(blocks / fewest_large_blocks(target.processors, knobs), fallback);
   variants.add(0, with(large));
 }
 
 }  // namespace
 
-std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, const Target& target) {
+std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   Variants variants(graph, group, target);
   Variants::Build fallback = [&](const Target& indexed) { return schedule_common(graph, group, indexed); };
   const OpKind op = graph[group.anchor.value_or(group.root())].op;
@@ -180,9 +192,9 @@ std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, con
     fallback = [&](const Target& indexed) { return schedule_block_attention_parts(graph, group, indexed); };
   }
   if (op == OpKind::MatMul || op == OpKind::Conv) {
-    add_contraction(variants, fallback, graph, group, target);
+    add_contraction(variants, fallback, graph, group, target, knobs);
   } else if (op == OpKind::Attention) {
-    add_attention(variants, fallback, graph, group, target);
+    add_attention(variants, fallback, graph, group, target, knobs);
   } else {
     variants.add(0, fallback);
   }

@@ -3,6 +3,7 @@
 // The schedules for processors that run many threads in groups: tiles in shared memory, subgroups, matrix units.
 
 #include "compiler/schedule/common/group_writer.h"
+#include "compiler/schedule/common/knobs.h"
 
 namespace rlxc {
 
@@ -10,7 +11,7 @@ namespace rlxc {
 Graph prepare_for_simt(const Graph& graph, Precision precision);
 
 // The last variant has no guard.
-std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, const Target& target);
+std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
 
 // How a workgroup shares out a block of sums. Its workers are threads or, with a matrix unit, subgroups.
 struct BlockShape {

@@ -118,7 +118,7 @@ void add_generate_options(CLI::App& command, Options& options) {
 
 void add_input_options(CLI::App& command, Options& options) {
   add_device_options(command, options);
-  add_repeatable(command, "--input", "NAME=FILE.npy", "(.+?)=(.+)", "An input",
+  add_repeatable(command, "--input", "NAME=FILE", "(.+?)=(.+)", "An input, as .npy or as an ONNX tensor",
                  [&](const std::smatch& parts) { options.inputs.emplace_back(parts[1], parts[2]); });
   command.add_option("--inputs", options.input_archives, "Inputs by name")
       ->type_name("FILE.npz")
@@ -127,8 +127,11 @@ void add_input_options(CLI::App& command, Options& options) {
 
 void add_check_options(CLI::App& command, Options& options) {
   add_input_options(command, options);
-  command.add_option("--expect", options.expect, "Outputs by name, in place of the evaluator's")
-      ->type_name("FILE.npz")
+  command
+      .add_option("--expect", options.expect,
+                  "Outputs, in place of the evaluator's: a .npz file, or a .npy or .pb file for each")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false)
       ->needs("MODEL");
   command
       .add_option("--tolerance", options.tolerance,

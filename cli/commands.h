@@ -9,7 +9,7 @@ struct Options : TargetOptions {
   std::string model, output;
   std::map<std::string, Range> dims;
   std::string emit, trace, precision, quantize, weights, rlx_dialect, cache_action, ck_mode;
-  std::vector<std::pair<std::string, std::string>> inputs;  // Names and .npy files.
+  std::vector<std::pair<std::string, std::string>> inputs;  // Names and files.
   std::vector<std::string> input_archives;
   std::optional<std::string> prompt;
   Ints tokens;
@@ -18,14 +18,17 @@ struct Options : TargetOptions {
   bool json = false;
   std::vector<std::string> kernels;
   std::string report;
-  std::vector<double> ceilings;  // GFLOP/s and GB/s, or neither.
-  std::string expect, junit, reproduction = "rlxc-mismatch";
+  std::vector<double> ceilings;     // GFLOP/s and GB/s, or neither.
+  std::vector<std::string> expect;  // Each is FILE or NAME=FILE.
+  std::string junit, reproduction = "rlxc-mismatch";
   std::optional<double> tolerance;
 };
 
 struct CacheOutcome {
   std::string state = "off", miss_reason;
 };
+
+using TensorParser = Array (*)(const Blob& file, const std::string& path);
 
 // What `rlxc` has and `rlxc-run` lacks.
 struct CompilerCommands {
@@ -35,6 +38,7 @@ struct CompilerCommands {
   void (*cache)(const Options&);
   Executable (*with_source)(const Options&, const Executable&);  // The same, with text in place of its code.
   void (*check)(const Options&);
+  TensorParser parse_onnx_tensor;
 };
 
 // Returns the exit status.

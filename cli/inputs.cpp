@@ -4,6 +4,7 @@
 #include <random>
 
 #include "cli/npz.h"
+#include "runtime/base/mishaps.h"
 #include "runtime/base/npy.h"
 
 namespace rlxc::cli {
@@ -32,7 +33,22 @@ Bindings choose_extents(const Executable& executable, const Options& options, co
 
 }  // namespace
 
-Arrays read_inputs(const Options& options) {
+Array read_array(const std::string& path, TensorParser parse_onnx_tensor) {
+  const Blob file = Blob::map_file(path);
+  try {
+    refuse_failed_download(file.view());
+    if (is_npy(file)) return parse_npy(file);
+    if (is_npz(file))
+      throw Error("it is an archive, not one array").fix("give it without NAME=, to --inputs or --expect");
+    if (parse_onnx_tensor) return parse_onnx_tensor(file, path);
+    throw Error("it is not a .npy file, and rlxc-run does not read ONNX tensors")
+        .fix("save the array with numpy.save, or use `rlxc run`");
+  } catch (const Error& error) {
+    throw error.within("{}", path);
+  }
+}
+
+Arrays read_inputs(const Options& options, TensorParser parse_onnx_tensor) {
   Arrays inputs;
   const auto add = [&](const std::string& name, const Array& array) {
     if (!inputs.emplace(name, array).second) throw Error("input '{}' is given twice", name).fix("give it once");
@@ -40,14 +56,7 @@ Arrays read_inputs(const Options& options) {
   for (const std::string& path : options.input_archives) {
     for (const auto& [name, array] : read_npz(path)) add(name, array);
   }
-  for (const auto& [name, path] : options.inputs) {
-    const Blob file = Blob::map_file(path);
-    try {
-      add(name, parse_npy(file));
-    } catch (const Error& error) {
-      throw error.within("{}", path);
-    }
-  }
+  for (const auto& [name, path] : options.inputs) add(name, read_array(path, parse_onnx_tensor));
   return inputs;
 }
 

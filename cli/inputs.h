@@ -6,7 +6,9 @@
 
 namespace rlxc::cli {
 
-Arrays read_inputs(const Options& options);
+// A .npy file or, if there is a parser for them, an ONNX tensor.
+Array read_array(const std::string& path, TensorParser parse_onnx_tensor);
+Arrays read_inputs(const Options& options, TensorParser parse_onnx_tensor);
 
 // Makes up the inputs that are missing. docs/cli.md says how.
 void add_random_inputs(const Executable& executable, const Options& options, Arrays& inputs);

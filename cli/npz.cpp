@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "runtime/base/mishaps.h"
 #include "runtime/base/npy.h"
 
 namespace rlxc::cli {
@@ -25,12 +26,20 @@ Blob read_member(zip_t* archive, zip_stat_t& member, zip_int64_t index) {
 
 }  // namespace
 
+bool is_npz(const Blob& file) { return file.view().starts_with("PK"); }
+
 NamedArrays read_npz(const std::string& path) {
-  Blob::map_file(path);  // For its message when the file is missing.
+  const Blob file = Blob::map_file(path);
+  try {
+    refuse_mishap(file.view());
+  } catch (const Error& error) {
+    throw error.within("{}", path);
+  }
   const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  if (!archive && is_npz(file)) throw Error("'{}' is cut short or damaged", path).fix("copy or download it again");
   if (!archive) {
     throw Error("'{}' is not a whole .npz file", path)
-        .fix("save it with numpy.savez; give a .npy file with --input NAME=FILE");
+        .fix("save it with numpy.savez; give a .npy or .pb file with --input NAME=FILE");
   }
   NamedArrays arrays;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {

@@ -8,6 +8,7 @@ namespace rlxc::cli {
 
 using NamedArrays = std::vector<std::pair<std::string, Array>>;
 
+bool is_npz(const Blob& file);
 NamedArrays read_npz(const std::string& path);
 void write_npz(const std::string& path, const NamedArrays& arrays);
 

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "cli/commands.h"
+#include "runtime/base/mishaps.h"
 
 namespace rlxc::cli {
 
@@ -17,6 +18,11 @@ Loaded open_model(const Options& options, const CompilerCommands* compiler, Cach
   const Package package = is_package(options.model) ? open_package(options.model) : Package();
   if (!Model::is_compiled(package)) {
     if (compiler) return compiler->compile_and_load(options, cache);
+    try {
+      if (!std::filesystem::is_directory(options.model, absent)) refuse_mishap(Blob::map_file(options.model).view());
+    } catch (const Error& error) {
+      throw error.within("{}", options.model);
+    }
     throw Error("'{}' is not a compiled package, and rlxc-run has no compiler", options.model)
         .fix("make one with `rlxc MODEL -o OUT.rlxp`");
   }

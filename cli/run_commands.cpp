@@ -16,7 +16,9 @@ constexpr int kFewestRuns = 5, kMostRuns = 100'000, kMostProfiledRuns = 15;
 // A model that is ready to run, with its inputs.
 struct Session {
   Session(const Options& options, const CompilerCommands* compiler)
-      : inputs(read_inputs(options)), loaded(open_model(options, compiler, cache)), context(model) {}
+      : inputs(read_inputs(options, compiler ? compiler->parse_onnx_tensor : nullptr)),
+        loaded(open_model(options, compiler, cache)),
+        context(model) {}
 
   Json report() const {
     Json json = summary(model.executable(), context.bindings(), compile_ms, cache);

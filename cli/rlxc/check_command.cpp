@@ -9,6 +9,7 @@
 #include "cli/rlxc/shared.h"
 #include "compiler/check/culprit.h"
 #include "compiler/check/self_test.h"
+#include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/text_form.h"
 #include "runtime/session/context.h"
@@ -31,14 +32,34 @@ struct Findings {
   std::optional<Culprit> culprit;
 };
 
-std::vector<Array> read_expected(const std::string& path, const Executable& executable) {
-  const NamedArrays arrays = read_npz(path);
+// A lone array without a name is for the output whose place it has among the arguments.
+NamedArrays read_expectation(const std::string& argument, size_t place, const Executable& executable) {
+  const auto named = [](const std::string& name, const std::string& path) {
+    return NamedArrays{{name, read_array(path, onnx::parse_tensor_file)}};
+  };
+  for (const auto& [name, value] : executable.outputs) {
+    if (argument.starts_with(name + "=")) return named(name, argument.substr(name.size() + 1));
+  }
+  if (argument.find('=') != std::string::npos && !std::filesystem::exists(argument)) {
+    throw Error("'{}' is neither a file nor NAME=FILE for an output", argument)
+        .fix("name {}", join(executable.outputs, " or ", [](const auto& output) { return quote(output.name); }));
+  }
+  if (is_npz(Blob::map_file(argument))) return read_npz(argument);
+  if (place < executable.outputs.size()) return named(executable.outputs[place].name, argument);
+  throw Error("the model has no output left for '{}'", argument).fix("give --expect once for each output");
+}
+
+std::vector<Array> read_expected(const std::vector<std::string>& arguments, const Executable& executable) {
+  Arrays given;
+  for (size_t place = 0; place < arguments.size(); ++place) {
+    for (const auto& [name, array] : read_expectation(arguments[place], place, executable)) {
+      if (!given.emplace(name, array).second) throw Error("output '{}' is expected twice", name).fix("give it once");
+    }
+  }
   std::vector<Array> expected;
-  for (const Executable::Output& output : executable.outputs) {
-    const auto found = std::ranges::find(arrays, output.name, &NamedArrays::value_type::first);
-    if (found == arrays.end())
-      throw Error("'{}' lacks the output '{}'", path, output.name).fix("save every output by its name");
-    expected.push_back(found->second);
+  for (const auto& [name, value] : executable.outputs) {
+    if (!given.contains(name)) throw Error("--expect lacks the output '{}'", name).fix("give every output");
+    expected.push_back(given.at(name));
   }
   return expected;
 }
@@ -49,7 +70,7 @@ void check_model(Compiler compiler, const Options& options, Findings& findings) 
   const Graph& compiled = compiler.compilation_for(executable.target).graph();
   findings.where = {{"target", executable.target}, {"arch", executable.arch}, {"device", loaded.device->description()}};
 
-  Arrays inputs = read_inputs(options);
+  Arrays inputs = read_inputs(options, onnx::parse_tensor_file);
   add_random_inputs(executable, options, inputs);
   Context context(loaded.model);
   const std::span<const Array> outputs = context.run(inputs);
@@ -95,7 +116,8 @@ std::string junit_text(const Findings& findings, int64_t failures) {
 Json write_reproduction(const Culprit& culprit, const std::filesystem::path& folder, const Options& options) {
   const std::string graph = folder / "graph.txt", inputs = folder / "inputs.npz";
   std::set<std::string> sources(options.input_archives.begin(), options.input_archives.end());
-  sources.insert({options.model, options.expect});
+  sources.insert(options.expect.begin(), options.expect.end());
+  sources.insert(options.model);
   for (const std::string& path : {graph, inputs}) refuse_to_overwrite(path, sources);
   std::filesystem::create_directories(folder);
   write_file(graph, to_text(culprit.graph));

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "cli/rlxc/shared.h"
+#include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/graph/text_form.h"
 
 namespace rlxc::cli {
@@ -141,7 +142,8 @@ Compiler open_compiler(const Options& options) {
 }
 
 int run_with_compiler(int argc, char** argv) {
-  constexpr CompilerCommands kCommands{compile, compile_and_load, compile_only, cache, with_source, check};
+  constexpr CompilerCommands kCommands{compile, compile_and_load,       compile_only, cache, with_source,
+                                       check,   onnx::parse_tensor_file};
   return run_command_line(argc, argv, &kCommands);
 }
 

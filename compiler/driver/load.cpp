@@ -176,6 +176,7 @@ std::vector<custom::Definition> read_kernels(const LoadOptions& options) {
   for (const std::string& path : options.kernel_paths) {
     const Blob file = Blob::map_file(path);
     try {
+      refuse_mishap(file.view());
       kernels.emplace_back(file.view());
     } catch (const Error& error) {
       throw error.within("{}", path);

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <filesystem>
 
+#include "runtime/base/mishaps.h"
+
 namespace rlxc {
 namespace {
 
@@ -106,12 +108,19 @@ class Parser {
     } else if (text_.accept("file")) {
       weight.file = folder_ / text_.name();
       weight.offset = text_.integer();
-      if (!files_.contains(weight.file)) files_[weight.file] = Blob::map_file(weight.file);
-      weight.array.data = files_[weight.file].slice(weight.offset, size);
+      weight.array.data = bytes_in(weight.file, weight.offset, size);
     } else {
       throw text_.error(fmt::format("'file' or 'bytes' for weight '{}'", name));
     }
     graph_.weights[name] = std::move(weight);
+  }
+
+  Blob bytes_in(const std::string& path, uint64_t offset, int64_t size) try {
+    if (!files_.contains(path)) files_[path] = Blob::map_file(path);
+    if (size > 0) refuse_failed_download(files_[path].view());
+    return files_[path].slice(offset, size);
+  } catch (const Error& error) {
+    throw error.within("data file '{}'", path);
   }
 
   NodeId reference() {

@@ -12,7 +12,7 @@ using Term = Dim::Term;
 
 constexpr int64_t kLowest = std::numeric_limits<int64_t>::min();
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
-constexpr size_t kMaxTerms = 4096;
+constexpr size_t kMaxTerms = 4096, kMaxFactors = 128;
 constexpr size_t kMaxAtomText = 16384;
 
 Error too_large() { return Error("an extent is too large to represent").fix("check the model's shapes"); }
@@ -92,8 +92,9 @@ struct Split {
 // A proper factor g of `divisor` with value == g * q + r and 0 <= r < g: 8 for (8 * i + lane) / 64.
 std::optional<Dim> common_factor(const Dim& value, const Dim& divisor) {
   const std::vector<Term> whole = all_terms(divisor);
-  if (whole.size() != 1) return {};
+  if (whole.size() != 1 || whole[0].coefficient == kLowest) return {};  // Its size has no int64, which gcd needs.
   for (const Term& term : value.terms()) {
+    if (term.coefficient == kLowest) continue;
     Term common{std::gcd(term.coefficient, whole[0].coefficient), {}};
     std::ranges::set_intersection(term.factors, whole[0].factors, std::back_inserter(common.factors), factor_before);
     Dim factor = of(common);
@@ -266,9 +267,11 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked(__int128{a.offset()} * b.offset());
   if (a == 1 || b == 1) return a == 1 ? b : a;
   std::vector<Term> terms;
-  const std::vector<Term> right = all_terms(b);
-  for (const Term& x : all_terms(a)) {
+  const std::vector<Term> left = all_terms(a), right = all_terms(b);
+  if (left.size() * right.size() > kMaxTerms) throw too_large();
+  for (const Term& x : left) {
     for (const Term& y : right) {
+      if (x.factors.size() + y.factors.size() > kMaxFactors) throw too_large();
       terms.push_back({checked(__int128{x.coefficient} * y.coefficient), {}});
       std::ranges::merge(x.factors, y.factors, std::back_inserter(terms.back().factors), factor_before);
     }

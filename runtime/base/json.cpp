@@ -1,6 +1,6 @@
 #include "runtime/base/json.h"
 
-#include "runtime/base/error.h"
+#include "runtime/base/mishaps.h"
 
 namespace rlxc {
 namespace {
@@ -24,11 +24,15 @@ void check_json_limits(std::string_view text) {
     depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
     if (depth > kMaxJsonNesting) throw Error("it nests more than {} deep", kMaxJsonNesting).fix("export it again");
   }
+  if (depth > 0)
+    throw Error("it is not valid JSON: it is cut short, or lacks a closing bracket or quote")
+        .fix("download or export it again");
 }
 
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text) try {
+  refuse_mishap(text);
   check_json_limits(text);
   return nlohmann::json::parse(text);
 } catch (const nlohmann::json::exception& error) {

@@ -1,21 +1,15 @@
 #pragma once
 
+// The things that people get in place of the file that they wanted.
+
 #include "runtime/base/error.h"
 
 namespace rlxc {
 
-// Throws if a file is one of the things that people get in place of the file that they wanted.
-inline void refuse_mishap(std::string_view bytes) {
-  if (bytes.empty()) throw Error("the file is empty").fix("download or export the model again");
-  if (bytes.starts_with("version https://git-lfs")) {
-    throw Error("it is a Git LFS pointer, not the model").fix("run `git lfs pull`");
-  }
-  if (bytes.starts_with('<')) {
-    throw Error("it is a web page, not a model").fix("download the raw file, not the page about it");
-  }
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    throw Error("it is UTF-16 text").fix("save it as UTF-8");
-  }
-}
+// Throws for an empty file, a Git LFS pointer or a web page. No real data starts as they do, so it suits raw weights.
+void refuse_failed_download(std::string_view bytes);
+
+// The same, and for any markup or UTF-16. Raw bytes may look like those by chance.
+void refuse_mishap(std::string_view bytes);
 
 }  // namespace rlxc

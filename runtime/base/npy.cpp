@@ -43,8 +43,10 @@ Array to_native(const Array& stored, bool fortran_order, bool big_endian) {
 
 }  // namespace
 
+bool is_npy(const Blob& file) { return file.view().starts_with(kMagic); }
+
 Array parse_npy(const Blob& file) {
-  if (!file.view().starts_with(kMagic)) throw Error("not a .npy file").fix("save the array with numpy.save");
+  if (!is_npy(file)) throw Error("not a .npy file").fix("save the array with numpy.save");
   const DType length_type = file.slice(kMagic.size(), 2).view()[0] == 1 ? DType::U16 : DType::U32;
   const int start = 8 + size_of(length_type);
   const int64_t length = Scalar::load(length_type, file.slice(8, size_of(length_type)).data()).integer;
@@ -60,6 +62,8 @@ Array parse_npy(const Blob& file) {
   for (shape.expect("("); !shape.accept(")"); shape.accept(",")) {
     array.shape.push_back(shape.integer());
     if (array.shape.back() < 0) throw shape.error("extents of 0 or more");
+    if (array.shape.size() > kMaxRank) throw shape.error(fmt::format("at most {} axes", kMaxRank));
+    shape.accept("L");  // As Python 2 wrote a long integer.
   }
   array.data = file.slice(start + length, array.type().bytes().offset());
   const bool fortran_order = Scanner(after(header, "'fortran_order':")).accept("True");

@@ -9,7 +9,33 @@ using Json = nlohmann::json;
 
 constexpr std::string_view kMagic = "RLXCEXEC";
 constexpr uint32_t kVersion = 1;
-constexpr size_t kHeaderSize = 20;
+constexpr size_t kHeaderSize = 20, kMaxNesting = 64;
+
+Error damaged(std::string_view why) {
+  return Error("the executable is damaged: {}", why).fix("copy the package again, or compile the model again");
+}
+
+// The library's parser recurses without limit: into lists, maps, and strings that come in pieces.
+void check_nesting(std::string_view cbor) {
+  enum Major : uint8_t { kBytes = 2, kText, kList, kMap };
+  constexpr int kFirstLongForm = 24, kLastLongForm = 27;
+  std::vector<uint64_t> items_left = {1};
+  for (size_t at = 0; at < cbor.size() && !items_left.empty();) {
+    const int head = static_cast<uint8_t>(cbor[at++]), major = head >> 5, form = head & 31;
+    if (form > kLastLongForm) throw damaged("an item states no length");
+    uint64_t count = form < kFirstLongForm ? form : 0;
+    for (const char byte : cbor.substr(at, form < kFirstLongForm ? 0 : 1 << (form - kFirstLongForm))) {
+      count = count << 8 | static_cast<uint8_t>(byte);
+      ++at;
+    }
+    if (major >= kBytes && major <= kMap && count > cbor.size()) throw damaged("an item is longer than the whole");
+    --items_left.back();
+    if (major == kBytes || major == kText) at += count;
+    if (major == kList || major == kMap) items_left.push_back(major == kMap ? 2 * count : count);
+    if (items_left.size() > kMaxNesting) throw damaged(fmt::format("it nests more than {} deep", kMaxNesting));
+    while (!items_left.empty() && items_left.back() == 0) items_left.pop_back();
+  }
+}
 
 // Each record's keys are listed once, for both directions. Symbols come first because Dims refer to them.
 template <class Record, class Field>
@@ -65,7 +91,7 @@ Json encode(const T& value) {
 template <class T>
 void decode(const Json& json, T& value, const std::vector<Symbol>& symbols) {
   if constexpr (std::is_scalar_v<T>) {
-    json.get_to(value);
+    if (json.is_number_float() || Json(json.get_to(value)) != json) throw damaged("a number is out of range");
   } else if constexpr (std::same_as<T, std::string>) {
     value.assign(json.get_binary().begin(), json.get_binary().end());
   } else if constexpr (Parsable<T>) {
@@ -95,9 +121,6 @@ std::string serialize(const Executable& executable) {
 }
 
 Executable deserialize_executable(const Blob& bytes) {
-  const auto damaged = [](std::string_view why) {
-    return Error("the executable is damaged: {}", why).fix("copy the package again, or compile the model again");
-  };
   if (bytes.size() < kHeaderSize || !bytes.view().starts_with(kMagic)) throw damaged("it has no header");
   const int64_t version = Scalar::load(DType::U32, bytes.data() + 8).integer;
   if (version != kVersion) {
@@ -108,6 +131,7 @@ Executable deserialize_executable(const Blob& bytes) {
   if (Scalar::load(DType::U64, bytes.data() + 12).integer != static_cast<int64_t>(checksum(body))) {
     throw damaged("its checksum does not match");
   }
+  check_nesting(body);
   Executable executable;
   try {
     decode(Json::from_cbor(body), executable, executable.symbols);

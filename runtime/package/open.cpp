@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "runtime/base/mishaps.h"
 #include "runtime/package/bincode.h"
 #include "runtime/package/metadata.h"
 #include "runtime/package/zip_archive.h"
@@ -107,6 +108,13 @@ Package read_flat(const Blob& file) {
   return package;
 }
 
+// The files of a folder are fetched one by one, so any of them may have gone wrong.
+void check_shard(const std::string& path, const Blob& bytes) try {
+  refuse_failed_download(bytes.view());
+} catch (const Error& error) {
+  throw error.within("{}", path);
+}
+
 Package read_members(Container container, Members members) {
   if (!members.find(kManifestPath)) {
     throw Error("it is not a package: it has no {}", kManifestPath)
@@ -123,6 +131,7 @@ Package read_members(Container container, Members members) {
   if (package.has_graph()) package.graph = member(manifest.graph_path);
   if (manifest.index_path) {
     for (const StoredTensor& tensor : parse_index(member(*manifest.index_path).view())) {
+      if (container == Container::Directory && tensor.length > 0) check_shard(tensor.member, member(tensor.member));
       add_tensor(package, tensor, member(tensor.member));
     }
   }
@@ -149,6 +158,7 @@ bool is_package(const std::string& path) {
 Package read_package(const Blob& file) {
   if (is_flat(file)) return read_flat(file);
   if (is_zip(file)) return read_members(Container::Zip, Members(read_zip(file)));
+  refuse_mishap(file.view());
   throw Error("it is not a package").fix("give a package, such as `rlxc MODEL -o` writes");
 }
 

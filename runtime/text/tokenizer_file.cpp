@@ -61,7 +61,7 @@ class FileReader final : public nlohmann::json_sax<nlohmann::json> {
   }
 
   bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) override {
-    throw damaged_tokenizer("the file is not JSON at byte {}", position);
+    throw damaged_tokenizer("the file is cut short, or is not JSON at byte {}", position);
   }
 
  private:

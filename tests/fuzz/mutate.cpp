@@ -60,7 +60,9 @@ void mutate_field(Field& field, Random& random) {
     field.integer = telling_number(random);
   } else if (field.wire == Wire::fixed32) {
     const float whole = static_cast<float>(telling_number(random));
-    field.integer = std::bit_cast<uint32_t>(one_in(4, random) ? whole * INFINITY : one_in(2, random) ? 1 / whole : whole);
+    field.integer = std::bit_cast<uint32_t>(one_in(4, random)   ? whole * INFINITY
+                                            : one_in(2, random) ? 1 / whole
+                                                                : whole);
   } else if (operators.contains(field.bytes)) {
     field.bytes = std::next(operators.begin(), random() % operators.size())->first;
   } else {

@@ -3,6 +3,7 @@
 
 #include "compiler/frontend/decoder/build_graph.h"
 #include "compiler/frontend/onnx/import.h"
+#include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/graph/text_form.h"
 #include "runtime/base/npy.h"
 #include "runtime/executable/executable.h"
@@ -22,7 +23,11 @@ void touch(const Graph& graph) {
   for (const auto& [name, weight] : graph.weights) touch(weight.array);
 }
 
-void read_onnx(const Blob& file) { touch(import_onnx(file, "model.onnx", {})); }
+// The seeds that are tensors start with their element type, which no model can.
+void read_onnx(const Blob& file) {
+  if (file.view().starts_with('\x10')) return touch(onnx::parse_tensor_file(file, "tensor.pb"));
+  touch(import_onnx(file, "model.onnx", {}));
+}
 
 void read_npy(const Blob& file) { touch(parse_npy(file)); }
 

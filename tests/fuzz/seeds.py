@@ -75,6 +75,12 @@ def onnx_models():
             yield model
 
 
+def onnx_tensors():
+    for code in ("FLOAT", "DOUBLE", "FLOAT16", "UINT64", "INT4", "FLOAT8E5M2"):
+        tensor = onnx.helper.make_tensor("x", getattr(onnx.TensorProto, code), [3, 1], [1, 2, 3])
+        yield bytes([0x10, tensor.data_type]) + tensor.SerializeToString()
+
+
 def npy_files():
     for dtype, order, version in [("<f4", "C", 1), (">i8", "F", 2), ("?", "F", 3), (">f2", "C", 1)]:
         file = io.BytesIO()
@@ -165,7 +171,7 @@ def main(folder):
     with tempfile.TemporaryDirectory() as scratch:
         rlxc, models = Rlxc(Path(scratch)), list(onnx_models())
         seeds = {
-            "onnx": (model.SerializeToString() for model in models),
+            "onnx": [*(model.SerializeToString() for model in models), *onnx_tensors()],
             "npy": npy_files(),
             "gguf": gguf_files(rlxc.folder),
             "safetensors": safetensors_files(),

@@ -1,7 +1,6 @@
 #include "compiler/frontend/decoder/settings.h"
 
 #include "runtime/base/blob.h"
-#include "runtime/base/mishaps.h"
 
 namespace rlxc::decoder {
 namespace {
@@ -25,7 +24,6 @@ Settings::Settings(Json object, std::string prefix) : object_(std::move(object))
 Settings Settings::from_file(const std::string& path) {
   const Blob file = Blob::map_file(path);
   try {
-    refuse_mishap(file.view());
     return Settings(parse_json(file.view()));
   } catch (const Error& error) {
     throw error.within("{}", path.substr(path.rfind('/') + 1));

@@ -244,7 +244,9 @@ class Importer {
   }
 
   void count_node() {
-    if (++nodes_run_ > kMaxNodes) throw Error("it has more than {} nodes", kMaxNodes).fix("split the model");
+    // One node may unroll into thousands of primitives.
+    if (++nodes_run_ > kMaxNodes || graph_.size() > 2 * kMaxNodes)
+      throw Error("it has more than {} nodes", kMaxNodes).fix("split the model");
   }
 
   Tensor as_scalar_if_known(Tensor x) {

@@ -4,13 +4,15 @@
 #include <filesystem>
 #include <protozero/pbf_reader.hpp>
 
+#include "runtime/base/mishaps.h"
+
 namespace rlxc::onnx {
 namespace {
 
 using protozero::pbf_wire_type;
 
 Error malformed() {
-  return Error("it is not an ONNX model, or is cut short or damaged").fix("download or export the model again");
+  return Error("it is not an ONNX file, or is cut short or damaged").fix("download or export it again");
 }
 
 // One field of a message. Each reader checks the wire type, which protozero only asserts.
@@ -258,7 +260,7 @@ StoredTensor TensorReader::read(std::string_view bytes) {
     }
     if (array.type().bytes() != std::ssize(array.data)) {
       throw Error("it is {} but has {} bytes", array.type(), array.data.size())
-          .fix("download or export the model again");
+          .fix("the file is cut short or damaged; download or export it again");
     }
     return {tensor.name, weight, tensor.shape, narrow};
   } catch (const Error& error) {
@@ -280,10 +282,12 @@ void TensorReader::locate(Weight& weight, const std::map<std::string, std::strin
   weight.offset = number("offset", 0);
   try {
     if (!files_.contains(weight.file)) files_.emplace(weight.file, Blob::map_file(weight.file));
-    weight.array.data =
-        files_[weight.file].slice(weight.offset, number("length", weight.array.type().bytes().offset()));
+    const int64_t length = number("length", weight.array.type().bytes().offset());
+    if (length > 0) refuse_failed_download(files_[weight.file].view());
+    weight.array.data = files_[weight.file].slice(weight.offset, length);
   } catch (const Error& error) {
-    throw error.within("data file '{}'", weight.file).fix("put the model's whole data file there");
+    const Error located = error.within("data file '{}'", weight.file);
+    throw files_.contains(weight.file) ? located : located.fix("put the model's whole data file there");
   }
 }
 

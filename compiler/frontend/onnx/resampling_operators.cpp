@@ -57,28 +57,70 @@ Results affine_grid(Call& c) {
   return cast(grid, c[0].dtype());
 }
 
+// How the boxes are cut along one axis of the image. Both tensors are [boxes, 1, 1, 1].
+struct Bins {
+  Tensor start, length;
+  Dim count, pixels;
+
+  Tensor position(Tensor bin, Tensor sample, Tensor samples) const {
+    return start + (bin + (sample + 0.5) / samples) * length;
+  }
+  Tensor clamped(Tensor at) const { return minimum(maximum(at, like(at, 0)), number(at, pixels - 1)); }
+  Tensor is_outside(Tensor at) const { return (at < -1) | (number(at, pixels) < at); }
+  Tensor numbers(const Shape& shape, int axis) const { return cast(iota(*start.graph, shape, axis), start.dtype()); }
+};
+
+// The taps of `samples` positions in each bin along `axis` of `grid`, which is [boxes, rows, columns].
+Taps bin_taps(const Bins& bins, const Shape& grid, int axis, const Dim& samples) {
+  const Shape shape = grid.append({samples});
+  const Tensor position = bins.position(bins.numbers(shape, axis), bins.numbers(shape, 3), number(bins.start, samples));
+  const Taps near = taps_around(bins.clamped(position), 2);
+  const Tensor weights = or_zero(~insert_axis(bins.is_outside(position), 4), near.weights);
+  const Shape merged = position.shape().with(3, samples * 2);
+  return {reshape(near.indices, merged), reshape(weights, merged)};
+}
+
+// Each pixel's share in the mean of a bin that takes as many samples as it is long: [boxes, bins, pixels].
+// Those lie over half a pixel apart, so however many there are, only a few reach any one pixel.
+Tensor adaptive_shares(const Bins& bins) {
+  constexpr int kNearSamples = 6;
+  const Shape shape = {bins.start.shape()[0], bins.count, bins.pixels, kNearSamples};
+  const Tensor bin = bins.numbers(shape, 1), pixel = bins.numbers(shape, 2), samples = -rounded_down(-bins.length);
+  const Tensor passed = rounded_down(((pixel - 1 - bins.start) / bins.length - bin) * samples - 0.5);
+  const Tensor sample = maximum(passed, like(passed, 0)) + bins.numbers(shape, 3);
+  const Tensor position = bins.position(bin, sample, samples);
+  const Tensor shares = linear_share(bins.clamped(position) - pixel) / samples;
+  return entry(reduce(or_zero((sample < samples) & ~bins.is_outside(position), shares), OpKind::Add, {3}), 3, 0);
+}
+
+// No fixed number of taps serves a box of any size, but a mean is separable: one matmul weighs rows, and one columns.
+Tensor adaptive_means(Tensor image, Tensor batch, const Bins& down, const Bins& across) {
+  const Shape& shape = image.shape();
+  const Dim boxes = down.start.shape()[0], rows = shape[0] * shape[1];
+  const Tensor is_own = equal(along(cast(batch, DType::I64), 0, 4), iota(*image.graph, {shape[0], 1}, 0));
+  const Tensor shares = reshape(or_zero(is_own, insert_axis(adaptive_shares(down), 2)), {boxes * down.count, rows});
+  const Tensor strips = matmul(shares, reshape(image, {rows, shape[2] * shape[3]}));
+  return matmul(insert_axis(adaptive_shares(across), 1), reshape(strips, {boxes, down.count, shape[2], shape[3]}));
+}
+
 Results roi_align(Call& c) {
   c.need(c[0].rank() == 4 && c[1].rank() == 2, "a batch of images, and a matrix of boxes");
   const int64_t samples = c.integer("sampling_ratio", 0);
-  c.need(samples > 0, "a sampling_ratio above 0, since otherwise the boxes decide how much work there is");
   const bool is_centred =
       c.opset >= 16 && c.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const bool averages = c.choice("mode", {"avg", "max"}) == "avg";
+  c.need(samples > 0 || (samples == 0 && averages), "a sampling_ratio above 0, or of 0 with the mode avg");
   const Tensor image = channels_last(widen(c[0]));
   const Tensor boxes = widen(c[1]) * c.real("spatial_scale", 1) - (is_centred ? 0.5 : 0);
-  const Shape bins = {boxes.shape()[0], c.integer("output_height", 1), c.integer("output_width", 1)};
-  std::vector<Taps> taps;
-  for (const int axis : {1, 2}) {
-    const Dim size = image.shape()[axis];
+  const Shape grid = {boxes.shape()[0], c.integer("output_height", 1), c.integer("output_width", 1)};
+  const auto cut = [&](int axis) {
     const Tensor start = along(entry(boxes, 1, 2 - axis), 0, 4), span = along(entry(boxes, 1, 4 - axis), 0, 4) - start;
-    const auto count = [&](int of) { return cast(iota(c.graph, bins.append({samples}), of), start.dtype()); };
-    const Tensor bin = (is_centred ? span : maximum(span, like(span, 1))) / bins[axis];
-    const Tensor position = start + (count(axis) + (count(3) + 0.5) / samples) * bin;
-    const Taps near = taps_around(minimum(maximum(position, like(span, 0)), number(span, size - 1)), 2);
-    const Tensor is_outside = insert_axis((position < -1) | (number(span, size) < position), 4);
-    const Shape merged = position.shape().with(3, Dim(samples) * 2);
-    taps.push_back({reshape(near.indices, merged), reshape(or_zero(~is_outside, near.weights), merged)});
-  }
+    return Bins{start, (is_centred ? span : maximum(span, like(span, 1))) / grid[axis], grid[axis],
+                image.shape()[axis]};
+  };
+  const Bins down = cut(1), across = cut(2);
+  if (samples == 0) return channels_first(cast(adaptive_means(image, c[2], down, across), c[0].dtype()));
+  const std::vector<Taps> taps = {bin_taps(down, grid, 1, samples), bin_taps(across, grid, 2, samples)};
   const Tensor y = interpolate(image, along(c[2], 0, 3), taps, averages ? OpKind::Add : OpKind::Max);
   return channels_first(cast(averages ? y / (Dim(samples) * samples) : y, c[0].dtype()));
 }

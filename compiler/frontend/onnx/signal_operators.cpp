@@ -9,6 +9,7 @@ namespace rlxc::onnx {
 namespace {
 
 constexpr int64_t kLongestDirectTransform = 512;
+constexpr double kLargestFactor = 1 << 16;  // It keeps the search short for a length that no memory could hold.
 constexpr int64_t kMostMelWeights = 1 << 26;
 
 struct Complex {
@@ -38,7 +39,8 @@ Complex roots_of_unity(Tensor model, const Shape& matrix, const Dim& period, int
 Complex fourier(const Complex& x, const Dim& bins, int sign) {
   const Shape shape = x.real.shape(), front = shape.drop_back(1);
   const int64_t length = shape[-1].is_constant() ? shape[-1].offset() : 0;
-  auto factor = static_cast<int64_t>(length > kLongestDirectTransform ? std::sqrt(length) : 1);
+  auto factor =
+      static_cast<int64_t>(length > kLongestDirectTransform ? std::fmin(std::sqrt(length), kLargestFactor) : 1);
   while (length % factor != 0) --factor;
   if (factor == 1) return multiply(x, roots_of_unity(x.real, {shape[-1], bins}, shape[-1], sign), matmul);
   const int64_t rest = length / factor;

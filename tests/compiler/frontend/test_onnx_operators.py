@@ -176,6 +176,16 @@ def test_grid_sample(mode, padding):
         Node("GridSample", inputs, mode=mode, padding_mode=padding, align_corners=align).check()
 
 
+@pytest.mark.parametrize("mapping", ["half_pixel", "output_half_pixel"])
+def test_roi_align_takes_as_many_samples_as_a_box_needs(target, mapping):
+    """The boxes are whole, tiny, empty, reversed, over each edge, far larger than the image, and beyond it."""
+    corners = [[0, 0, 22, 18], [3.1, 4.2, 3.4, 4.9], [5, 5, 5, 5], [12, 9, 2, 3], [-7.3, -5.1, 25.2, 21.7]]
+    boxes = floats(*corners, [-90.5, -70.3, 130.1, 99.9], [40, 40, 70, 60])
+    inputs = {"x": normal(2, 3, 9, 11), "boxes": boxes, "batch": ints(0, 1, 1, 0, 1, 0, 1)}
+    attributes = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    Node("RoiAlign", inputs, coordinate_transformation_mode=mapping, **attributes).check(target=target)
+
+
 @pytest.mark.parametrize(
     ("equation", "shapes"),
     [

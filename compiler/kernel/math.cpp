@@ -105,7 +105,7 @@ Value sine(Value x, int quarter_turns) {
 Value sin(Value x) { return sine(x, 0) * with_sign_of(number(x, 1), x); }
 
 Value pow(Value x, Value y) {
-  const Value size = select(equal(y, 0) | equal(x, 1), 1.0, exp(y * log(magnitude(x))));
+  const Value size = select(equal(y, 0) | equal(magnitude(x), 1), 1.0, exp(y * log(magnitude(x))));
   const Value is_whole = equal(unary(Code::Floor, y), y),
               is_odd = is_whole & ~equal(unary(Code::Floor, y * 0.5), y * 0.5);
   return select((x < 0) & (x > -HUGE_VAL) & ~is_whole, NAN, select(is_odd, with_sign_of(size, x), size));

@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kMaxGroupNodes = 96;
 constexpr size_t kMaxFusedInputs = 16;
 constexpr size_t kMaxGroupOperands = 192;  // It bounds the arguments of a kernel, for which a GPU has limited room.
+constexpr int kMaxViewsOfOperand = 24;
+constexpr size_t kLongestIndexText = 1000;
 constexpr int64_t kWidestVector = 16;
 // A loop this short, like that over an image's colours, is no slower for striding.
 constexpr int64_t kMaxStridedRun = 4;
@@ -41,6 +43,32 @@ bool expands(const Shape& operand, const Shape& result) {
     if (result[axis] != 1 && (axis < -operand.rank() || operand[axis] == 1)) return true;
   }
   return false;
+}
+
+// Reshapes that the algebra cannot undo make an index grow exponentially.
+bool is_tangled(const Index& index) { return to_string(index).size() > kLongestIndexText; }
+
+std::optional<Index> follow_to_root(const Graph& graph, const Group& group, NodeId anchor, const Index& index,
+                                    bool gives_up) {
+  std::map<NodeId, Index> places = {{anchor, index}};
+  for (const NodeId id : group.nodes) {
+    const Node& node = graph[id];
+    for (const NodeId input : node.inputs) {
+      if (!places.contains(input)) continue;
+      const Shape &from = graph[input].type.shape, &to = node.type.shape;
+      if (node.op == OpKind::Reshape) {
+        places[id] = reindex(places[input], from, to);
+        if (gives_up && is_tangled(places[id])) return {};
+      } else if (node.op == OpKind::Transpose) {
+        places[id] = places[input].pick(node.attributes.axes);
+      } else if (info(node.op).role == Role::Elementwise && !expands(from, to)) {
+        places[id] = Shape::filled(to.rank() - from.rank(), 0).append(places[input]);
+      } else {
+        return {};
+      }
+    }
+  }
+  return places.at(group.root());
 }
 
 class Fuser {
@@ -157,15 +185,17 @@ class Fuser {
            op == Sort;
   }
 
-  // Whether neighbours along the last axis of a chain of views are neighbours in memory.
+  // Whether neighbours along the last axis of a short chain of views are neighbours in memory.
   bool has_dense_rows(NodeId id) const {
     const Shape& shape = graph_[id].type.shape;
-    if (info(graph_[id].op).role != Role::View || shape.rank() == 0 || shape[-1] == 1) return true;
+    if (info(graph_[id].op).role != Role::View || shape.rank() == 0) return true;
     Index index = symbolic_index(shape);
     const Dim column = index[-1];
-    for (; info(graph_[id].op).role == Role::View; id = graph_[id].inputs[0]) {
+    for (int views = 0; info(graph_[id].op).role == Role::View; id = graph_[id].inputs[0]) {
       index = source_index(graph_, graph_[id], index);
+      if (++views > kMaxViewsOfOperand || is_tangled(index)) return false;
     }
+    if (shape[-1] == 1) return true;
     const std::optional<Dim> stride = graph_[id].type.shape.flatten(index).stride_of(column);
     return stride && (stride == 1 || stride == 0 || proves_at_most(shape[-1], kMaxStridedRun));
   }
@@ -174,7 +204,7 @@ class Fuser {
   bool stores_densely(const Group& group, NodeId anchor) const {
     const Shape& shape = graph_[anchor].type.shape;
     const Index index = symbolic_index(shape);
-    const std::optional<Index> place = root_index(graph_, group, anchor, index);
+    const std::optional<Index> place = follow_to_root(graph_, group, anchor, index, true);
     if (!place || shape[-1] == 1) return place.has_value();
     const Dim lane = Dim::index(kMaxRank + 1, kWidestVector),
               column = Dim::index(kMaxRank + 2, shape[-1]) * kWidestVector + lane;
@@ -198,24 +228,7 @@ bool Group::contains(NodeId node) const { return std::ranges::binary_search(node
 std::vector<Group> fuse(const Graph& graph) { return Fuser(graph).run(); }
 
 std::optional<Index> root_index(const Graph& graph, const Group& group, NodeId anchor, const Index& index) {
-  std::map<NodeId, Index> places = {{anchor, index}};
-  for (const NodeId id : group.nodes) {
-    const Node& node = graph[id];
-    for (const NodeId input : node.inputs) {
-      if (!places.contains(input)) continue;
-      const Shape &from = graph[input].type.shape, &to = node.type.shape;
-      if (node.op == OpKind::Reshape) {
-        places[id] = reindex(places[input], from, to);
-      } else if (node.op == OpKind::Transpose) {
-        places[id] = places[input].pick(node.attributes.axes);
-      } else if (info(node.op).role == Role::Elementwise && !expands(from, to)) {
-        places[id] = Shape::filled(to.rank() - from.rank(), 0).append(places[input]);
-      } else {
-        return {};
-      }
-    }
-  }
-  return places.at(group.root());
+  return follow_to_root(graph, group, anchor, index, false);
 }
 
 }  // namespace rlxc

@@ -27,13 +27,14 @@ std::vector<int> kernels_in(const Job& job) {
 }
 
 std::vector<bool> plan_barriers(std::span<const Launch> launches) {
+  constexpr size_t kLongestRun = 128;  // Each launch is compared with all of its run, so runs must be short.
   std::vector<bool> barriers;
   std::vector<Region> touched, written;  // Since the last barrier.
   for (const Launch& launch : launches) {
     const auto meets = [](const Region& region, const std::vector<Region>& others) {
       return std::ranges::any_of(others, [&](const Region& other) { return region.overlaps(other); });
     };
-    barriers.push_back(meets(launch.buffers[launch.result], touched) ||
+    barriers.push_back(written.size() == kLongestRun || meets(launch.buffers[launch.result], touched) ||
                        std::ranges::any_of(launch.buffers, [&](const Region& read) { return meets(read, written); }));
     if (barriers.back()) touched = written = {};
     touched.insert(touched.end(), launch.buffers.begin(), launch.buffers.end());

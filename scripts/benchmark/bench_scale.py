@@ -11,7 +11,9 @@ from reporting import BUILD, print_header, print_row, run
 
 
 def cost(*arguments: object) -> str:
-    user, system, kibibytes = map(float, run("/usr/bin/time", "-f%U %S %M", BUILD / "bin/rlxc", *arguments).stderr.split())
+    user, system, kibibytes = map(
+        float, run("/usr/bin/time", "-f%U %S %M", BUILD / "bin/rlxc", *arguments).stderr.split()
+    )
     return f"{user + system:.2f} s, {kibibytes * 1024 / 1e6:.0f} MB"
 
 

@@ -50,6 +50,13 @@ def views(w: Writer, nodes: int) -> str:
     return y
 
 
+def shuffles(w: Writer, nodes: int) -> str:
+    y, rows = "x", w.constant([-1, WIDTH])
+    for _ in range(nodes // 2):
+        y = w("Reshape", w("Transpose", y), rows)
+    return y
+
+
 def shape_arithmetic(w: Writer, nodes: int) -> str:
     y, first, two, rest = "x", w.constant([0]), w.constant([2]), w.constant([-1])
     rows = w("Gather", w("Shape", y), first)
@@ -79,7 +86,7 @@ def wide_sum(w: Writer, nodes: int) -> str:
 
 
 Kind = Callable[[Writer, int], str]
-KINDS: list[Kind] = [layers, elementwise, views, shape_arithmetic, derived_weights, wide_concat, wide_sum]
+KINDS: list[Kind] = [layers, elementwise, views, shuffles, shape_arithmetic, derived_weights, wide_concat, wide_sum]
 
 
 def build(kind: Kind, nodes: int) -> onnx.ModelProto:

@@ -37,6 +37,13 @@ TEST_CASE("barriers stand only where byte ranges overlap, and a missing one is c
   }
 }
 
+TEST_CASE("a long run of independent launches is cut, so that planning it takes linear time") {
+  const Region memory = Region::of_host(Blob::allocate(1000));
+  std::vector<Launch> launches;
+  while (std::ssize(launches) < memory.size) launches.push_back(launch_on({memory.slice(std::ssize(launches), 1)}));
+  CHECK(std::ranges::count(plan_barriers(launches), true) == 7);
+}
+
 TEST_CASE("the pieces of a launch cover each group once, within the limits") {
   std::map<Grid, int> visits;
   for (const auto& [first, count, work] : split_launch({.grid = {11, 3, 5}, .work = 1650}, {4, 9, 2}, 100)) {

@@ -5,7 +5,7 @@
 namespace rlxc::trials {
 namespace {
 
-constexpr int64_t kMostElements = 3000, kMostMoves = 7;
+constexpr int64_t kMostElements = 3000;
 
 bool is_taken(DType dtype, Takes takes) {
   if (takes == Takes::Float || takes == Takes::Bits) return is_float(dtype) == (takes == Takes::Float);
@@ -111,7 +111,8 @@ Tensor Draft::operand(DType dtype, const Shape& shape) {
     if (results[position].shape() == shape && chance(60)) return as(results[position], dtype);
   }
   if (!chance(shape.rank() == 0 ? 70 : 4)) return fresh(dtype, shape, mix());
-  const Scalar value = chance(50) ? Scalar::of(dtype, one_of<double>({0, 1, 2, 3, -1, 0.5, -0.5})) : scalar(dtype, mix());
+  const Scalar value =
+      chance(50) ? Scalar::of(dtype, one_of<double>({0, 1, 2, 3, -1, 0.5, -0.5})) : scalar(dtype, mix());
   const Tensor single = constant(graph(), dtype, value);
   return shape.rank() == 0 ? single : add(OpKind::Broadcast, {single}, {.shape = shape});
 }
@@ -149,7 +150,8 @@ Tensor Draft::declare(DType dtype, const Shape& shape, Mix mix) {
 
 Trial random_trial(uint64_t seed) {
   Draft draft(seed);
-  for (const int64_t wanted = 1 + draft.between(1, kMostMoves); std::ssize(draft.results) < wanted;) try_move(draft);
+  const int64_t wanted = draft.between(2, draft.chance(10) ? 20 : 8);
+  while (std::ssize(draft.results) < wanted) try_move(draft);
 
   // Whatever nothing reads is an output, and so is some of the rest.
   Graph& graph = draft.graph();

@@ -120,7 +120,8 @@ class Analysis {
   ExactArray evaluated(const std::vector<ExactArray>& operands, DType dtype, OpKind combine) const {
     Attributes attributes = y_.attributes();
     attributes.combine = combine;
-    Evaluation e{attributes, bindings_, {}, dtype, y_.shape().evaluate(bindings_), attributes.starts.evaluate(bindings_)};
+    Evaluation e{
+        attributes, bindings_, {}, dtype, y_.shape().evaluate(bindings_), attributes.starts.evaluate(bindings_)};
     for (const ExactArray& operand : operands) e.inputs.push_back(&operand);
     const OpInfo& row = info(op_);
     ExactArray result{dtype, e.shape, {}};
@@ -134,7 +135,8 @@ class Analysis {
   // The operator, applied to a function of each operand's elements.
   ExactArray over(const std::function<double(Ball)>& function, OpKind combine) const {
     std::vector<ExactArray> operands;
-    for (const Estimate* x : inputs_) operands.push_back(is_index(operands.size()) ? x->value : each_ball(*x, function));
+    for (const Estimate* x : inputs_)
+      operands.push_back(is_index(operands.size()) ? x->value : each_ball(*x, function));
     return evaluated(operands, DType::F64, combine);
   }
 
@@ -235,8 +237,9 @@ class Analysis {
     if (op_ == OpKind::Equal) return slack > 0 && std::abs(x - y) <= slack;
     if (op_ == OpKind::Div) return b.straddles_zero() || (y == 0 && std::isinf(value) && !is_given(1));
     // A power of a half is a square root, which differs at -0 and at minus infinity.
-    if (op_ == OpKind::Pow) return a.straddles_zero() || (std::abs(y) == 0.5 && (x == 0 || x == -HUGE_VAL)) ||
-                                   (x == 0 && std::isinf(value) && !is_given(0)) || (x < 0 && b.error > 0);
+    if (op_ == OpKind::Pow)
+      return a.straddles_zero() || (std::abs(y) == 0.5 && (x == 0 || x == -HUGE_VAL)) ||
+             (x == 0 && std::isinf(value) && !is_given(0)) || (x < 0 && b.error > 0);
     if (op_ != OpKind::Rem || slack == 0) return false;
     return b.may_be_zero() || std::trunc((std::abs(x) - a.error) / (std::abs(y) + b.error)) !=
                                   std::trunc((std::abs(x) + a.error) / (std::abs(y) - b.error));

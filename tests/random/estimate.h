@@ -1,7 +1,7 @@
 #pragma once
 
-// A running error analysis beside the evaluator. For each element it bounds how far a correct target may be from the f64
-// value, given how far the operands may be and what the operator's own rounding adds. With x = 0.3 in f32:
+// A running error analysis beside the evaluator. For each element it bounds how far a correct target may be from the
+// f64 value, given how far the operands may be and what the operator's own rounding adds. With x = 0.3 in f32:
 //
 //   y = x * 10     is 3.00000012, to within 1.2e-7
 //   y - 3          is 1.2e-7, to within 1.2e-7: cancellation keeps the error and loses the value

@@ -1,5 +1,5 @@
-// Each draw is a statement of its own or part of a braced list, where C++ fixes the order, so that a seed means the same
-// graph to every compiler.
+// Each draw is a statement of its own or part of a braced list, where C++ fixes the order, so that a seed means the
+// same graph to every compiler.
 
 #include <algorithm>
 #include <cmath>
@@ -44,7 +44,8 @@ OpKind combine_for(Draft& d, DType dtype) {
 }
 
 Tensor unary(Draft& d) {
-  const OpKind op = d.one_of({Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Sigmoid, Silu, Gelu, GeluTanh});
+  const OpKind op =
+      d.one_of({Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Sigmoid, Silu, Gelu, GeluTanh});
   Tensor x = d.recent(takes_of(op));
   if ((op == Sqrt || op == Log) && d.chance(75)) x = d.add(Abs, {x});
   return perhaps_spelled(d, d.add(op, {x}));
@@ -75,7 +76,8 @@ Tensor reinterpret(Draft& d) {
   DType dtype = d.dtype(Takes::Number);
   if (d.chance(30)) {
     const Shape shape = d.shape(d.between(1, 2));
-    return d.add(FromBytes, {d.fresh(DType::U8, shape.with(-1, shape[-1] * size_of(dtype)), Mix::Wide)}, {.dtype = dtype});
+    return d.add(FromBytes, {d.fresh(DType::U8, shape.with(-1, shape[-1] * size_of(dtype)), Mix::Wide)},
+                 {.dtype = dtype});
   }
   const Tensor x = d.recent(Takes::Number);
   while (size_of(dtype) != size_of(x.dtype())) dtype = d.dtype(Takes::Number);
@@ -85,8 +87,9 @@ Tensor reinterpret(Draft& d) {
 Tensor count(Draft& d) {
   const Tensor x = d.recent(Takes::Number, 1);
   const int64_t axis = d.below(x.rank());
-  const Tensor counted = d.chance(60) ? iota(d.graph(), x.shape(), axis)
-                                      : extent(d.graph(), x.shape()[axis], d.one_of({DType::I64, DType::I32, DType::F32}));
+  const Tensor counted = d.chance(60)
+                             ? iota(d.graph(), x.shape(), axis)
+                             : extent(d.graph(), x.shape()[axis], d.one_of({DType::I64, DType::I32, DType::F32}));
   const Tensor numbers = d.add(Cast, {counted}, {.dtype = x.dtype()});
   return d.add(d.one_of({Add, Mul, Less}), {x, numbers});
 }
@@ -110,6 +113,16 @@ Tensor regroup(Draft& d) {
 Tensor permute(Draft& d) {
   const Tensor x = d.recent(Takes::Any, 2);
   return d.add(Transpose, {x}, {.axes = d.permutation(x.rank())});
+}
+
+// Transposes between reshapes, which no algebra can undo.
+Tensor shuffle(Draft& d) {
+  Tensor x = d.recent(Takes::Any, 2);
+  const Shape shape = x.shape();
+  for (int64_t turns = d.between(1, 8); turns > 0; --turns) {
+    x = d.add(Reshape, {d.add(Transpose, {x}, {.axes = d.permutation(x.rank())})}, {.shape = shape});
+  }
+  return x;
 }
 
 Tensor expand(Draft& d) {
@@ -167,7 +180,8 @@ Tensor look_up(Draft& d) {
 
 Tensor in_state(Draft& d, Tensor rows, int64_t axis, Tensor position) {
   const Shape shape = rows.shape().with(axis, rows.shape()[axis] + d.below(3));
-  const Tensor state = d.add(State, {}, {.name = fmt::format("s{}", d.graph().size()), .dtype = rows.dtype(), .shape = shape});
+  const Tensor state =
+      d.add(State, {}, {.name = fmt::format("s{}", d.graph().size()), .dtype = rows.dtype(), .shape = shape});
   return d.add(Update, {state, rows, position}, {.axis = axis});
 }
 
@@ -279,7 +293,8 @@ Tensor along_rows(Draft& d) {
 
 Tensor rope(Draft& d) {
   const Tensor x = d.recent(Takes::Float, 1);
-  return perhaps_spelled(d, d.add(Rope, {x, d.broadcastable(x.dtype(), x.shape()), d.broadcastable(x.dtype(), x.shape())}));
+  return perhaps_spelled(
+      d, d.add(Rope, {x, d.broadcastable(x.dtype(), x.shape()), d.broadcastable(x.dtype(), x.shape())}));
 }
 
 Tensor attention_mask(Draft& d, DType dtype, const Shape& scores) {
@@ -334,11 +349,11 @@ struct Choice {
 };
 
 constexpr Choice kChoices[] = {
-    {unary, 20},  {binary, 40},     {choose, 6},     {convert, 10},   {reinterpret, 4}, {count, 4},
-    {regroup, 14}, {permute, 16},   {expand, 5},     {cut, 12},       {pad, 8},         {join_parts, 10},
-    {look_up, 8}, {store, 2},       {reduction, 14}, {scan, 4},       {scatter, 5},     {sort, 4},
-    {product, 14}, {slide, 16},     {wide_convolution, 1}, {along_rows, 8}, {rope, 5},  {attention, 8},
-    {quantized, 1}};
+    {unary, 20},    {binary, 40},  {choose, 6},           {convert, 10},   {reinterpret, 4}, {count, 4},
+    {regroup, 14},  {permute, 16}, {expand, 5},           {cut, 12},       {pad, 8},         {join_parts, 10},
+    {look_up, 8},   {store, 2},    {reduction, 14},       {scan, 4},       {scatter, 5},     {sort, 4},
+    {product, 14},  {slide, 16},   {wide_convolution, 1}, {along_rows, 8}, {rope, 5},        {attention, 8},
+    {quantized, 1}, {shuffle, 3}};
 
 }  // namespace
 }  // namespace moves

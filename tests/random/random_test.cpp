@@ -1,4 +1,5 @@
-#include "compiler/graph/evaluate.h"
+#include <algorithm>
+
 #include "tests/random/trial.h"
 #include "tests/support.h"
 
@@ -9,7 +10,56 @@ int64_t number_from(const char* name, int64_t otherwise) {
   return test::setting(name).empty() ? otherwise : std::stoll(test::setting(name));
 }
 
+// The shrunk trial on which a CPU that computes `wrong` in place of each `op` is first caught.
+trials::Trial catch_planted(OpKind op, const std::function<Tensor(Tensor)>& wrong) {
+  const trials::Runner runner = [&](trials::Trial trial) {
+    trial.graph = rewrite(trial.graph, [&](Tensor y) { return y.is(op) ? wrong(y) : Tensor(); });
+    return trials::runner_on(test::device(), test::targets().front())(trial);
+  };
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    const trials::Trial trial = trials::random_trial(seed);
+    trials::Tally tally;
+    if (std::ranges::count(trial.graph.nodes, op, &Node::op) > 0 && find_fault(trial, runner, tally)) {
+      return shrink(trial, runner);
+    }
+  }
+  throw Error("no trial caught the fault in {}", op);
+}
+
 }  // namespace
+
+TEST_CASE("random graphs hold every operator that a frontend makes, every type, and empty tensors") {
+  using enum OpKind;
+  std::set<OpKind> ops = {Pack, Unpack, Quantize, ToTiles, FromTiles, AttentionParts, Custom};  // Passes make these.
+  std::set<DType> dtypes;
+  bool has_empty = false;
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    const trials::Trial trial = trials::random_trial(seed);
+    for (const Node& node : trial.graph.nodes) {
+      ops.insert(node.op);
+      dtypes.insert(node.type.dtype);
+      has_empty |= !node.type.shape.is_static() && node.type.bytes().evaluate(trial.runs[0].bindings) == 0;
+    }
+  }
+  for (auto op = Input; op != Custom; op = static_cast<OpKind>(static_cast<int>(op) + 1)) {
+    CHECK_MESSAGE(ops.contains(op), to_string(op));
+  }
+  CHECK(dtypes.size() == static_cast<size_t>(DType::F64) + 1);
+  CHECK(has_empty);
+}
+
+TEST_CASE("random graphs catch a planted fault, and shrink to the node that has it") {
+  const auto check_caught = [](OpKind op, const std::function<Tensor(Tensor)>& wrong) {
+    const trials::Trial small = catch_planted(op, wrong);
+    INFO(to_string(small));
+    CHECK(small.graph.outputs.size() == 1);
+    CHECK(small.graph[small.graph.outputs[0].node].op == op);
+    CHECK(small.graph.size() <= 4);
+  };
+  check_caught(OpKind::Tanh, [](Tensor y) { return y * (1 + 2e-6); });
+  check_caught(OpKind::MatMul, [](Tensor y) { return y * (1 + 1e-5); });
+  check_caught(OpKind::LessEqual, [](Tensor y) { return y.input(0) < y.input(1); });
+}
 
 TEST_CASE("random graphs match the evaluator" * doctest::test_suite("backend")) {
   const int64_t first = number_from("RLXC_TEST_SEED", 0);

@@ -261,18 +261,27 @@ class Importer {
   int64_t nodes_run_ = 0;
 };
 
-// Exporters often give each input its own names for the same extents. Returns whether the graph showed a new such pair.
+// Exporters often give each input its own names for the same extents. Returns whether the graph showed new such pairs.
 bool find_synonyms(const Graph& graph, const DimRanges& ranges, std::map<std::string, Dim>& synonyms) {
   const auto is_plain = [](const Dim& dim) {
     return dim.is_constant() || (dim.as_atom() && dim.as_atom()->kind == Dim::Atom::Kind::Symbol);
   };
-  for (const auto& [left, right, is_equality, reason] : graph.requirements) {
-    if (!is_equality || !is_plain(left) || !is_plain(right)) continue;
-    for (const auto& [name, meaning] : {std::pair(right.as_atom(), left), std::pair(left.as_atom(), right)}) {
-      if (name && !ranges.contains(name->name)) return synonyms.emplace(name->name, meaning).second;
-    }
+  const auto meaning_of = [&](Dim dim) {
+    while (dim.as_atom() && synonyms.contains(dim.as_atom()->name)) dim = synonyms.at(dim.as_atom()->name);
+    return dim;
+  };
+  const size_t known = synonyms.size();
+  for (const Requirement& requirement : graph.requirements) {
+    if (!requirement.is_equality || !is_plain(requirement.left) || !is_plain(requirement.right)) continue;
+    const Dim left = meaning_of(requirement.left), right = meaning_of(requirement.right);
+    // An extent that has turned out to be 1 may only have had to broadcast. The next import tells.
+    if (left == right || (left == 1 && requirement.left != 1) || (right == 1 && requirement.right != 1)) continue;
+    const auto rename = [&](const Dim::Atom* symbol, const Dim& meaning) {
+      return symbol && !ranges.contains(symbol->name) && synonyms.emplace(symbol->name, meaning).second;
+    };
+    if (!rename(right.as_atom(), left)) rename(left.as_atom(), right);
   }
-  return false;
+  return synonyms.size() > known;
 }
 
 }  // namespace

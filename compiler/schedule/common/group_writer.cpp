@@ -115,7 +115,11 @@ Value GroupWriter::compute(NodeId id, const Index& index) {
   if (node.op == OpKind::Extent) return cast(argument(node.attributes.extent), dtype);
   if (node.op == OpKind::Iota) return cast(value(index[0]), dtype);
   const Role role = info(node.op).role;
-  if (role == Role::View) return element(node.inputs[0], source_index(graph_, node, index));
+  if (role == Role::View) {
+    const Index source = source_index(graph_, node, index);
+    const NodeId input = node.inputs[0];
+    return element(input, node.op == OpKind::Reshape ? shortened(source, graph_[input].type.shape) : source);
+  }
   if (role == Role::Indexed) return compute_indexed(node, index);
 
   std::vector<Value> operands;

@@ -101,6 +101,19 @@ Dim Indexer::clamped(const Dim& index, const Dim& limit) {
   return proves_below(index, limit) ? index : bind(smaller(value(index), value(limit - 1)), limit);
 }
 
+Index Indexer::shortened(Index index, const Shape& limits) {
+  constexpr size_t kLongestText = 800;
+  const auto is_compound = [](const Dim::Term& term) {
+    return std::ranges::any_of(term.factors, [](const Dim::Factor& factor) { return factor->kind != Kind::Symbol; });
+  };
+  for (int axis = 0; axis < index.rank(); ++axis) {
+    if (std::ranges::none_of(index[axis].terms(), is_compound)) continue;
+    const Dim expanded = expand(index[axis]);
+    if (to_string(expanded).size() > kLongestText) index[axis] = bind(emit(expanded), limits[axis]);
+  }
+  return index;
+}
+
 Dim Indexer::group(int axis, const Dim& extent) {
   grid[axis] = extent;
   return extent == 1 ? 0 : bind(k.group_id(axis, target.index_type), extent);

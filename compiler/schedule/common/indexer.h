@@ -37,6 +37,9 @@ class Indexer {
   Dim bind(Value value, const Dim& limit);
   Dim bounded(const Dim& expression, const Dim& limit);
   Dim clamped(const Dim& index, const Dim& limit);  // Beyond the limit, it repeats the last index.
+  // The same index, with its longest expressions computed here and held in variables. Each reshape that the algebra
+  // cannot undo repeats an index in every axis, so a chain of them would grow exponentially.
+  Index shortened(Index index, const Shape& limits);
 
   Dim group(int axis, const Dim& extent);  // Also sets the grid's extent on that axis.
   void for_range(const Dim& extent, const Loop& body);

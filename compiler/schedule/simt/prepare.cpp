@@ -15,11 +15,12 @@ constexpr int64_t kAlignedColumns = 8, kPanelColumns = 64;
 constexpr int64_t kFewProducts = 128 * 128, kDeepProduct = 8192, kFewSums = 64, kLongSum = 1 << 17;
 constexpr int64_t kProductParts = 16, kSumParts = 256;
 constexpr int64_t kKeysPerPart = 128;  // A thread each, which every device allows.
+constexpr int kMostWeightSteps = 10;   // It bounds the search, which would otherwise follow every path through a graph.
 
-bool comes_from_weights(Tensor x) {
+bool comes_from_weights(Tensor x, int steps = 0) {
   while (x.node().inputs.size() == 1 && x.shape().is_static()) x = x.input(0);
-  if (x.node().inputs.size() == 2 && info(x.node().op).role == Role::Elementwise) {
-    return comes_from_weights(x.input(0)) && comes_from_weights(x.input(1));
+  if (x.node().inputs.size() == 2 && info(x.node().op).role == Role::Elementwise && steps < kMostWeightSteps) {
+    return comes_from_weights(x.input(0), steps + 1) && comes_from_weights(x.input(1), steps + 1);
   }
   return x.is(Weight) || x.is(Constant);
 }

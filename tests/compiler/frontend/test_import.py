@@ -42,6 +42,12 @@ def test_shape_arithmetic_vanishes(rlxc):
         rlxc.check_against_peer(path, {"x": normal(*shape)}, "model.rlxp")
 
 
+def test_an_extent_that_must_be_one_broadcasts(rlxc):
+    text = """g (float[a, 2] x, float[1, 2] y, float[b, 2] z) => (float[] both, float[] sum) {
+        both = Concat<axis = 1>(x, y)  sum = Add(x, z) }"""
+    rlxc.check_against_peer(rlxc.save(parse(text)), {"x": normal(1, 2), "y": normal(1, 2), "z": normal(3, 2)})
+
+
 def test_extents_that_must_be_equal_become_one_symbol(rlxc):
     text = "g (float[a, ?] x, float[b, 4] y, float[c, 1] z) => (float[] sum) { sum = Sum(x, y, z) }"
     path = rlxc.save(parse(text))

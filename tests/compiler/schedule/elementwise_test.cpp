@@ -43,6 +43,24 @@ TEST_CASE("views, pads, concats and gathers compose") {
   test::check_shapes(g, {{{"n", 1}}, {{"n", 11}}});
 }
 
+TEST_CASE("reshapes that no algebra can undo may follow one another, before and after a loop") {
+  Graph g;
+  const auto shuffled = [](Tensor x) {
+    for (int turn = 0; turn < 12; ++turn) x = reshape(transpose(x, {1, 0}), x.shape());
+    return x;
+  };
+  const Tensor x = g.input("x", {F32, {g.symbol({"n", {1, 99}}), 6}});
+  g.output("y", shuffled(matmul(shuffled(x), test::random_weight(g, {6, 6}))));
+  test::check_shapes(g, {{{"n", 5}}});
+}
+
+TEST_CASE("minus one to an infinite power is one") {
+  Graph g;
+  g.output("y", make(Pow, {g.input("x", {F32, {4}}), g.input("n", {F32, {4}})}));
+  const Array powers = test::array(F32, {4}, {HUGE_VAL, -HUGE_VAL, NAN, 3});
+  test::check_against_evaluator(g, {{{"x", test::array(F32, {4}, {-1})}, {"n", powers}}}, 0);
+}
+
 TEST_CASE("a concat takes a hundred inputs, and an empty one") {
   Graph g;
   std::vector<Tensor> parts = {g.input("past", {F32, {2, g.symbol({"past"})}})};

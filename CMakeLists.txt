@@ -79,9 +79,10 @@ if(RLXC_PROGRAMS)
   rlxc_folder(api/runtime backends_choice runtime_text)
   rlxc_library(runtime rlxc_runtime backends_choice runtime_text)
 
+  rlxc_folder(runtime/mpi runtime_session ${CMAKE_DL_LIBS})
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp cli/page/*.cpp)
   add_library(cli STATIC ${cli_sources})
-  target_link_libraries(cli PUBLIC backends_choice runtime_text PRIVATE CLI11::CLI11 ${LIBZIP})
+  target_link_libraries(cli PUBLIC backends_choice runtime_text PRIVATE runtime_mpi CLI11::CLI11 ${LIBZIP})
   # Parsing arguments is the slowest thing here to compile, and the least in need of speed.
   set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
   add_executable(rlxc-run cli/rlxc-run/main.cpp)

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/package_arguments.h"
+#include "cli/ranks.h"
 
 namespace rlxc::cli {
 namespace {
@@ -79,6 +80,13 @@ void add_model_options(CLI::App& command, Options& options) {
   command.add_option("--cache-dir", options.cache_dir,
                      "Where compiled code is kept (default: RLXC_CACHE_DIR, else the XDG cache)");
   command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
+}
+
+void add_split_option(CLI::App& command, Options& options) {
+  command
+      .add_option("--tensor-parallel", options.tensor_parallel,
+                  "Split a language model among this many ranks, which `mpirun` starts")
+      ->check(CLI::Range(int64_t{1}, kMostRanks));
 }
 
 void add_device_options(CLI::App& command, Options& options) {
@@ -170,6 +178,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   if (compiler) {
     app.footer(kExamples);
     add_model_options(app, options);
+    add_split_option(app, options);
     app.add_option("-o,--output", options.output, "The package to write; with --emit, a file or, for source, a folder");
     app.add_option("--emit", options.emit, "Print a stage in place of a package")
         ->check(CLI::IsMember({"graph", "plan", "kernels", "source", "ck-ir"}));
@@ -194,6 +203,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   add_report_options(bench_command, options);
   CLI::App& generate_command = *app.add_subcommand("generate", "Continue a prompt with a language model");
   add_generate_options(generate_command, options);
+  for (CLI::App* command : {&run_command, &bench_command, &generate_command}) add_split_option(*command, options);
 
   CLI::App& devices_command = *app.add_subcommand("devices", "List what this machine can run on");
   devices_command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
@@ -237,11 +247,13 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   } else if (is_check()) {
     compiler->check(options);
   } else if (run_command || bench_command || generate_command) {
+    join_job(options);
     (run_command ? run : bench_command ? bench : generate)(options, compiler);
   } else {
     (devices_command ? devices : options.cache_action.empty() ? compiler->compile : compiler->cache)(options);
   }
   if (std::fflush(stdout) != 0) throw Error("cannot write to standard output").fix("send it somewhere that has room");
+  leave_job();
   return kDone;
 }
 
@@ -250,11 +262,10 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
 int run_command_line(int argc, char** argv, const CompilerCommands* compiler) try {
   return dispatch(argc, argv, compiler);
 } catch (const Error& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return dynamic_cast<const DeviceError*>(&error) ? kNoDevice : kBadInput;
+  return report_failure(error.what(), dynamic_cast<const DeviceError*>(&error) ? kNoDevice : kBadInput);
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n  Fix: check the files named, and report this if they are sound\n", error.what());
-  return kBadInput;
+  return report_failure(error.what() + std::string("\n  Fix: check the files named, and report this if they are sound"),
+                        kBadInput);
 }
 
 }  // namespace rlxc::cli

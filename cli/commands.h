@@ -15,6 +15,7 @@ struct Options : TargetOptions {
   Ints tokens;
   GenerationOptions generation;
   int runs = 0;
+  int tensor_parallel = 0;  // If it was not given.
   bool json = false;
   std::vector<std::string> kernels;
   std::string report;
@@ -40,7 +41,7 @@ struct CompilerCommands {
 // Returns the exit status.
 int run_command_line(int argc, char** argv, const CompilerCommands* compiler);
 
-// A package as it is, and anything else through the compiler.
+// A package as it is, and anything else through the compiler. With --tensor-parallel, it is split for just this job.
 Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache);
 
 void generate(const Options& options, const CompilerCommands* compiler);

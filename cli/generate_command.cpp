@@ -1,5 +1,7 @@
+#include "cli/ranks.h"
 #include "cli/report.h"
 #include "runtime/base/npy.h"
+#include "runtime/session/world.h"
 
 namespace rlxc::cli {
 namespace {
@@ -15,12 +17,18 @@ double per_second(size_t tokens, double milliseconds) {
 
 }  // namespace
 
-void generate(const Options& options, const CompilerCommands* compiler) {
+void generate(const Options& given, const CompilerCommands* compiler) {
+  Options options = given;
+  if (options.tensor_parallel == 0) options.tensor_parallel = World::current().size;  // There is no batch to divide.
   const Stopwatch loading;
   CacheOutcome cache;
   const Loaded loaded = open_model(options, compiler, cache);
   const LanguageModel model(loaded.model);
   const Ints prompt = options.prompt ? model.encode(*options.prompt) : options.tokens;
+  const GenerationOptions& limits = options.generation;
+  check_ranks_agree("prompts or in when they stop",
+                    fmt::format("{};{};{};{};{}", join(prompt), limits.max_tokens, limits.ignore_eos,
+                                join(limits.stop_tokens), join(model.stop_tokens)));
   Generator generator(model, prompt, options.generation);
   std::optional<OutputFile> logits_file;  // Opened first, so that a bad path costs no run.
   if (!options.output.empty()) logits_file.emplace(options.output);

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "cli/commands.h"
+#include "cli/ranks.h"
+#include "runtime/session/world.h"
 
 namespace rlxc::cli {
+namespace {
 
-Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache) {
+Loaded compile_or_load(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache) {
   std::error_code absent;
   for (const std::string& path : {options.output, options.trace, options.report}) {
     if (std::filesystem::equivalent(path, options.model, absent) ||
@@ -29,6 +31,17 @@ Loaded open_model(const Options& options, const CompilerCommands* compiler, Cach
     if (std::ranges::count(loaded.model.executable().symbols, name, &Symbol::name) > 0) continue;
     throw Error("the package has no symbolic extent '{}'", name).fix("leave out that --dim");
   }
+  return loaded;
+}
+
+}  // namespace
+
+Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache) {
+  const World& world = World::current();
+  if (options.tensor_parallel > 0) world.check_size(options.tensor_parallel);
+  Loaded loaded = compile_or_load(options, compiler, cache);
+  if (options.tensor_parallel > 0) world.check_size(ranks_of(loaded.model.executable()));
+  check_ranks_agree(loaded.model.executable());
   return loaded;
 }
 

@@ -53,11 +53,15 @@ void check_executable(const Package& package, const SidecarEntry& sidecar) try {
   if (sidecar.name != Model::sidecar_id(executable.target, executable.arch)) {
     throw damaged_package("it holds code for {} {}", executable.target, executable.arch);
   }
+  const int64_t ranks = ranks_of(executable);
   for (const Executable::Value& value : executable.values) {
     if (value.storage != Executable::Storage::Weight) continue;
-    const TensorEntry& tensor = package.tensors.at(value.name);
-    if (tensor.scheme != to_string(value.type.dtype) || Shape::of(tensor.shape) != value.type.shape) {
-      throw damaged_package("it needs tensor '{}' to be {}", value.name, value.type);
+    for (int rank = 0; rank < ranks; ++rank) {
+      const TensorEntry* own = Model::find_weight(package, value.name, rank);
+      const TensorEntry& tensor = own ? *own : package.tensors.at(value.name);
+      if (tensor.scheme != to_string(value.type.dtype) || Shape::of(tensor.shape) != value.type.shape) {
+        throw damaged_package("it needs tensor '{}' to be {}", tensor.name, value.type);
+      }
     }
   }
 } catch (const Error& error) {

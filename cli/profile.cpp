@@ -28,7 +28,7 @@ Profile::Profile(const Executable& executable, Context& context, const Arrays& i
 }
 
 const std::string& Profile::kernel_name(size_t step) const {
-  return executable_.kernels[choose_variant(executable_.main[step], bindings_).kernel].name;
+  return name_of(executable_, executable_.main[step], choose_variant(executable_.main[step], bindings_));
 }
 
 Json Profile::kernels() const {

@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cli/batch_share.h"
 #include "cli/inputs.h"
 #include "cli/npz.h"
 #include "cli/page/page.h"
 #include "cli/profile.h"
+#include "cli/ranks.h"
+#include "runtime/session/world.h"
 
 namespace rlxc::cli {
 namespace {
@@ -62,10 +65,13 @@ void write_page(const Options& options, const CompilerCommands* compiler, const 
 void run(const Options& options, const CompilerCommands* compiler) {
   Session session(options, compiler);
   const Executable& executable = session.model.executable();
-  if (!options.trace.empty()) Profile(executable, session.context, session.inputs, 1).write_trace(options.trace);
+  check_ranks_agree(session.inputs);
+  const BatchShare share(executable, session.context, session.inputs, options.warn);
+  if (share.is_idle) return;
+  if (!options.trace.empty()) Profile(executable, session.context, share.inputs, 1).write_trace(options.trace);
   NamedArrays outputs;
-  for (const Array& array : session.context.run(session.inputs)) {
-    outputs.emplace_back(executable.outputs[outputs.size()].name, array);
+  for (const Array& array : session.context.run(share.inputs)) {
+    outputs.emplace_back(executable.outputs[outputs.size()].name, share.whole(outputs.size(), array));
   }
   if (!options.output.empty()) write_npz(options.output, outputs);
 
@@ -80,17 +86,22 @@ void run(const Options& options, const CompilerCommands* compiler) {
 void bench(const Options& options, const CompilerCommands* compiler) {
   Session session(options, compiler);
   const Executable& executable = session.model.executable();
+  const World& world = World::current();  // Rank 0 says how often to run, since all must run together.
+  world.check_size(ranks_of(executable));
   add_random_inputs(executable, options, session.inputs);
+  check_ranks_agree(session.inputs);
   const auto time_run = [&] {
     const Stopwatch stopwatch;
     session.context.run(session.inputs);
     return stopwatch.milliseconds();
   };
   double estimate = time_run();
-  for (const Stopwatch warming; warming.milliseconds() < kWarmUpMilliseconds;) estimate = time_run();
-  const int runs = options.runs > 0
-                       ? options.runs
-                       : static_cast<int>(std::clamp<double>(kBenchMilliseconds / estimate, kFewestRuns, kMostRuns));
+  for (const Stopwatch warming; world.from_rank_zero(warming.milliseconds()) < kWarmUpMilliseconds;) {
+    estimate = time_run();
+  }
+  const int runs = world.from_rank_zero(
+      options.runs > 0 ? options.runs
+                       : static_cast<int>(std::clamp<double>(kBenchMilliseconds / estimate, kFewestRuns, kMostRuns)));
   std::vector<double> times(runs);
   std::ranges::generate(times, time_run);
 

@@ -1,8 +1,11 @@
 #include "backends/choice/devices.h"
 
+#include <algorithm>
+
 #include "backends/cpu/device/cpu_device.h"
 #include "backends/cuda/device/cuda_device.h"
 #include "backends/vulkan/device/vulkan_device.h"
+#include "runtime/session/world.h"
 
 namespace rlxc {
 
@@ -21,7 +24,11 @@ std::vector<DeviceEntry> list_devices(std::string_view target) {
 
 std::unique_ptr<Device> open_device(std::string_view target, std::optional<int> index, const DeviceOptions& options,
                                     bool allows_software) {
-  const std::vector<DeviceEntry> entries = list_devices(target);
+  std::vector<DeviceEntry> entries = list_devices(target);
+  // The ranks on one machine take its GPUs in turn.
+  if (const auto real = std::ranges::count(entries, false, &DeviceEntry::is_software); real > 0 && !index) {
+    std::rotate(entries.begin(), entries.begin() + World::current().rank_on_host % real, entries.begin() + real);
+  }
   std::optional<DeviceError> first_failure;
   for (int i = 0; i < std::ssize(entries); ++i) try {
       if (index.value_or(i) != i) continue;

@@ -61,7 +61,7 @@ std::string memory_figure(const std::vector<TimedKernel>& kernels, const Benchma
     for (size_t step = life.first; step <= life.last; ++step) live[step] += bytes;
     if (bytes == 0) continue;
     const Executable::Dispatch& writer = executable.main[life.first];
-    const std::string& name = executable.kernels[choose_variant(writer, benchmark.bindings).kernel].name;
+    const std::string& name = name_of(executable, writer, choose_variant(writer, benchmark.bindings));
     const TimedKernel& kernel = *std::ranges::find(kernels, name, &TimedKernel::name);
     const double height = std::max(height_of(value.slot) * bytes / slots[value.slot], kLowestBar);
     bars[value.slot] +=

@@ -52,7 +52,9 @@ std::string overview(const Benchmark& benchmark, size_t kernels) {
 std::string listing(const std::string& name, const Benchmark& benchmark) {
   if (benchmark.sources.contains(name)) return "<pre>" + escaped(benchmark.sources.at(name)) + "</pre>";
   const Executable& executable = benchmark.executable;
-  const std::string& code = std::ranges::find(executable.kernels, name, &Executable::Kernel::name)->code;
+  const auto kernel = std::ranges::find(executable.kernels, name, &Executable::Kernel::name);
+  if (kernel == executable.kernels.end()) return "<p>It is a collective, which MPI or NCCL carries out.</p>";
+  const std::string& code = kernel->code;
   if (executable.target == "cuda") return "<pre>" + escaped(code) + "</pre>";
   const bool is_cpu = executable.target == "cpu";
   return fmt::format(

@@ -7,6 +7,7 @@
 #include "cli/report.h"
 #include "cli/rlxc/shared.h"
 #include "compiler/graph/text_form.h"
+#include "runtime/session/world.h"
 
 namespace rlxc::cli {
 namespace {
@@ -34,7 +35,8 @@ void emit_stage(const Options& options, const Compilation& compilation, const Ta
   const Backend& backend = compilation.backend();
   std::string text;
   if (options.emit == "graph") {
-    text = to_text(compilation.graph());
+    // With rank 0's weights, every rank would take them for its own.
+    text = to_text(compilation.graph(), options.tensor_parallel > 1 ? WeightText::Omitted : WeightText::Located);
   } else if (options.emit == "plan") {
     text = to_string(compilation.generate(target, Entries::Both, KernelForm::Descriptor));
   } else if (options.emit == "source" && !options.output.empty()) {
@@ -57,6 +59,7 @@ void emit_ck_ir(const Options& options) {
   if (!options.quantize.empty() || !options.dims.empty()) {
     throw Error("--quantize and --dim do not change CK IR").fix("leave them out, and edit the file's dtypes or config");
   }
+  if (options.tensor_parallel > 1) throw Error("CK IR has no ranks").fix("leave out --tensor-parallel");
   refuse_to_overwrite(options.output, {options.model, options.weights});
   std::string text = to_ck_ir(options.model, options.ck_mode, options.warn);
   if (!options.output.empty()) write_file(options.output, std::exchange(text, ""));
@@ -134,6 +137,8 @@ Compiler open_compiler(const Options& options) {
   LoadOptions load{options.dims, options.weights, {}, options.warn, options.quantize};
   if (!options.rlx_dialect.empty()) load.dialect = options.rlx_dialect == "A" ? rlx::Dialect::A : rlx::Dialect::B;
   load.kernel_paths = options.kernels;
+  load.ranks = std::max(options.tensor_parallel, 1);
+  load.rank = load.ranks > 1 ? World::current().rank : 0;
   Compiler compiler(options.model, load, options, parse_precision(options.precision));
   for (const std::string& path : {options.output, options.trace, options.report, options.junit})
     compiler.check_output(path);

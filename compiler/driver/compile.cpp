@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "compiler/driver/kernel_set.h"
+#include "compiler/graph/collectives.h"
 #include "compiler/graph/indexing.h"
 
 #include "compiler/graph/text_form.h"
+#include "compiler/passes/batch_axes.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/recognize.h"
 #include "compiler/plan/memory_plan.h"
@@ -70,6 +72,10 @@ class ExecutableWriter {
     Executable::Dispatch dispatch{source_names(graph_, group), value(group.root()),
                                   group.anchor ? count_flops(graph_, graph_[*group.anchor]) : 0, 0,
                                   std::move(variants)};
+    if (const Node& root = graph_[group.root()]; is_collective(root.op)) {
+      dispatch.collective = collective_of(graph_, root);
+      dispatch.variants = {{0, Executable::kNoKernel, {0, 0, 0}, {root.inputs[0], group.root()}}};
+    }
     const std::vector<int>& buffers = dispatch.variants.back().buffers;
     for (const NodeId buffer : std::set(buffers.begin(), buffers.end())) {
       // Without a loop, no more is read of a buffer than there are results.
@@ -138,6 +144,7 @@ Executable Compilation::build(const Target& target, Entries entries, KernelForm 
   if (entries != Entries::Init) {
     executable.symbols = graph_.symbols;
     executable.requirements = graph_.requirements;
+    executable.batch_axes = find_batch_axes(graph_);
     for (const auto& [name, node] : graph_.outputs) executable.outputs.push_back({name, writer.value(node)});
   }
   plan_memory(executable);

@@ -5,6 +5,7 @@
 
 #include "backends/choice/devices.h"
 #include "compiler/driver/package.h"
+#include "compiler/driver/placement.h"
 #include "runtime/package/write.h"
 
 namespace rlxc {
@@ -41,8 +42,7 @@ Precision parse_precision(std::string_view name) {
 
 Compiler::Compiler(const std::string& path, const LoadOptions& load, TargetOptions options, Precision precision)
     : Compiler(load_graph(path, with_precision(load, precision)), path, std::move(options), precision) {
-  weights_path_ = load.weights;
-  kernel_paths_ = load.kernel_paths;
+  load_ = with_precision(load, precision);
 }
 
 Compiler::Compiler(Graph graph, std::string path, TargetOptions options, Precision precision)
@@ -85,20 +85,34 @@ std::vector<std::string> Compiler::archs(const Compilation& compilation) const {
   return archs;
 }
 
+std::vector<Arrays> Compiler::weights_of_other_ranks() const {
+  std::vector<Arrays> by_rank;
+  LoadOptions load = load_;
+  load.warn = [](const std::string&) {};  // The first reading has given them.
+  for (load.rank = 1; load.rank < load.ranks; ++load.rank) {
+    const Graph graph = load_graph(path_, load);
+    Arrays& arrays = by_rank.emplace_back();
+    for (const auto& [name, weight] : graph.weights) arrays[name] = weight.array;
+  }
+  return by_rank;
+}
+
 Package Compiler::write(const std::string& path) {
   check_output(path);
   std::vector<PackagePart> parts;
   for (const std::string& target : targets())
     parts.push_back({&compilation_for(target), archs(compilation_for(target))});
-  Package package = make_package(parts, *open_device("cpu", {}, {options_.threads}), graph_.sidecars);
+  Package package =
+      make_package(parts, *open_device("cpu", {}, {options_.threads}), graph_.sidecars, weights_of_other_ranks());
+  if (load_.ranks > 1) package.placement = tensor_parallel_placement(graph_, load_.ranks);
   package.manifest.name = std::filesystem::path(path_).stem();
   write_package(package, path);
   return package;
 }
 
 void Compiler::check_output(const std::string& path) const {
-  std::set<std::string> sources = {path_, weights_path_};
-  sources.insert(kernel_paths_.begin(), kernel_paths_.end());
+  std::set<std::string> sources = {path_, load_.weights};
+  sources.insert(load_.kernel_paths.begin(), load_.kernel_paths.end());
   for (const auto& [name, weight] : graph_.weights) sources.insert(weight.file);
   refuse_to_overwrite(path, sources);
 }

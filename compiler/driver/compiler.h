@@ -25,8 +25,10 @@ class Compiler {
   void check_output(const std::string& path) const;  // Writing there must lose no input.
 
  private:
-  std::string path_, weights_path_;
-  std::vector<std::string> kernel_paths_;
+  std::vector<Arrays> weights_of_other_ranks() const;
+
+  std::string path_;
+  LoadOptions load_;
   Graph graph_;
   TargetOptions options_;
   Precision precision_;

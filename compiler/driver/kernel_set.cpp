@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/collectives.h"
 #include "compiler/graph/indexing.h"
 #include "compiler/graph/text_form.h"
 #include "compiler/kernel/lower.h"
@@ -46,6 +47,7 @@ KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, co
 
   std::vector<std::vector<Scheduled>> schedules(groups.size());
   in_parallel(groups.size(), [&](size_t i) {
+    if (is_collective(graph[groups[i].root()].op)) return;
     if (first_with.at(signatures[i].text) == i) schedules[i] = backend.schedule(graph, groups[i], target);
   });
 

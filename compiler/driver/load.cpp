@@ -9,6 +9,7 @@
 #include "compiler/frontend/ck/lower.h"
 #include "compiler/frontend/ck/translate.h"
 #include "compiler/frontend/decoder/build_graph.h"
+#include "compiler/frontend/decoder/split.h"
 #include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
 #include "runtime/base/mishaps.h"
@@ -40,6 +41,12 @@ bool has_kernels(const LoadOptions& options) { return !options.kernel_paths.empt
 
 void refuse_kernels(const LoadOptions& options) {
   if (has_kernels(options)) throw Error("only an ONNX model has custom operators").fix("leave out --kernel");
+}
+
+void refuse_split(const LoadOptions& options) {
+  if (options.ranks == 1) return;
+  throw Error("only a GGUF file or a Hugging Face folder can be split among ranks")
+      .fix("leave out --tensor-parallel, and generate in one process");
 }
 
 // A package's tensors as weights, which know where they lie unless they had to be decoded.
@@ -198,13 +205,16 @@ Graph load_graph(const std::string& path, const LoadOptions& options) {
   try {
     if (is_ck_file(file)) {
       refuse_kernels(options);
+      refuse_split(options);
       return load_ck(file.view(), options);
     }
     if (const auto model = is_packed ? std::nullopt : describe_decoder(file, path, options)) {
       refuse_rlx_options(options);
       refuse_kernels(options);
-      return decoder::build_graph(*model, {options.ranges, options.keeps_f32, options.quantize});
+      const decoder::Options chosen{options.ranges, options.keeps_f32, options.quantize, options.ranks, options.rank};
+      return decoder::build_graph(decoder::part_for_rank(*model, chosen), chosen);
     }
+    refuse_split(options);
     if (!options.quantize.empty()) throw Error("it is not a language model's own file").fix("leave out --quantize");
     return is_packed ? load_package(path, options) : load_file(file, path, options);
   } catch (const Error& error) {

@@ -10,7 +10,9 @@ struct PackagePart {
 };
 
 // An executable for each architecture of each part, and the weights once. With only CPU code, it holds the results of
-// `init`, run on `host`, in place of their sources; any other package runs `init` when it is loaded.
-Package make_package(const std::vector<PackagePart>& parts, const Device& host, Blobs sidecars = {});
+// `init`, run on `host`, in place of their sources; any other package runs `init` when it is loaded. If the parts are
+// rank 0's, `other_ranks` has the weights that each later rank uses in place of theirs.
+Package make_package(const std::vector<PackagePart>& parts, const Device& host, Blobs sidecars = {},
+                     const std::vector<Arrays>& other_ranks = {});
 
 }  // namespace rlxc

@@ -25,6 +25,7 @@ struct Weight {
   Array array;
   std::string file = {};  // Where the bytes lie, if they are a range of a file.
   uint64_t offset = 0;
+  std::optional<int> split_axis = {};  // If it is one rank's part of a larger tensor.
 };
 
 class Graph;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 
+#include "compiler/graph/collectives.h"
 #include "compiler/graph/composites.h"
 #include "compiler/graph/infer.h"
 #include "compiler/graph/reference.h"
@@ -152,6 +153,11 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive("gather", 2, Indexed, Any, infer_gather, eval_gather),
     // axis. A state, in which input 1 is written in place from the position in input 2, clamped so that it fits.
     primitive("update", 3, Streamed, Any, infer_update, eval_update),
+    // The kinds of Collective, in order. extent, the number of ranks; combine; integer, the root.
+    primitive("all_reduce", 1, Tiled, Any, infer_collective, refuse_collective),
+    primitive("all_gather", 1, Tiled, Any, infer_collective, refuse_collective),
+    primitive("reduce_scatter", 1, Tiled, Any, infer_collective, refuse_collective),
+    primitive("broadcast_from", 1, Tiled, Any, infer_collective, refuse_collective),
     // The same values, stored in panels of `extent` columns: [..., K, N] as [..., N / extent, K, extent].
     primitive("pack", 1, Streamed, Any, infer_pack, eval_reshape),
 

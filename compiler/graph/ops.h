@@ -14,6 +14,7 @@ enum class OpKind : uint8_t {
   Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast, Bitcast,
   Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Equal, Less, LessEqual, Select,
   Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update,
+  AllReduce, AllGather, ReduceScatter, BroadcastFrom,
   Pack, FromBytes, Unpack, Quantize,
   Reduce, Scan, Scatter, Sort, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles, AttentionParts,
   Sigmoid, Silu, Gelu, GeluTanh, Dequantize, Rope, Softmax, LayerNorm, RmsNorm, Attention,

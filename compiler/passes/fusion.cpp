@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/collectives.h"
 #include "compiler/graph/indexing.h"
 
 namespace rlxc {
@@ -47,7 +48,7 @@ class Fuser {
  public:
   explicit Fuser(const Graph& graph) : graph_(graph), uses_(graph.size()), must_store_(graph.size()) {
     for (const Node& node : graph.nodes) {
-      const bool is_given = info(node.op).role == Role::Stored && node.op != OpKind::Weight;
+      const bool is_given = (info(node.op).role == Role::Stored && node.op != OpKind::Weight) || is_collective(node.op);
       Origin origin{!is_given && node.type.shape.is_static() && node.attributes.extent.is_constant() &&
                         node.attributes.starts.is_static(),
                     node.op == OpKind::Weight || info(node.op).role >= Role::Streamed};
@@ -55,8 +56,8 @@ class Fuser {
         origin = {origin.is_fixed && origins_[input].is_fixed, origin.is_costly || origins_[input].is_costly};
       }
       origins_.push_back(origin);
-      if (node.op != OpKind::Custom) continue;
-      must_store_[origins_.size() - 1] = true;  // Nothing fuses with a user's kernel.
+      if (node.op != OpKind::Custom && !is_collective(node.op)) continue;
+      must_store_[origins_.size() - 1] = true;  // Nothing fuses with a user's kernel or a collective.
       for (const NodeId input : node.inputs) must_store_[input] = true;
     }
     for (const Graph::Output& output : graph.outputs) must_store_[output.node] = true;

@@ -18,6 +18,28 @@ const T& at(const std::vector<T>& items, int index) {
   return items[index];
 }
 
+void check_collective(const Executable& executable, const Executable::Dispatch& step) {
+  const Executable::Variant& variant = step.variants.back();
+  check(step.variants.size() == 1 && variant.kernel == Executable::kNoKernel && variant.grid == Shape{0, 0, 0} &&
+            variant.buffers.size() == 2 && variant.buffers[0] != step.result && variant.buffers[1] == step.result &&
+            at(executable.values, variant.buffers[0]).type == step.collective->operand &&
+            executable.values[step.result].type == step.collective->result(),
+        "a collective does not fit its buffers");
+  if (step.collective->ranks == ranks_of(executable)) return;
+  throw Error("one collective is among {} ranks, and another among {}", ranks_of(executable), step.collective->ranks)
+      .fix("give them all the same number");
+}
+
+void check_batch_axes(const Executable& executable, const Ints& axes) {
+  const size_t inputs = executable.inputs.size();
+  check(axes.size() == inputs + executable.outputs.size(), "an input or output has no batch axis");
+  for (size_t port = 0; port < axes.size(); ++port) {
+    const int id = port < inputs ? executable.inputs[port] : executable.outputs[port - inputs].value;
+    const Shape& shape = at(executable.values, id).type.shape;
+    check(axes[port] < 0 || (axes[port] < shape.rank() && !shape[axes[port]].is_constant()), "a batch axis is fixed");
+  }
+}
+
 // Replays the writes of each entry point, to know which values hold their contents at each read.
 class Liveness {
  public:
@@ -42,6 +64,12 @@ class Liveness {
       written_[step.result] = true;
       if (result.storage == Storage::Arena) occupants_[result.slot] = step.result;
       check(!step.variants.empty() && step.variants.back().guard == 0, "a dispatch has no unguarded variant");
+      if (step.collective) {
+        check(!in_init, "init has a collective");
+        check_collective(executable_, step);
+        read(step.variants[0].buffers[0], in_init);
+        continue;
+      }
       for (const Executable::Variant& variant : step.variants) {
         const Executable::Kernel& kernel = at(executable_.kernels, variant.kernel);
         check(variant.grid.rank() == 3 && kernel.buffers == std::ssize(variant.buffers) &&
@@ -77,10 +105,22 @@ void validate(const Executable& executable) {
   }
   const auto inputs = std::ranges::count(executable.values, Storage::Input, &Executable::Value::storage);
   check(inputs == std::ssize(executable.inputs), "an input is not listed");
+  if (executable.batch_axes) check_batch_axes(executable, *executable.batch_axes);
   Liveness liveness(executable);
   liveness.run(executable.init, true);
   liveness.run(executable.main, false);
   for (const Executable::Output& output : executable.outputs) liveness.read(output.value, false);
+}
+
+int64_t ranks_of(const Executable& executable) {
+  const auto first =
+      std::ranges::find_if(executable.main, [](const auto& step) { return step.collective.has_value(); });
+  return first == executable.main.end() ? 1 : first->collective->ranks;
+}
+
+const std::string& name_of(const Executable& executable, const Executable::Dispatch& step,
+                           const Executable::Variant& variant) {
+  return step.collective ? step.collective->name() : executable.kernels[variant.kernel].name;
 }
 
 Ints slot_sizes(const Executable& executable, const Bindings& bindings) {
@@ -115,7 +155,7 @@ std::string to_string(const Executable& executable) {
     for (const Executable::Dispatch& step : *steps) {
       text += fmt::format("  # {}\n", join(step.sources, " ", quote));
       for (const Executable::Variant& variant : step.variants) {
-        text += fmt::format("  %{} = {}({}) grid {}{}\n", step.result, executable.kernels[variant.kernel].name,
+        text += fmt::format("  %{} = {}({}) grid {}{}\n", step.result, name_of(executable, step, variant),
                             join(variant.buffers, ", ", reference), variant.grid,
                             variant.guard == 0 ? "" : fmt::format(" if {} == 0", variant.guard));
       }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/base/blob.h"
+#include "runtime/base/collective.h"
 #include "runtime/base/shape.h"
 
 namespace rlxc {
@@ -50,11 +51,15 @@ struct Executable {
     Shape scalars;
   };
 
+  static constexpr int kNoKernel = -1;
+
   struct Dispatch {
     std::vector<std::string> sources;  // The model's nodes that it computes.
     int result = 0;                    // The only value that it writes.
     Dim flops, bytes;
     std::vector<Variant> variants;
+    // If it is one, its only variant has `kNoKernel`, and its operand and its result for buffers.
+    std::optional<Collective> collective = {};
   };
 
   std::string target, arch;
@@ -65,7 +70,14 @@ struct Executable {
   std::vector<Output> outputs;
   std::vector<Kernel> kernels;
   std::vector<Dispatch> init, main;
+  // If the rows of a batch are independent: for each input and then each output, the axis that has them, or -1.
+  std::optional<Ints> batch_axes = {};
 };
+
+int64_t ranks_of(const Executable& executable);  // How many must run it together: 1 if it has no collectives.
+// That of the variant's kernel, or of the step's collective.
+const std::string& name_of(const Executable& executable, const Executable::Dispatch& step,
+                           const Executable::Variant& variant);
 
 // Throws unless every reference is in range, every read follows its write, and no live value's slot is reused.
 void validate(const Executable& executable);

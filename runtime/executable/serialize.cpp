@@ -19,6 +19,7 @@ void for_fields(Record& record, Field field) {
   if constexpr (std::same_as<T, Executable>) {
     RLXC_FIELD(symbols), RLXC_FIELD(target), RLXC_FIELD(arch), RLXC_FIELD(requirements), RLXC_FIELD(values);
     RLXC_FIELD(inputs), RLXC_FIELD(outputs), RLXC_FIELD(kernels), RLXC_FIELD(init), RLXC_FIELD(main);
+    RLXC_FIELD(batch_axes);
   } else if constexpr (std::same_as<T, Symbol>) {
     RLXC_FIELD(name), RLXC_FIELD(range.min), RLXC_FIELD(range.max), RLXC_FIELD(divisor);
   } else if constexpr (std::same_as<T, Requirement>) {
@@ -26,6 +27,8 @@ void for_fields(Record& record, Field field) {
   } else if constexpr (std::same_as<T, Executable::Value>) {
     RLXC_FIELD(name), RLXC_FIELD(type), RLXC_FIELD(storage), RLXC_FIELD(slot), RLXC_FIELD(index_limit);
     RLXC_FIELD(least_index);
+  } else if constexpr (std::same_as<T, Collective>) {
+    RLXC_FIELD(kind), RLXC_FIELD(operand), RLXC_FIELD(ranks), RLXC_FIELD(root), RLXC_FIELD(combine);
   } else if constexpr (std::same_as<T, Executable::Output>) {
     RLXC_FIELD(name), RLXC_FIELD(value);
   } else if constexpr (std::same_as<T, Executable::Kernel>) {
@@ -34,6 +37,7 @@ void for_fields(Record& record, Field field) {
     RLXC_FIELD(guard), RLXC_FIELD(kernel), RLXC_FIELD(grid), RLXC_FIELD(buffers), RLXC_FIELD(scalars);
   } else {
     RLXC_FIELD(sources), RLXC_FIELD(result), RLXC_FIELD(flops), RLXC_FIELD(bytes), RLXC_FIELD(variants);
+    RLXC_FIELD(collective);
   }
 #undef RLXC_FIELD
 }

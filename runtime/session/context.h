@@ -23,6 +23,7 @@ class Context {
   void set(std::string_view name, int64_t value);
 
   void bind(const Arrays& inputs);  // A run's first step: it checks the inputs' types, and reads the symbols off them.
+  void check_requirements() const;  // Of those symbols.
   const Bindings& bindings() const { return key_.first; }  // Of the last run.
 
  private:
@@ -35,7 +36,6 @@ class Context {
     std::unique_ptr<Recording> recording;
   };
 
-  void check_requirements() const;
   void reserve(std::vector<Region>& regions, Ints sizes, Place place);
   void place_lasting_values(std::vector<Region>& regions, Job& job);
   Plan make_plan(const Buffers& buffers);

@@ -26,6 +26,8 @@ class Module {
  public:
   virtual ~Module() = default;
   virtual std::unique_ptr<Recording> record(Job job) const = 0;
+  // Readies it to run collectives between devices. False if it has no way to, and leaves them to the host.
+  virtual bool open_transport() { return false; }
 };
 
 enum class Place : uint8_t {

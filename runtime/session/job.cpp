@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/executable/executable.h"
+
 namespace rlxc {
 
 void Allocation::point_at(const Blob& bytes) {
@@ -20,9 +22,14 @@ bool Region::overlaps(const Region& other) const {
   return memory == other.memory && std::max(offset, other.offset) < std::min(offset + size, other.offset + other.size);
 }
 
+int64_t Launch::exchanged_elements() const {
+  return std::min(buffers[0].size, buffers[1].size) / size_of(collective->operand.dtype);
+}
+
 std::vector<int> kernels_in(const Job& job) {
   std::set<int> kernels;
   for (const Launch& launch : job.launches) kernels.insert(launch.kernel);
+  kernels.erase(Executable::kNoKernel);
   return {kernels.begin(), kernels.end()};
 }
 

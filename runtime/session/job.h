@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/base/blob.h"
+#include "runtime/base/collective.h"
 #include "runtime/base/shape.h"
 
 namespace rlxc {
@@ -43,6 +44,10 @@ struct Launch {
   Ints scalars;
   size_t result = 0;  // The one buffer that other launches may see change.
   double work = 0;    // Roughly, in floating-point operations.
+  // In place of a kernel, from the first buffer to the second. A module gets one only after `open_transport`.
+  std::optional<Collective> collective = {};
+
+  int64_t exchanged_elements() const;  // Those of the smaller buffer, which is what transports count.
 };
 
 struct Copy {

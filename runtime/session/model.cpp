@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/session/host_collectives.h"
+#include "runtime/session/world.h"
+
 namespace rlxc {
 
 namespace {
@@ -50,7 +53,8 @@ std::vector<InitBatch> batch_init(const Executable& executable, const std::vecto
 Arrays weights_for(const Executable& executable, const Package& package) {
   Arrays weights;
   for (const Executable::Value& value : executable.values) {
-    const TensorEntry* tensor = value.storage == Storage::Weight ? package.tensors.find(value.name) : nullptr;
+    if (value.storage != Storage::Weight) continue;
+    const TensorEntry* tensor = Model::find_weight(package, value.name, World::current().rank);
     if (tensor) weights[value.name] = tensor->array();
   }
   return weights;
@@ -66,6 +70,10 @@ Model::Model(Executable executable, const Arrays& weights, const Device& device)
                           .fix("leave out --arch, or name one that it runs"));
   }
   module_ = device.load(executable_.arch, executable_.kernels);
+  if (const int64_t ranks = ranks_of(executable_); ranks > 1) {
+    World::current().check_size(ranks);
+    if (!module_->open_transport()) module_ = with_host_collectives(std::move(module_), device);
+  }
   // What only `init` needs comes and goes a batch of steps at a time, so that it need not all fit beside its results.
   const std::vector<bool> lasts = outlives_init(executable_);
   std::vector<int> lasting;
@@ -105,6 +113,15 @@ void Model::place_constants(const Arrays& weights, const std::vector<int>& ids) 
 
 std::string Model::sidecar_id(std::string_view target, std::string_view arch) {
   return fmt::format("{}{}.{}", kSidecarPrefix, target, arch);
+}
+
+std::string Model::name_on_rank(std::string_view weight, int rank) {
+  return fmt::format("rlxc.rank.{}.{}", rank, weight);
+}
+
+const TensorEntry* Model::find_weight(const Package& package, std::string_view weight, int rank) {
+  const TensorEntry* shared = package.tensors.find(weight);
+  return shared ? shared : package.tensors.find(name_on_rank(weight, rank));
 }
 
 bool Model::is_compiled(const Package& package) {
@@ -156,6 +173,7 @@ std::vector<Launch> make_launches(const std::vector<Executable::Dispatch>& steps
     Launch& launch = launches.emplace_back(Launch{variant.kernel});
     if (regions[step.result].size > 0) std::ranges::copy(variant.grid.evaluate(bindings), launch.grid.begin());
     for (const int id : variant.buffers) launch.buffers.push_back(regions[id]);
+    launch.collective = step.collective;
     launch.scalars = variant.scalars.evaluate(bindings);
     launch.result = std::ranges::find(variant.buffers, step.result) - variant.buffers.begin();
     launch.work = static_cast<double>(step.flops.evaluate(bindings)) +

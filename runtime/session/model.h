@@ -15,6 +15,9 @@ class Model {
   static Model from_package(const Package& package, const Device& device, std::string_view arch = {});
   static constexpr std::string_view kSidecarPrefix = "rlxc.executable.", kGraphSidecar = "rlxc.graph";
   static std::string sidecar_id(std::string_view target, std::string_view arch);
+  // A split model's package has a weight under its own name if all ranks share it, and else under one for each rank.
+  static std::string name_on_rank(std::string_view weight, int rank);
+  static const TensorEntry* find_weight(const Package& package, std::string_view weight, int rank);
   static bool is_compiled(const Package& package);  // Whether it holds any of rlxc's executables.
   static std::vector<std::string> archs_in(const Package& package, std::string_view target);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/session/world.h"
 #include "runtime/text/decoder_interface.h"
 
 namespace rlxc {
@@ -84,7 +85,7 @@ std::optional<Generator::Step> Generator::next() {
     point_at({&token_, 1}, true);
     logits = run();
   }
-  token_ = sampler_.pick(logits);
+  token_ = World::current().from_rank_zero(sampler_.pick(logits));  // Ranks must never part ways.
 
   if (std::ranges::count(stop_tokens_, token_) == 0) {
     end_ = position_ == last_position_ ? End::Length : position_ == model_.context ? End::Context : End::None;

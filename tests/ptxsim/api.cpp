@@ -300,6 +300,10 @@ PTXSIM_API Status cuStreamSynchronize(void* handle) {
   });
 }
 
+PTXSIM_API Status cuLaunchHostFunc(void* stream, void (*function)(void*), void* argument) {
+  return call([&] { driver.enqueue(stream, [=](bool) { function(argument); }); });
+}
+
 PTXSIM_API Status cuStreamBeginCapture_v2(void* handle, int mode) {
   return call([&] {
     require(mode >= 0 && mode <= 2, "unknown capture mode");

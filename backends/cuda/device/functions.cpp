@@ -1,5 +1,6 @@
 #include "backends/cuda/device/functions.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "backends/cuda/device/graph.h"
@@ -63,9 +64,18 @@ void Functions::load(Function& function) const {
   function.handle = handle;
 }
 
+bool Functions::open_transport() {
+  nccl_ = std::make_unique<Nccl>(gpu_);
+  return true;
+}
+
 std::unique_ptr<Recording> Functions::record(Job job) const {
   {
     const std::scoped_lock lock(mutex_);
+    // No sooner, since a rank may yet fail to load the model, and the others would wait for it.
+    if (std::ranges::any_of(job.launches, [](const Launch& launch) { return launch.collective.has_value(); })) {
+      nccl_->connect();
+    }
     const std::vector<int> kernels = kernels_in(job);
     in_parallel(kernels.size(), [&](size_t i) {
       if (!functions_[kernels[i]].handle) load(functions_[kernels[i]]);

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "backends/cuda/device/gpu.h"
+#include "backends/cuda/device/nccl.h"
 
 namespace rlxc::cuda {
 
@@ -22,8 +23,10 @@ class Functions : public Module {
             std::string identity);
 
   std::unique_ptr<Recording> record(Job job) const override;
+  bool open_transport() override;
 
   const Gpu& gpu() const { return *gpu_; }
+  const Nccl& nccl() const { return *nccl_; }
   const Function& operator[](int kernel) const { return functions_[kernel]; }
 
  private:
@@ -35,6 +38,7 @@ class Functions : public Module {
   std::string identity_;
   mutable std::mutex mutex_;
   mutable std::vector<Function> functions_;
+  std::unique_ptr<Nccl> nccl_;
 };
 
 }  // namespace rlxc::cuda

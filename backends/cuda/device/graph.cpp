@@ -28,6 +28,7 @@ class GraphRecording : public Recording {
     }
     const int started =
         graph_ && times.empty() ? cu.cuGraphLaunch(graph_.get(), stream_.get()) : enqueue(!times.empty());
+    check_collectives();
     const int finished = cu.cuStreamSynchronize(stream_.get());
     gpu_.check(started != 0 ? started : finished, "run a job");
     for (size_t i = 0; i < times.size(); ++i) times[i] = {seconds_until(i), seconds_until(i + 1)};
@@ -40,9 +41,14 @@ class GraphRecording : public Recording {
     Handle captured = nullptr, ready = nullptr;
     const int enqueued = enqueue(false), ended = cu.cuStreamEndCapture(stream_.get(), &captured);
     const Owned graph = gpu_.own(captured, cu.cuGraphDestroy);
+    check_collectives();
     gpu_.check(enqueued != 0 ? enqueued : ended, "capture a graph");
     gpu_.check(cu.cuGraphInstantiateWithFlags(&ready, captured, 0), "instantiate a graph");
     graph_ = gpu_.own(ready, cu.cuGraphExecDestroy);
+  }
+
+  void check_collectives() const {
+    if (nccl_result_ != 0) functions_.nccl().check(nccl_result_, "start a collective");
   }
 
   // Returns the first failure, since the caller must still end its capture or drain the stream.
@@ -66,6 +72,9 @@ class GraphRecording : public Recording {
     copy(job_.uploads);
     if (is_timed) call(cu.cuEventRecord, events_[0].get());
     for (size_t i = 0; i < job_.launches.size(); ++i) {
+      if (job_.launches[i].collective && result == 0 && nccl_result_ == 0) {
+        nccl_result_ = functions_.nccl().enqueue(job_.launches[i], stream_.get());
+      }
       for (const Piece& piece : split_launch(job_.launches[i], kMostGroups, HUGE_VAL)) {
         if (result == 0) result = launch(job_.launches[i], piece);
       }
@@ -99,6 +108,7 @@ class GraphRecording : public Recording {
   Job job_;
   Owned stream_, graph_;
   std::vector<Owned> events_;
+  int nccl_result_ = 0;  // The first failure.
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ class Transformer {
     const std::string table = names_.embedding + ".weight";
     const Tensor embedding = model_.is_tied ? w_.shared_matrix(table, model_.width, model_.vocabulary)
                                             : w_.matrix(table, model_.width, model_.vocabulary);
-    Tensor x = w_.embed_tokens(embedding);
+    Tensor x = embed(embedding);
     if (model_.theta == 0) {
       x = x + w_.embed_positions(names_.positions + ".weight", model_.width);
     } else {
@@ -36,10 +36,26 @@ class Transformer {
     const Tensor logits =
         matmul(x, model_.is_tied ? embedding : w_.matrix(names_.head + ".weight", model_.width, model_.vocabulary));
     w_.refuse_unused_tensors();
-    return w_.finish(logits, model_.stop_tokens, model_.tokenizer);
+    return w_.finish(model_.part ? join_logits(logits) : logits, model_.stop_tokens, model_.tokenizer);
   }
 
  private:
+  Tensor among_ranks(OpKind collective, Tensor x) const {
+    return make(collective, {x}, {.extent = model_.part->ranks});
+  }
+
+  Tensor embed(Tensor matrix) {
+    if (!model_.part) return w_.embed_tokens(matrix);
+    const auto [ranks, first_token, vocabulary] = *model_.part;
+    return among_ranks(OpKind::AllReduce, w_.embed_some_tokens(matrix, first_token, vocabulary));
+  }
+
+  Tensor join_logits(Tensor own) const {
+    const Tensor by_rank = move_axis(among_ranks(OpKind::AllGather, own), 0, 2);
+    const Tensor padded = reshape(by_rank, own.shape().with(2, own.shape()[2] * model_.part->ranks));
+    return slice(padded, 2, 0, model_.part->whole_vocabulary);
+  }
+
   Tensor norm(Tensor x, const std::string& name) {
     const int64_t size = x.shape()[-1].offset();
     const Tensor gain = w_.vector(name + ".weight", size), y = make(model_.norm, {x}, {.real = model_.epsilon}) * gain;
@@ -50,6 +66,13 @@ class Transformer {
     const MatrixForm form{model_.are_layers_transposed, is_turned && model_.are_pairs_adjacent ? model_.head_size : 0};
     const Tensor y = matmul(x, w_.matrix(layer_ + name + ".weight", x.shape()[-1].offset(), size, form));
     return has_bias ? y + w_.vector(layer_ + name + ".bias", size, form) : y;
+  }
+
+  // A linear layer back to the model's width. Where each rank has only some of its terms, they add up their sums.
+  Tensor narrow(Tensor x, const std::string& name, bool has_bias) {
+    const Tensor sums = linear(x, name, model_.width, false);
+    const Tensor y = model_.part ? among_ranks(OpKind::AllReduce, sums) : sums;
+    return has_bias ? y + w_.vector(layer_ + name + ".bias", model_.width) : y;
   }
 
   std::array<Tensor, 3> project(Tensor x) {
@@ -76,14 +99,14 @@ class Transformer {
     const Tensor keys = turned_heads(k, model_.kv_heads, names_.key_norm);
     const Tensor mixed =
         w_.attend(layer_ + "attention", queries, keys, Writer::split_heads(v, model_.kv_heads), window);
-    return linear(Writer::join_heads(mixed), names_.attention_out, model_.width, model_.has_out_bias);
+    return narrow(Writer::join_heads(mixed), names_.attention_out, model_.has_out_bias);
   }
 
   Tensor mlp(Tensor x) {
     const auto widened = [&](const std::string& name) { return linear(x, name, model_.hidden, model_.has_mlp_bias); };
     Tensor hidden = make(model_.activation, {widened(model_.is_gated ? names_.gate : names_.up)});
     if (model_.is_gated) hidden = hidden * widened(names_.up);
-    return linear(hidden, names_.down, model_.width, model_.has_mlp_bias);
+    return narrow(hidden, names_.down, model_.has_mlp_bias);
   }
 
   const Description& model_;

@@ -33,6 +33,12 @@ struct Description {
   bool are_layers_transposed = false;  // Their matrices are [in, out].
   bool are_pairs_adjacent = false;     // The rows of a head that rope turns together, otherwise half a head apart.
 
+  // If it is one rank's part of a model, and the sizes above are the part's.
+  struct Part {
+    int64_t ranks, first_token, whole_vocabulary;
+  };
+  std::optional<Part> part;
+
   Checkpoint checkpoint;
   Ints stop_tokens;
   Blob tokenizer;  // As tokenizer.json, if there is one.

@@ -67,7 +67,9 @@ Tensor Writer::vector(const std::string& name, int64_t size, MatrixForm form) {
 Tensor Writer::matrix(const std::string& name, int64_t in, int64_t out, MatrixForm form) {
   StoredTensor stored = take(name, form.is_transposed ? Ints{in, out} : Ints{out, in});
   if (quantize_ && !stored.format && in % quantize_->block_elements == 0) try {
+      const std::optional<int> split_axis = stored.weight.split_axis;
       stored = quantize_matrix(stored.weight.array, std::exchange(form.is_transposed, false), *quantize_);
+      stored.weight.split_axis = split_axis;
     } catch (const Error& error) {
       throw error.within("cannot quantize '{}'", name);
     }
@@ -84,6 +86,17 @@ Tensor Writer::shared_matrix(const std::string& name, int64_t in, int64_t out) {
 // As unsigned, so that a negative id is an error and does not count from the end.
 Tensor Writer::embed_tokens(Tensor matrix) {
   return widen(gather(transpose(matrix, {1, 0}), cast(ids_, DType::U64), 0));
+}
+
+Tensor Writer::embed_some_tokens(Tensor matrix, int64_t first, int64_t vocabulary) {
+  const Array start = Array::zeros(DType::I64, {1});
+  start.set(0, {.integer = first});  // A weight, since the graph is the same on every rank.
+  // Looking the ids up among all tokens is what has the runtime check them.
+  const Tensor ids = gather(iota(graph, {vocabulary}, 0), cast(ids_, DType::U64), 0);
+  const Tensor rows = ids - graph.weight("first_token", {start});
+  const Tensor is_here = cast(rows, DType::U64) < cast(extent(graph, matrix.shape()[1]), DType::U64);
+  const Tensor found = widen(gather(transpose(matrix, {1, 0}), rows, 0));
+  return select(reshape(is_here, ids.shape().append({1})), found, like(found, 0));
 }
 
 Tensor Writer::positions() { return iota(graph, {tokens_}, 0) + position_; }

@@ -10,6 +10,7 @@ struct Options {
   std::map<std::string, Range> ranges = {};  // Of `batch` and `tokens`.
   bool keeps_f32 = false;                    // In the cache, even if the weights are narrower.
   std::string quantize = {};                 // A format for the matrices of floats whose rows it fits.
+  int ranks = 1, rank = 0;                   // For `part_for_rank`.
 };
 
 // How a matrix lies in its file, where that is not as [out, in].
@@ -36,6 +37,8 @@ class Writer {
                        int64_t out);  // Stored once, to look up and to multiply by.
 
   Tensor embed_tokens(Tensor matrix);
+  // For a matrix of only the tokens from `first` on. Any other token gets zeros.
+  Tensor embed_some_tokens(Tensor matrix, int64_t first, int64_t vocabulary);
   Tensor embed_positions(const std::string& name, int64_t width);
   Rotation rotation(const std::vector<float>& frequencies);
 

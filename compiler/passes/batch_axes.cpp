@@ -1,0 +1,147 @@
+#include "compiler/passes/batch_axes.h"
+
+#include <algorithm>
+
+namespace rlxc {
+namespace {
+
+// Where a value has the batch. Reshapes merge it with its neighbours, so position i along `axis` belongs to row
+// i / run % batch: in [tokens * batch * heads, features], the axis is 0 and a run is `heads` long.
+struct Rows {
+  int axis;
+  Dim run;
+
+  friend bool operator==(const Rows&, const Rows&) = default;
+};
+
+// The axis of a node's result that an axis of one of its inputs becomes, if the node keeps its positions apart.
+std::optional<int64_t> carried_axis(const Node& node, size_t position, int axis, int rank) {
+  using enum OpKind;
+  const Attributes& attributes = node.attributes;
+  const int result_rank = node.type.shape.rank(), from_back = axis - rank, aligned = result_rank + from_back;
+  const auto keep_if = [&](bool is_apart) { return is_apart ? std::optional<int64_t>(aligned) : std::nullopt; };
+  if (info(node.op).role == Role::Elementwise) return aligned;
+  // clang-format off
+  switch (node.op) {
+    case Broadcast: case Pack: return aligned;
+    case Transpose: return std::ranges::find(attributes.axes, axis) - attributes.axes.begin();
+    case Slice: return keep_if(attributes.starts[axis] == 0 && attributes.steps[axis] == 1);
+    case Pad: return keep_if(attributes.starts[axis] == 0);
+    case Concat: case Scan: case Update: return keep_if(axis != attributes.axis);
+    case Reduce: return keep_if(std::ranges::count(attributes.axes, axis) == 0);
+    case Gather:
+      if (position == 1) return attributes.axis + axis;
+      return axis < attributes.axis ? axis : keep_if(axis > attributes.axis);
+    case Scatter: return keep_if(from_back != -2);
+    case Sort: case Softmax: case LayerNorm: case RmsNorm: case Rope: case Quantize: case FromBytes:
+      return keep_if(from_back != -1);
+    case MatMul: return keep_if(from_back != (position == 0 ? -1 : -2));
+    case Attention: case AttentionParts: return keep_if(from_back < -2);
+    case Conv: case DepthwiseConv: case Pool: case ToTiles: case FromTiles:
+      return position == 0 && axis == 0 ? std::optional<int64_t>(0) : std::nullopt;
+    default: return {};
+  }
+  // clang-format on
+}
+
+class RowTracer {
+ public:
+  RowTracer(const Graph& graph, const Dim& batch) : graph_(graph), batch_(batch), names_{batch.as_atom()->name} {
+    // A model with several inputs may give each a symbol of its own, and then require them to be equal.
+    for (size_t known = 0; std::exchange(known, names_.size()) != names_.size();) {
+      for (const auto& [left, right, is_equality, reason] : graph.requirements) {
+        if (!is_equality || !is_symbol(left) || !is_symbol(right) || !(varies(left) || varies(right))) continue;
+        names_.insert({left.as_atom()->name, right.as_atom()->name});
+      }
+    }
+  }
+
+  static bool is_symbol(const Dim& dim) { return dim.as_atom() && dim.as_atom()->kind == Dim::Atom::Kind::Symbol; }
+
+  std::optional<Ints> trace() {
+    if (!std::ranges::all_of(graph_.requirements, [&](const Requirement& fact) { return holds_for_fewer(fact); })) {
+      return {};
+    }
+    Ints axes;
+    for (const Node& node : graph_.nodes) {
+      if (!follow(node)) return {};
+      if (node.op == OpKind::Input) axes.push_back(rows_.back() ? rows_.back()->axis : -1);
+    }
+    for (const Graph::Output& output : graph_.outputs) {
+      const std::optional<Rows>& rows = rows_[output.node];
+      if (rows && rows->run * batch_ != extent(graph_[output.node], rows->axis)) return {};
+      axes.push_back(rows ? rows->axis : -1);
+    }
+    return axes;
+  }
+
+ private:
+  Dim with_batch(const Dim& dim, const Dim& value) const {
+    return dim.substitute(
+        [&](const Dim::Atom& symbol) { return names_.contains(symbol.name) ? std::optional(value) : std::nullopt; });
+  }
+
+  bool varies(const Dim& dim) const { return !dim.is_constant() && with_batch(dim, 1) != dim; }
+  bool is_proportional(const Dim& dim) const { return with_batch(dim, batch_) == with_batch(dim, 1) * batch_; }
+  Dim extent(const Node& node, int64_t axis) const { return with_batch(node.type.shape[axis], batch_); }
+
+  bool holds_for_fewer(const Requirement& fact) const {
+    if (!varies(fact.left - fact.right) || is_proportional(fact.left - fact.right)) return true;
+    return !fact.is_equality && is_proportional(fact.left) && !varies(fact.right);
+  }
+
+  // Appends where the node has the batch. False if it may mix the rows.
+  bool follow(const Node& node) {
+    const auto is_varying = [&](const Dim& dim) { return varies(dim); };
+    const Shape& shape = node.type.shape;
+    const auto count = std::ranges::count_if(shape, is_varying);
+    if (count > 1 || varies(node.attributes.extent) || std::ranges::any_of(node.attributes.starts, is_varying)) {
+      return false;
+    }
+    const int axis = static_cast<int>(std::ranges::find_if(shape, is_varying) - shape.begin());
+    std::optional<Rows>& rows = rows_.emplace_back();
+    for (size_t position = 0; position < node.inputs.size(); ++position) {
+      if (!rows_[node.inputs[position]]) continue;
+      const std::optional<Rows> carried = count == 0 ? std::nullopt : carry(node, position, axis);
+      if (!carried || (rows && rows != carried)) return false;
+      rows = carried;
+    }
+    if (rows || count == 0) return true;
+    const bool makes_rows = node.op == OpKind::Input || node.op == OpKind::State || node.op == OpKind::Broadcast;
+    rows = {axis, with_batch(shape[axis], 1)};
+    return makes_rows && is_proportional(shape[axis]);
+  }
+
+  std::optional<Rows> carry(const Node& node, size_t position, int result_axis) const {
+    const Node& input = graph_[node.inputs[position]];
+    const auto& [axis, run] = *rows_[node.inputs[position]];
+    if (node.op != OpKind::Reshape) {
+      if (carried_axis(node, position, axis, input.type.shape.rank()) != result_axis) return {};
+      return extent(input, axis) == extent(node, result_axis) ? std::optional<Rows>({result_axis, run}) : std::nullopt;
+    }
+    // The rows are as many elements apart as they were, and must all fall within the one axis.
+    const Dim stride = run * input.type.shape.drop_front(axis + 1).elements();
+    const Dim after = node.type.shape.drop_front(result_axis + 1).elements(), whole = extent(node, result_axis);
+    if (!is_proportional(whole) || stride % after != 0 || with_batch(whole, 1) * after % stride != 0) return {};
+    return Rows{result_axis, stride / after};
+  }
+
+  const Graph& graph_;
+  Dim batch_;
+  std::set<std::string> names_;            // Of the symbols that are the batch.
+  std::vector<std::optional<Rows>> rows_;  // By node. Without any, it is the same for every batch.
+};
+
+}  // namespace
+
+std::optional<Ints> find_batch_axes(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    const Shape& shape = node.type.shape;
+    if (node.op == OpKind::Input && shape.rank() > 0 && RowTracer::is_symbol(shape[0])) {
+      return RowTracer(graph, shape[0]).trace();
+    }
+  }
+  return {};
+}
+
+}  // namespace rlxc

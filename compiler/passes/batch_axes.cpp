@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/passes/element_formula.h"
+
 namespace rlxc {
 namespace {
 
@@ -69,6 +71,7 @@ class RowTracer {
     }
     for (const Graph::Output& output : graph_.outputs) {
       const std::optional<Rows>& rows = rows_[output.node];
+      if (counts_rows_[output.node]) return {};
       if (rows && rows->run * batch_ != extent(graph_[output.node], rows->axis)) return {};
       axes.push_back(rows ? rows->axis : -1);
     }
@@ -90,8 +93,37 @@ class RowTracer {
     return !fact.is_equality && is_proportional(fact.left) && !varies(fact.right);
   }
 
+  // Whether it is only computed from the rows' numbers or their count. That is harmless until something uses it.
+  bool counts_rows(const Node& node) const {
+    const Role role = info(node.op).role;
+    if (role == Role::Generated) return varies(node.attributes.extent);
+    return (role == Role::Elementwise || role == Role::View || node.op == OpKind::Concat) &&
+           std::ranges::any_of(node.inputs, [&](NodeId input) { return counts_rows_[input]; });
+  }
+
+  // Exporters spell `mask[arange(batch), positions]` as a gather from the whole batch, at row * run + position.
+  bool gathers_from_own_row(const Node& node, int result_axis) const {
+    if (node.op != OpKind::Gather) return false;
+    const std::optional<Rows>& table = rows_[node.inputs[0]];
+    const int64_t axis = node.attributes.axis;
+    if (!table || table->axis != axis || table->run * batch_ != extent(graph_[node.inputs[0]], axis)) return false;
+    Index index;
+    for (const Dim& limit : graph_[node.inputs[1]].type.shape) {
+      index.push_back(limit == 1 ? 0 : Dim::index(index.rank() + 1, limit));
+    }
+    const std::optional<Dim> position = element_formula(graph_, node.inputs[1], index);
+    if (!position || result_axis == node.type.shape.rank() || extent(node, result_axis) != batch_) return false;
+    const Dim &row = index[result_axis - axis], within = *position - row * table->run;
+    return within.stride_of(row) == 0 && !varies(within) && proves_at_most(0, within) &&
+           proves_below(within, table->run);
+  }
+
   // Appends where the node has the batch. False if it may mix the rows.
   bool follow(const Node& node) {
+    std::optional<Rows>& rows = rows_.emplace_back();
+    counts_rows_.push_back(counts_rows(node));
+    if (counts_rows_.back()) return true;
+
     const auto is_varying = [&](const Dim& dim) { return varies(dim); };
     const Shape& shape = node.type.shape;
     const auto count = std::ranges::count_if(shape, is_varying);
@@ -99,7 +131,10 @@ class RowTracer {
       return false;
     }
     const int axis = static_cast<int>(std::ranges::find_if(shape, is_varying) - shape.begin());
-    std::optional<Rows>& rows = rows_.emplace_back();
+    if (std::ranges::any_of(node.inputs, [&](NodeId input) { return counts_rows_[input]; })) {
+      rows = {axis, 1};
+      return gathers_from_own_row(node, axis);
+    }
     for (size_t position = 0; position < node.inputs.size(); ++position) {
       if (!rows_[node.inputs[position]]) continue;
       const std::optional<Rows> carried = count == 0 ? std::nullopt : carry(node, position, axis);
@@ -129,12 +164,13 @@ class RowTracer {
   const Graph& graph_;
   Dim batch_;
   std::set<std::string> names_;            // Of the symbols that are the batch.
-  std::vector<std::optional<Rows>> rows_;  // By node. Without any, it is the same for every batch.
+  std::vector<std::optional<Rows>> rows_;  // By node. Without any, it is the same for every batch,
+  std::vector<bool> counts_rows_;          // unless it is one of these.
 };
 
 }  // namespace
 
-std::optional<Ints> find_batch_axes(const Graph& graph) {
+std::optional<Ints> find_batch_axes(const Graph& graph) try {
   for (const Node& node : graph.nodes) {
     const Shape& shape = node.type.shape;
     if (node.op == OpKind::Input && shape.rank() > 0 && RowTracer::is_symbol(shape[0])) {
@@ -142,6 +178,8 @@ std::optional<Ints> find_batch_axes(const Graph& graph) {
     }
   }
   return {};
+} catch (const Error&) {
+  return {};  // An expression has grown too large to prove anything of.
 }
 
 }  // namespace rlxc

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ def run(*command: object) -> subprocess.CompletedProcess[str]:
     return result
 
 
-def rlxc(*arguments: object) -> Any:
-    return json.loads(run(BUILD / "bin/rlxc", *arguments, "--json").stdout)
+def rlxc(*arguments: object, launcher: Sequence[object] = ()) -> Any:
+    return json.loads(run(*launcher, BUILD / "bin/rlxc", *arguments, "--json").stdout)
 
 
 def peak_bytes(*arguments: object) -> float:

@@ -27,9 +27,12 @@ int cuLaunchHostFunc(void*, void (*)(void*), void*);
 template <class T>
 constexpr size_t passed_as() {
   using Pointee = std::remove_pointer_t<T>;
-  if constexpr (!std::is_pointer_v<T>) return sizeof(T);
-  else if constexpr (requires { sizeof(Pointee); }) return 1000 + sizeof(Pointee);
-  else return 1000;
+  if constexpr (!std::is_pointer_v<T>)
+    return sizeof(T);
+  else if constexpr (requires { sizeof(Pointee); })
+    return 1000 + sizeof(Pointee);
+  else
+    return 1000;
 }
 
 template <class Result, class... Arguments>
@@ -62,7 +65,8 @@ Communicator& state(ncclComm_t comm) { return *reinterpret_cast<Communicator*>(c
 
 Bytes from_all(const Bytes& own, int ranks) {
   const auto mpi = [](const char* name) { return dlsym(RTLD_DEFAULT, name); };
-  const auto gather = reinterpret_cast<int (*)(const void*, int, void*, void*, int, void*, void*)>(mpi("MPI_Allgather"));
+  const auto gather =
+      reinterpret_cast<int (*)(const void*, int, void*, void*, int, void*, void*)>(mpi("MPI_Allgather"));
   Bytes all(own.size() * ranks);
   gather(own.data(), own.size(), mpi("ompi_mpi_byte"), all.data(), own.size(), mpi("ompi_mpi_byte"),
          mpi("ompi_mpi_comm_world"));
@@ -151,7 +155,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank) {
   record(__func__);
   char device = 0;
-  for (void* primary = nullptr; cuDevicePrimaryCtxRetain(&primary, device) == 0 && primary != current_context();) ++device;
+  for (void* primary = nullptr; cuDevicePrimaryCtxRetain(&primary, device) == 0 && primary != current_context();)
+    ++device;
   if (!current_context()) return ncclUnhandledCudaError;
   const Bytes ids = from_all({id.internal, std::end(id.internal)}, ranks);
   if (ids[0] == 0 || ids != Bytes(ids.size(), ids[0]) || from_all({char(rank)}, ranks)[rank] != rank) {
@@ -184,7 +189,8 @@ ncclResult_t ncclReduceScatter(const void* operand, void* result, size_t count, 
                                ncclComm_t comm, cudaStream_t stream) {
   const size_t bytes = count * size_of(type);
   const int ranks = state(comm).ranks;
-  return enqueue(operand, bytes * ranks, result, bytes, comm, stream, combine(type, op, bytes * state(comm).rank, ranks));
+  return enqueue(operand, bytes * ranks, result, bytes, comm, stream,
+                 combine(type, op, bytes * state(comm).rank, ranks));
 }
 
 ncclResult_t ncclAllGather(const void* operand, void* result, size_t count, ncclDataType_t type, ncclComm_t comm,

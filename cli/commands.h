@@ -16,6 +16,7 @@ struct Options : TargetOptions {
   GenerationOptions generation;
   int runs = 0;
   double budget = 60;  // In seconds.
+  int tensor_parallel = 0;  // If it was not given.
   bool json = false;
   std::vector<std::string> kernels;
   std::string report;
@@ -46,7 +47,7 @@ struct CompilerCommands {
 // Returns the exit status.
 int run_command_line(int argc, char** argv, const CompilerCommands* compiler);
 
-// A package as it is, and anything else through the compiler.
+// A package as it is, and anything else through the compiler. With --tensor-parallel, it is split for just this job.
 Loaded open_model(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache);
 
 void generate(const Options& options, const CompilerCommands* compiler);

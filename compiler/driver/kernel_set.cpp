@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/collectives.h"
 #include "compiler/graph/indexing.h"
 #include "compiler/graph/text_form.h"
 #include "compiler/kernel/lower.h"
@@ -49,7 +50,7 @@ KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, co
 
   std::vector<std::vector<Scheduled>> schedules(groups.size());
   in_parallel(groups.size(), [&](size_t i) {
-    if (first_with.at(signatures[i].text) != i) return;
+    if (first_with.at(signatures[i].text) != i || is_collective(graph[groups[i].root()].op)) return;
     const auto record = tuning.find(signatures[i].kind());
     Knobs knobs{record == tuning.end() ? Knobs::Values() : record->second};
     schedules[i] = backend.schedule(graph, groups[i], target, knobs);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/collectives.h"
 #include "compiler/graph/control.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/infer.h"
@@ -42,7 +43,7 @@ Tensor Graph::add(OpKind op, std::vector<NodeId> inputs, Attributes attributes) 
   Node node{op, std::move(inputs), std::move(attributes), {}, source, stage()};
   node.type = infer(OpView{*this, node});
   const Role role = info(op).role;
-  node.is_fixed = (op == OpKind::Weight || (role != Role::Stored && role != Role::Effect)) &&
+  node.is_fixed = (op == OpKind::Weight || (role != Role::Stored && role != Role::Effect && !is_collective(op))) &&
                   node.type.shape.is_static() && node.attributes.extent.is_constant() &&
                   node.attributes.starts.is_static() &&
                   std::ranges::all_of(node.inputs, [&](NodeId input) { return nodes[input].is_fixed; });

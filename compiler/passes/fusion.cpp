@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/collectives.h"
 #include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
 
@@ -76,11 +77,12 @@ class Fuser {
  public:
   explicit Fuser(const Graph& graph) : graph_(graph), uses_(graph.size()), must_store_(graph.size()) {
     for (const Node& node : graph.nodes) {
-      must_store_[is_costly_.size()] = has_effect(graph, node) || node.op == OpKind::Custom;
+      const bool stands_alone = node.op == OpKind::Custom || is_collective(node.op);
+      must_store_[is_costly_.size()] = has_effect(graph, node) || stands_alone;
       is_costly_.push_back(node.op == OpKind::Weight || info(node.op).role >= Role::Streamed ||
                            std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return is_costly_[input]; }));
-      if (node.op != OpKind::Custom) continue;
-      for (const NodeId input : node.inputs) must_store_[input] = true;  // Nothing fuses with a user's kernel.
+      if (!stands_alone) continue;
+      for (const NodeId input : node.inputs) must_store_[input] = true;
     }
     for (const Graph::Output& output : graph.outputs) must_store_[output.node] = true;
   }

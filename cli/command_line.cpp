@@ -118,6 +118,9 @@ void add_generate_options(CLI::App& command, Options& options) {
 
 void add_input_options(CLI::App& command, Options& options) {
   add_device_options(command, options);
+  command.add_option("--entry", options.entry, "The entry point; backward gives gradients")
+      ->check(CLI::IsMember({"main", "backward"}))
+      ->needs("MODEL");
   add_repeatable(command, "--input", "NAME=FILE.npy", "(.+?)=(.+)", "An input",
                  [&](const std::smatch& parts) { options.inputs.emplace_back(parts[1], parts[2]); });
   command.add_option("--inputs", options.input_archives, "Inputs by name")
@@ -142,8 +145,6 @@ void add_check_options(CLI::App& command, Options& options) {
 
 void add_run_options(CLI::App& command, Options& options) {
   add_input_options(command, options);
-  command.add_option("--entry", "The entry point")->check(CLI::IsMember({"main"}));
-
   command.add_option("--trace", options.trace, "Write each kernel's time, for Perfetto")->type_name("FILE.json");
 }
 
@@ -173,7 +174,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     app.add_option("-o,--output", options.output, "The package to write; with --emit, a file or, for source, a folder");
     app.add_option("--emit", options.emit, "Print a stage in place of a package")
         ->check(CLI::IsMember({"graph", "plan", "kernels", "source", "ck-ir"}));
-    app.add_option("--mode", options.ck_mode, "What --emit=ck-ir lowers for (default: no lowering)")
+    app.add_option("--mode", options.mode, "backward adds that entry point; with --emit=ck-ir, what to lower for")
         ->check(CLI::IsMember({"prefill", "decode", "backward"}));
     add_check_options(*app.add_subcommand("check", "Test a device, or a model on it against the float64 evaluator"),
                       options);
@@ -212,7 +213,11 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     if (!devices_command && !is_check() && !package.command && options.cache_action.empty() && options.model.empty())
       throw CLI::RequiredError("MODEL");
     options.check();
-    if (!options.ck_mode.empty() && options.emit != "ck-ir") throw CLI::RequiresError("--mode", "--emit=ck-ir");
+    if (options.mode == kBackwardEntry) {
+      options.entry = options.mode;
+    } else if (!options.mode.empty() && options.emit != "ck-ir") {
+      throw CLI::RequiresError("--mode " + options.mode, "--emit=ck-ir");
+    }
     if (app.get_subcommands().empty() && options.output.empty() && options.emit.empty()) {
       throw CLI::ValidationError(
           fmt::format("'{}' is not a command, and compiling it needs -o OUT.rlxp or --emit", options.model));

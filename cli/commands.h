@@ -8,7 +8,8 @@ namespace rlxc::cli {
 struct Options : TargetOptions {
   std::string model, output;
   std::map<std::string, Range> dims;
-  std::string emit, trace, precision, quantize, weights, rlx_dialect, cache_action, ck_mode;
+  std::string emit, trace, precision, quantize, weights, rlx_dialect, cache_action, mode;
+  std::string entry = std::string(kMainEntry);
   std::vector<std::pair<std::string, std::string>> inputs;  // Names and .npy files.
   std::vector<std::string> input_archives;
   std::optional<std::string> prompt;

@@ -218,8 +218,7 @@ Report describe_verified(const Package& package, const std::string& path) {
   const size_t checked =
       std::ranges::count_if(package.tensors, has_checksum) + std::ranges::count_if(package.sidecars, has_checksum);
   const size_t unchecked = package.tensors.size() + package.sidecars.size() - checked;
-  const auto executables = std::ranges::count_if(
-      package.sidecars, [](const Entry& sidecar) { return sidecar.name.starts_with(Model::kSidecarPrefix); });
+  const auto executables = std::ranges::count_if(package.sidecars, Model::is_executable);
   return {json_text({{"ok", true},
                      {"tensors", package.tensors.size()},
                      {"sidecars", package.sidecars.size()},

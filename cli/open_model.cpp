@@ -24,7 +24,7 @@ Loaded open_model(const Options& options, const CompilerCommands* compiler, Cach
     throw Error("a compiled package brings its own weights").fix("leave out --weights, --quantize and --rlx-dialect");
   }
   if (!options.kernels.empty()) throw Error("a compiled package brings its own kernels").fix("leave out --kernel");
-  Loaded loaded = load_model(ModelSource::of(package), options);
+  Loaded loaded = load_model(ModelSource::of(package, options.entry), options);
   for (const auto& [name, range] : options.dims) {
     if (std::ranges::count(loaded.model.executable().symbols, name, &Symbol::name) > 0) continue;
     throw Error("the package has no symbolic extent '{}'", name).fix("leave out that --dim");

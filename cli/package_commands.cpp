@@ -83,7 +83,7 @@ Report verify(const PackageOptions& options) {
   for (const SidecarEntry& sidecar : package.sidecars) {
     attempt([&] {
       sidecar.decode_checked();
-      if (sidecar.name.starts_with(Model::kSidecarPrefix)) check_executable(package, sidecar);
+      if (Model::is_executable(sidecar)) check_executable(package, sidecar);
     });
   }
   if (failures.empty()) return describe_verified(package, options.package);

@@ -20,9 +20,9 @@ Loaded load_on(std::unique_ptr<Device> device, const ModelSource& source, const 
 
 }  // namespace
 
-ModelSource ModelSource::of(const Package& package) {
-  ModelSource source{.load = [package](const Device& device, std::string_view arch) {
-    return Model::from_package(package, device, arch);
+ModelSource ModelSource::of(const Package& package, std::string_view entry) {
+  ModelSource source{.load = [package, entry = std::string(entry)](const Device& device, std::string_view arch) {
+    return Model::from_package(package, device, arch, entry);
   }};
   std::ranges::copy_if(kTargets, std::back_inserter(source.compiled_for),
                        [&](const std::string& target) { return !Model::archs_in(package, target).empty(); });

@@ -10,7 +10,7 @@ struct ModelSource {
   std::vector<std::string> compiled_for;                            // Empty if it can be compiled for any target.
   std::function<Model(const Device&, std::string_view arch)> load;  // With no `arch`, the best for the device.
 
-  static ModelSource of(const Package& package);
+  static ModelSource of(const Package& package, std::string_view entry = kMainEntry);
 };
 
 struct Loaded {

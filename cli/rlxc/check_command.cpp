@@ -44,17 +44,17 @@ std::vector<Array> read_expected(const std::string& path, const Executable& exec
 }
 
 void check_model(Compiler compiler, const Options& options, Findings& findings) {
-  const Loaded loaded = load_model(compiler.source(), options);
+  const Loaded loaded = load_model(compiler.source(options.entry), options);
   const Executable& executable = loaded.model.executable();
-  const Graph& compiled = compiler.compilation_for(executable.target).graph();
+  const Graph& compiled = compiler.compilation_for(executable.target, options.entry).graph();
   findings.where = {{"target", executable.target}, {"arch", executable.arch}, {"device", loaded.device->description()}};
 
   Arrays inputs = read_inputs(options);
   add_random_inputs(executable, options, inputs);
   Context context(loaded.model);
   const std::span<const Array> outputs = context.run(inputs);
-  const std::vector<Array> expected =
-      options.expect.empty() ? evaluate(compiler.graph(), inputs) : read_expected(options.expect, executable);
+  const std::vector<Array> expected = options.expect.empty() ? evaluate(compiler.graph(options.entry), inputs)
+                                                             : read_expected(options.expect, executable);
 
   const double tolerance = options.tolerance.value_or(usual_tolerance(compiled, parse_precision(options.precision)));
   bool is_ok = true;

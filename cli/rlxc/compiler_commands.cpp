@@ -58,7 +58,7 @@ void emit_ck_ir(const Options& options) {
     throw Error("--quantize and --dim do not change CK IR").fix("leave them out, and edit the file's dtypes or config");
   }
   refuse_to_overwrite(options.output, {options.model, options.weights});
-  std::string text = to_ck_ir(options.model, options.ck_mode, options.warn);
+  std::string text = to_ck_ir(options.model, options.mode, options.warn);
   if (!options.output.empty()) write_file(options.output, std::exchange(text, ""));
   fmt::print("{}", options.json ? json_text({{"text", text}}) : text);
 }
@@ -70,7 +70,7 @@ void compile(const Options& options) {
 
   const std::vector<std::string> targets = compiler.targets();
   if (!options.emit.empty()) {
-    return emit_stage(options, compiler.compilation_for(targets[0]), first_target(options, compiler));
+    return emit_stage(options, compiler.compilation_for(targets[0], options.entry), first_target(options, compiler));
   }
   const Package package = compiler.write(options.output);
 
@@ -92,7 +92,7 @@ void compile(const Options& options) {
 Loaded compile_and_load(const Options& options, CacheOutcome& outcome) {
   Compiler compiler = open_compiler(options);
 
-  Loaded loaded = load_model(compiler.source(), options);
+  Loaded loaded = load_model(compiler.source(options.entry), options);
   outcome = outcome_of(compiler);
   return loaded;
 }
@@ -107,7 +107,7 @@ Executable with_source(const Options& options, const Executable& executable) {
   Options quiet = options;
   quiet.warn = [](const std::string&) {};  // The first reading has given them.
   Compiler compiler = open_compiler(quiet);
-  const Compilation& compilation = compiler.compilation_for(executable.target);
+  const Compilation& compilation = compiler.compilation_for(executable.target, options.entry);
   return compilation.generate(compilation.backend().target(executable.arch), Entries::Both, KernelForm::Source);
 }
 
@@ -134,6 +134,7 @@ Compiler open_compiler(const Options& options) {
   LoadOptions load{options.dims, options.weights, {}, options.warn, options.quantize};
   if (!options.rlx_dialect.empty()) load.dialect = options.rlx_dialect == "A" ? rlx::Dialect::A : rlx::Dialect::B;
   load.kernel_paths = options.kernels;
+  load.adds_backward = options.entry == kBackwardEntry;
   Compiler compiler(options.model, load, options, parse_precision(options.precision));
   for (const std::string& path : {options.output, options.trace, options.report, options.junit})
     compiler.check_output(path);

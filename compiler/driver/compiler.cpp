@@ -52,18 +52,21 @@ Compiler::Compiler(Graph graph, std::string path, TargetOptions options, Precisi
       precision_(precision),
       cache_(options_.for_device().cache) {}
 
-const Compilation& Compiler::compilation_for(const std::string& target) {
-  return compilations_.try_emplace(target, graph_, find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr)
+const Compilation& Compiler::compilation_for(const std::string& target, std::string_view entry) {
+  return compilations_
+      .try_emplace({target, std::string(entry)}, graph(entry), find_backend(target), precision_,
+                   cache_.is_on() ? &cache_ : nullptr)
       .first->second;
 }
 
-ModelSource Compiler::source() {
-  return {.load = [this](const Device& device, std::string_view arch) {
-    const Compilation& compilation = compilation_for(device.target());
+ModelSource Compiler::source(std::string_view entry) {
+  return {.load = [this, entry = std::string(entry)](const Device& device, std::string_view arch) {
+    const Compilation& compilation = compilation_for(device.target(), entry);
     const Backend& backend = compilation.backend();
     const Target target = backend.target(arch.empty() ? backend.best_of(device.archs()) : std::string(arch));
     Model model(compilation.generate(target), compilation.weights(), device);
     model.sidecars = graph_.sidecars;
+    if (graph_.backward) model.sources = compilation.weights();
     return model;
   }};
 }
@@ -88,8 +91,11 @@ std::vector<std::string> Compiler::archs(const Compilation& compilation) const {
 Package Compiler::write(const std::string& path) {
   check_output(path);
   std::vector<PackagePart> parts;
-  for (const std::string& target : targets())
+  for (const std::string& target : targets()) {
     parts.push_back({&compilation_for(target), archs(compilation_for(target))});
+    if (graph_.backward)
+      parts.push_back({&compilation_for(target, kBackwardEntry), parts.back().archs, kBackwardEntry});
+  }
   Package package = make_package(parts, *open_device("cpu", {}, {options_.threads}), graph_.sidecars);
   package.manifest.name = std::filesystem::path(path_).stem();
   write_package(package, path);

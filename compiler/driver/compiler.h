@@ -12,14 +12,16 @@ class Compiler {
   Compiler(const std::string& path, const LoadOptions& load, TargetOptions options, Precision precision);
   Compiler(Graph graph, std::string path, TargetOptions options, Precision precision);  // `path` may be empty.
 
-  const Graph& graph() const { return graph_; }
-  ModelSource source();  // Valid while this is.
+  const Graph& graph(std::string_view entry = kMainEntry) const {
+    return entry == kMainEntry ? graph_ : *graph_.backward;
+  }
+  ModelSource source(std::string_view entry = kMainEntry);  // Valid while this is.
   Package write(const std::string& path);
 
   // The targets asked for, and the CPU to fall back on. `auto` stands for that of this machine's best device.
   std::vector<std::string> targets() const;
   std::vector<std::string> archs(const Compilation& compilation) const;
-  const Compilation& compilation_for(const std::string& target);
+  const Compilation& compilation_for(const std::string& target, std::string_view entry = kMainEntry);
   const ExecutableCache& cache() const { return cache_; }
 
   void check_output(const std::string& path) const;  // Writing there must lose no input.
@@ -31,7 +33,7 @@ class Compiler {
   TargetOptions options_;
   Precision precision_;
   ExecutableCache cache_;
-  std::map<std::string, Compilation> compilations_;
+  std::map<std::pair<std::string, std::string>, Compilation> compilations_;  // By target and entry point.
 };
 
 Precision parse_precision(std::string_view name);  // With none, the model's own.

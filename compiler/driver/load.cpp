@@ -11,6 +11,7 @@
 #include "compiler/frontend/decoder/build_graph.h"
 #include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
+#include "compiler/passes/backward.h"
 #include "runtime/base/mishaps.h"
 #include "runtime/package/scheme.h"
 #include "runtime/session/model.h"
@@ -129,6 +130,15 @@ decoder::Description describe_weights(const fs::path& path, const decoder::Warn&
   throw error.within("--weights {}", path.string());
 }
 
+Graph with_backward(Graph graph, const LoadOptions& options) {
+  if (options.adds_backward) graph.backward = backward_of(graph);
+  return graph;
+}
+
+decoder::Options decoder_options(const LoadOptions& options, bool has_cache = true) {
+  return {options.ranges, options.keeps_f32, options.quantize, has_cache};
+}
+
 Graph load_ck(std::string_view json, const LoadOptions& options) {
   refuse_dialect(options);
   const ck::File file = ck::read_json(json);
@@ -137,8 +147,13 @@ Graph load_ck(std::string_view json, const LoadOptions& options) {
     throw Error("a CK IR file has no weights")
         .fix("give a Hugging Face folder, a .safetensors file or a GGUF file with --weights");
   }
-  return ck::translate(file, describe_weights(options.weights, options.warn),
-                       {options.ranges, options.keeps_f32, options.quantize});
+  const decoder::Description model = describe_weights(options.weights, options.warn);
+  Graph graph = ck::translate(file, model, decoder_options(options));
+  if (ck::is_backward(file) || options.adds_backward) {
+    Graph whole = ck::translate(file, model, decoder_options(options, false));
+    graph.backward = ck::is_backward(file) ? std::make_shared<const Graph>(std::move(whole)) : backward_of(whole);
+  }
+  return graph;
 }
 
 ck::File ck_file_of(fs::path path, bool is_backward, const decoder::Warn& warn) {
@@ -161,7 +176,7 @@ Graph load_file(const Blob& file, const std::string& path, const LoadOptions& op
     return rlx::import_json(bytes, environment_of(options, nullptr));
   }
   refuse_rlx_options(options);
-  if (is_onnx) return import_onnx(file, path, options.ranges, read_kernels(options));
+  if (is_onnx) return import_onnx(file, path, options.ranges, read_kernels(options), options.adds_backward);
   if (custom::is_kernel_text(bytes)) return custom::graph_of(custom::Definition(bytes), options.ranges);
   if (!options.ranges.empty()) {
     throw Error("graph text declares its own symbols").fix("edit its `symbol` lines in place of --dim");
@@ -191,7 +206,7 @@ std::vector<custom::Definition> read_kernels(const LoadOptions& options) {
 Graph load_graph(const std::string& path, const LoadOptions& options) {
   if (path.empty() && options.kernel_paths.size() + options.kernel_texts.size() == 1) {
     refuse_rlx_options(options);
-    return custom::graph_of(read_kernels(options)[0], options.ranges);
+    return with_backward(custom::graph_of(read_kernels(options)[0], options.ranges), options);
   }
   const bool is_packed = is_package(path);
   const Blob file = is_packed || fs::is_directory(path) ? Blob() : Blob::map_file(path);
@@ -203,10 +218,13 @@ Graph load_graph(const std::string& path, const LoadOptions& options) {
     if (const auto model = is_packed ? std::nullopt : describe_decoder(file, path, options)) {
       refuse_rlx_options(options);
       refuse_kernels(options);
-      return decoder::build_graph(*model, {options.ranges, options.keeps_f32, options.quantize});
+      Graph graph = decoder::build_graph(*model, decoder_options(options));
+      if (options.adds_backward)
+        graph.backward = backward_of(decoder::build_graph(*model, decoder_options(options, false)));
+      return graph;
     }
     if (!options.quantize.empty()) throw Error("it is not a language model's own file").fix("leave out --quantize");
-    return is_packed ? load_package(path, options) : load_file(file, path, options);
+    return with_backward(is_packed ? load_package(path, options) : load_file(file, path, options), options);
   } catch (const Error& error) {
     throw error.within("{}", path);
   }

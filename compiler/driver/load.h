@@ -14,6 +14,7 @@ struct LoadOptions {
   std::string quantize = {};  // These two are for language models.
   bool keeps_f32 = false;
   std::vector<std::string> kernel_paths = {}, kernel_texts = {};  // For an ONNX model's custom operators.
+  bool adds_backward = false;                                     // That entry point.
 };
 
 std::vector<custom::Definition> read_kernels(const LoadOptions& options);

@@ -21,7 +21,7 @@ Package make_package(const std::vector<PackagePart>& parts, const Device& host, 
   Arrays tensors;
   sidecars[std::string(Model::kGraphSidecar)] =
       Blob::copy(to_text(parts.at(0).compilation->graph(), WeightText::Omitted));
-  for (const auto& [compilation, archs] : parts) {
+  for (const auto& [compilation, archs, entry] : parts) {
     const Backend& backend = compilation->backend();
     const bool runs_init_now = parts.size() == 1 && backend.name == host.target();
     Arrays available = compilation->weights();
@@ -29,7 +29,7 @@ Package make_package(const std::vector<PackagePart>& parts, const Device& host, 
     for (const std::string& arch : archs) {
       const Executable executable =
           compilation->generate(backend.target(arch), runs_init_now ? Entries::Main : Entries::Both);
-      sidecars[Model::sidecar_id(backend.name, arch)] = Blob::copy(serialize(executable));
+      sidecars[Model::sidecar_id(backend.name, arch, entry)] = Blob::copy(serialize(executable));
       for (const Executable::Value& value : executable.values) {
         if (value.storage == Executable::Storage::Weight) tensors[value.name] = available.at(value.name);
       }

@@ -7,10 +7,11 @@ namespace rlxc {
 struct PackagePart {
   const Compilation* compilation;
   std::vector<std::string> archs;
+  std::string_view entry = kMainEntry;
 };
 
-// An executable for each architecture of each part, and the weights once. With only CPU code, it holds the results of
-// `init`, run on `host`, in place of their sources; any other package runs `init` when it is loaded.
+// An executable for each architecture of each part, and the weights once. If its one part is for the CPU, it holds the
+// results of `init`, run on `host`, in place of their sources; any other package runs `init` when it is loaded.
 Package make_package(const std::vector<PackagePart>& parts, const Device& host, Blobs sidecars = {});
 
 }  // namespace rlxc

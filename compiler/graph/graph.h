@@ -25,6 +25,7 @@ struct Weight {
   Array array;
   std::string file = {};  // Where the bytes lie, if they are a range of a file.
   uint64_t offset = 0;
+  bool is_table = false;  // It is part of a formula, so training leaves it alone.
 };
 
 class Graph;
@@ -81,6 +82,8 @@ class Graph {
   std::map<std::string, Weight, std::less<>> weights;
   Blobs sidecars;      // What travels with the model, such as its tokenizer.
   std::string source;  // Given to the nodes that are added next.
+
+  std::shared_ptr<const Graph> backward;  // The entry point of that name, if the model has one.
 
  private:
   std::unordered_map<std::string, NodeId> known_nodes_;

@@ -264,6 +264,7 @@ TensorType infer_update(const OpView& op) {
   const Shape &state = op.shape(0), &values = op.shape(1);
   check(op, op.dtype(1) == op.dtype(0) && values.rank() == state.rank() && is_count(op, 2),
         "values of its state's type and rank, and a scalar i64 position");
+  if (op.node.inputs.size() > 3) check(op, is_float(op.dtype(0)) && is_count(op, 3), "floats to add, and a scalar i64");
   for (int axis = 0; axis < state.rank(); ++axis) {
     if (axis != written) same_extent(op, state[axis], values[axis], "the other extents");
   }

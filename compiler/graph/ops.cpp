@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "compiler/graph/composites.h"
+#include "compiler/graph/derivatives.h"
 #include "compiler/graph/infer.h"
 #include "compiler/graph/reference.h"
 
@@ -77,8 +78,9 @@ Scalar refuse_custom(const Evaluation& /*evaluation*/, const Ints& /*index*/) {
   throw Error("the evaluator cannot run a custom kernel").fix("compare the model's results on two targets");
 }
 
-constexpr OpInfo elementwise(std::string_view name, int inputs, DTypes dtypes, decltype(OpInfo::element) element) {
-  return {name, inputs, inputs, Role::Elementwise, dtypes, infer_elementwise, element};
+constexpr OpInfo elementwise(std::string_view name, int inputs, DTypes dtypes, decltype(OpInfo::element) element,
+                             Derivative* derivative = nullptr) {
+  return {name, inputs, inputs, Role::Elementwise, dtypes, infer_elementwise, element, nullptr, nullptr, derivative};
 }
 
 constexpr OpInfo comparison(std::string_view name, decltype(OpInfo::element) element) {
@@ -86,14 +88,14 @@ constexpr OpInfo comparison(std::string_view name, decltype(OpInfo::element) ele
 }
 
 constexpr OpInfo primitive(std::string_view name, int inputs, Role role, DTypes dtypes, decltype(OpInfo::infer) infer,
-                           decltype(OpInfo::reference) reference) {
-  return {name,     inputs < 0 ? -inputs : inputs, inputs < 0 ? INT32_MAX : inputs, role, dtypes, infer, nullptr,
-          reference};
+                           decltype(OpInfo::reference) reference, Derivative* derivative = nullptr) {
+  const int fewest = inputs < 0 ? -inputs : inputs, most = inputs < 0 ? INT32_MAX : inputs;
+  return {name, fewest, most, role, dtypes, infer, nullptr, reference, nullptr, derivative};
 }
 
 constexpr OpInfo composite(std::string_view name, int inputs, Role role, decltype(OpInfo::infer) infer,
-                           decltype(OpInfo::decompose) decompose, int optional_inputs = 0) {
-  return {name, inputs, inputs + optional_inputs, role, DTypes::Float, infer, nullptr, nullptr, decompose};
+                           decltype(OpInfo::decompose) decompose, Derivative* derivative, int optional_inputs = 0) {
+  return {name, inputs, inputs + optional_inputs, role, DTypes::Float, infer, nullptr, nullptr, decompose, derivative};
 }
 
 constexpr int kOneOrMore = -1;
@@ -102,8 +104,9 @@ using enum Role;
 using enum DTypes;
 
 constexpr auto kOps = std::to_array<OpInfo>({
-    primitive("input", 0, Stored, Any, infer_declared, nullptr),   // name, dtype, shape
-    primitive("weight", 0, Stored, Any, infer_declared, nullptr),  // name, dtype, shape
+    primitive("input", 0, Stored, Any, infer_declared, nullptr),  // name, dtype, shape
+    // name, dtype, shape. If integer is set, it may change before any run, so `init` computes nothing from it.
+    primitive("weight", 0, Stored, Any, infer_declared, nullptr),
     // name, dtype, shape. It lasts from one run to the next, and only one `update` may read it.
     primitive("state", 0, Stored, Any, infer_state, nullptr),
     primitive("setting", 0, Stored, Any, infer_setting, nullptr),  // name. An i64 that the caller may set; else 0.
@@ -111,27 +114,27 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive("extent", 0, Generated, Any, infer_scalar, eval_extent),      // dtype, extent
     primitive("iota", 0, Generated, Any, infer_iota, eval_iota),            // The i64s below extent.
 
-    elementwise("neg", 1, Number, negate),
-    elementwise("abs", 1, Number, magnitude),
-    elementwise("floor", 1, Float, real<std::floor>),
-    elementwise("round", 1, Float, real<std::nearbyint>),  // Ties go to even.
-    elementwise("sqrt", 1, Float, real<std::sqrt>),
-    elementwise("exp", 1, Float, real<std::exp>),
-    elementwise("log", 1, Float, real<std::log>),
-    elementwise("tanh", 1, Float, real<std::tanh>),
-    elementwise("erf", 1, Float, real<std::erf>),
-    elementwise("sin", 1, Float, real<std::sin>),
-    elementwise("cos", 1, Float, real<std::cos>),
-    primitive("cast", 1, Elementwise, Any, infer_cast, eval_cast),              // dtype
-    primitive("bitcast", 1, Elementwise, Number, infer_bitcast, eval_bitcast),  // dtype, of the same size
-    elementwise("add", 2, Number, arithmetic<std::plus<>>),
-    elementwise("sub", 2, Number, arithmetic<std::minus<>>),
-    elementwise("mul", 2, Number, arithmetic<std::multiplies<>>),
-    elementwise("div", 2, Number, divide),
-    elementwise("rem", 2, Number, remainder),  // It has the dividend's sign.
-    elementwise("pow", 2, Float, power),
-    elementwise("min", 2, Any, extreme<std::less<>>),
-    elementwise("max", 2, Any, extreme<std::greater<>>),
+    elementwise("neg", 1, Number, negate, derive_neg),
+    elementwise("abs", 1, Number, magnitude, derive_abs),
+    elementwise("floor", 1, Float, real<std::floor>, derive_flat),
+    elementwise("round", 1, Float, real<std::nearbyint>, derive_flat),  // Ties go to even.
+    elementwise("sqrt", 1, Float, real<std::sqrt>, derive_sqrt),
+    elementwise("exp", 1, Float, real<std::exp>, derive_exp),
+    elementwise("log", 1, Float, real<std::log>, derive_log),
+    elementwise("tanh", 1, Float, real<std::tanh>, derive_tanh),
+    elementwise("erf", 1, Float, real<std::erf>, derive_erf),
+    elementwise("sin", 1, Float, real<std::sin>, derive_sin),
+    elementwise("cos", 1, Float, real<std::cos>, derive_cos),
+    primitive("cast", 1, Elementwise, Any, infer_cast, eval_cast, derive_cast),  // dtype
+    primitive("bitcast", 1, Elementwise, Number, infer_bitcast, eval_bitcast),   // dtype, of the same size
+    elementwise("add", 2, Number, arithmetic<std::plus<>>, derive_copy),
+    elementwise("sub", 2, Number, arithmetic<std::minus<>>, derive_sub),
+    elementwise("mul", 2, Number, arithmetic<std::multiplies<>>, derive_mul),
+    elementwise("div", 2, Number, divide, derive_div),
+    elementwise("rem", 2, Number, remainder, derive_rem),  // It has the dividend's sign.
+    elementwise("pow", 2, Float, power, derive_pow),
+    elementwise("min", 2, Any, extreme<std::less<>>, derive_extreme),
+    elementwise("max", 2, Any, extreme<std::greater<>>, derive_extreme),
     elementwise("and", 2, Bits, arithmetic<std::bit_and<>>),
     elementwise("or", 2, Bits, arithmetic<std::bit_or<>>),
     elementwise("xor", 2, Bits, arithmetic<std::bit_xor<>>),
@@ -140,39 +143,43 @@ constexpr auto kOps = std::to_array<OpInfo>({
     comparison("equal", compare<std::equal_to<>>),
     comparison("less", compare<std::less<>>),
     comparison("less_equal", compare<std::less_equal<>>),
-    primitive("select", 3, Elementwise, Any, infer_select, eval_select),
+    primitive("select", 3, Elementwise, Any, infer_select, eval_select, derive_select),
 
-    primitive("reshape", 1, View, Any, infer_reshape, eval_reshape),           // shape
-    primitive("transpose", 1, View, Any, infer_transpose, eval_transpose),     // axes
-    primitive("broadcast", 1, View, Any, infer_broadcast, eval_broadcast),     // shape
-    primitive("slice", 1, View, Any, infer_slice, eval_slice),                 // shape, starts, steps
-    primitive("pad", 2, Indexed, Any, infer_pad, eval_pad),                    // shape, starts; input 1 fills
-    primitive("concat", kOneOrMore, Indexed, Any, infer_concat, eval_concat),  // axis
+    primitive("reshape", 1, View, Any, infer_reshape, eval_reshape, derive_reshape),          // shape
+    primitive("transpose", 1, View, Any, infer_transpose, eval_transpose, derive_transpose),  // axes
+    primitive("broadcast", 1, View, Any, infer_broadcast, eval_broadcast, derive_copy),       // shape
+    primitive("slice", 1, View, Any, infer_slice, eval_slice, derive_slice),                  // shape, starts, steps
+    primitive("pad", 2, Indexed, Any, infer_pad, eval_pad, derive_pad),  // shape, starts; input 1 fills
+    primitive("concat", kOneOrMore, Indexed, Any, infer_concat, eval_concat, derive_concat),  // axis
     // axis. A negative index counts from the end; one out of range is clamped.
-    primitive("gather", 2, Indexed, Any, infer_gather, eval_gather),
+    primitive("gather", 2, Indexed, Any, infer_gather, eval_gather, derive_gather),
     // axis. A state, in which input 1 is written in place from the position in input 2, clamped so that it fits.
-    primitive("update", 3, Streamed, Any, infer_update, eval_update),
+    // If there is an input 3 and it is not 0, the values are added to what is there.
+    OpInfo{"update", 3, 4, Streamed, Any, infer_update, nullptr, eval_update},
     // The same values, stored in panels of `extent` columns: [..., K, N] as [..., N / extent, K, extent].
-    primitive("pack", 1, Streamed, Any, infer_pack, eval_reshape),
+    primitive("pack", 1, Streamed, Any, infer_pack, eval_reshape, derive_copy),
 
     primitive("from_bytes", 1, Indexed, Integer, infer_from_bytes, eval_from_bytes),  // dtype, little-endian along rows
     primitive("unpack", 6, Indexed, Integer, infer_unpack, eval_unpack),  // integer, the zero. See quantized.h.
     // Each run of 32 along a row, rounded to 127ths of its largest size and stored as bytes. Only a matmul reads it.
     primitive("quantize", 1, Streamed, Float, infer_quantize, eval_quantize),
-    primitive("reduce", 1, Streamed, Any, infer_reduce, eval_reduce),  // axes, which are kept with extent 1; combine
-    primitive("scan", 1, Streamed, Number, infer_scan, eval_scan),     // axis, combine; it includes each element
+    primitive("reduce", 1, Streamed, Any, infer_reduce, eval_reduce,
+              derive_reduce),  // axes, which are kept with extent 1; combine
+    primitive("scan", 1, Streamed, Number, infer_scan, eval_scan,
+              derive_scan),  // axis, combine; it includes each element
     // combine, where `update` replaces. Into [A, N, C] go updates of [A, M, C], in order, at the i64 rows that input 1
     // gives. That broadcasts to the updates, and a row outside [0, N) is skipped.
-    primitive("scatter", 3, Tiled, Any, infer_scatter, eval_scatter),
+    primitive("scatter", 3, Tiled, Any, infer_scatter, eval_scatter, derive_scatter),
     // Where the `extent` largest of each row are or, if integer is set, the smallest. It is stable; NaN is largest.
     primitive("sort", 1, Tiled, Number, infer_sort, eval_sort),
     // Here and in conv, f32 may meet 16-bit weights. Unless integer is set, what meets an `unpack` may be quantized.
-    primitive("matmul", 2, Tiled, Number, infer_matmul, eval_matmul),
+    primitive("matmul", 2, Tiled, Number, infer_matmul, eval_matmul, derive_matmul),
     // Windows slide over [batch, spatial..., channels] and skip what lies outside it. They take shape, starts, steps,
     // window and dilations. Conv's weights are [groups, taps * inputs per group, outputs per group].
-    primitive("conv", 2, Tiled, Float, infer_conv, eval_conv),
-    primitive("depthwise_conv", 2, Tiled, Float, infer_depthwise, eval_pool),  // Its weights are [taps, channels].
-    primitive("pool", 1, Tiled, Number, infer_pool, eval_pool),                // combine
+    primitive("conv", 2, Tiled, Float, infer_conv, eval_conv, derive_conv),
+    primitive("depthwise_conv", 2, Tiled, Float, infer_depthwise, eval_pool,
+              derive_depthwise),                                              // Its weights are [taps, channels].
+    primitive("pool", 1, Tiled, Number, infer_pool, eval_pool, derive_pool),  // combine
     // Winograd's transforms, between an image and [batch, tile row, tile column, integer + 2, integer + 2, channels].
     // Tile (0, 0) lies at starts; shape counts the result's tiles or pixels.
     primitive("to_tiles", 1, Tiled, Float, infer_to_tiles, eval_to_tiles),
@@ -180,20 +187,20 @@ constexpr auto kOps = std::to_array<OpInfo>({
 
     // What an attention's first query makes of each of `extent` runs of `integer` keys. Only that attention reads it.
     primitive("attention_parts", 5, Tiled, Float, infer_attention_parts, nullptr),
-    composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid),
-    composite("silu", 1, Elementwise, infer_elementwise, decompose_silu),
-    composite("gelu", 1, Elementwise, infer_elementwise, decompose_gelu),
-    composite("gelu_tanh", 1, Elementwise, infer_elementwise, decompose_gelu_tanh),
+    composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid, derive_sigmoid),
+    composite("silu", 1, Elementwise, infer_elementwise, decompose_silu, derive_silu),
+    composite("gelu", 1, Elementwise, infer_elementwise, decompose_gelu, derive_gelu),
+    composite("gelu_tanh", 1, Elementwise, infer_elementwise, decompose_gelu_tanh, derive_gelu_tanh),
     // name, the format. From u8[rows, blocks, bytes] to f32[rows, values].
     OpInfo{"dequantize", 1, 1, Indexed, Integer, infer_dequantize, nullptr, nullptr, decompose_dequantize},
-    composite("rope", 3, Indexed, infer_rope, decompose_rope),  // x, cos, sin
+    composite("rope", 3, Indexed, infer_rope, decompose_rope, derive_rope),  // x, cos, sin
     // These three work along the last axis. A norm's scale and bias are separate nodes; real is its epsilon.
-    composite("softmax", 1, Tiled, infer_rows, decompose_softmax),
-    composite("layer_norm", 1, Tiled, infer_rows, decompose_layer_norm),
-    composite("rms_norm", 1, Tiled, infer_rows, decompose_rms_norm),
+    composite("softmax", 1, Tiled, infer_rows, decompose_softmax, derive_softmax),
+    composite("layer_norm", 1, Tiled, infer_rows, decompose_layer_norm, derive_norm),
+    composite("rms_norm", 1, Tiled, infer_rows, decompose_rms_norm, derive_norm),
     // real, which scales the scores; zero_empty_rows. It may also take a mask to add to them, the number of keys that
     // exist, and its attention_parts. Queries of f32 may meet 16-bit keys and values.
-    composite("attention", 3, Tiled, infer_attention, decompose_attention, 3),
+    composite("attention", 3, Tiled, infer_attention, decompose_attention, derive_attention, 3),
 
     // A user's kernel: name, its text; starts, the values of its extents and attributes; dtype, shape.
     OpInfo{"custom", 0, INT32_MAX, Tiled, Any, infer_state, nullptr, refuse_custom},

@@ -67,6 +67,8 @@ struct OpInfo {
   Scalar (*element)(DType operand_type, Scalar a, Scalar b) = nullptr;
   Scalar (*reference)(const Evaluation&, const Ints& index) = nullptr;
   Tensor (*decompose)(std::span<const Tensor> inputs, const Attributes&) = nullptr;
+  // From the gradient of the result `y`, that of one float input. See derivatives.h.
+  Tensor (*derivative)(Tensor y, Tensor gradient, size_t input) = nullptr;
 };
 
 const OpInfo& info(OpKind op);

@@ -139,7 +139,9 @@ Scalar eval_update(const Evaluation& e, const Ints& index) {
   const int64_t axis = e.attributes.axis;
   Ints source = index;
   source[axis] -= std::clamp<int64_t>(e[2].at({}).integer, 0, e.shape[axis] - e[1].shape[axis]);
-  return inside(source, e[1].shape) ? e[1].at(source) : e[0].at(index);
+  if (!inside(source, e[1].shape)) return e[0].at(index);
+  const bool adds = e.inputs.size() > 3 && e[3].at({}).integer != 0;
+  return adds ? combine(OpKind::Add, e, e[0].at(index), e[1].at(source)) : e[1].at(source);
 }
 
 Scalar eval_from_bytes(const Evaluation& e, const Ints& index) {

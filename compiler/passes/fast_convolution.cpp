@@ -33,7 +33,7 @@ Tensor transform_filters(Tensor filters, int64_t size) {
     const int64_t tap = i / positions, position = i % positions;
     table.set(i, {.real = matrix[position / side][tap / 3] * matrix[position % side][tap % 3]});
   }
-  const Tensor factors = filters.graph->weight("winograd", {table});
+  const Tensor factors = filters.graph->weight(fmt::format("winograd{}", size), {table});
   const Dim inputs = filters.shape()[1] / kTaps;
   Tensor sum;
   for (int64_t tap = 0; tap < kTaps; ++tap) {

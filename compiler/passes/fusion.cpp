@@ -47,7 +47,8 @@ class Fuser {
  public:
   explicit Fuser(const Graph& graph) : graph_(graph), uses_(graph.size()), must_store_(graph.size()) {
     for (const Node& node : graph.nodes) {
-      const bool is_given = info(node.op).role == Role::Stored && node.op != OpKind::Weight;
+      const bool is_given =
+          info(node.op).role == Role::Stored && (node.op != OpKind::Weight || node.attributes.integer);
       Origin origin{!is_given && node.type.shape.is_static() && node.attributes.extent.is_constant() &&
                         node.attributes.starts.is_static(),
                     node.op == OpKind::Weight || info(node.op).role >= Role::Streamed};
@@ -99,7 +100,8 @@ class Fuser {
     if (role == Role::Tiled) {
       const bool attends = node.op == OpKind::Attention || node.op == OpKind::AttentionParts;
       use.reading = attends && position == kMask ? Reading::AsMask : Reading::Repeatedly;
-      must_store_[input] = must_store_[input] || (use.reading != Reading::AsMask && !has_dense_rows(input));
+      const bool is_readable = use.reading == Reading::AsMask || has_dense_rows(input) || reads_panels(node, position);
+      must_store_[input] = must_store_[input] || !is_readable;
     }
     if (use.reading == Reading::Once && rereads(node, position)) use.reading = Reading::Repeatedly;
     uses_[input].insert(use);
@@ -155,6 +157,13 @@ class Fuser {
     const OpKind op = graph_[id].op;
     return op == Pack || op == Unpack || op == Quantize || op == Update || op == AttentionParts || op == Scatter ||
            op == Sort;
+  }
+
+  // A matmul's left operand is read a column at a time, and so may be panels, transposed.
+  bool reads_panels(const Node& node, size_t position) const {
+    const Node& input = graph_[node.inputs[position]];
+    return node.op == OpKind::MatMul && position == 0 && input.op == OpKind::Transpose &&
+           graph_[input.inputs[0]].op == OpKind::Pack;
   }
 
   // Whether neighbours along the last axis of a chain of views are neighbours in memory.

@@ -2,6 +2,7 @@
 
 #include "compiler/driver/compiler.h"
 
+#include "compiler/passes/backward.h"
 #include "python/native/graph.h"
 #include "python/native/runner.h"
 
@@ -15,6 +16,7 @@ struct Options : TargetOptions {
   DimRanges dims;
   std::string weights, quantize;
   std::vector<std::string> kernels = {};  // As text.
+  bool adds_backward = false;
 
   LoadOptions for_loading() const {
     return {.ranges = dims,
@@ -22,7 +24,8 @@ struct Options : TargetOptions {
             .warn = warn,
             .quantize = quantize,
             .keeps_f32 = precision == Precision::F32,
-            .kernel_texts = kernels};
+            .kernel_texts = kernels,
+            .adds_backward = adds_backward};
   }
 };
 
@@ -56,7 +59,10 @@ Source read_source(const nb::bytes& file, const Options& options) {
 Source parse_source(const nb::bytes& onnx, const Options& options) {
   const std::string_view bytes(onnx.c_str(), onnx.size());
   const WithoutGil unlocked;
-  return {import_onnx(Blob::copy(bytes), "", options.dims, read_kernels(options.for_loading()))};
+  Graph graph =
+      import_onnx(Blob::copy(bytes), "", options.dims, read_kernels(options.for_loading()), options.adds_backward);
+  if (options.adds_backward) graph.backward = backward_of(graph);
+  return {std::move(graph)};
 }
 
 // The graph, with the inputs that `weights` names turned into weights. Their values must outlive the result.
@@ -81,10 +87,20 @@ void copy_weights(const Model& model) {
   }
 }
 
-Runner compile_source(const Source& source, const Options& options) {
-  Loaded loaded = load_model(Compiler(source.graph, source.path, options, options.precision).source(), options);
-  copy_weights(loaded.model);
+Runner compile_source(const Source& source, const Options& options, std::string_view entry) {
+  Loaded loaded = load_model(Compiler(source.graph, source.path, options, options.precision).source(entry), options);
+  if (!source.graph.backward) copy_weights(loaded.model);  // Otherwise Training does, once for both entry points.
   return Runner(std::move(loaded));
+}
+
+// The values must be dense, and outlive the result.
+Source with_weights(Source source, const std::map<std::string, nb::object>& weights) {
+  Graph backward = *source.graph.backward;
+  for (const auto& [name, value] : weights) {
+    source.graph.weights[name].array = backward.weights[name].array = View::of(value).on_host();
+  }
+  source.graph.backward = std::make_shared<const Graph>(std::move(backward));
+  return source;
 }
 
 void write_source(const Source& source, const Options& options, const nb::bytes& file) {
@@ -93,8 +109,8 @@ void write_source(const Source& source, const Options& options, const nb::bytes&
   Compiler(source.graph, source.path, options, options.precision).write(path);
 }
 
-Runner load_package(const Package& package, const Options& options) {
-  return Runner(load_model(ModelSource::of(package), options));
+Runner load_package(const Package& package, const Options& options, std::string_view entry) {
+  return Runner(load_model(ModelSource::of(package, entry), options));
 }
 
 }  // namespace
@@ -103,15 +119,18 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def("__init__", make_options, "targets"_a, "device"_a.none(), "threads"_a, "fallback"_a, "cache"_a,
            "precision"_a, "dims"_a, "weights"_a, "quantize"_a)
+      .def_rw("adds_backward", &Options::adds_backward)
       .def("add_kernel",
            [](Options& self, const nb::bytes& text) { self.kernels.emplace_back(text.c_str(), text.size()); });
   nb::class_<Source>(module, "Source")
       .def_static("read", read_source)
       .def_static("parse", parse_source)
       .def_static("bind", bind_source)
-      .def("compile", compile_source, nb::call_guard<WithoutGil>())
+      .def_prop_ro("has_backward", [](const Source& self) { return self.graph.backward != nullptr; })
+      .def("with_weights", with_weights)
+      .def("compile", compile_source, nb::arg(), nb::arg() = kMainEntry, nb::call_guard<WithoutGil>())
       .def("write", write_source);
-  module.def("load", load_package, nb::call_guard<WithoutGil>());
+  module.def("load", load_package, nb::arg(), nb::arg(), nb::arg() = kMainEntry, nb::call_guard<WithoutGil>());
 }
 
 }  // namespace rlxc::python

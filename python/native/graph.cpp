@@ -3,6 +3,7 @@
 #include "python/native/graph.h"
 
 #include "compiler/frontend/onnx/operator.h"
+#include "compiler/graph/gradients.h"
 #include "python/native/bindings.h"
 
 namespace rlxc::python {
@@ -56,7 +57,11 @@ void bind_value(nb::module_& module) {
       .def("cast", [](Tensor x, std::string_view dtype) { return cast(x, parse_dtype(dtype)); })
       .def("reshape", [](Tensor x, const Dims& shape) { return reshape(x, Shape(shape)); })
       .def("broadcast", [](Tensor x, const Dims& shape) { return broadcast(x, Shape(shape)); })
-      .def("slice", &slice);
+      .def("slice", &slice)
+      .def("variable", variable)
+      .def("pull_back", [](Tensor y, Tensor gradient, const std::vector<Tensor>& variables) {
+        return pull_back({y, gradient}, variables);
+      });
 }
 
 }  // namespace

@@ -18,6 +18,15 @@ nb::bytes read_sidecar(const Package& package, std::string_view name) {
   return nb::bytes(bytes.data(), bytes.size());
 }
 
+// The values must be dense, and outlive the result.
+Package with_tensors(Package package, const std::map<std::string, nb::object>& tensors) {
+  for (const TensorEntry& old : std::exchange(package.tensors, EntryTable<TensorEntry>("tensor"))) {
+    package.tensors.add(tensors.contains(old.name) ? TensorEntry::of(old.name, View::of(tensors.at(old.name)).on_host())
+                                                   : old);
+  }
+  return package;
+}
+
 void write_copy(const Package& package, const nb::bytes& file) {
   const std::string path = path_of(file);
   const WithoutGil unlocked;
@@ -31,6 +40,8 @@ void bind_package(nb::module_& module) {
   nb::class_<Package>(module, "Package")
       .def_static("open", [](const nb::bytes& file) { return open_package(path_of(file)); })
       .def_prop_ro("is_compiled", Model::is_compiled)
+      .def_prop_ro("has_backward", Model::has_backward)
+      .def("with_weights", with_tensors)
       .def_prop_ro("tensors", [](const Package& package) { return names_in(package.tensors); })
       .def_prop_ro("sidecars", [](const Package& package) { return names_in(package.sidecars); })
       .def("tensor", [](const Package& package,

@@ -7,6 +7,9 @@
 namespace rlxc::python {
 namespace {
 
+// One array that is kept would hold a whole arena, so no more than this many are out at once.
+constexpr ptrdiff_t kMostLoans = 2;
+
 // A name, a NumPy dtype, and for each axis a number or an expression.
 nb::tuple describe_port(const std::string& name, const TensorType& type) {
   nb::list shape;
@@ -61,7 +64,8 @@ Runner::Views Runner::read_feeds(const nb::dict& feeds) const {
   return views;
 }
 
-nb::list Runner::run_on_host(Caller& caller, const Views& views, const std::vector<size_t>& wanted) const {
+nb::list Runner::run_on_host(Caller& caller, const Views& views, const std::vector<size_t>& wanted,
+                             size_t first_lent) const {
   std::span<const Array> outputs;
   Arrays inputs;  // An output may be one of them.
   {
@@ -69,9 +73,37 @@ nb::list Runner::run_on_host(Caller& caller, const Views& views, const std::vect
     for (const auto& [name, view] : views) inputs[name] = view.on_host();
     outputs = caller.context.run(inputs);
   }
+  const Executable& executable = model().executable();
+  const auto loans = std::ranges::count_if(idle_, [](const auto& other) { return !other->loan.expired(); });
+  const bool may_lend = first_lent < outputs.size() && model().device().is_host() && loans < kMostLoans;
+  const auto loan = may_lend ? std::make_shared<std::map<int, Blob>>() : nullptr;
+  caller.loan = loan;
   nb::list results;
-  for (const size_t position : wanted) results.append(copy_to_numpy(outputs[position]));
+  for (const size_t position : wanted) {
+    const int id = executable.outputs[position].value;
+    const bool is_lent = may_lend && position >= first_lent && outputs[position].size() > 0 &&
+                         executable.values[id].storage == Executable::Storage::Arena &&
+                         loan->emplace(id, outputs[position].data).second;
+    results.append(is_lent ? lend_to_numpy(outputs[position], loan) : copy_to_numpy(outputs[position]));
+  }
   return results;
+}
+
+nb::list Runner::run_in(Context& context, const nb::dict& feeds) const {
+  return blaming_input([&] {
+    const Views views = read_feeds(feeds);
+    Arrays inputs;
+    for (const auto& [name, view] : views) {
+      if (view.cuda_ordinal) throw Error("input '{}' is on a CUDA device", name).fix("move it to the host");
+      inputs[name] = view.on_host();
+    }
+    std::optional<WithoutGil> unlocked(std::in_place);
+    const std::span<const Array> outputs = context.run(inputs);
+    unlocked.reset();
+    nb::list results;
+    for (const Array& output : outputs) results.append(copy_to_numpy(output));
+    return results;
+  });
 }
 
 nb::list Runner::run_on_cuda(Caller& caller, const Views& views, const std::vector<size_t>& wanted) const {
@@ -107,18 +139,25 @@ nb::list Runner::run_on_cuda(Caller& caller, const Views& views, const std::vect
   return results;
 }
 
-nb::list Runner::run(const nb::dict& feeds, const std::vector<size_t>& wanted) {
+std::unique_ptr<Runner::Caller> Runner::take_caller() {
+  const auto free = std::ranges::find_if(idle_, [](const auto& caller) { return caller->loan.expired(); });
+  if (free == idle_.end()) return std::make_unique<Caller>(Context(model()));
+  std::unique_ptr<Caller> caller = std::move(*free);
+  idle_.erase(free);
+  return caller;
+}
+
+nb::list Runner::run(const nb::dict& feeds, const std::vector<size_t>& wanted, size_t first_lent) {
   if (std::ranges::any_of(wanted, [&](size_t position) { return position >= model().executable().outputs.size(); })) {
     throw Error("there is no such output");
   }
   return blaming_input([&] {
     const Views views = read_feeds(feeds);
-    if (idle_.empty()) idle_.push_back(std::make_unique<Caller>(Context(model())));
-    std::unique_ptr<Caller> caller = std::move(idle_.back());  // A run that fails takes it along.
-    idle_.pop_back();
+    std::unique_ptr<Caller> caller = take_caller();  // A run that fails takes it along.
     const bool is_on_cuda =
         std::ranges::any_of(views, [](auto& entry) { return entry.second.cuda_ordinal.has_value(); });
-    nb::list results = is_on_cuda ? run_on_cuda(*caller, views, wanted) : run_on_host(*caller, views, wanted);
+    nb::list results =
+        is_on_cuda ? run_on_cuda(*caller, views, wanted) : run_on_host(*caller, views, wanted, first_lent);
     idle_.push_back(std::move(caller));
     return results;
   });
@@ -129,7 +168,7 @@ void bind_runner(nb::module_& module) {
       .def_prop_ro("target", [](const Runner& runner) { return runner.model().executable().target; })
       .def_prop_ro("inputs", describe_inputs)
       .def_prop_ro("outputs", describe_outputs)
-      .def("run", &Runner::run);
+      .def("run", &Runner::run, nb::arg(), nb::arg(), nb::arg() = SIZE_MAX);
 }
 
 }  // namespace rlxc::python

@@ -192,6 +192,11 @@ nb::object share_with_numpy(const Array& array) {
   return bytes.cast().attr("view")(numpy_dtype(array.dtype)).attr("reshape")(array.shape);
 }
 
+nb::object lend_to_numpy(const Array& array, std::shared_ptr<void> owner) {
+  nb::ndarray<nb::numpy, uint8_t> bytes(array.data.data(), {array.data.size()}, holding(std::move(owner)));
+  return bytes.cast().attr("view")(numpy_dtype(array.dtype)).attr("reshape")(array.shape);
+}
+
 nb::object share_on_cuda(DType dtype, const Ints& shape, uint64_t address, int ordinal, std::shared_ptr<void> owner) {
   const std::vector<size_t> extents(shape.begin(), shape.end());
   return nb::ndarray<nb::array_api>(std::bit_cast<void*>(address), extents.size(), extents.data(),

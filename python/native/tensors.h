@@ -28,7 +28,8 @@ struct View {
 
 nb::object numpy_dtype(DType dtype);
 nb::object copy_to_numpy(const Array& array);
-nb::object share_with_numpy(const Array& array);  // Read-only.
+nb::object share_with_numpy(const Array& array);                            // Read-only.
+nb::object lend_to_numpy(const Array& array, std::shared_ptr<void> owner);  // Writable, and it holds `owner`.
 
 // An object with `__dlpack__` for dense memory on a GPU. It holds `owner` for as long as anything refers to that.
 nb::object share_on_cuda(DType dtype, const Ints& shape, uint64_t address, int ordinal, std::shared_ptr<void> owner);

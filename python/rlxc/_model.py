@@ -11,6 +11,7 @@ from rlxc._arguments import Dims, Path, Target, encode_path, feeds_of, make_opti
 from rlxc._errors import InputError, ModelError
 from rlxc._generation import LARGEST_ID, Token, real_number, steps_of, token_ids
 from rlxc._kernel import Kernel, locating_errors, text_of
+from rlxc._training import Training
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,6 +23,7 @@ class ModelProto(Protocol):
 
 Bytes = bytes | bytearray | memoryview
 Source = Path | Bytes | ModelProto | Kernel
+Writer = Callable[[bytes, dict[str, Any]], None]  # Takes a path, and the weights that may have changed.
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,9 @@ class Port:
 class Model:
     """A model on a device, made by `compile` or `load`. Threads may share it."""
 
-    def __init__(self, runner: _native.Runner, write: Callable[[bytes], None]) -> None:
+    def __init__(self, runner: _native.Runner, backward: _native.Runner | None, write: Writer) -> None:
         self._runner = runner
+        self._training = Training(runner, backward) if backward else None
         self._write = write
         self._output_names = [port.name for port in self.outputs]
         self._all_outputs = list(range(len(self._output_names)))
@@ -65,10 +68,37 @@ class Model:
     def outputs(self) -> list[Port]:
         return [Port(*port) for port in self._runner.outputs]
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns new NumPy arrays by name or, if any input is on a CUDA device, DLPack tensors that stay there."""
+    @property
+    def weights(self) -> dict[str, Any]:
+        """Those that have gradients, as read-only NumPy arrays, which `update_weights` writes to."""
+        return dict(self._trained().weights)
+
+    def run(self, inputs: Mapping[str, Any], entry: str = "main") -> dict[str, Any]:
+        """Returns new NumPy arrays by name or, if any input is on a CUDA device, DLPack tensors that stay there.
+
+        The entry point "backward" also takes `OUTPUT.grad` for each float output. It gives `NAME.grad` for each float
+        input and, summed over the runs since `clear_gradients`, for each weight.
+        """
+        if entry == "backward":
+            return self._trained().run_backward(feeds_of(inputs))
+        if entry != "main":
+            raise wrong("entry", entry, 'use "main" or "backward"')
+        if self._training:
+            self._training.refresh(entry)
         results = self._runner.run(inputs if type(inputs) is dict else feeds_of(inputs), self._all_outputs)
         return dict(zip(self._output_names, results, strict=True))
+
+    def clear_gradients(self) -> None:
+        self._trained().clear_gradients()
+
+    def update_weights(self, weights: Mapping[str, Any]) -> None:
+        """Gives some weights new values, and compiles nothing. No other thread may be running the model."""
+        self._trained().update(weights)
+
+    def _trained(self) -> Training:
+        if not self._training:
+            raise InputError("the model has no entry point 'backward'", 'compile it with mode="backward"')
+        return self._training
 
     def generate(
         self,
@@ -83,6 +113,8 @@ class Model:
         ignore_eos: bool = False,
     ) -> Iterator[Token]:
         """Continues a text, or token ids, with a language model. Temperature 0 is greedy, and `top_k` 0 keeps all."""
+        if self._training:
+            self._training.refresh("main")
         if isinstance(prompt, str):
             prompt = self._language.encode(prompt.encode(errors="surrogatepass"))
         generator = _native.Generator(
@@ -104,7 +136,7 @@ class Model:
 
     def save(self, path: Path) -> None:
         """Writes a package for every architecture of the targets asked for, as the `rlxc` command does."""
-        self._write(encode_path(path))
+        self._write(encode_path(path), self.weights if self._training else {})
 
     def __repr__(self) -> str:
         inputs = ", ".join(port.name for port in self.inputs)
@@ -122,7 +154,9 @@ def load(
     """Loads a package. It holds machine code, so this means trusting it, as with a shared library."""
     options = make_options(target, device=device, threads=threads, fallback=fallback)
     package = _native.Package.open(encode_path(path))
-    return Model(_native.load(package, options), package.write)
+    main = _native.load(package, options)
+    backward = _native.load(package, options, "backward") if package.has_backward else None
+    return Model(main, backward, lambda path, weights: package.with_weights(weights).write(path))
 
 
 def compile(
@@ -138,6 +172,7 @@ def compile(
     weights: Path | None = None,
     quantize: str | None = None,
     kernels: Sequence[Kernel | Path] = (),
+    mode: str | None = None,
 ) -> Model:
     """Compiles for the device at hand a file that the command takes, ONNX as bytes or a ModelProto, or a Kernel.
 
@@ -152,7 +187,10 @@ def compile(
         weights: Where the tensors of an RLX graph or a CK IR file are.
         quantize: "q8_0" or "q4_0", for a language model's matrices of floats.
         kernels: For an ONNX model's custom operators: Kernels, or files of kernel text.
+        mode: "backward" adds that entry point, for training.
     """
+    if mode not in (None, "backward"):
+        raise wrong("mode", mode, 'use "backward", or leave it out')
     options = make_options(
         target,
         device=device,
@@ -169,7 +207,11 @@ def compile(
             raise InputError(
                 "a package is compiled already", "leave out precision, dims, weights, quantize and kernels"
             )
-        return load(model, target, device=device, threads=threads, fallback=fallback)
+        loaded = load(model, target, device=device, threads=threads, fallback=fallback)
+        if mode and not loaded._training:
+            raise InputError("the package has no entry point 'backward'", "compile the original model")
+        return loaded
+    options.adds_backward = mode == "backward"
     if quantize and not isinstance(model, str | os.PathLike):
         raise InputError("only a language model can be quantized", "leave out quantize")
     if isinstance(kernels, str) or not isinstance(kernels, Sequence) or (kernels and isinstance(model, Kernel)):
@@ -179,8 +221,14 @@ def compile(
         options.add_kernel(text_of(kernel))
     # `save` imports the model again, so that nothing in between keeps the weights twice.
     read = _file_reader(model, options) if isinstance(model, str | os.PathLike) else _bytes_reader(model, options)
+
+    def write(path: bytes, weights: dict[str, Any]) -> None:
+        (read().with_weights(weights) if weights else read()).write(options, path)
+
     with locating_errors(kernels):
-        return Model(read().compile(options), lambda path: read().write(options, path))
+        source = read()
+        main = source.compile(options)
+        return Model(main, source.compile(options, "backward") if source.has_backward else None, write)
 
 
 def _is_compiled(path: bytes) -> bool:

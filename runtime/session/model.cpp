@@ -8,6 +8,7 @@ namespace {
 
 using Storage = Executable::Storage;
 
+constexpr std::string_view kBackwardPrefix = "rlxc.backward.";
 constexpr int64_t kInitBatchBytes = int64_t{32} << 20;
 constexpr double kFlopsPerByte = 16;  // About what a GPU computes in the time that it takes to move one.
 
@@ -66,14 +67,31 @@ Model::Model(Executable executable, const Arrays& weights, const Device& device)
                           .fix("leave out --arch, or name one that it runs"));
   }
   module_ = device.load(executable_.arch, executable_.kernels);
-  // What only `init` needs comes and goes a batch of steps at a time, so that it need not all fit beside its results.
   const std::vector<bool> lasts = outlives_init(executable_);
   std::vector<int> lasting;
   for (int id = 0; id < std::ssize(lasts); ++id) {
     if (lasts[id]) lasting.push_back(id);
   }
   place_constants(weights, lasting);
-  for (const InitBatch& batch : batch_init(executable_, lasts)) {
+  run_init(weights);
+}
+
+void Model::reload_weights() {
+  std::vector<Region> regions;
+  std::vector<Blob> contents;
+  for (size_t id = 0; id < constants_.size(); ++id) {
+    if (executable_.values[id].storage != Storage::Weight || !constants_[id].memory) continue;
+    regions.push_back(constants_[id]);
+    contents.push_back(sources.at(executable_.values[id].name).data);
+    if (device_->is_host()) regions.back().memory->point_at(contents.back());
+  }
+  if (!device_->is_host()) device_->write(regions, contents);
+  run_init(sources);
+}
+
+// What only `init` needs comes and goes a batch of steps at a time, so that it need not all fit beside its results.
+void Model::run_init(const Arrays& weights) {
+  for (const InitBatch& batch : batch_init(executable_, outlives_init(executable_))) {
     place_constants(weights, batch.first_used);
     module_->record({.launches = make_launches(batch.steps, {}, constants_)})->run({});
     for (const int id : batch.last_used) std::exchange(constants_[id], {}).memory->host.release_pages();
@@ -103,8 +121,17 @@ void Model::place_constants(const Arrays& weights, const std::vector<int>& ids) 
     constants_[derived[i++]] = region;
 }
 
-std::string Model::sidecar_id(std::string_view target, std::string_view arch) {
-  return fmt::format("{}{}.{}", kSidecarPrefix, target, arch);
+std::string Model::sidecar_id(std::string_view target, std::string_view arch, std::string_view entry) {
+  return fmt::format("{}{}.{}", entry == kMainEntry ? kSidecarPrefix : kBackwardPrefix, target, arch);
+}
+
+bool Model::is_executable(const SidecarEntry& sidecar) {
+  return sidecar.name.starts_with(kSidecarPrefix) || sidecar.name.starts_with(kBackwardPrefix);
+}
+
+bool Model::has_backward(const Package& package) {
+  return std::ranges::any_of(package.sidecars,
+                             [](const SidecarEntry& sidecar) { return sidecar.name.starts_with(kBackwardPrefix); });
 }
 
 bool Model::is_compiled(const Package& package) {
@@ -121,17 +148,20 @@ std::vector<std::string> Model::archs_in(const Package& package, std::string_vie
   return archs;
 }
 
-Model Model::from_package(const Package& package, const Device& device, std::string_view arch) {
+Model Model::from_package(const Package& package, const Device& device, std::string_view arch, std::string_view entry) {
+  if (entry != kMainEntry && !has_backward(package)) {
+    throw Error("the package has no entry point '{}'", entry).fix("compile the model with --mode=backward");
+  }
   const std::vector<std::string> wanted = arch.empty() ? device.archs() : std::vector{std::string(arch)};
   for (const std::string& candidate : wanted) {
-    const SidecarEntry* sidecar = package.sidecars.find(sidecar_id(device.target(), candidate));
+    const SidecarEntry* sidecar = package.sidecars.find(sidecar_id(device.target(), candidate, entry));
     if (!sidecar) continue;
     Executable executable = deserialize_executable(sidecar->decode());
     const Arrays weights = weights_for(executable, package);
     Model model(std::move(executable), weights, device);
+    if (has_backward(package)) model.sources = weights;
     for (const SidecarEntry& other : package.sidecars) {
-      if (!other.name.starts_with(kSidecarPrefix) && other.name != kGraphSidecar)
-        model.sidecars[other.name] = other.decode();
+      if (!is_executable(other) && other.name != kGraphSidecar) model.sidecars[other.name] = other.decode();
     }
     return model;
   }

@@ -6,19 +6,29 @@
 
 namespace rlxc {
 
-// An executable with its weights, loaded on a device, after `init`. It is immutable, so threads may share it.
+// Each entry point of a model is an executable of its own. They share the weights.
+constexpr std::string_view kMainEntry = "main", kBackwardEntry = "backward";
+
+// An executable with its weights, loaded on a device, after `init`. Runs do not change it, so threads may share it.
 class Model {
  public:
   Model(Executable executable, const Arrays& weights, const Device& device);
 
   // Loads the package's best executable for the device, or the one for `arch`.
-  static Model from_package(const Package& package, const Device& device, std::string_view arch = {});
+  static Model from_package(const Package& package, const Device& device, std::string_view arch = {},
+                            std::string_view entry = kMainEntry);
   static constexpr std::string_view kSidecarPrefix = "rlxc.executable.", kGraphSidecar = "rlxc.graph";
-  static std::string sidecar_id(std::string_view target, std::string_view arch);
-  static bool is_compiled(const Package& package);  // Whether it holds any of rlxc's executables.
+  static std::string sidecar_id(std::string_view target, std::string_view arch, std::string_view entry = kMainEntry);
+  static bool is_executable(const SidecarEntry& sidecar);  // Of any entry point.
+  static bool is_compiled(const Package& package);         // Whether it holds any of rlxc's executables.
+  static bool has_backward(const Package& package);
   static std::vector<std::string> archs_in(const Package& package, std::string_view target);
 
   Blobs sidecars;  // What travels with it, such as its tokenizer.
+  Arrays sources;  // The weights that it was made from. Only a model with a `backward` entry point keeps them.
+
+  // Makes the weights those in `sources`, and runs `init` again. Contexts stay valid, but none may be running.
+  void reload_weights();
 
   const Executable& executable() const { return executable_; }
   const Device& device() const { return *device_; }
@@ -28,6 +38,7 @@ class Model {
 
  private:
   void place_constants(const Arrays& weights, const std::vector<int>& ids);
+  void run_init(const Arrays& weights);
 
   Executable executable_;
   const Device* device_;

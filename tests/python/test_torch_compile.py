@@ -120,7 +120,7 @@ def test_modules_of_one_class_keep_their_own_weights_and_free_them(compilations)
     assert memory() is None
 
 
-def test_training_works_and_stops_packing_what_keeps_changing(compilations):
+def test_training_compiles_each_half_once(compilations):
     eager = nn.Sequential(
         nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 1)
     )
@@ -133,7 +133,16 @@ def test_training_works_and_stops_packing_what_keeps_changing(compilations):
             optimizer.step()
             optimizer.zero_grad()
     assert_close(ours.state_dict(), eager.state_dict())
-    assert compilations == [5, 5, 5, 0]
+    assert compilations == [0, 0]
+
+
+def test_what_keeps_changing_is_no_longer_packed(compilations):
+    module, x = nn.Linear(4, 4), torch.randn(2, 4)
+    compiled = compile(module)
+    for _ in range(6):
+        assert_close(compiled(x), module(x))
+        module.weight += 1
+    assert compilations == [2, 2, 2, 1]
 
 
 def test_inference_mode():

@@ -25,6 +25,7 @@ class Memory {
   Use named(std::string_view name, int64_t layer = 0) const;  // A standard buffer that the file must have.
   Storage storage_of(const Use& use) const;
 
+  bool holds(const Use& use) { return !contents_[storage_of(use)].parts.empty(); }  // Whether a node has written it.
   Parts read(const Use& use, Calls calls = {});
   void write(const Use& use, Parts parts, Calls calls = {});  // With no parts, it leaves nothing worth reading.
 

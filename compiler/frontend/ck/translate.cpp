@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/ck/backward.h"
+#include "compiler/frontend/ck/call.h"
 #include "compiler/frontend/ck/from_model.h"
 #include "compiler/frontend/ck/lower.h"
-#include "compiler/frontend/ck/memory.h"
 #include "compiler/frontend/ck/standard.h"
 #include "compiler/graph/build.h"
 
@@ -13,26 +14,9 @@ namespace {
 
 using decoder::Writer;
 
-Tensor normalized(Tensor x, Tensor gain, const Config& config) {
-  return make(OpKind::RmsNorm, {x}, {.real = config.epsilon}) * gain;
-}
-
-Calls calls_of(const File& file, const Node& node) {
-  if (!file.config.has_rope() && (node.op == "rope" || node.condition == kIfRope)) return {false, false};
-  if (!file.lowering) return {node.runs_in(Mode::Prefill), node.runs_in(Mode::Decode)};
-  return {node.runs_in(file.lowering->mode), node.runs_in(file.lowering->mode)};
-}
-
-// One node's kernel. It reads all of its operands before it writes a result.
-class KernelCall {
+class KernelCall : public Call {
  public:
-  KernelCall(const File& file, size_t position, Memory& memory, Writer& writer)
-      : file_(file),
-        node_(file.nodes[position]),
-        position_(position),
-        calls_(calls_of(file, node_)),
-        memory_(memory),
-        writer_(writer) {}
+  using Call::Call;
 
   void run() {
     static const std::map<std::string, void (KernelCall::*)()> kernels = {
@@ -41,7 +25,6 @@ class KernelCall {
         {"attn_proj", &KernelCall::attn_proj}, {"residual_add", &KernelCall::residual_add},
         {"mlp_up", &KernelCall::mlp_up},       {"swiglu", &KernelCall::swiglu},
         {"mlp_down", &KernelCall::mlp_down}};
-    writer_.graph.source = node_.label(position_);
     if (calls_.prefill || calls_.decode) (this->*kernels.at(node_.op))();
   }
 
@@ -49,7 +32,7 @@ class KernelCall {
   void rmsnorm() {
     const Tensor x = in("input");
     out("out", {normalized(x, in("gamma"), file_.config)});
-    spoil("rstd");  // Only backward kernels read it.
+    spoil("rstd");  // A backward kernel computes it again.
   }
 
   void qkv_project() {
@@ -103,48 +86,11 @@ class KernelCall {
     }
     return parts;
   }
-
-  bool has(std::string_view argument) const {
-    return std::ranges::any_of(node_.bindings, [&](const Binding& binding) {
-      return binding.argument == argument && file_.is_enabled(file_.buffers[binding.buffer]);
-    });
-  }
-
-  Memory::Use use(std::string_view argument) const {
-    const auto found = std::ranges::find(node_.bindings, argument, &Binding::argument);
-    if (found == node_.bindings.end()) throw Error("it does not bind '{}'", argument).fix("add that binding");
-    return {found->buffer, node_.layer, signature_of(node_).argument(argument).standard};
-  }
-
-  Tensor in(std::string_view argument) { return memory_.read(use(argument), calls_)[0]; }
-
-  void out(std::string_view argument, Parts parts) {
-    const auto [earlier, is_first] = results_.emplace(memory_.storage_of(use(argument)), argument);
-    if (!is_first) {
-      throw Error("its results '{}' and '{}' share storage", earlier->second, argument).fix("bind them to two buffers");
-    }
-    memory_.write(use(argument), std::move(parts), calls_);
-  }
-
-  void spoil(std::string_view argument) {
-    if (has(argument)) out(argument, {});
-  }
-
-  const File& file_;
-  const Node& node_;
-  size_t position_;
-  Calls calls_;
-  Memory& memory_;
-  Writer& writer_;
-  std::map<Memory::Storage, std::string_view> results_;
 };
 
 // No node says what comes before the layers, or after them.
-void embed(const File& file, Memory& memory, Writer& writer) {
-  const auto has = [&](std::string_view name) {
-    const std::optional<size_t> buffer = file.find_buffer(name);
-    return buffer && file.is_enabled(file.buffers[*buffer]);
-  };
+Tensor embed(const File& file, Memory& memory, Writer& writer) {
+  const auto has = [&](std::string_view name) { return has_buffer(file, name); };
   Tensor x = writer.embed_tokens(memory.read(memory.named("token_emb"))[0]);
   if (file.config.has_rope()) {
     const auto [cos, sin] = writer.rotation(decoder::rope_frequencies(file.config.theta, file.config.head_size()));
@@ -154,6 +100,7 @@ void embed(const File& file, Memory& memory, Writer& writer) {
     x = x + memory.read(memory.named("pos_emb"))[0];
   }
   memory.write(memory.named("embedded_input"), {x});
+  return x;
 }
 
 Tensor logits(const File& file, Memory& memory, const Writer& writer) try {
@@ -171,12 +118,13 @@ Tensor logits(const File& file, Memory& memory, const Writer& writer) try {
 
 }  // namespace
 
+bool is_backward(const File& file) {
+  if (file.lowering) return file.lowering->mode == Mode::Backward;
+  return std::ranges::all_of(file.nodes, [](const Node& node) { return signature_of(node).is_backward; });
+}
+
 void check_runnable(const File& file) {
-  const auto is_backward = [](const Node& node) { return signature_of(node).is_backward; };
-  if (file.lowering ? file.lowering->mode == Mode::Backward : std::ranges::all_of(file.nodes, is_backward)) {
-    throw Error("it is a backward file, which rlxc reads and writes but does not run").fix("run a forward file");
-  }
-  if (!file.lowering) {
+  if (!file.lowering && !is_backward(file)) {
     check_direction(file, Mode::Prefill);
     check_direction(file, Mode::Decode);
   }
@@ -185,8 +133,10 @@ void check_runnable(const File& file) {
   }
 }
 
-Graph translate(const File& file, decoder::Description model, decoder::Options options) {
-  check_runnable(file);
+Graph translate(const File& given, decoder::Description model, decoder::Options options) {
+  check_runnable(given);
+  const std::optional<File> backward = is_backward(given) ? std::optional(lower(given, Mode::Backward)) : std::nullopt;
+  const File file = backward ? forward_twin(*backward) : given;
   check_expressible(model, file.context());
   if (file.lowering && file.lowering->mode == Mode::Prefill) {
     const int64_t most = file.lowering->tokens;
@@ -197,12 +147,13 @@ Graph translate(const File& file, decoder::Description model, decoder::Options o
 
   Writer writer(model.checkpoint, file.context(), options);
   Memory memory(file, model, writer);
-  embed(file, memory, writer);
+  const Tensor embedded = embed(file, memory, writer);
   for (size_t position = 0; position < file.nodes.size(); ++position) try {
       KernelCall(file, position, memory, writer).run();
     } catch (const Error& error) {
       throw error.within("{}", file.nodes[position].label(position));
     }
+  if (backward && !options.has_cache) return follow_backward(*backward, memory, writer, embedded);
   return writer.finish(logits(file, memory, writer), model.stop_tokens, model.tokenizer);
 }
 

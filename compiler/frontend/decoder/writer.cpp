@@ -35,7 +35,7 @@ Tensor unpair(Tensor rows, int64_t head_size) {
 }  // namespace
 
 Writer::Writer(const Checkpoint& checkpoint, int64_t context, const Options& options)
-    : checkpoint_(checkpoint), context_(context) {
+    : checkpoint_(checkpoint), context_(context), has_cache_(options.has_cache) {
   for (const auto& [name, range] : options.ranges) {
     if (name != "batch" && name != "tokens")
       throw Error("the model has no symbolic extent '{}'", name).fix("use batch or tokens");
@@ -46,10 +46,11 @@ Writer::Writer(const Checkpoint& checkpoint, int64_t context, const Options& opt
 
   const Dim batch = graph.symbol({"batch", range_of(options, "batch", INT32_MAX)});
   tokens_ = graph.symbol({"tokens", range_of(options, "tokens", context)});
-  capacity_ = max(graph.symbol({kCapacitySetting, {0, context}}), tokens_);
-  skipped_ = min(graph.symbol({kSkippedSetting, {0, context}}), tokens_);
+  const Range positions = {0, has_cache_ ? context : 0};
+  capacity_ = max(graph.symbol({kCapacitySetting, positions}), tokens_);
+  skipped_ = min(graph.symbol({kSkippedSetting, positions}), tokens_);
   ids_ = graph.input(kTokenInput, {DType::I64, {batch, tokens_}});
-  position_ = graph.add(OpKind::Setting, {}, {.name = kPositionSetting});
+  position_ = has_cache_ ? graph.add(OpKind::Setting, {}, {.name = kPositionSetting}) : extent(graph, 0);
 }
 
 const StoredTensor& Writer::take(const std::string& name, const Ints& shape) {
@@ -78,7 +79,7 @@ Tensor Writer::matrix(const std::string& name, int64_t in, int64_t out, MatrixFo
 
 Tensor Writer::shared_matrix(const std::string& name, int64_t in, int64_t out) {
   const Tensor columns = matrix(name, in, out);
-  return columns.input(0).is(OpKind::Dequantize) ? columns : in_panels(columns);
+  return !has_cache_ || columns.input(0).is(OpKind::Dequantize) ? columns : in_panels(columns);
 }
 
 // As unsigned, so that a negative id is an error and does not count from the end.
@@ -99,8 +100,8 @@ Writer::Rotation Writer::rotation(const std::vector<float>& frequencies) {
   graph.source = "rope";
   const Array twice = Array::zeros(DType::F32, {2 * std::ssize(frequencies)});
   for (int64_t i = 0; i < twice.size(); ++i) twice.set(i, {.real = frequencies[i % frequencies.size()]});
-  const Tensor angles =
-      reshape(cast(positions(), DType::F32), {tokens_, 1}) * graph.weight("rope.frequencies", {twice});
+  const Tensor angles = reshape(cast(positions(), DType::F32), {tokens_, 1}) *
+                        graph.weight("rope.frequencies", {.array = twice, .is_table = true});
   return {make(OpKind::Cos, {angles}), make(OpKind::Sin, {angles})};
 }
 
@@ -116,8 +117,11 @@ Tensor Writer::join_heads(Tensor x) {
 // Returns the whole cache, with an axis along which the queries that share it broadcast.
 Tensor Writer::append(const std::string& name, Tensor rows) {
   const Shape shape = rows.shape().with(2, capacity_);
-  const Tensor state = graph.add(OpKind::State, {}, {.name = name, .dtype = cache_type_, .shape = shape});
-  const Tensor cache = make(OpKind::Update, {state, cast(rows, cache_type_), position_}, {.axis = 2});
+  Tensor cache = rows;
+  if (has_cache_) {
+    const Tensor state = graph.add(OpKind::State, {}, {.name = name, .dtype = cache_type_, .shape = shape});
+    cache = make(OpKind::Update, {state, cast(rows, cache_type_), position_}, {.axis = 2});
+  }
   return reshape(cache, {shape[0], shape[1], 1, shape[2], shape[3]});
 }
 

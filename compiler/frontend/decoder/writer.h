@@ -10,6 +10,7 @@ struct Options {
   std::map<std::string, Range> ranges = {};  // Of `batch` and `tokens`.
   bool keeps_f32 = false;                    // In the cache, even if the weights are narrower.
   std::string quantize = {};                 // A format for the matrices of floats whose rows it fits.
+  bool has_cache = true;                     // Without one, a run takes whole sequences, and has gradients.
 };
 
 // How a matrix lies in its file, where that is not as [out, in].
@@ -61,6 +62,7 @@ class Writer {
   const Checkpoint& checkpoint_;
   const QuantizedFormat* quantize_ = nullptr;
   int64_t context_;
+  bool has_cache_;
   DType cache_type_ = DType::F32;
   Dim tokens_, capacity_, skipped_;
   Tensor ids_, position_;

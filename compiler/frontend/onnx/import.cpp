@@ -82,8 +82,8 @@ void check_operators(const ModelProto& model, const GraphProto& graph, Kernels k
 
 class Importer {
  public:
-  Importer(const ModelProto& model, Kernels kernels, TensorReader& tensors, Graph& graph)
-      : model_(model), kernels_(kernels), tensors_(tensors), graph_(graph), folder_(graph) {}
+  Importer(const ModelProto& model, Kernels kernels, TensorReader& tensors, Graph& graph, bool is_trained)
+      : model_(model), kernels_(kernels), tensors_(tensors), graph_(graph), folder_(graph), is_trained_(is_trained) {}
 
   void run(const GraphProto& main, const std::function<Dim(const std::string&)>& symbol) {
     Scope scope{.opset = checked_opset(model_.opset.value_or(0))};
@@ -146,7 +146,10 @@ class Importer {
   void load_initializers(const GraphProto& graph, Scope& scope) {
     for (const std::string_view bytes : graph.initializers) {
       const StoredTensor stored = tensors_.read(bytes);
-      scope.values[stored.name] = {import_tensor(graph_, stored.name, stored), stored.narrow_type};
+      const bool is_learned = is_trained_ && is_float(stored.weight.array.dtype) && !stored.shape.empty();
+      const Tensor x =
+          is_learned ? graph_.weight(stored.name, stored.weight) : import_tensor(graph_, stored.name, stored);
+      scope.values[stored.name] = {x, stored.narrow_type};
     }
   }
 
@@ -258,6 +261,7 @@ class Importer {
   TensorReader& tensors_;
   Graph& graph_;
   ShapeFolder folder_;
+  bool is_trained_;
   int64_t nodes_run_ = 0;
 };
 
@@ -278,7 +282,8 @@ bool find_synonyms(const Graph& graph, const DimRanges& ranges, std::map<std::st
 }  // namespace
 }  // namespace onnx
 
-Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges, onnx::Kernels kernels) {
+Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges, onnx::Kernels kernels,
+                  bool is_trained) {
   const onnx::ModelProto model = onnx::parse_model(file.view());
   onnx::check_operators(model, model.graph, kernels);
   onnx::TensorReader tensors(file, path);
@@ -293,7 +298,7 @@ Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ra
   // With one name for two, more cancels, so the import starts over.
   do {
     graph = {};
-    onnx::Importer(model, kernels, tensors, graph).run(model.graph, extent_named);
+    onnx::Importer(model, kernels, tensors, graph, is_trained).run(model.graph, extent_named);
   } while (onnx::find_synonyms(graph, ranges, synonyms));
   for (const auto& [name, range] : ranges) {
     if (names.contains(name)) continue;

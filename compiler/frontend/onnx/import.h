@@ -9,7 +9,8 @@ namespace rlxc {
 using DimRanges = std::map<std::string, Range>;
 
 // `path` is where `file` came from; external data lies beside it. A kernel serves the operator whose name it has.
+// A float initializer of one element is folded into the kernels, unless it has an axis and the model `is_trained`.
 Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges,
-                  std::span<const custom::Definition> kernels = {});
+                  std::span<const custom::Definition> kernels = {}, bool is_trained = false);
 
 }  // namespace rlxc

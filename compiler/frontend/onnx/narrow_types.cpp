@@ -57,7 +57,8 @@ Tensor decode(const NarrowType& type, Tensor bytes) {
   if (!is_float(type.carrier)) return narrow(type, bytes, false);
   const Array table = Array::zeros(DType::F32, {1 << type.bits});
   for (int bits = 0; bits < table.size(); ++bits) table.set(bits, {.real = value_of_bits(type, bits)});
-  return gather(bytes.graph->weight(fmt::format("onnx.type{}", type.code), {table}), bytes, 0);
+  return gather(bytes.graph->weight(fmt::format("onnx.type{}", type.code), {.array = table, .is_table = true}), bytes,
+                0);
 }
 
 Tensor encode(const NarrowType& type, Tensor values) {

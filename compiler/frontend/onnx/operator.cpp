@@ -150,7 +150,7 @@ int64_t check_steps(const Dim& steps) {
 Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored) {
   const Array& array = stored.weight.array;
   const Tensor x = array.size() == 1 ? broadcast(constant(graph, array.dtype, array.get(0)), Shape::of(array.shape))
-                                     : graph.weight(name, stored.weight);
+                                     : graph.weight(name, {array, stored.weight.file, stored.weight.offset, true});
   if (!stored.narrow_type) return x;
   const Shape shape = Shape::of(stored.shape);
   return decode(*stored.narrow_type,

@@ -83,7 +83,7 @@ Tensor product(Call& c, Tensor a, Tensor b);
 // Throws unless that many steps can be unrolled.
 int64_t check_steps(const Dim& steps);
 
-// A constant if it has one element, and otherwise a weight.
+// A constant if it has one element, and otherwise a weight that is not learned.
 Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored);
 
 }  // namespace rlxc::onnx

@@ -119,7 +119,8 @@ Results mel_weights(Call& c) {
     const double hertz = 700 * (std::pow(10, mel(lowest[0]) + static_cast<double>(i) * step) - 1);
     edges.set(i, {.real = std::floor(static_cast<double>(length + 1) * hertz / static_cast<double>(rate))});
   }
-  const Tensor all = c.graph.weight(c.node.name, {edges}), bin = cast(iota(c.graph, {bins, 1}, 0), DType::F32);
+  const Tensor all = c.graph.weight(c.node.name, {.array = edges, .is_table = true}),
+               bin = cast(iota(c.graph, {bins, 1}, 0), DType::F32);
   const Tensor low = slice(all, 0, 0, filters), peak = slice(all, 0, 1, filters), high = slice(all, 0, 2, filters);
   const Tensor slope = select(bin < peak, (bin - low) / (peak - low), (high - bin) / (high - peak));
   return cast(select(equal(bin, peak), like(bin, 1), maximum(slope, like(bin, 0))),

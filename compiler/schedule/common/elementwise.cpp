@@ -110,9 +110,13 @@ Scheduled schedule_update(const Graph& graph, const Group& group, const Target& 
   const Shape& values = w.input_shape(1);
   const Dim room = w.shape()[axis] - values[axis];
   const Dim first = w.bind(cast(larger(smaller(w.input(2, {}), w.argument(room)), 0), target.index_type), room + 1);
+  const Value adds = w.anchor().inputs.size() > 3 ? ~equal(w.input(3, {}), 0) : Value();
   w.for_elements(values.drop_back(1), values[-1], 1, [&](const Index& row, const Dim& column) {
     const Index index = row.append({column});
-    w.store_root(w.shape().flatten(index.with(axis, first + index[axis])), w.input(1, index));
+    const Dim offset = w.shape().flatten(index.with(axis, first + index[axis]));
+    const Value x = w.input(1, index);
+    const auto sum = [&] { return x + cast(w.load(w.result(), offset), w.dtype()); };
+    w.store_root(offset, adds ? w.guarded(adds, sum, x) : x);
   });
   return w.finish("update");
 }

@@ -37,6 +37,15 @@ Tensor with_border(Tensor image, Attributes& window) {
   return is_needed ? make(OpKind::Pad, {image, like(image, 0)}, pad) : image;
 }
 
+// A left operand whose columns lie dense is copied into panels, which is several times quicker than transposing it.
+Tensor without_transposing(Tensor x) {
+  const int last = x.rank() - 1;
+  if (!x.is(OpKind::Transpose) || x.attributes().axes[last - 1] != last || proves_below(x.shape()[-2], kPanelWidth)) {
+    return x;
+  }
+  return move_axis(in_panels(move_axis(x, last, last - 1)), last, last - 1);
+}
+
 int clamp_to(const Dim& most, int64_t wanted) {
   return static_cast<int>(std::max<int64_t>(std::min(most.range().max, wanted), 1));
 }
@@ -117,7 +126,7 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
     if (y.is(OpKind::Attention)) return with_attention_parts(y, kPartKeys);
     if (!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) return {};
     Attributes attributes = y.attributes();
-    Tensor x = y.is(OpKind::Conv) ? with_border(y.input(0), attributes) : y.input(0);
+    Tensor x = y.is(OpKind::Conv) ? with_border(y.input(0), attributes) : without_transposing(y.input(0));
     const bool may_round = precision != Precision::F32 && attributes.integer == 0;
     if (may_round && y.input(1).is(OpKind::Unpack) && !x.is(OpKind::Quantize)) x = make(OpKind::Quantize, {x});
     return make(y.node().op, {x, in_panels(y.input(1))}, attributes);

@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import min_cut_rematerialization_partition, nop
+from functorch.compile import min_cut_rematerialization_partition
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
 from rlxc._arguments import MOST_THREADS, make_options
 from rlxc._errors import InputError
-from rlxc._torch.call import CompiledGraph
+from rlxc._torch.call import CompiledGraph, Stage
+from rlxc._torch.gradients import prepare_to_partition
 
 OPTIONS = ("target", "device", "threads", "fallback", "cache", "precision")
 
@@ -23,10 +24,13 @@ def compile_graph(
     """`options` are some of `rlxc.compile`'s. `mode` tunes Inductor, and means nothing here."""
     if unknown := set(options or ()) - set(OPTIONS):
         raise InputError(f"rlxc has no option {', '.join(sorted(unknown))}", f"use {', '.join(OPTIONS)}")
-    forward = functools.partial(_compile_forward, _default_options(examples) | dict(options or {}))
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=forward, bw_compiler=nop, partition_fn=_save_only_inputs)(
-        module, examples
-    )
+    chosen = _default_options(examples) | dict(options or {})
+    compiled: Callable[..., Any] = aot_autograd(
+        inference_compiler=functools.partial(_compile, chosen, "inference"),
+        fw_compiler=functools.partial(_compile, chosen, "forward"),
+        bw_compiler=functools.partial(_compile, chosen, "backward"),
+        partition_fn=_partition,
+    )(module, examples)
     return compiled
 
 
@@ -37,12 +41,13 @@ def _default_options(examples: Sequence[Any]) -> dict[str, Any]:
     return {"target": "cpu", "threads": min(torch.get_num_threads(), MOST_THREADS)}
 
 
-def _save_only_inputs(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-    """Keeps the forward graph as quick as it is without gradients. The backward one computes again what it needs."""
-    with torch._functorch.config.patch(activation_memory_budget=0):
+def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """The forward graph saves the results of products and little else. The backward one computes the rest again."""
+    prepare_to_partition(joint)
+    with torch._functorch.config.patch(aggressive_recomputation=True):
         return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
-def _compile_forward(options: dict[str, Any], module: fx.GraphModule, examples: Sequence[Any]) -> CompiledGraph:
+def _compile(options: dict[str, Any], stage: Stage, module: fx.GraphModule, examples: Sequence[Any]) -> CompiledGraph:
     with torch.no_grad():
-        return CompiledGraph(module, TracingContext.get(), make_options(**options))
+        return CompiledGraph(module, TracingContext.get(), make_options(**options), stage)

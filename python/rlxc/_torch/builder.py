@@ -92,6 +92,7 @@ class Builder:
         self.constants: dict[str, Tensor] = {}
         self.extents: dict[str, sympy.Basic] = {}  # Empty tensors of shape [n, 0], which give a symbol its value.
         self.scalars: dict[str, sympy.Basic] = {}
+        self.seeds: list[str] = []  # 32 random bits each, new in every call.
         self._shape_env = shape_env
         self._dims: dict[sympy.Basic, Dim] = {}
         self._symbols: dict[sympy.Basic, Dim] = {}
@@ -115,6 +116,10 @@ class Builder:
 
     def filled(self, shape: Iterable[Size], operand: Operand, dtype: torch.dtype) -> Value:
         return self.value(operand, dtype).broadcast(self.dims(shape))
+
+    def seed(self) -> Value:
+        self.seeds.append(f"seed_{len(self.seeds)}")
+        return self.graph.input(self.seeds[-1], "u32", [])
 
     def integers(self, numbers: Iterable[Size]) -> Value:
         parts = [self.filled([1], number, torch.int64) for number in numbers] or [self.filled([0], 0, torch.int64)]

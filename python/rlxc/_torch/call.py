@@ -5,7 +5,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import sympy
@@ -21,6 +21,8 @@ from rlxc._torch.translate import translate
 from rlxc._torch.weights import Specialisations
 
 MOST_CACHED_NUMBERS = 4096
+
+Stage = Literal["inference", "forward", "backward"]  # The last two are the halves of a graph that records gradients.
 
 
 @dataclass
@@ -41,9 +43,10 @@ Reader = Callable[[Frame], Any]
 class CompiledGraph:
     _boxed_call = True  # PyTorch passes the arguments as one list.
 
-    def __init__(self, module: fx.GraphModule, context: TracingContext, options: _native.Options) -> None:
+    def __init__(self, module: fx.GraphModule, context: TracingContext, options: _native.Options, stage: Stage) -> None:
         fake_mode, metadata = context.fake_mode, context.fw_metadata
-        self._mutated = set(metadata.mutated_inp_runtime_indices)  # PyTorch writes to these arguments after a call.
+        # PyTorch writes to these arguments after a call.
+        self._mutated = set(() if stage == "backward" else metadata.mutated_inp_runtime_indices)
         self._builder = Builder(fake_mode.shape_env)
         self._arguments = module.graph.find_nodes(op="placeholder")
         self._positions: dict[str, int] = {}  # Of the tensors among the arguments.
@@ -54,8 +57,17 @@ class CompiledGraph:
             self._declare(position, node)
         with fake_mode:
             translate(module, self._builder)
-        self._readers = self._plan_outputs(module.graph)
-        weights = set(metadata.static_input_indices) - self._mutated  # Parameters and buffers.
+        # What only autograd sees is soon freed, so it need not be copied out of the arena.
+        outputs = module.graph.output_node().args[0]
+        for_caller = {"inference": len(outputs), "forward": metadata.num_forward, "backward": 0}[stage]
+        reader = self._plan_outputs(outputs)
+        self._readers = [*map(reader, outputs[:for_caller])]
+        self._first_lent = len(self._results)
+        self._readers += map(reader, outputs[for_caller:])
+
+        weights = set(() if stage == "backward" else metadata.static_input_indices) - self._mutated
+        if stage == "forward":  # An optimiser is about to change these.
+            weights = {position for position in weights if not metadata.input_info[position].requires_grad}
         fixed = [node for position, node in enumerate(self._arguments) if position in weights and _is_static(node)]
         self._compiled = Specialisations(self._builder, options, {node.name: self._orders[node.name] for node in fixed})
 
@@ -74,7 +86,9 @@ class CompiledGraph:
             feeds[name] = np.empty((frame.number(extent), 0), np.uint8)
         for name, scalar in self._builder.scalars.items():
             feeds[name] = frame.number(scalar)
-        outputs = compiled.runner.run(feeds, range(len(self._results)))
+        if seeds := self._builder.seeds:
+            feeds |= zip(seeds, torch.randint(2**32, [len(seeds)]).tolist(), strict=True)
+        outputs = compiled.runner.run(feeds, range(len(self._results)), self._first_lent)
         layouts = self._results.values()
         return [_restore(output, *layout) for output, layout in zip(outputs, layouts, strict=True)]
 
@@ -93,8 +107,7 @@ class CompiledGraph:
                     f"rlxc has no inputs {error}", "leave that code to PyTorch with torch.compiler.disable"
                 ) from None
 
-    def _plan_outputs(self, graph: fx.Graph) -> list[Reader]:
-        outputs = graph.output_node().args[0]
+    def _plan_outputs(self, outputs: Sequence[Any]) -> Callable[[Any], Reader]:
         nodes = [output for output in outputs if isinstance(output, fx.Node) and output.op != "get_attr"]
         owner_of = {node: _owner(node) for node in nodes if isinstance(node.meta["val"], Tensor)}
         sharers = collections.Counter(owner_of.values())
@@ -110,7 +123,7 @@ class CompiledGraph:
                 return self._read_tensor(output)
             return functools.partial(_read_view, self._read_tensor(owner), *_view_layout(output, owner))
 
-        return [reader(output) for output in outputs]
+        return reader
 
     def _read_number(self, node: fx.Node) -> Reader:
         if node.op == "get_attr":

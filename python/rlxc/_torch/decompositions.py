@@ -122,6 +122,13 @@ def floor_divide(x: Tensor, y: Tensor | float) -> Tensor:
     return torch.div(x, y, rounding_mode="floor")
 
 
+@decomposes("native_dropout")
+def dropout(x: Tensor, chance: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
+    chance = 0 if is_training is False else chance
+    kept = torch.ops.aten.bernoulli.p(x, 1 - chance).bool()
+    return x * kept * (0 if chance == 1 else 1 / (1 - chance)), kept
+
+
 # Reductions.
 
 
@@ -368,11 +375,10 @@ def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = Fa
     updates = updates.movedim(list(range(place, place + positions.dim())), list(range(positions.dim())))
     rows = moved.reshape(math.prod(moved.shape[: len(axes)]), math.prod(rest))
     updates = updates.reshape(positions.numel(), rows.shape[1])
-    matches = count_up(rows.shape[0], x)[:, None] == positions.flatten()
     if accumulate:
-        rows = rows + torch.where(matches[:, :, None], updates, 0).sum(1)
+        rows = rows.index_add(0, positions.flatten(), updates)
     elif positions.numel() > 0:
-        source = last_match(matches)
+        source = last_match(count_up(rows.shape[0], x)[:, None] == positions.flatten())
         rows = torch.where(source[:, None] < 0, rows, updates.index_select(0, source))
     return rows.reshape(moved.shape).movedim(front, axes)
 

@@ -173,6 +173,22 @@ def iota(b: Builder, out: Tensor, length: Size, start: Size, step: Size, **place
     return arange(b, out, start, length, step)
 
 
+def scramble(b: Builder, bits: Value) -> Value:
+    """Every bit of the input reaches every bit of the result."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        high = b.onnx("BitShift", bits, b.value(shift, torch.uint32), direction="RIGHT")
+        bits = b.onnx("Mul", b.onnx("BitwiseXor", bits, high), b.value(factor, torch.uint32))
+    return bits
+
+
+@lowers("bernoulli.p")
+def bernoulli(b: Builder, out: Tensor, x: Tensor, chance: float, generator: None = None) -> Value:
+    """A hash of each element's position, and of seeds that PyTorch's generator draws."""
+    positions = b.graph.iota(b.dim(out.numel())).cast("u32").reshape(b.dims(out.shape))
+    bits = scramble(b, b.onnx("BitwiseXor", scramble(b, b.onnx("Add", positions, b.seed())), b.seed()))
+    return b.onnx("LessOrEqual" if chance == 1 else "Less", bits, b.value(int(chance * (2**32 - 1)), torch.uint32))
+
+
 # Layout.
 
 
@@ -273,6 +289,16 @@ def index_select(b: Builder, out: Tensor, x: Tensor, axis: int, indices: Tensor)
 @lowers("gather")
 def gather(b: Builder, out: Tensor, x: Tensor, axis: int, indices: Tensor, sparse_grad: bool = False) -> Value:
     return b.onnx("GatherElements", b.reshaped(x, x.shape or [1]), b.reshaped(indices, indices.shape or [1]), axis=axis)
+
+
+@lowers("index_add")
+def add_at(b: Builder, out: Tensor, x: Tensor, axis: int, indices: Tensor, terms: Tensor, alpha: Operand = 1) -> Any:
+    if x.dim() == 0:
+        return NotImplemented
+    shape = [indices.numel() if each == axis % x.dim() else 1 for each in range(x.dim())]
+    rows = b.reshaped(indices, shape).broadcast(b.dims(terms.shape))
+    scaled = arithmetic("Mul", b, out, terms, alpha)
+    return b.onnx("ScatterElements", *operands(b, out.dtype, x), rows, scaled, axis=axis, reduction="add")
 
 
 # Reductions and norms.

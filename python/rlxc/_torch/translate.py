@@ -12,8 +12,10 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlxc._errors import ModelError
+from rlxc._native import Value
 from rlxc._torch.builder import Builder, Symbolic, Unsupported
 from rlxc._torch.decompositions import DECOMPOSITIONS
+from rlxc._torch.gradients import FORWARD_CALLS, ForwardCall
 from rlxc._torch.lowerings import LOWERINGS
 
 DATA_DEPENDENT = "a size or a number that it gives depends on a tensor's values"
@@ -49,6 +51,13 @@ class Translator(TorchDispatchMode):  # type: ignore[misc]
         if not isinstance(op, OpOverload) or op._schema.is_mutable:
             raise Unsupported
         results, lowering = results_of(out), LOWERINGS.find(op)
+        if rule := FORWARD_CALLS.find(op):
+            with self:
+                call = rule(op, *args, **kwargs)
+            gradients = self._pull_back(call)
+            for position in wanted:
+                self._builder.define(results[position], gradients[position])
+            return None
         if lowering and max(wanted) == 0:
             value = lowering(self._builder, results[0], *args, **kwargs)
             if value is not NotImplemented:
@@ -58,6 +67,14 @@ class Translator(TorchDispatchMode):  # type: ignore[misc]
             if found[position] is None:
                 raise Unsupported(f"for its result {position}")
             self._builder.define(results[position], self._builder.value(found[position]))
+
+    def _pull_back(self, call: ForwardCall) -> list[Value]:
+        builder, out = self._builder, call.gradient.new_empty(call.gradient.shape)
+        twins = [x.new_empty(x.shape) for x in call.variables]
+        for twin, x in zip(twins, call.variables, strict=True):
+            builder.define(twin, builder.value(x).variable())
+        self.translate(call.op, [*twins, *call.rest], call.options, out, [0])
+        return builder.value(out).pull_back(builder.value(call.gradient), [*map(builder.value, twins)])
 
     def _decompose(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._depth == MOST_NESTED_DECOMPOSITIONS:
@@ -101,7 +118,7 @@ def translate(module: fx.GraphModule, builder: Builder) -> None:
     if refused:
         raise ModelError(
             "rlxc does not support these operators:" + "".join(f"\n    {name}" for name in refused),
-            "leave the code that uses them to PyTorch with torch.compiler.disable; for dropout, call eval()",
+            "leave the code that uses them to PyTorch with torch.compiler.disable",
         )
 
 

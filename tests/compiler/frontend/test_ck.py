@@ -131,7 +131,6 @@ def test_lowering_keeps_the_nodes_of_its_mode(rlxc):
 
     store(rlxc, emit(rlxc, "settings.json", "backward"))
     assert "backward node" in rlxc.fails("ck.json", "--emit=ck-ir", "--mode", "prefill")
-    assert "backward file" in rlxc.fails("generate", "ck.json", "--tokens", 1)
 
 
 def test_the_plan_counts_whole_blocks(rlxc):

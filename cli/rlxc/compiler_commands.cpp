@@ -62,7 +62,7 @@ void emit_ck_ir(const Options& options) {
   }
   if (options.tensor_parallel > 1) throw Error("CK IR has no ranks").fix("leave out --tensor-parallel");
   refuse_to_overwrite(options.output, {options.model, options.weights});
-  std::string text = to_ck_ir(options.model, options.ck_mode, options.warn);
+  std::string text = to_ck_ir(options.model, options.mode, options.warn);
   if (!options.output.empty()) write_file(options.output, std::exchange(text, ""));
   fmt::print("{}", options.json ? json_text({{"text", text}}) : text);
 }
@@ -74,7 +74,7 @@ void compile(const Options& options) {
 
   const std::vector<std::string> targets = compiler.targets();
   if (!options.emit.empty()) {
-    return emit_stage(options, compiler.compilation_for(targets[0]), first_target(options, compiler));
+    return emit_stage(options, compiler.compilation_for(targets[0], options.entry), first_target(options, compiler));
   }
   const Package package = compiler.write(options.output);
 
@@ -96,7 +96,7 @@ void compile(const Options& options) {
 Loaded compile_and_load(const Options& options, CacheOutcome& outcome) {
   Compiler compiler = open_compiler(options);
 
-  Loaded loaded = load_model(compiler.source(), options);
+  Loaded loaded = load_model(compiler.source(options.entry), options);
   outcome = outcome_of(compiler);
   return loaded;
 }
@@ -111,7 +111,7 @@ Executable with_source(const Options& options, const Executable& executable) {
   Options quiet = options;
   quiet.warn = [](const std::string&) {};  // The first reading has given them.
   Compiler compiler = open_compiler(quiet);
-  const Compilation& compilation = compiler.compilation_for(executable.target);
+  const Compilation& compilation = compiler.compilation_for(executable.target, options.entry);
   return compilation.generate(compilation.backend().target(executable.arch), Entries::Both, KernelForm::Source);
 }
 
@@ -140,6 +140,7 @@ Compiler open_compiler(const Options& options) {
   load.kernel_paths = options.kernels;
   load.ranks = std::max(options.tensor_parallel, 1);
   load.rank = load.ranks > 1 ? World::current().rank : 0;
+  load.adds_backward = options.entry == kBackwardEntry;
   Compiler compiler(options.model, load, options, parse_precision(options.precision));
   for (const std::string& path : {options.output, options.trace, options.report, options.junit})
     compiler.check_output(path);

@@ -57,21 +57,23 @@ std::string Compiler::tuning_path() const {
   return !options_.tuning.empty() || folder.empty() ? options_.tuning : folder + "/tuning.json";
 }
 
-const Compilation& Compiler::compilation_for(const std::string& target) {
-  if (const auto known = compilations_.find(target); known != compilations_.end()) return known->second;
+const Compilation& Compiler::compilation_for(const std::string& target, std::string_view entry) {
+  const std::pair key(target, std::string(entry));
+  if (const auto known = compilations_.find(key); known != compilations_.end()) return known->second;
   return compilations_
-      .try_emplace(target, graph_, find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr,
+      .try_emplace(key, graph(entry), find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr,
                    read_tuning_records(tuning_path()))
       .first->second;
 }
 
-ModelSource Compiler::source() {
-  return {.load = [this](const Device& device, std::string_view arch) {
-    const Compilation& compilation = compilation_for(device.target());
+ModelSource Compiler::source(std::string_view entry) {
+  return {.load = [this, entry = std::string(entry)](const Device& device, std::string_view arch) {
+    const Compilation& compilation = compilation_for(device.target(), entry);
     const Backend& backend = compilation.backend();
     const Target target = backend.target(arch.empty() ? backend.best_of(device.archs()) : std::string(arch));
     Model model(compilation.generate(target), compilation.weights(), device);
     model.sidecars = graph_.sidecars;
+    if (graph_.backward) model.sources = compilation.weights();
     return model;
   }};
 }
@@ -108,8 +110,11 @@ std::vector<Arrays> Compiler::weights_of_other_ranks() const {
 Package Compiler::write(const std::string& path) {
   check_output(path);
   std::vector<PackagePart> parts;
-  for (const std::string& target : targets())
+  for (const std::string& target : targets()) {
     parts.push_back({&compilation_for(target), archs(compilation_for(target))});
+    if (!graph_.backward) continue;
+    parts.push_back({&compilation_for(target, kBackwardEntry), parts.back().archs, kBackwardEntry});
+  }
   Package package =
       make_package(parts, *open_device("cpu", {}, {options_.threads}), graph_.sidecars, weights_of_other_ranks());
   if (load_.ranks > 1) package.placement = tensor_parallel_placement(graph_, load_.ranks);

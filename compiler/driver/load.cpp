@@ -12,6 +12,7 @@
 #include "compiler/frontend/decoder/split.h"
 #include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
+#include "compiler/passes/backward.h"
 #include "runtime/base/mishaps.h"
 #include "runtime/package/scheme.h"
 #include "runtime/session/model.h"
@@ -136,6 +137,15 @@ decoder::Description describe_weights(const fs::path& path, const decoder::Warn&
   throw error.within("--weights {}", path.string());
 }
 
+Graph with_backward(Graph graph, const LoadOptions& options) {
+  if (options.adds_backward) graph.backward = backward_of(graph);
+  return graph;
+}
+
+decoder::Options decoder_options(const LoadOptions& options, bool has_cache = true) {
+  return {options.ranges, options.keeps_f32, options.quantize, options.ranks, options.rank, has_cache};
+}
+
 Graph load_ck(std::string_view json, const LoadOptions& options) {
   refuse_dialect(options);
   const ck::File file = ck::read_json(json);
@@ -144,8 +154,13 @@ Graph load_ck(std::string_view json, const LoadOptions& options) {
     throw Error("a CK IR file has no weights")
         .fix("give a Hugging Face folder, a .safetensors file or a GGUF file with --weights");
   }
-  return ck::translate(file, describe_weights(options.weights, options.warn),
-                       {options.ranges, options.keeps_f32, options.quantize});
+  const decoder::Description model = describe_weights(options.weights, options.warn);
+  Graph graph = ck::translate(file, model, decoder_options(options));
+  if (ck::is_backward(file) || options.adds_backward) {
+    Graph whole = ck::translate(file, model, decoder_options(options, false));
+    graph.backward = ck::is_backward(file) ? std::make_shared<const Graph>(std::move(whole)) : backward_of(whole);
+  }
+  return graph;
 }
 
 ck::File ck_file_of(fs::path path, bool is_backward, const decoder::Warn& warn) {
@@ -168,7 +183,7 @@ Graph load_file(const Blob& file, const std::string& path, const LoadOptions& op
     return rlx::import_json(bytes, environment_of(options, nullptr));
   }
   refuse_rlx_options(options);
-  if (is_onnx) return import_onnx(file, path, options.ranges, read_kernels(options));
+  if (is_onnx) return import_onnx(file, path, options.ranges, read_kernels(options), options.adds_backward);
   if (custom::is_kernel_text(bytes)) return custom::graph_of(custom::Definition(bytes), options.ranges);
   if (!options.ranges.empty()) {
     throw Error("graph text declares its own symbols").fix("edit its `symbol` lines in place of --dim");
@@ -199,7 +214,7 @@ std::vector<custom::Definition> read_kernels(const LoadOptions& options) {
 Graph load_graph(const std::string& path, const LoadOptions& options) {
   if (path.empty() && options.kernel_paths.size() + options.kernel_texts.size() == 1) {
     refuse_rlx_options(options);
-    return custom::graph_of(read_kernels(options)[0], options.ranges);
+    return with_backward(custom::graph_of(read_kernels(options)[0], options.ranges), options);
   }
   const bool is_packed = is_package(path);
   const Blob file = is_packed || fs::is_directory(path) ? Blob() : Blob::map_file(path);
@@ -212,12 +227,15 @@ Graph load_graph(const std::string& path, const LoadOptions& options) {
     if (const auto model = is_packed ? std::nullopt : describe_decoder(file, path, options)) {
       refuse_rlx_options(options);
       refuse_kernels(options);
-      const decoder::Options chosen{options.ranges, options.keeps_f32, options.quantize, options.ranks, options.rank};
-      return decoder::build_graph(decoder::part_for_rank(*model, chosen), chosen);
+      const decoder::Description part = decoder::part_for_rank(*model, decoder_options(options));
+      Graph graph = decoder::build_graph(part, decoder_options(options));
+      if (!options.adds_backward) return graph;
+      graph.backward = backward_of(decoder::build_graph(part, decoder_options(options, false)));
+      return graph;
     }
     refuse_split(options);
     if (!options.quantize.empty()) throw Error("it is not a language model's own file").fix("leave out --quantize");
-    return is_packed ? load_package(path, options) : load_file(file, path, options);
+    return with_backward(is_packed ? load_package(path, options) : load_file(file, path, options), options);
   } catch (const Error& error) {
     throw error.within("{}", path);
   }

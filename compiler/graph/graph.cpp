@@ -43,7 +43,8 @@ Tensor Graph::add(OpKind op, std::vector<NodeId> inputs, Attributes attributes) 
   Node node{op, std::move(inputs), std::move(attributes), {}, source, stage()};
   node.type = infer(OpView{*this, node});
   const Role role = info(op).role;
-  node.is_fixed = (op == OpKind::Weight || (role != Role::Stored && role != Role::Effect && !is_collective(op))) &&
+  const bool is_constant_weight = op == OpKind::Weight && node.attributes.integer == 0;
+  node.is_fixed = (is_constant_weight || (role != Role::Stored && role != Role::Effect && !is_collective(op))) &&
                   node.type.shape.is_static() && node.attributes.extent.is_constant() &&
                   node.attributes.starts.is_static() &&
                   std::ranges::all_of(node.inputs, [&](NodeId input) { return nodes[input].is_fixed; });

@@ -27,6 +27,7 @@ struct Weight {
   Array array;
   std::string file = {};  // Where the bytes lie, if they are a range of a file.
   uint64_t offset = 0;
+  bool is_table = false;  // It is part of a formula, so training leaves it alone.
   std::optional<int> split_axis = {};  // If it is one rank's part of a larger tensor.
 };
 
@@ -89,6 +90,8 @@ class Graph {
   std::map<std::string, Weight, std::less<>> weights;
   Blobs sidecars;      // What travels with the model, such as its tokenizer.
   std::string source;  // Given to the nodes that are added next.
+
+  std::shared_ptr<const Graph> backward;  // The entry point of that name, if the model has one.
 
  private:
   void end_stage(const Node& control);

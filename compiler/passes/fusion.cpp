@@ -120,7 +120,8 @@ class Fuser {
     if (role == Role::Tiled) {
       const bool attends = node.op == OpKind::Attention || node.op == OpKind::AttentionParts;
       use.reading = attends && position == kMask ? Reading::AsMask : Reading::Repeatedly;
-      must_store_[input] = must_store_[input] || (use.reading != Reading::AsMask && !has_dense_rows(input));
+      const bool is_readable = use.reading == Reading::AsMask || has_dense_rows(input) || reads_panels(node, position);
+      must_store_[input] = must_store_[input] || !is_readable;
     }
     if (use.reading == Reading::Once && rereads(node, position)) use.reading = Reading::Repeatedly;
     uses_[input].insert(use);
@@ -180,6 +181,13 @@ class Fuser {
     const OpKind op = graph_[id].op;
     return op == Pack || op == Unpack || op == Quantize || op == Update || op == AttentionParts || op == Scatter ||
            op == Sort;
+  }
+
+  // A matmul's left operand is read a column at a time, and so may be panels, transposed.
+  bool reads_panels(const Node& node, size_t position) const {
+    const Node& input = graph_[node.inputs[position]];
+    return node.op == OpKind::MatMul && position == 0 && input.op == OpKind::Transpose &&
+           graph_[input.inputs[0]].op == OpKind::Pack;
   }
 
   // Whether neighbours along the last axis of a short chain of views are neighbours in memory.

@@ -11,6 +11,7 @@ struct Options {
   bool keeps_f32 = false;                    // In the cache, even if the weights are narrower.
   std::string quantize = {};                 // A format for the matrices of floats whose rows it fits.
   int ranks = 1, rank = 0;                   // For `part_for_rank`.
+  bool has_cache = true;                     // Without one, a run takes whole sequences, and has gradients.
 };
 
 // How a matrix lies in its file, where that is not as [out, in].
@@ -64,6 +65,7 @@ class Writer {
   const Checkpoint& checkpoint_;
   const QuantizedFormat* quantize_ = nullptr;
   int64_t context_;
+  bool has_cache_;
   DType cache_type_ = DType::F32;
   Dim tokens_, capacity_, skipped_;
   Tensor ids_, position_;

@@ -86,7 +86,7 @@ Tensor product(Call& c, Tensor a, Tensor b);
 // Where the largest or smallest element along an axis is. NaN counts as extreme. The axis stays.
 Tensor find_extreme(Tensor x, OpKind combine, int64_t axis, bool takes_last = false);
 
-// A constant if it has one element, and otherwise a weight.
+// A constant if it has one element, and otherwise a weight that is not learned.
 Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored);
 
 }  // namespace rlxc::onnx

@@ -16,7 +16,7 @@ struct Options : TargetOptions {
   Ints tokens;
   GenerationOptions generation;
   int runs = 0;
-  double budget = 60;  // In seconds.
+  double budget = 60;       // In seconds.
   int tensor_parallel = 0;  // If it was not given.
   bool json = false;
   std::vector<std::string> kernels;

@@ -1,7 +1,7 @@
 """Fine-tunes a Hugging Face language model on a text file, with rlxc running the forward and backward passes.
 
-    python examples/fine_tune.py SmolLM2-135M notes.txt tuned
-    rlxc generate tuned --prompt "The first words of the notes"
+python examples/fine_tune.py SmolLM2-135M notes.txt tuned
+rlxc generate tuned --prompt "The first words of the notes"
 """
 
 import argparse

@@ -148,7 +148,8 @@ Compiler open_compiler(const Options& options) {
 }
 
 int run_with_compiler(int argc, char** argv) {
-  constexpr CompilerCommands kCommands{compile, compile_and_load, compile_only, cache, with_source, check, tune, onnx::parse_tensor_file};
+  constexpr CompilerCommands kCommands{compile, compile_and_load,       compile_only, cache, with_source, check,
+                                       tune,    onnx::parse_tensor_file};
   return run_command_line(argc, argv, &kCommands);
 }
 

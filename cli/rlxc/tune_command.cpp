@@ -3,6 +3,7 @@
 #include "cli/inputs.h"
 #include "cli/report.h"
 #include "cli/rlxc/shared.h"
+#include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/tune/tuner.h"
 
 namespace rlxc::cli {
@@ -16,7 +17,7 @@ void tune(const Options& given) {
   if (path.empty()) throw Error("there is no cache to keep the records in").fix("name a file with --tuning");
 
   // Only the device is kept, since the tuner loads the model twice more.
-  Arrays inputs = read_inputs(options);
+  Arrays inputs = read_inputs(options, onnx::parse_tensor_file);
   TuningRecords::key_type where;
   const std::unique_ptr<Device> device = [&] {
     Loaded loaded = load_model(compiler.source(), options);

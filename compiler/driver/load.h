@@ -14,8 +14,8 @@ struct LoadOptions {
   std::string quantize = {};  // These two are for language models.
   bool keeps_f32 = false;
   std::vector<std::string> kernel_paths = {}, kernel_texts = {};  // For an ONNX model's custom operators.
-  int ranks = 1, rank = 0;  // Among how many to split a language model, and whose part to load.
-  bool adds_backward = false;                                     // That entry point.
+  int ranks = 1, rank = 0;     // Among how many to split a language model, and whose part to load.
+  bool adds_backward = false;  // That entry point.
 };
 
 std::vector<custom::Definition> read_kernels(const LoadOptions& options);

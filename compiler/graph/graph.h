@@ -27,7 +27,7 @@ struct Weight {
   Array array;
   std::string file = {};  // Where the bytes lie, if they are a range of a file.
   uint64_t offset = 0;
-  bool is_table = false;  // It is part of a formula, so training leaves it alone.
+  bool is_table = false;               // It is part of a formula, so training leaves it alone.
   std::optional<int> split_axis = {};  // If it is one rank's part of a larger tensor.
 };
 

@@ -63,7 +63,8 @@ std::optional<Index> follow_to_root(const Graph& graph, const Group& group, Node
         if (gives_up && is_tangled(places[id])) return {};
       } else if (node.op == OpKind::Transpose) {
         places[id] = places[input].pick(node.attributes.axes);
-      } else if (info(node.op).role == Role::Effect || (info(node.op).role == Role::Elementwise && !expands(from, to))) {
+      } else if (info(node.op).role == Role::Effect ||
+                 (info(node.op).role == Role::Elementwise && !expands(from, to))) {
         places[id] = Shape::filled(to.rank() - from.rank(), 0).append(places[input]);
       } else {
         return {};

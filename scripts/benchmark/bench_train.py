@@ -54,7 +54,9 @@ def make_module(options: argparse.Namespace) -> Any:
 
         def forward(self, x: Any) -> Any:
             heads = (part.unflatten(-1, (-1, HEAD_SIZE)).transpose(1, 2) for part in self.project(x).chunk(3, -1))
-            x = x + self.mix(nn.functional.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2))
+            x = x + self.mix(
+                nn.functional.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
+            )
             return x + self.mlp(x)
 
     class Transformer(nn.Module):  # type: ignore[misc]
@@ -164,7 +166,9 @@ def main() -> None:
         times = [{way: w.submit(time_step).result() for way, w in workers.items()} for _ in range(options.rounds)]
 
         title = f"Width {options.width}, {options.batch} x {options.tokens} tokens, threads: {options.threads}"
-        print_header(title, "way", "start, s", "step, ms", "CPU time, ms", "peak of the process, MB", "gradients' error")
+        print_header(
+            title, "way", "start, s", "step, ms", "CPU time, ms", "peak of the process, MB", "gradients' error"
+        )
         for way, worker in workers.items():
             medians = (f"{1000 * statistics.median(each[way][clock] for each in times):.0f}" for clock in (0, 1))
             peak, error = worker.submit(peak_megabytes).result(), largest_error(folder, way)

@@ -46,7 +46,21 @@ def run_without_compiler(rlxc, *arguments):
 
 @pytest.mark.parametrize("raw", [True, False])
 def test_onnx_tensors_of_every_kind_are_inputs(rlxc, raw):
-    names = ["float", "double", "float16", "bfloat16", "bool", "int8", "uint16", "int32", "int64", "uint64", "int4", "uint4", "float8e5m2"]
+    names = [
+        "float",
+        "double",
+        "float16",
+        "bfloat16",
+        "bool",
+        "int8",
+        "uint16",
+        "int32",
+        "int64",
+        "uint64",
+        "int4",
+        "uint4",
+        "float8e5m2",
+    ]
     inputs, outputs = ", ".join(f"{name}[1, 5] x_{name}" for name in names), ", ".join(f"y_{name}" for name in names)
     casts = " ".join(f"y_{name} = Cast <to = 1> (x_{name})" for name in names)
     arguments, expected = [], []

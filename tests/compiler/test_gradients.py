@@ -5,13 +5,12 @@ import warnings
 
 import numpy as np
 import pytest
+import rlxc as package
 import torch
 import transformers
 from decoders import make_model
 from harness import ROOT, normal, parse
 from torch import nn
-
-import rlxc as package
 
 TARGETS = ["cpu", "vulkan", "cuda"]
 IDS = np.random.default_rng(0).integers(0, 67, (2, 9))

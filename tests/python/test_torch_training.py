@@ -56,7 +56,9 @@ def test_the_operators_that_rlxc_differentiates():
     arguments = *floats[:3], torch.randint(6, (2, 5)), floats[3]
     want, got = function(*arguments), compile(function)(*arguments)
     seeds = [torch.randn_like(y) for y in want]
-    assert_close(torch.autograd.grad(got, floats, seeds), torch.autograd.grad(want, floats, seeds), rtol=1e-4, atol=1e-5)
+    assert_close(
+        torch.autograd.grad(got, floats, seeds), torch.autograd.grad(want, floats, seeds), rtol=1e-4, atol=1e-5
+    )
 
 
 def test_calls_that_overlap_keep_their_own_activations_and_gradients(stages):

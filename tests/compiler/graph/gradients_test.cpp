@@ -41,14 +41,17 @@ std::vector<Differentiable> differentiables() {
   const auto plain = [&](OpKind op, const std::vector<Ints>& shapes, const Attributes& attributes = {}) {
     all.push_back({fmt::format("{} {}", op, all.size()), shapes, [=](X x) { return make(op, x, attributes); }});
   };
-  for (const OpKind op : {Neg, Abs, Exp, Tanh, Erf, Sin, Cos, Sigmoid, Silu, Gelu, GeluTanh, Softmax}) plain(op, {{2, 5}});
+  for (const OpKind op : {Neg, Abs, Exp, Tanh, Erf, Sin, Cos, Sigmoid, Silu, Gelu, GeluTanh, Softmax})
+    plain(op, {{2, 5}});
   for (const OpKind op : {Add, Sub, Mul, Div, Rem, Min, Max}) plain(op, {{2, 1, 3}, {4, 1}});
   for (const OpKind op : {LayerNorm, RmsNorm}) plain(op, {{2, 5}}, {.real = 0.1});
-  for (const OpKind op : {Sqrt, Log}) all.push_back({to_string(op), {{5}}, [=](X x) { return make(op, {x[0] + 1.5}); }});
+  for (const OpKind op : {Sqrt, Log})
+    all.push_back({to_string(op), {{5}}, [=](X x) { return make(op, {x[0] + 1.5}); }});
   for (const OpKind op : {Floor, Round}) all.push_back({to_string(op), {{5}}, [=](X x) { return make(op, x) * x[0]; }});
   all.push_back({"pow", {{2, 3}, {3}}, [](X x) { return make(Pow, {x[0] + 1.5, x[1] * 3}); }});
   all.push_back({"relu", {{9}}, [](X x) { return maximum(x[0], like(x[0], 0)); }});
-  all.push_back({"a NaN that is not chosen", {{9}, {}}, [](X x) { return select(x[0] < like(x[0], 0), x[1], sqrt(x[0])); }});
+  all.push_back(
+      {"a NaN that is not chosen", {{9}, {}}, [](X x) { return select(x[0] < like(x[0], 0), x[1], sqrt(x[0])); }});
 
   plain(Reshape, {{2, 6}}, {.shape = {3, 4}});
   plain(Transpose, {{2, 3, 4}}, {.axes = {1, 2, 0}});
@@ -72,11 +75,12 @@ std::vector<Differentiable> differentiables() {
   plain(MatMul, {{2, 1, 3, 17}, {3, 17, 2}});
   all.push_back({"linear", {{2, 3, 4}, {19, 4}}, [](X x) { return matmul(x[0], transpose(x[1], {1, 0})); }});
   plain(Attention, {{2, 2, 3, 4}, {2, 1, 5, 4}, {2, 1, 5, 2}, {3, 5}}, {.real = 0.7});
-  all.push_back({"attention that hides keys", {{3, 4}, {5, 4}, {5, 2}}, [](X x) {
-                   Graph& g = *x[0].graph;
-                   const Tensor mask = select(iota(g, {3, 5}, 1) < iota(g, {3, 5}, 0) * 3, like(x[0], 0), like(x[0], -HUGE_VAL));
-                   return make(Attention, {x[0], x[1], x[2], mask, extent(g, 4)}, {.real = 0.7, .zero_empty_rows = true});
-                 }});
+  all.push_back(
+      {"attention that hides keys", {{3, 4}, {5, 4}, {5, 2}}, [](X x) {
+         Graph& g = *x[0].graph;
+         const Tensor mask = select(iota(g, {3, 5}, 1) < iota(g, {3, 5}, 0) * 3, like(x[0], 0), like(x[0], -HUGE_VAL));
+         return make(Attention, {x[0], x[1], x[2], mask, extent(g, 4)}, {.real = 0.7, .zero_empty_rows = true});
+       }});
 
   for (const int64_t step : {1, 2}) {
     Attributes window{.shape = {3, 4}, .starts = {-1, -2}, .steps = {step, 1}, .window = {2, 3}, .dilations = {1, 2}};
@@ -154,7 +158,8 @@ TEST_CASE("the kernels of the derivatives that move, sum or slide agree with the
     const Model compiled = test::compile(*backward);
     Context context(compiled);
     const std::span<const Array> got = context.run(inputs);
-    for (size_t i = 0; const Array& expected : evaluate(*backward, inputs)) CHECK(compare(got[i++], expected).error <= 1e-5);
+    for (size_t i = 0; const Array& expected : evaluate(*backward, inputs))
+      CHECK(compare(got[i++], expected).error <= 1e-5);
   }
 }
 

@@ -16,7 +16,10 @@ def load(package: Package, options: Options, entry: str = "main", /) -> Runner: 
 
 @final
 class Options:
-    adds_backward: bool
+    @property
+    def adds_backward(self) -> bool: ...
+    @adds_backward.setter
+    def adds_backward(self, value: bool, /) -> None: ...
     def __init__(
         self,
         targets: Sequence[str],

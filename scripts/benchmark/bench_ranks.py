@@ -16,7 +16,7 @@ LOGIT_TOLERANCE = 2**-4
 
 
 def count_agreeing(want: NDArray[np.float32], got: NDArray[np.float32]) -> int:
-    """The greedy tokens that are the same. Up to a first that is not, the logits must be close, so that one is a tie."""
+    """How many greedy tokens are the same. Up to the first that is not, the logits must be close, so that is a tie."""
     for step, (row, other) in enumerate(zip(want, got, strict=True)):
         if not np.linalg.norm(row - other) <= LOGIT_TOLERANCE * np.linalg.norm(row):
             sys.exit(f"the ranks' logits for token {step} differ from those of one process")

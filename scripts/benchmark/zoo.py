@@ -32,16 +32,25 @@ class Model:
     name: str
     repository: str
     feeds: Callable[[int, int], Feeds]
-    exporters: tuple[str, ...] = ("dynamo", "legacy")
+    exporters: tuple[str, ...] = ("dynamo",)  # Or the path of a file that the repository has.
 
 
-MODELS = [
-    Model("minilm", "Xenova/all-MiniLM-L6-v2", bert_feeds, ("published",)),
-    Model("resnet18", "timm/resnet18.a1_in1k", image_feeds),
-    Model("resnet50", "timm/resnet50.a1_in1k", image_feeds),
-    Model("gpt2", "openai-community/gpt2", text_feeds),
-    Model("mobilenetv2", "timm/mobilenetv2_100.ra_in1k", image_feeds),
-    Model("vit-tiny", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", image_feeds),
+BOTH = ("dynamo", "legacy")
+TUNED_ON = [
+    Model("minilm", "Xenova/all-MiniLM-L6-v2", bert_feeds, ("onnx/model.onnx",)),
+    Model("resnet18", "timm/resnet18.a1_in1k", image_feeds, BOTH),
+    Model("resnet50", "timm/resnet50.a1_in1k", image_feeds, BOTH),
+    Model("gpt2", "openai-community/gpt2", text_feeds, BOTH),
+    Model("mobilenetv2", "timm/mobilenetv2_100.ra_in1k", image_feeds, BOTH),
+    Model("vit-tiny", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", image_feeds, BOTH),
+]
+QUANTIZED = Model("minilm-int8", "Xenova/all-MiniLM-L6-v2", bert_feeds, ("onnx/model_quantized.onnx",))
+# No default was chosen by looking at these. One that gets profiled should make way for another.
+UNSEEN = [
+    Model("regnety", "timm/regnety_008.pycls_in1k", image_feeds),
+    Model("inception-v3", "timm/inception_v3.tv_in1k", image_feeds),
+    Model("mixer-s16", "timm/mixer_s16_224", image_feeds),
+    Model("mpnet", "sentence-transformers/all-mpnet-base-v2", text_feeds),
 ]
 
 
@@ -60,7 +69,7 @@ def image_module(repository: str) -> Any:
         # Zero biases and unit statistics would hide faults in the code that applies them.
         for parameter in module.parameters():
             parameter += 0.02 * torch.randn_like(parameter)
-        for _ in range(20):
+        for _ in range(10):
             module(torch.randn(2, 3, 224, 224))
     return module
 
@@ -69,15 +78,20 @@ def language_module(repository: str) -> Any:
     import torch
     import transformers
 
-    class Logits(torch.nn.Module):  # type: ignore[misc]
+    is_decoder = transformers.AutoConfig.from_pretrained(repository).architectures[0].endswith("LMHeadModel")
+
+    class FirstOutput(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
-            self.model = transformers.AutoModelForCausalLM.from_pretrained(repository)
+            if is_decoder:
+                self.model = transformers.AutoModelForCausalLM.from_pretrained(repository, use_cache=False)
+            else:
+                self.model = transformers.AutoModel.from_pretrained(repository)
 
         def forward(self, input_ids: Any, attention_mask: Any) -> Any:
-            return self.model(input_ids=input_ids, attention_mask=attention_mask, use_cache=False).logits
+            return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
 
-    return Logits()
+    return FirstOutput()
 
 
 def export(module: Any, feeds: Feeds, exporter: str, path: Path) -> None:
@@ -94,10 +108,10 @@ def export(module: Any, feeds: Feeds, exporter: str, path: Path) -> None:
 
 def fetch(model: Model, exporter: str, folder: Path) -> Path:
     """The model's ONNX file, downloaded or exported on first use."""
-    if exporter == "published":
+    if exporter.endswith(".onnx"):
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(model.repository, "onnx/model.onnx"))
+        return Path(hf_hub_download(model.repository, exporter))
     path = folder / f"{model.name}-{exporter}.onnx"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,8 @@ import pytest
 import rlxc
 from harness import ROOT, assert_close, normal, parse
 
-RESHAPE = parse("g (float[2, 6] x, int64[2] shape, float k) => (float[a, b] y) { r = Reshape(x, shape) y = Mul(r, k) }")
+SUM = parse("""g (float[2, 6] x, int64[1] axes, float k) => (float[a] y) {
+    sums = ReduceSum<keepdims = 0>(x, axes) y = Mul(sums, k) }""")
 
 
 def test_onnxs_runner_passes_cases_whose_inputs_decide_shapes_axes_and_branches():
@@ -23,11 +24,11 @@ def test_onnxs_runner_passes_cases_whose_inputs_decide_shapes_axes_and_branches(
 
 
 def test_a_model_is_compiled_for_each_value_of_only_the_inputs_that_need_it():
-    prepared, x = rlxc.backend.prepare(RESHAPE), normal(2, 6)
-    for shape, k in [([3, 4], 2), ([-1, 1], 2), ([3, 4], 5)]:
-        assert_close(prepared.run([x, np.array(shape), np.float32(k)])["y"], x.reshape(shape) * k)
+    prepared, x = rlxc.backend.prepare(SUM), normal(2, 6)
+    for axis, k in [(0, 2), (1, 2), (0, 5)]:
+        assert_close(prepared.run([x, np.array([axis]), np.float32(k)])["y"], x.sum(axis) * k)
     assert prepared._compiled.cache_info().currsize == 2
-    with pytest.raises(rlxc.InputError, match="x, shape, k"):
+    with pytest.raises(rlxc.InputError, match="x, axes, k"):
         prepared.run([x])
 
 

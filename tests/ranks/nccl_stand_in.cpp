@@ -41,7 +41,7 @@ constexpr auto signature(Result (*)(Arguments...)) {
 }
 
 using rlxc::cuda::Handle, rlxc::cuda::NcclId;
-#define CHECK(result, name, ...) static_assert(signature(name) == signature<result, __VA_ARGS__>(nullptr));
+#define CHECK(result, name, ...) static_assert(signature(name) == signature(std::add_pointer_t<result(__VA_ARGS__)>()));
 RLXC_NCCL_FUNCTIONS(CHECK)
 
 namespace {

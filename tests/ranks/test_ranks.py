@@ -188,7 +188,8 @@ def test_a_package_has_each_ranks_tensors(rlxc):
     assert placement["tensors"]["model.layers.1.mlp.down_proj.weight"] == {"dim": 1, "ranks": [0, 1]}
     for tensor in split["tensors"]:
         held[tensor["rank"]] += tensor["length"]
-    assert held[0] == held[1] == (whole["raw_bytes"] - held[None]) / 2 > 50 * held[None]
+    first_token_bytes = 8  # Each rank is told where its part of the vocabulary starts.
+    assert held[0] == held[1] == (whole["raw_bytes"] - held[None]) / 2 + first_token_bytes > 50 * held[None]
     assert rlxc.json("verify", "2.rlxp")["ok"]
 
     # A prompt of two chunks, of which the first has no logits to gather.

@@ -49,5 +49,8 @@ def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
 
 
 def _compile(options: dict[str, Any], stage: Stage, module: fx.GraphModule, examples: Sequence[Any]) -> CompiledGraph:
+    context = TracingContext.get()
+    if stage == "forward":  # Saved activations are only ever read, so `retain_graph` may stay allowed.
+        context.fw_metadata.bw_donated_idxs = []
     with torch.no_grad():
-        return CompiledGraph(module, TracingContext.get(), make_options(**options), stage)
+        return CompiledGraph(module, context, make_options(**options), stage)

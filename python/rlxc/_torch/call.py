@@ -41,9 +41,8 @@ Reader = Callable[[Frame], Any]
 
 
 class CompiledGraph:
-    _boxed_call = True  # PyTorch passes the arguments as one list.
-
     def __init__(self, module: fx.GraphModule, context: TracingContext, options: _native.Options, stage: Stage) -> None:
+        self._boxed_call = True  # PyTorch passes the arguments as one list. Its wrappers copy no class attribute.
         fake_mode, metadata = context.fake_mode, context.fw_metadata
         # PyTorch writes to these arguments after a call.
         self._mutated = set(() if stage == "backward" else metadata.mutated_inp_runtime_indices)
@@ -76,7 +75,9 @@ class CompiledGraph:
         frame = Frame(args, tuple((s, args[i] if axis is None else args[i].shape[axis]) for s, (i, axis) in sources))
         if self._results:
             frame.results = self._run(frame)
-        return [read(frame) for read in self._readers]
+        results = [read(frame) for read in self._readers]
+        args.clear()  # Which lets PyTorch free the saved activations.
+        return results
 
     def _run(self, frame: Frame) -> list[Tensor]:
         tensors = {name: frame.args[position] for name, position in self._positions.items()}

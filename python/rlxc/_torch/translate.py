@@ -79,15 +79,22 @@ class Translator(TorchDispatchMode):  # type: ignore[misc]
     def _decompose(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._depth == MOST_NESTED_DECOMPOSITIONS:
             raise Unsupported
+        refusal = Unsupported("for its later results" if LOWERINGS.find(op) else "")
         self._depth += 1
         try:
-            with self:
-                for decomposition in filter(None, (DECOMPOSITIONS.find(op), op.decompose, decomposition_table.get(op))):
-                    if (found := decomposition(*args, **kwargs)) is not NotImplemented:
-                        return found
+            for decomposition in filter(None, (DECOMPOSITIONS.find(op), op.decompose, decomposition_table.get(op))):
+                try:
+                    with self:
+                        found = decomposition(*args, **kwargs)
+                except Unsupported as error:
+                    if decomposition != op.decompose:  # ATen's own may work in place, where the table's does not.
+                        raise
+                    found, refusal = NotImplemented, error
+                if found is not NotImplemented:
+                    return found
         finally:
             self._depth -= 1
-        raise Unsupported("for its later results" if LOWERINGS.find(op) else "")
+        raise refusal
 
 
 def translate(module: fx.GraphModule, builder: Builder) -> None:

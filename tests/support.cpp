@@ -79,7 +79,7 @@ const std::vector<Target>& targets() {
   static const std::vector<Target> all = [] {
     const std::vector<std::string> archs = device().archs();
     std::vector<Target> targets = {backend().target(backend().best_of(archs))};
-    for (const std::string& arch : device().is_host() ? backend().portable_archs(false) : std::vector<std::string>()) {
+    for (const std::string& arch : device().is_host() ? backend().portable_archs({}) : std::vector<std::string>()) {
       Target target = backend().target(arch);
       if (target.arch == archs.front()) continue;
       if (std::ranges::count(archs, target.arch) == 0) {

@@ -10,9 +10,11 @@ namespace {
 std::string target_of(std::string_view arch) {
   if (arch.starts_with("sm_")) return "cuda";
   if (arch == "portable" || arch.starts_with("subgroup")) return "vulkan";
-  if (arch == "aarch64" || arch == "x86-64-v2" || arch == "x86-64-v3" || arch == "x86-64-v4") return "cpu";
+  if (arch == "aarch64" || arch == "x86-64-v2" || arch == "x86-64-v3" || arch == "x86-64-v4" ||
+      arch == "x86-64-v4+vnni")
+    return "cpu";
   throw Error("{} is not an architecture", quote(arch))
-      .fix("use native, x86-64-v2, -v3, -v4, aarch64, sm_N, portable, subgroupN or subgroupN-mmaMxNxK");
+      .fix("use native, x86-64-v2, -v3, -v4, -v4+vnni, aarch64, sm_N, portable, subgroupN or subgroupN-mmaMxNxK");
 }
 
 }  // namespace

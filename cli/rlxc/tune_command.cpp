@@ -32,7 +32,8 @@ void tune(const Options& given) {
   bool is_complete = false;
   for (double round = 0, now = stopwatch.milliseconds(); !is_complete && now + round < 1e3 * options.budget;) {
     is_complete = !tuner.run_round();
-    save_tuning(path, where, tuner.best());  // So an interruption loses one round at most.
+    save_tuning(path, records_key(where.first, where.second),
+                tuner.best());  // So an interruption loses one round at most.
     round = stopwatch.milliseconds() - now;
     now += round;
     if (shows_progress) {

@@ -8,10 +8,9 @@ namespace rlxc {
 // What ties a back end's emitter to a family of schedules.
 struct Backend {
   std::string name;
-  std::string source_extension, code_extension;  // The second is empty if no tool reads the code as it is.
-  Target (*target)(const std::string& arch);     // Throws if it knows no such architecture.
-  // Those of a package, best first. `is_narrow` says whether the model has work for 16-bit matrix units.
-  std::vector<std::string> (*portable_archs)(bool is_narrow);
+  std::string source_extension, code_extension;             // The second is empty if no tool reads the code as it is.
+  Target (*target)(const std::string& arch);                // Throws if it knows no such architecture.
+  std::vector<std::string> (*portable_archs)(SpecialWork);  // Those of a package, best first.
   Graph (*prepare)(const Graph&, Precision);
   std::vector<Scheduled> (*schedule)(const Graph&, const Group&, const Target&, Knobs&);
   std::string (*emit_code)(const KernelDescriptor&, const Target&);

@@ -6,6 +6,7 @@
 #include "compiler/graph/collectives.h"
 #include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
+#include "compiler/graph/quantized.h"
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/batch_axes.h"
 #include "compiler/passes/layout.h"
@@ -131,7 +132,12 @@ Compilation::Compilation(const Graph& source, const Backend& backend, Precision 
 
 std::vector<std::string> Compilation::portable_archs() const {
   const bool has_halves = std::ranges::any_of(graph_.nodes, [](const Node& node) { return is_half(node.type.dtype); });
-  return backend_.portable_archs(precision_ >= Precision::F16 || (has_halves && precision_ != Precision::F32));
+  const auto multiplies_integers = [](const Node& node) {
+    return node.op == OpKind::Quantize ||
+           ((node.op == OpKind::MatMul || node.op == OpKind::Conv) && node.attributes.extent == kPaired);
+  };
+  return backend_.portable_archs({precision_ >= Precision::F16 || (has_halves && precision_ != Precision::F32),
+                                  std::ranges::any_of(graph_.nodes, multiplies_integers)});
 }
 
 Arrays Compilation::weights() const {
@@ -141,7 +147,7 @@ Arrays Compilation::weights() const {
 }
 
 Tuning Compilation::tuning_for(const Target& target) const {
-  const auto known = records_.find({target.backend, target.arch});
+  const auto known = records_.find(records_key(target.backend, target.arch));
   if (known == records_.end()) return {};
   Tuning tuning;
   for (const Group& group : groups_) {

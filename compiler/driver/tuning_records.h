@@ -10,6 +10,11 @@ using Tuning = std::map<std::string, Knobs::Values>;
 // By target and architecture.
 using TuningRecords = std::map<std::pair<std::string, std::string>, Tuning>;
 
+// An architecture shares its records with its extensions, which follow a plus.
+inline TuningRecords::key_type records_key(const std::string& target, const std::string& arch) {
+  return {target, arch.substr(0, arch.find('+'))};
+}
+
 TuningRecords read_tuning_records(const std::string& path);  // None, if there is no such file.
 
 // Adds to the file, in place of what it says of the same kinds.

@@ -89,7 +89,7 @@ class Expand : public Transform {
   Value convert(Value x, DType to) {
     if (is_half(x.type.dtype)) x = is_native(x.type.dtype) ? cast(x, F32) : widen_half(x);
     if (is_half(to)) return is_native(to) ? cast(cast(x, F32), to) : narrow_to_half(cast(x, F32), to);
-    return is_float(x.type.dtype) && is_integer(to) && !target_.has_saturating_casts ? saturate(x, to) : cast(x, to);
+    return is_float(x.type.dtype) && is_integer(to) ? saturate(x, to) : cast(x, to);
   }
 
   bool is_native(DType half) const { return half == F16 ? target_.has_f16_casts : target_.has_bf16_casts; }

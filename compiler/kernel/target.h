@@ -20,6 +20,11 @@ struct MatrixShape {
   int rows, columns, depth;
 };
 
+// What a model has for the units that only some architectures have.
+struct SpecialWork {
+  bool half_products = false, integer_products = false;
+};
+
 // What schedules and lowering may know of a device. They read its capabilities, never its names.
 struct Target {
   std::string backend, arch;
@@ -29,15 +34,15 @@ struct Target {
   int subgroup_size = 1;    // With 1, each invocation is its own subgroup.
   int processors = 1;       // It takes about this many workgroups to keep the device busy.
   int64_t shared_bytes = 0;
-  int64_t cache_bytes = 0;  // What one processor can reread cheaply.
+  int cache_kib = 0;  // Of the cache that is nearest to one processor.
   std::vector<MatrixShape> matrices = {};
   bool has_lane_map = false;  // Whether matrix operands are plain words in PTX's layout, and not opaque fragments.
   bool has_async_copy = false;
   bool has_fma = true;
   bool has_f16_casts = true;
   bool has_bf16_casts = false;
-  bool has_saturating_casts = false;
   bool has_byte_dot = false;
+  int code_bits = 6;  // Of the unsigned codes that a CPU multiplies with bytes, and no sum overflows.
 
   // Choices that hold for one compilation or one kernel.
   Precision precision = Precision::Model;

@@ -1,4 +1,4 @@
-"""Checks rlxc's outputs against ONNX Runtime's, then measures both and prints Markdown tables."""
+"""Checks rlxc's outputs against ONNX Runtime's, measures both and two more peers, and prints Markdown tables."""
 
 import argparse
 import os
@@ -6,21 +6,60 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import chart
 import numpy as np
 import onnxruntime
 import peer
 import zoo
+from other_peers import OTHER_PEERS
 from reporting import BUILD, peak_bytes, print_header, print_row, rlxc, run
 
 TOLERANCE = 1e-4
+QUANTIZED_EXCESS = 1.25  # Rounding magnifies any difference, so a quantized model is compared by its distance from f32.
 CHECKED_SHAPES = [(batch, tokens) for batch in (1, 3) for tokens in (1, 37, 128)]
-TIMED_SHAPE = (1, 128)
 SECONDS_PER_ROUND = 0.2
-MOST_COST_ROUNDS = 5
-PEER_SPIN_SECONDS = 0.15  # ONNX Runtime's threads spin after a run, which would slow whatever is timed next.
+MOST_COST_ROUNDS = 3
+PEER_SPIN_SECONDS = 0.15  # Threads spin after a run, which would slow whatever is timed next.
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    models: list[zoo.Model]
+    threads: int = 2
+    batch: int = 1
+    tokens: int = 128
+
+
+TEXT_MODELS = [model for model in zoo.TUNED_ON if model.feeds is not zoo.image_feeds]
+CASES = [
+    Case("default", zoo.TUNED_ON),
+    Case("1-thread", zoo.TUNED_ON, threads=1),
+    Case("batch-8", zoo.TUNED_ON, batch=8),
+    Case("16-tokens", TEXT_MODELS, tokens=16),
+    Case("512-tokens", TEXT_MODELS, tokens=512),
+    Case("int8", [zoo.QUANTIZED]),
+    Case("unseen", zoo.UNSEEN),
+]
+MAIN_CASE = CASES[0]
+
+
+def distance(got: Any, want: Any) -> float:
+    return float(np.linalg.norm(got - want) / np.linalg.norm(want)) if got.shape == want.shape else np.inf
+
+
+def median_milliseconds(call: Callable[[], object], runs: int) -> float:
+    times = []
+    for _ in range(runs + 1):  # The first wakes the threads and fills the caches.
+        start = time.perf_counter()
+        call()
+        times.append(1e3 * (time.perf_counter() - start))
+    return statistics.median(times[1:])
 
 
 @dataclass
@@ -49,20 +88,22 @@ class Subject:
         run(BUILD / "bin/rlxc-run", "run", self.package, "--inputs", self.inputs)
         return time.perf_counter() - start
 
+    def outputs(self) -> list[Any]:
+        archive = self.inputs.with_name("outputs.npz")
+        rlxc("run", self.package, "--inputs", self.inputs, "-o", archive)
+        return list(np.load(archive).values())
+
     def worst_error(self) -> float:
         """The relative L2 error of the one package, over every checked shape and every output."""
-        session, outputs, errors = peer.open_session(self.path, 0), self.inputs.with_name("outputs.npz"), [0.0]
+        session, errors = peer.open_session(self.path, 0), [0.0]
         for shape in CHECKED_SHAPES:
             expected = session.run(None, self.feed(*shape))
-            rlxc("run", self.package, "--inputs", self.inputs, "-o", outputs)
-            for got, want in zip(np.load(outputs).values(), expected, strict=True):
-                distance = np.linalg.norm(got - want) if got.shape == want.shape else np.inf
-                errors.append(float(distance / np.linalg.norm(want)))
+            errors += [distance(got, want) for got, want in zip(self.outputs(), expected, strict=True)]
         return float(np.max(errors))
 
     def costs(self, rounds: int) -> list[float]:
         """Each side's seconds to prepare and to give a first result, then its peak bytes before and after."""
-        self.feed(*TIMED_SHAPE)
+        self.feed(MAIN_CASE.batch, MAIN_CASE.tokens)
         rows = []
         for _ in range(rounds):
             compiling = self.cold_compile_seconds()
@@ -72,25 +113,42 @@ class Subject:
             rows.append((compiling, creating, self.first_result_seconds(), answering, *ours, *theirs))
         return [statistics.median(column) for column in zip(*rows, strict=True)]
 
-    def milliseconds(self, threads: int, rounds: int) -> tuple[float, float, float]:
-        """The medians of rlxc's and ONNX Runtime's times in alternating rounds, and the GFLOP of one run."""
-        session, feeds = peer.open_session(self.path, threads), self.feed(*TIMED_SHAPE)
+    def open_peers(self, case: Case, folder: Path) -> dict[str, Callable[[], Any]]:
+        """Checks everyone's first output, for the case's inputs."""
+        session, feeds = peer.open_session(self.path, case.threads), self.feed(case.batch, case.tokens)
+        peers: dict[str, Callable[[], Any]] = {"ORT": lambda: session.run(None, feeds)[0]}
+        for name, open_peer in OTHER_PEERS.items() if case is MAIN_CASE else ():
+            if opened := open_peer(self.path, feeds, case.threads, folder / self.model.name):
+                peers[name] = opened
+        want, tolerance = peers["ORT"](), TOLERANCE
+        if self.model is zoo.QUANTIZED:
+            original = zoo.fetch(zoo.TUNED_ON[0], zoo.TUNED_ON[0].exporters[0], folder)
+            quantized, want = want, peer.open_session(original, 0).run(None, feeds)[0]
+            tolerance = QUANTIZED_EXCESS * distance(quantized, want)
+        for name, call in ({"rlxc": lambda: self.outputs()[0]} | peers).items():
+            if not distance(call(), want) <= tolerance:
+                sys.exit(f"{name}'s output for {self.path} is off by more than {tolerance:.1e}")
+        return peers
 
-        def time_peer() -> float:
-            start = time.perf_counter()
-            session.run(None, feeds)
-            return 1e3 * (time.perf_counter() - start)
-
-        runs = max(3, round(1e3 * SECONDS_PER_ROUND / min(time_peer() for _ in range(3))))
-        ours, theirs = [], []
-        for _ in range(rounds):
+    def milliseconds(self, case: Case, options: argparse.Namespace) -> tuple[dict[str, float], float]:
+        """Each runtime's median time over alternating rounds, and the GFLOP of one of rlxc's runs."""
+        self.cold_compile_seconds()
+        os.sync()  # Or the package would be written to disk during the timing.
+        peers = self.open_peers(case, options.folder)
+        runs = {
+            name: round(1e3 * SECONDS_PER_ROUND / median_milliseconds(call, 1)) or 1 for name, call in peers.items()
+        }
+        times: dict[str, list[float]] = {name: [] for name in ["rlxc", *peers]}
+        for _ in range(options.rounds):
             time.sleep(PEER_SPIN_SECONDS)
-            report = rlxc("bench", self.package, "--inputs", self.inputs, "--threads", threads, "--runs", runs)
-            ours.append(report["median_ms"])
-            time_peer()
-            theirs.append(statistics.median(time_peer() for _ in range(runs)))
+            settings = "--threads", case.threads, "--runs", runs["ORT"]
+            report = rlxc("bench", self.package, "--inputs", self.inputs, *settings)
+            times["rlxc"].append(report["median_ms"])
+            for name, call in peers.items():
+                time.sleep(0 if name == "ORT" else PEER_SPIN_SECONDS)
+                times[name].append(median_milliseconds(call, runs[name]))
         work = sum(kernel["gflops"] * kernel["ms"] for kernel in report["kernels"]) / 1e3
-        return statistics.median(ours), statistics.median(theirs), work
+        return {name: statistics.median(each) for name, each in times.items()}, work
 
 
 def report_costs(subjects: list[Subject], rounds: int) -> None:
@@ -106,51 +164,64 @@ def report_costs(subjects: list[Subject], rounds: int) -> None:
             sys.exit(f"{subject.path} differs from ONNX Runtime by more than {TOLERANCE}")
 
 
-def report_speed(subjects: list[Subject], threads: int, rounds: int) -> None:
-    # Sampled between the models, since a busy moment would understate them.
-    ceilings, results = [], []
+def ceilings(threads: int) -> Any:
+    """The best of a few, since a busy moment would understate them."""
+    samples = [run(BUILD / "bin/rlxc-ceilings", threads).stdout.split() for _ in range(3)]
+    return np.array(samples, float).max(axis=0)
+
+
+def report_case(case: Case, subjects: list[Subject], peak: float, options: argparse.Namespace) -> None:
+    speed_ups = {}
     for subject in subjects:
-        ceilings.append([float(rate) for rate in run(BUILD / "bin/rlxc-ceilings", threads).stdout.split()])
-        results.append(subject.milliseconds(threads, rounds))
-    peak, bandwidth = np.max(ceilings, axis=0)
-    title = f"Threads: {threads}. Ceilings: {peak:.0f} GFLOP/s and {bandwidth:.0f} GB/s."
-    print_header(title, "model", "rlxc ms", "ORT ms", "speed-up", "GFLOP/s", "of ceiling")
-    ratios = []
-    for subject, (ours, theirs, work) in zip(subjects, results, strict=True):
-        ratios.append(theirs / ours)
-        rate = 1e3 * work / ours
-        times = f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}x"
-        print_row(subject.model.name, *times, f"{rate:.0f}", f"{rate / peak:.0%}")
-    print_row("geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}x", "", "")
+        times, work = subject.milliseconds(case, options)
+        row = speed_ups[subject.model.name] = {name: times["ORT"] / each for name, each in times.items()}
+        cells = [f"{times[name]:.1f}" if name in times else "" for name in ("rlxc", "ORT", *OTHER_PEERS)]
+        share = "" if subject.model is zoo.QUANTIZED else f"{1e3 * work / times['rlxc'] / peak:.0%}"
+        print_row(case.name, subject.model.name, f"{row['rlxc']:.2f}x", *cells, share)
+    if len(subjects) > len(TEXT_MODELS):
+        mean = statistics.geometric_mean(row["rlxc"] for row in speed_ups.values())
+        print_row(case.name, "**geometric mean**", f"**{mean:.2f}x**", *[""] * 5)
+    if speed_ups and case is MAIN_CASE and options.chart:
+        chart.draw(options.chart, ["rlxc", *OTHER_PEERS], speed_ups)
 
 
 def main() -> None:
-    names = [model.name for model in zoo.MODELS]
+    names = [model.name for model in (*zoo.TUNED_ON, zoo.QUANTIZED, *zoo.UNSEEN)]
+    parts = ["costs", *(case.name for case in CASES)]
     parser = argparse.ArgumentParser(prog="scripts/bench onnx", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
-    parser.add_argument("--threads", nargs="*", type=int, default=[2, 1], help="none: check, but time nothing")
-    parser.add_argument("--rounds", type=int, default=15, help="alternations between the two runtimes")
+    parser.add_argument("--cases", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--rounds", type=int, default=9, help="alternations among the runtimes")
     parser.add_argument("--folder", type=Path, default=BUILD / "models", help="where exported models are kept")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the default case in")
     options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory() as scratch:
-        subjects = [
-            Subject(
-                model,
-                zoo.fetch(model, exporter, options.folder),
-                Path(scratch, f"{model.name}-{exporter}.rlxp"),
-                Path(scratch, "inputs.npz"),
-            )
-            for model in zoo.MODELS
-            if model.name in options.models
-            for exporter in model.exporters
-        ]
+
+        def subjects_of(models: list[zoo.Model], most_exporters: int) -> list[Subject]:
+            return [
+                Subject(
+                    model,
+                    zoo.fetch(model, exporter, options.folder),
+                    Path(scratch, f"{model.name}{'-legacy' * (exporter == 'legacy')}.rlxp"),
+                    Path(scratch, "inputs.npz"),
+                )
+                for model in models
+                if model.name in options.models
+                for exporter in model.exporters[:most_exporters]
+            ]
+
         print(f"rlxc beside ONNX Runtime {onnxruntime.__version__}")
-        report_costs(subjects, options.rounds)
-        os.sync()  # Or the packages would be written to disk during the timing.
-        timed = [subject for subject in subjects if subject.package.stem.endswith(subject.model.exporters[0])]
-        for threads in options.threads:
-            report_speed(timed, threads, options.rounds)
+        if "costs" in options.cases:
+            report_costs(subjects_of(zoo.TUNED_ON, 2), options.rounds)
+        cases = [(case, subjects_of(case.models, 1)) for case in CASES if case.name in options.cases]
+        limits = {threads: ceilings(threads) for threads in {case.threads for case, _ in cases}}
+        title = "; ".join(f"{flops:.0f} GFLOP/s and {rate:.0f} GB/s on {n}" for n, (flops, rate) in limits.items())
+        columns = (f"{name} ms" for name in ("rlxc", "ORT", *OTHER_PEERS))
+        print_header(f"Ceilings, by threads: {title}.", "case", "model", "speed-up", *columns, "of ceiling")
+        for case, subjects in cases:
+            report_case(case, subjects, limits[case.threads][0], options)
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ TEST_CASE("a package holds the results of init, and runs as the model does") {
   const test::TemporaryFolder folder;
   const std::string path = folder.path + "/model.rlxp";
   const Graph g = small_model();
-  write_package(package_of(g, find_backend("cpu").portable_archs(false)), path);
+  write_package(package_of(g, find_backend("cpu").portable_archs({})), path);
   const Package package = open_package(path);
   CHECK(package.tensors.size() == 2);
   for (const TensorEntry& tensor : package.tensors) CHECK(reinterpret_cast<uintptr_t>(tensor.view().data()) % 256 == 0);

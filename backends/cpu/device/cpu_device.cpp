@@ -108,6 +108,7 @@ class CpuDevice : public Device {
     const bool v3 = v2 && __builtin_cpu_supports("x86-64-v3");
     const bool v4 = v3 && __builtin_cpu_supports("x86-64-v4");
     std::vector<std::string> archs;
+    if (v4 && __builtin_cpu_supports("avx512vnni")) archs.emplace_back("x86-64-v4+vnni");
     if (v4) archs.emplace_back("x86-64-v4");
     if (v3) archs.emplace_back("x86-64-v3");
     if (v2) archs.emplace_back("x86-64-v2");

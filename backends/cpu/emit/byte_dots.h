@@ -6,17 +6,23 @@
 #include <bit>
 #include <map>
 
+#include "backends/cpu/emit/llvm_ir.h"
+
 namespace rlxc {
 
-// Spells dot products of narrow codes with signed bytes. A CPU multiplies bytes into 16-bit sums of pairs, and widening
-// those costs as much again. So a chain of products stays in 16 bits for as long as it must fit; the wide sums of its
-// earlier links go unused, and LLVM drops them.
+// Spells dot products of narrow codes with signed bytes. Without VNNI, a CPU multiplies bytes into 16-bit sums of
+// pairs, and widening those costs as much again. So a chain of products stays in 16 bits for as long as it must fit;
+// the wide sums of its earlier links go unused, and LLVM drops them.
 class ByteDots {
  public:
-  ByteDots(llvm::IRBuilder<>& ir, int x86_lanes) : ir_(ir), x86_lanes_(x86_lanes) {}
+  ByteDots(llvm::IRBuilder<>& ir, X86Vectors x86) : ir_(ir), x86_(x86) {}
 
   llvm::Value* add(llvm::Value* codes, llvm::Value* bytes, llvm::Value* sum, int bits) {
     lanes_ = static_cast<int>(sum->getType()->getPrimitiveSizeInBits() / 32);
+    if (x86_.has_vnni && is_x86_vector()) {
+      using namespace llvm::Intrinsic;
+      return call({x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256, x86_avx512_vpdpbusd_512}, {sum, codes, bytes});
+    }
     Chain chain{sum, multiply_pairs(as_bytes(codes), as_bytes(bytes)), ((1 << bits) - 1) * 128 * 2};
     if (const auto last = chains_.find(sum); last != chains_.end() && last->second.bound + chain.bound <= INT16_MAX) {
       chain = {last->second.base, ir_.CreateAdd(last->second.pairs, chain.pairs), last->second.bound + chain.bound};
@@ -28,6 +34,10 @@ class ByteDots {
 
   llvm::Value* add_pairs(llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
     lanes_ = static_cast<int>(sum->getType()->getPrimitiveSizeInBits() / 32);
+    if (x86_.has_vnni && is_x86_vector()) {
+      using namespace llvm::Intrinsic;
+      return call({x86_avx512_vpdpwssd_128, x86_avx512_vpdpwssd_256, x86_avx512_vpdpwssd_512}, {sum, a, b});
+    }
     llvm::Type* halves = vector_of(16, 2 * lanes_);
     llvm::Value* dots = dot_halves(ir_.CreateBitCast(a, halves), ir_.CreateBitCast(b, halves));
     return ir_.CreateAdd(sum, ir_.CreateBitCast(dots, sum->getType()));
@@ -41,10 +51,10 @@ class ByteDots {
 
   llvm::Type* vector_of(int bits, int count) { return llvm::FixedVectorType::get(ir_.getIntNTy(bits), count); }
   llvm::Value* as_bytes(llvm::Value* words) { return ir_.CreateBitCast(words, vector_of(8, 4 * lanes_)); }
-  bool is_x86_vector() const { return lanes_ >= 4 && lanes_ <= x86_lanes_; }
+  bool is_x86_vector() const { return lanes_ >= 4 && lanes_ <= x86_.lanes; }
 
-  llvm::Value* call(const std::array<llvm::Intrinsic::ID, 3>& by_width, llvm::Value* a, llvm::Value* b) {
-    return ir_.CreateIntrinsic(by_width.at(std::countr_zero<unsigned>(lanes_ / 4)), {}, {a, b});
+  llvm::Value* call(const std::array<llvm::Intrinsic::ID, 3>& by_width, llvm::ArrayRef<llvm::Value*> arguments) {
+    return ir_.CreateIntrinsic(by_width.at(std::countr_zero<unsigned>(lanes_ / 4)), {}, arguments);
   }
 
   llvm::Value* add_neighbours(llvm::Value* x, int results) {
@@ -56,14 +66,14 @@ class ByteDots {
   llvm::Value* multiply_pairs(llvm::Value* a, llvm::Value* b) {
     using namespace llvm::Intrinsic;
     if (is_x86_vector())
-      return call({x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw, x86_avx512_pmaddubs_w_512}, a, b);
+      return call({x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw, x86_avx512_pmaddubs_w_512}, {a, b});
     llvm::Type* wide = vector_of(16, 4 * lanes_);
     return add_neighbours(ir_.CreateMul(ir_.CreateSExt(a, wide), ir_.CreateSExt(b, wide)), 2 * lanes_);
   }
 
   llvm::Value* dot_halves(llvm::Value* a, llvm::Value* b) {
     using namespace llvm::Intrinsic;
-    if (is_x86_vector()) return call({x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512}, a, b);
+    if (is_x86_vector()) return call({x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512}, {a, b});
     llvm::Type* wide = vector_of(32, 2 * lanes_);
     return add_neighbours(ir_.CreateMul(ir_.CreateSExt(a, wide), ir_.CreateSExt(b, wide)), lanes_);
   }
@@ -73,7 +83,8 @@ class ByteDots {
   }
 
   llvm::IRBuilder<>& ir_;
-  int x86_lanes_, lanes_ = 1;
+  X86Vectors x86_;
+  int lanes_ = 1;
   std::map<llvm::Value*, Chain> chains_;
 };
 

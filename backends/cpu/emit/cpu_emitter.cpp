@@ -17,11 +17,14 @@
 namespace rlxc {
 namespace {
 
+constexpr const char* kVnniArch = "x86-64-v4+vnni";
+
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   static std::once_flag once;
   std::call_once(once, [] {
     // Strength reduction would double the compile time, to find the addresses that build_function gives already.
-    const std::array arguments = {"rlxc", "-disable-lsr"};
+    // And the templates order their instructions to fit the registers, which the scheduler undoes.
+    const std::array arguments = {"rlxc", "-disable-lsr", "-enable-misched=false", "-pre-RA-sched=source"};
     llvm::cl::ParseCommandLineOptions(arguments.size(), arguments.data());
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
@@ -34,11 +37,13 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   });
   const bool arm = target.arch == "aarch64";
   const std::string triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  const std::string cpu = arm ? "generic" : target.arch.substr(0, target.arch.find('+'));
+  const std::string features = target.arch == kVnniArch ? "+avx512vnni,+fast-dpwssd" : "";
   std::string problem;
   // The tiny code model addresses constants by distance alone, where the small one would need page alignment.
   return std::unique_ptr<llvm::TargetMachine>(
       llvm::TargetRegistry::lookupTarget(triple, problem)
-          ->createTargetMachine(triple, arm ? "generic" : target.arch, "", {}, llvm::Reloc::PIC_,
+          ->createTargetMachine(triple, cpu, features, {}, llvm::Reloc::PIC_,
                                 arm ? llvm::CodeModel::Tiny : llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
@@ -47,7 +52,7 @@ class Generator {
  public:
   Generator(const Target& target, llvm::CodeGenFileType form)
       : machine_(make_machine(target)),
-        x86_lanes_(machine_->getTargetTriple().isX86() ? cpu_target(target.arch).lanes : 0) {
+        x86_{machine_->getTargetTriple().isX86() ? cpu_target(target.arch).lanes : 0, target.arch == kVnniArch} {
     if (machine_->addPassesToEmitFile(passes_, stream_, nullptr, form)) {
       throw Error("LLVM cannot generate {} code", target.arch);
     }
@@ -57,7 +62,7 @@ class Generator {
     llvm::Module module("rlxc", context_);
     module.setTargetTriple(machine_->getTargetTriple().str());
     module.setDataLayout(machine_->createDataLayout());
-    llvm::Function* function = build_function(descriptor, module, x86_lanes_);
+    llvm::Function* function = build_function(descriptor, module, x86_);
     function->setDoesNotThrow();
     function->addFnAttr("min-legal-vector-width", std::to_string(32 * lanes));
     bytes_.clear();
@@ -68,7 +73,7 @@ class Generator {
  private:
   llvm::LLVMContext context_;
   std::unique_ptr<llvm::TargetMachine> machine_;
-  int x86_lanes_;
+  X86Vectors x86_;
   llvm::SmallString<0> bytes_;
   llvm::raw_svector_ostream stream_{bytes_};
   llvm::legacy::PassManager passes_;
@@ -76,22 +81,25 @@ class Generator {
 
 }  // namespace
 
-std::vector<std::string> cpu_archs(bool /*is_narrow*/) { return {"x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"}; }
+std::vector<std::string> cpu_archs(SpecialWork work) {
+  return {"x86-64-v2", "x86-64-v3", work.integer_products ? kVnniArch : "x86-64-v4", "aarch64"};
+}
 
 Target cpu_target(const std::string& arch) {
-  if (std::ranges::count(cpu_archs(), arch) == 0) {
-    throw Error("'{}' is not a cpu architecture", arch).fix("use --arch with native, {}", join(cpu_archs()));
+  if (arch != kVnniArch && std::ranges::count(cpu_archs({}), arch) == 0) {
+    throw Error("'{}' is not a cpu architecture", arch)
+        .fix("use --arch with native, {}, {}", join(cpu_archs({})), kVnniArch);
   }
-  const int lanes = arch == "x86-64-v4" ? 16 : arch == "x86-64-v3" ? 8 : 4;
+  const int lanes = arch.starts_with("x86-64-v4") ? 16 : arch == "x86-64-v3" ? 8 : 4;
   return {.backend = "cpu",
           .arch = arch,
           .lanes = lanes,
-          .vector_registers = arch == "x86-64-v4" || arch == "aarch64" ? 32 : 16,
+          .vector_registers = lanes == 16 || arch == "aarch64" ? 32 : 16,
           .shared_bytes = 512 << 10,  // It lies on the stack.
-          .cache_bytes = 512 << 10,
+          .cache_kib = 32,
           .has_fma = arch != "x86-64-v2",
           .has_f16_casts = arch != "x86-64-v2",
-          .has_saturating_casts = true};
+          .code_bits = arch == kVnniArch ? 8 : 6};
 }
 
 std::string emit_cpu_code(const KernelDescriptor& descriptor, const Target& target) {

@@ -5,8 +5,7 @@
 
 namespace rlxc {
 
-// x86-64-v2, x86-64-v3, x86-64-v4 and aarch64.
-std::vector<std::string> cpu_archs(bool is_narrow = false);
+std::vector<std::string> cpu_archs(SpecialWork work);
 Target cpu_target(const std::string& arch);
 
 // Both may be called from several threads at once.

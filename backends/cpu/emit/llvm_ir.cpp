@@ -16,8 +16,8 @@ namespace intrinsic = llvm::Intrinsic;
 
 class FunctionBuilder {
  public:
-  FunctionBuilder(const KernelDescriptor& descriptor, llvm::Module& module, int x86_lanes)
-      : ir_(module.getContext()), dots_(ir_, x86_lanes) {
+  FunctionBuilder(const KernelDescriptor& descriptor, llvm::Module& module, X86Vectors x86)
+      : ir_(module.getContext()), dots_(ir_, x86), is_x86_(x86.lanes > 0) {
     llvm::Type *pointer = ir_.getPtrTy(), *index = ir_.getInt64Ty();
     auto* signature = llvm::FunctionType::get(ir_.getVoidTy(), {pointer, pointer, index, index, index}, false);
     function = llvm::Function::Create(signature, llvm::Function::ExternalLinkage, "kernel", module);
@@ -193,10 +193,7 @@ class FunctionBuilder {
       return is_float(from) ? ir_.CreateFCmpUNE(x, llvm::Constant::getNullValue(x->getType())) : ir_.CreateIsNotNull(x);
     }
     if (is_float(from) && is_float(to.dtype)) return ir_.CreateFPCast(x, result);
-    if (is_float(from)) {
-      return ir_.CreateIntrinsic(is_signed(to.dtype) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
-                                 {result, x->getType()}, {x});
-    }
+    if (is_float(from)) return is_signed(to.dtype) ? ir_.CreateFPToSI(x, result) : ir_.CreateFPToUI(x, result);
     if (is_float(to.dtype)) return is_signed(from) ? ir_.CreateSIToFP(x, result) : ir_.CreateUIToFP(x, result);
     return ir_.CreateIntCast(x, result, is_signed(from));
   }
@@ -233,7 +230,8 @@ class FunctionBuilder {
     } else if (live) {
       value = ir_.CreateBitCast(ir_.CreateMaskedLoad(vector, from, llvm::Align(1), live, zeros), stored(op.type));
     } else {
-      value = ir_.CreateAlignedLoad(stored(op.type), from, llvm::Align(1));
+      // Unless they are volatile, LLVM draws neighbouring vector loads together, and spills the sums between them.
+      value = ir_.CreateAlignedLoad(stored(op.type), from, llvm::Align(1), is_x86_ && op.type.lanes > 1);
     }
     return op.type.dtype == DType::Bool ? ir_.CreateIsNotNull(value) : value;
   }
@@ -292,6 +290,7 @@ class FunctionBuilder {
 
   llvm::IRBuilder<> ir_;
   ByteDots dots_;
+  bool is_x86_;
   std::unordered_map<Id, Defined> values_;
   std::map<uint32_t, llvm::Value*> buffers_;
   std::map<std::pair<uint32_t, Id>, llvm::Value*> pointers_;
@@ -300,8 +299,8 @@ class FunctionBuilder {
 
 }  // namespace
 
-llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, int x86_lanes) {
-  return FunctionBuilder(descriptor, module, x86_lanes).function;
+llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, X86Vectors x86) {
+  return FunctionBuilder(descriptor, module, x86).function;
 }
 
 }  // namespace rlxc

@@ -9,8 +9,13 @@ class Module;
 
 namespace rlxc {
 
-// Spells a descriptor of one invocation as an LLVM function with the signature of CpuKernel. `x86_lanes` is the
-// width of the widest vector that x86's own intrinsics may take, or 0.
-llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, int x86_lanes);
+// What x86's own intrinsics may take.
+struct X86Vectors {
+  int lanes;  // Of the widest, or 0 on another processor.
+  bool has_vnni;
+};
+
+// Spells a descriptor of one invocation as an LLVM function with the signature of CpuKernel.
+llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, X86Vectors x86);
 
 }  // namespace rlxc

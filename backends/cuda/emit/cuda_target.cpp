@@ -30,6 +30,6 @@ Target cuda_target(const std::string& arch) {
   return target;
 }
 
-std::vector<std::string> cuda_archs(bool /*is_narrow*/) { return {"sm_80", "sm_75"}; }
+std::vector<std::string> cuda_archs(SpecialWork /*work*/) { return {"sm_80", "sm_75"}; }
 
 }  // namespace rlxc

@@ -6,7 +6,7 @@
 namespace rlxc {
 
 Target cuda_target(const std::string& arch);  // Throws if `arch` is unknown.
-std::vector<std::string> cuda_archs(bool is_narrow);
+std::vector<std::string> cuda_archs(SpecialWork work);
 
 // A module with one entry, `kernel`. Its parameters are 64 bits each: the first workgroup's three ids, the addresses of
 // the buffers, and the scalars. Its first line tells the device how to launch it.

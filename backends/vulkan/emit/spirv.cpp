@@ -79,9 +79,9 @@ Target vulkan_target(const std::string& arch) {
   return target;
 }
 
-std::vector<std::string> vulkan_archs(bool is_narrow) {
+std::vector<std::string> vulkan_archs(SpecialWork work) {
   std::vector<std::string> archs = {"subgroup32", "subgroup64", "portable"};
-  if (is_narrow && kHasCooperativeMatrices) archs.insert(archs.begin(), "subgroup32-mma16x16x16");
+  if (work.half_products && kHasCooperativeMatrices) archs.insert(archs.begin(), "subgroup32-mma16x16x16");
   return archs;
 }
 

@@ -191,6 +191,18 @@ void GroupWriter::output(const Index& index, Value x) {
   anchor_value_ = {};
 }
 
+void GroupWriter::prefetch_output(const Index& index) {
+  const Shape& whole = graph_[group_.root()].type.shape;
+  const Value offset = value(whole.flatten(root_index(graph_, group_, anchor_, index).value_or(index)));
+  result().prefetch(offset);
+  for (const NodeId id : group_.nodes) {
+    if (id <= anchor_ || info(graph_[id].op).role != Role::Elementwise) continue;
+    for (const NodeId input : graph_[id].inputs) {
+      if (!group_.contains(input) && graph_[input].type.shape == whole) buffer(input).prefetch(offset);
+    }
+  }
+}
+
 void GroupWriter::store_root(const Dim& offset, Value x) { store(result(), offset, cast(x, result().dtype)); }
 
 Scheduled GroupWriter::finish(const std::string& name) {

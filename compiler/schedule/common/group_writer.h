@@ -43,6 +43,7 @@ class GroupWriter : public Spreader {
   Buffer result() { return buffer(group_.root()); }
   // Takes an element of the anchor through the rest of the group, and stores it.
   void output(const Index& index, Value x);
+  void prefetch_output(const Index& index);  // The memory that `output` will write, and that of any residual it adds.
   Value element(NodeId id, const Index& index);
   void store_root(const Dim& offset, Value x);
 

@@ -10,6 +10,22 @@
 namespace rlxc {
 namespace {
 
+// Each round swaps one bit of a row's number with that bit of a lane's.
+std::vector<Value> transposed(std::vector<Value> rows) {
+  Builder& k = *rows[0].builder;
+  for (uint32_t bit = 1; bit < rows.size(); bit *= 2) {
+    const Value is_low = equal(k.emit(Code::Ramp, {DType::I32, rows[0].type.lanes}, {}) & bit, 0);
+    const auto swapped = [&](Value x) { return k.emit(Code::SwapLanes, x.type, {x.id, bit}); };
+    for (uint32_t row = 0; row < rows.size(); ++row) {
+      if (row & bit) continue;
+      const Value low = rows[row], high = rows[row | bit];
+      rows[row] = select(is_low, low, swapped(high));
+      rows[row | bit] = select(is_low, swapped(low), high);
+    }
+  }
+  return rows;
+}
+
 class AttentionTemplate {
  public:
   AttentionTemplate(const Graph& graph, const Group& group, const Target& target, const AttentionSchedule& schedule)
@@ -23,9 +39,9 @@ class AttentionTemplate {
         value_size_(w_.shape()[-1].offset()),
         value_tiles_(ceil_div(value_size_, tile_.rows).offset()),
         has_mask_(w_.anchor().inputs.size() > kMask),
-        queries_(w_.k.shared("queries", DType::F32, key_size_ * block_)),
+        queries_(w_.k.shared("queries", DType::F32, padded(key_size_) * block_)),
         scores_(w_.k.shared("scores", DType::F32, step_ * block_)),
-        sums_(w_.k.shared("sums", DType::F32, value_tiles_ * tile_.rows * block_)) {}
+        sums_(w_.k.shared("sums", DType::F32, padded(value_tiles_ * tile_.rows) * block_)) {}
 
   Scheduled build() {
     require_f32(w_);
@@ -59,6 +75,23 @@ class AttentionTemplate {
   }
   void put(const Buffer& buffer, const Dim& row, int vector, const Operand& x) {
     buffer.store(w_.value(row * block_ + int64_t{vector} * lanes_), x, lanes_);
+  }
+
+  int64_t padded(int64_t features) const { return (features + lanes_ - 1) / lanes_ * lanes_; }
+
+  // Queries come and go as vectors of features, which lie in squares that are then transposed. That is several times
+  // quicker than to scatter or gather them.
+  Dim in_square(const Dim& query, const Dim& feature) const {
+    return (feature / lanes_ * lanes_ + query % lanes_) * block_ + query / lanes_ * lanes_ + feature % lanes_;
+  }
+
+  void transpose_squares(const Buffer& buffer, int64_t features) {
+    w_.for_each({padded(features) / lanes_, tile_.vectors}, [&](const Index& square) {
+      const auto place = [&](int row) { return w_.value((square[0] * lanes_ + row) * block_ + square[1] * lanes_); };
+      std::vector<Value> rows(lanes_);
+      for (int row = 0; row < lanes_; ++row) rows[row] = buffer.load(place(row), lanes_);
+      for (int row = 0; const Value x : transposed(rows)) buffer.store(place(row++), x, lanes_);
+    });
   }
 
   void for_vectors(const Dim& rows, const std::function<void(const Dim&, int)>& body) {
@@ -95,10 +128,11 @@ class AttentionTemplate {
     w_.for_range(block_, [&](const Dim& offset) {
       const Dim query = w_.clamped(first_query_ + offset, w_.shape()[-2]);
       w_.for_lanes(key_size_, lanes_, [&](const Dim& feature) {
-        w_.store(queries_, feature * block_ + offset,
+        w_.store(queries_, in_square(offset, feature),
                  w_.input(0, head_.append({query, feature})) * w_.anchor().attributes.real);
       });
     });
+    transpose_squares(queries_, key_size_);
     for_vectors(value_tiles_ * tile_.rows, [&](const Dim& feature, int vector) { put(sums_, feature, vector, 0.0); });
     top_ = per_query(-HUGE_VAL);
     total_ = per_query(0);
@@ -176,10 +210,11 @@ class AttentionTemplate {
     for_vectors(value_size_, [&](const Dim& feature, int vector) {
       put(sums_, feature, vector, weighted_mean(w_, get(sums_, feature, vector), total_[vector].get()));
     });
+    transpose_squares(sums_, value_size_);
     w_.for_range(min(block_, w_.shape()[-2] - first_query_), [&](const Dim& offset) {
       const Dim query = w_.bounded(first_query_ + offset, w_.shape()[-2]);
       w_.for_lanes(value_size_, lanes_, [&](const Dim& feature) {
-        w_.output(head_.append({query, feature}), w_.load(sums_, feature * block_ + offset));
+        w_.output(head_.append({query, feature}), w_.load(sums_, in_square(offset, feature)));
       });
     });
   }

@@ -14,7 +14,6 @@ namespace {
 
 constexpr int kHalfRun = kCodesPerRun / 2;
 constexpr int64_t kRunsAhead = 8, kLineBytes = 64;
-constexpr int kMostDigitBits = 6;        // Wider codes could overflow the 16-bit sums that x86 adds its products in.
 constexpr double kRounder = 0x1.8p23;    // Added to a small f32, it leaves the nearest integer in the lowest bits.
 constexpr double kLeastExtreme = 1e-30;  // Keeps the reciprocal finite.
 
@@ -80,7 +79,7 @@ class RunProduct {
     };
 
     const int high_bits = weights_.bits(Field::High);
-    if (kLowBits + high_bits <= kMostDigitBits) {
+    if (kLowBits + high_bits <= w_.target.code_bits) {
       add_digit(kLowBits + high_bits, [&](const Index& at) { return weights_.quad(at); });
     } else {
       add_digit(high_bits, [&](const Index& at) { return weights_.quad(Field::High, at); });

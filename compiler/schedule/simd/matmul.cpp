@@ -30,7 +30,10 @@ class MatmulTemplate {
         weights_(graph[w_.anchor().inputs[1]]),
         lanes_(target.lanes),
         width_(int64_t{schedule.tile.vectors} * lanes_),
-        staged_(w_.k.shared("tile", w_.dtype(), schedule.tile.rows * width_)) {}
+        tile_size_(schedule.tile.rows * width_),
+        pass_channels_(schedule.pass_channels ? schedule.pass_channels : sizes_.channels),
+        passes_(schedule.pass_channels ? sizes_.depth() / pass_channels_ : 1),
+        staged_(w_.k.shared("tile", w_.dtype(), tile_size_ * (passes_ == 1 ? 1 : schedule.row_tiles))) {}
 
   Scheduled build() {
     const Dim rows = schedule_.tile.rows == 1 ? 1 : sizes_.rows.elements();
@@ -42,29 +45,16 @@ class MatmulTemplate {
     const Dim first_column = w_.group(0, ceil_div(column_tiles, schedule_.column_tiles)) * schedule_.column_tiles;
     const Dim first_tile = opaque(blocks.start(block), tiles.parts);
 
-    pace_ = opaque(ceil_div(width_, max(blocks.shortest(), 1)), width_ + 1);
+    pace_ = opaque(ceil_div(kPanelWidth, max(blocks.shortest(), 1)), kPanelWidth + 1);
 
-    const Shape counts = {blocks.length(block), min(schedule_.column_tiles, column_tiles - first_column)};
-    const Ints order = schedule_.rows_outside ? Ints{0, 1} : Ints{1, 0};
+    const Shape counts = {blocks.length(block), passes_, min(schedule_.column_tiles, column_tiles - first_column)};
+    const Ints order = schedule_.rows_outside ? Ints{0, 1, 2} : Ints{2, 1, 0};
     w_.for_each(counts.pick(order), [&](const Index& position) {
-      const Dim& tile = position[order[0]];
-      const Dim column_tile = w_.bounded(first_column + position[order[1]], column_tiles);
-      const Dim first_row = opaque(tiles.start(first_tile + tile), rows);
-      const Dim count = opaque(tiles.length(first_tile + tile), schedule_.tile.rows + 1);
-      const auto multiply_rows = [&](int height, bool is_full) {
-        multiply(tile_rows(first_row, is_full ? height : count, height), column_tile, tile);
-      };
-
-      const int height = schedule_.tile.rows;
-      if (rows % height == 0) {
-        multiply_rows(height, true);
-      } else if (sizes_.fewest_rows() >= kManyRows || weights_.op == OpKind::Unpack) {  // Or its code is long.
-        multiply_rows(height, false);
-      } else {
-        w_.k.when(
-            w_.below(count, height), [&] { multiply_rows(height - 1, false); }, [&] { multiply_rows(height, true); });
-      }
-      write_out(first_row, count, column_tile);
+      turn_ = position[order[0]];
+      pass_ = position[1];
+      column_tile_ = w_.bounded(first_column + position[order[2]], column_tiles);
+      run_tile(rows, opaque(tiles.start(first_tile + turn_), rows),
+               opaque(tiles.length(first_tile + turn_), schedule_.tile.rows + 1));
     });
     return w_.finish(to_string(w_.anchor().op));
   }
@@ -72,6 +62,32 @@ class MatmulTemplate {
  private:
   // Spares the algebra an expression that it could not simplify anyway.
   Dim opaque(const Dim& dim, const Dim& limit) { return dim.is_constant() ? dim : w_.bind(w_.value(dim), limit); }
+
+  void run_tile(const Dim& rows, const Dim& first_row, const Dim& count) {
+    const auto multiply_rows = [&](int height, bool is_full) {
+      multiply(tile_rows(first_row, is_full ? height : count, height));
+    };
+    const auto in_last_pass = [&](const Builder::Block& body) {
+      passes_ == 1 ? body() : w_.k.when(w_.below(passes_ - 2, pass_), body);
+    };
+
+    if (schedule_.prefetches_results) in_last_pass([&] { prefetch_results(first_row, count); });
+    const int height = schedule_.tile.rows;
+    if (rows % height == 0) {
+      multiply_rows(height, true);
+    } else if (sizes_.fewest_rows() >= kManyRows || weights_.op == OpKind::Unpack) {  // Or its code is long.
+      multiply_rows(height, false);
+    } else {
+      w_.k.when(
+          w_.below(count, height), [&] { multiply_rows(height - 1, false); }, [&] { multiply_rows(height, true); });
+    }
+    in_last_pass([&] { write_out(first_row, count); });
+  }
+
+  // Between passes, each tile of the block keeps its own sums.
+  Dim staged_at(const Dim& row, const Dim& column) const {
+    return (passes_ == 1 ? 0 : turn_ * tile_size_) + row * width_ + column;
+  }
 
   // Rows beyond `count` repeat the last one, and are not written out.
   std::vector<Index> tile_rows(const Dim& first, const Dim& count, int height) {
@@ -86,81 +102,99 @@ class MatmulTemplate {
   }
 
   // Each vector's first column. The last panel is padded, but a wide tile could still reach beyond it.
-  std::vector<Dim> tile_columns(const Dim& column_tile) {
+  std::vector<Dim> tile_columns() {
     const int width = schedule_.tile.vectors;
     const Dim stored = ceil_div(sizes_.columns, kPanelWidth) * (kPanelWidth / lanes_);
     std::vector<Dim> columns(width);
     for (int vector = 0; vector < width; ++vector) {
-      const Dim position = column_tile * width + vector;
+      const Dim position = column_tile_ * width + vector;
       columns[vector] = (stored % width == 0 ? position : opaque(min(position, stored - 1), stored)) * lanes_;
     }
     return columns;
   }
 
-  // While the tiles of a block take turns on one tile's weights, each fetches its part of the next one's.
-  void prefetch(const Dim& column_tile, const Dim& turn, const Dim& step) {
-    const Dim depth = sizes_.depth();
+  // While the tiles of a block take turns on one pass's weights, each fetches its part of the next one's.
+  void prefetch_weights(const Dim& step) {
+    const Dim depth = sizes_.depth(), steps = depth / passes_;
     const Dim start = storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0)));
-    const Dim part = start + ((column_tile + 1) * width_ + min(turn * pace_, width_)) * depth;
-    w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(part + step * pace_));
+    const Dim next = opaque(pass_ + 1, passes_ + 1), first_column = (column_tile_ + next / passes_) * width_;
+    const Dim part =
+        start + first_column * depth + (next % passes_ * kPanelWidth + min(turn_ * pace_, kPanelWidth)) * steps;
+    for (int64_t column = 0; column < width_; column += kPanelWidth) {
+      w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(part + column * depth + step * pace_));
+    }
   }
 
-  void multiply(const std::vector<Index>& rows, const Dim& column_tile, const Dim& turn) {
-    std::vector<Dim> columns = tile_columns(column_tile);
+  void prefetch_results(const Dim& first_row, const Dim& count) {
+    w_.for_range(count, [&](const Dim& row) {
+      for (int64_t column = 0; column < width_; column += kPanelWidth)
+        w_.prefetch_output(result_index(first_row + row, column));
+    });
+  }
+
+  void multiply(const std::vector<Index>& rows) {
+    std::vector<Dim> columns = tile_columns();
     w_.with_lanes(lanes_, [&](const Dim& lane) {
       for (Dim& column : columns) column = column + lane;
+      const auto place = [&](int row, int vector) { return w_.value(staged_at(row, int64_t{vector} * lanes_)); };
       const Tile tile(w_, {static_cast<int>(rows.size()), schedule_.tile.vectors},
                       [&](int, int) { return w_.number(0); });
+      if (passes_ != 1) {
+        w_.k.when(w_.below(0, pass_), [&] {
+          tile.for_cells(
+              [&](int row, int vector) { tile.sum(row, vector).set(staged_.load(place(row, vector), lanes_)); });
+        });
+      }
       if (w_.input_node(0).op == OpKind::Quantize) {
         std::vector<Index> starts = rows;
         for (Index& row : starts) row = sizes_.input_index(batch_, row, {}, 0);
         add_byte_products(w_, tile, starts, columns);
-      } else {
-        const bool prefetches =
-            schedule_.prefetches && !schedule_.rows_outside && rows.size() > 1 && weights_.op == OpKind::Pack;
-        add_products(tile, rows, columns, [&](const Dim& step) {
-          if (prefetches) prefetch(column_tile, turn, step);
+      } else if (passes_ == 1) {
+        w_.for_each(sizes_.taps, [&](const Index& tap) {
+          add_products(tile, rows, columns, tap, 0, sizes_.taps.flatten(tap) * sizes_.channels);
         });
+      } else {
+        const Index at = sizes_.taps.append({sizes_.channels / pass_channels_}).unflatten(pass_);
+        add_products(tile, rows, columns, at.drop_back(1), at[-1] * pass_channels_, 0);
       }
-      tile.for_cells([&](int row, int vector) {
-        staged_.store(row * width_ + int64_t{vector} * lanes_, tile.sum(row, vector), lanes_);
-      });
+      tile.for_cells([&](int row, int vector) { staged_.store(place(row, vector), tile.sum(row, vector), lanes_); });
     });
   }
 
-  void add_products(const Tile& tile, const std::vector<Index>& rows, const std::vector<Dim>& columns,
-                    const Indexer::Loop& look_ahead) {
-    w_.for_each(sizes_.taps, [&](const Index& tap) {
-      const Dim first_step = sizes_.taps.flatten(tap) * sizes_.channels;
-      const auto add_channel = [&](const Dim& channel) {
-        tile.add_product(
-            [&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, channel)); },
-            [&](int vector) { return w_.input(1, sizes_.weight_index(batch_, first_step + channel, columns[vector])); },
-            w_.anchor().attributes.extent == kPaired ? Code::DotPairs : Code::Fma);
-      };
-      const int unroll = schedule_.unroll;
-      const Dim rounds = sizes_.channels / unroll;
-      w_.for_range(rounds, [&](const Dim& round) {
-        for (int i = 0; i < unroll; ++i) {
-          if (i % 2 == 0) look_ahead(first_step + round * unroll + i);
-          add_channel(round * unroll + i);
-        }
-      });
-      w_.for_range(sizes_.channels % unroll, [&](const Dim& i) { add_channel(rounds * unroll + i); });
+  // Of one tap, from `first_channel` on. The pass has taken `steps_done` before.
+  void add_products(const Tile& tile, const std::vector<Index>& rows, const std::vector<Dim>& columns, const Index& tap,
+                    const Dim& first_channel, const Dim& steps_done) {
+    const auto add_channel = [&](const Dim& offset) {
+      const Dim step = pass_ * pass_channels_ + steps_done + offset;
+      tile.add_product(
+          [&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, first_channel + offset)); },
+          [&](int vector) { return w_.input(1, sizes_.weight_index(batch_, step, columns[vector])); },
+          w_.anchor().attributes.extent == kPaired ? Code::DotPairs : Code::Fma);
+    };
+    const bool prefetches =
+        schedule_.prefetches && !schedule_.rows_outside && rows.size() > 1 && weights_.op == OpKind::Pack;
+    const int unroll = schedule_.unroll;
+    const Dim rounds = pass_channels_ / unroll;
+    w_.for_range(rounds, [&](const Dim& round) {
+      if (prefetches) prefetch_weights(steps_done + round * unroll);
+      for (int i = 0; i < unroll; ++i) add_channel(round * unroll + i);
     });
+    w_.for_range(pass_channels_ % unroll, [&](const Dim& i) { add_channel(rounds * unroll + i); });
   }
 
-  void write_out(const Dim& first_row, const Dim& count, const Dim& column_tile) {
-    const Dim first_column = column_tile * width_;
-    const Dim vectors = min(schedule_.tile.vectors, sizes_.columns / lanes_ - column_tile * schedule_.tile.vectors);
+  Index result_index(const Dim& row, const Dim& column) {
+    return sizes_.result_index(batch_, sizes_.rows.unflatten(w_.bounded(row, sizes_.rows.elements())),
+                               w_.bounded(column_tile_ * width_ + column, sizes_.columns));
+  }
+
+  void write_out(const Dim& first_row, const Dim& count) {
+    const Dim vectors = min(schedule_.tile.vectors, sizes_.columns / lanes_ - column_tile_ * schedule_.tile.vectors);
     const Dim columns = sizes_.columns % width_ == 0   ? width_
                         : sizes_.columns % lanes_ == 0 ? vectors * lanes_
-                                                       : min(width_, sizes_.columns - first_column);
+                                                       : min(width_, sizes_.columns - column_tile_ * width_);
     w_.for_range(count, [&](const Dim& row) {
-      const Index at_row = sizes_.rows.unflatten(w_.bounded(first_row + row, sizes_.rows.elements()));
       w_.for_lanes(columns, lanes_, [&](const Dim& column) {
-        const Index index = sizes_.result_index(batch_, at_row, w_.bounded(first_column + column, sizes_.columns));
-        w_.output(index, w_.load(staged_, row * width_ + column));
+        w_.output(result_index(first_row + row, column), w_.load(staged_, staged_at(row, column)));
       });
     });
   }
@@ -170,10 +204,12 @@ class MatmulTemplate {
   Contraction sizes_;
   const Node& weights_;
   int lanes_;
-  int64_t width_;
+  int64_t width_, tile_size_;
+  Dim pass_channels_, passes_;
   Buffer staged_;
   Index batch_;
-  Dim pace_;  // Elements to prefetch in each step of the inner loop.
+  Dim column_tile_, pass_, turn_;  // The last is the tile's number in its block.
+  Dim pace_;                       // Elements of each panel to prefetch in each step of the inner loop.
 };
 
 }  // namespace

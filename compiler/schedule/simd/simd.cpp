@@ -14,14 +14,14 @@
 namespace rlxc {
 namespace {
 
-constexpr int kTileRows = 6;
+constexpr int kTileRows = 6, kMostTileRows = 8, kOddWidth = 3;
 constexpr int kRowTilesPerPanel = 24;  // Enough to hide the fetch of a panel from memory.
 constexpr int kGemvVectors = 8;
 constexpr int kByteTileRows = 8, kPanelsPerByteGemv = 4;
 constexpr int kUnroll = 4;
 constexpr int64_t kTypicalRows = 128, kHeavyProducts = 1 << 24;
 constexpr int64_t kWeightsPerGroup = 1 << 16;  // Passing over fewer is not worth starting a group for.
-constexpr int kAttentionKeys = 32, kPartKeys = 64;
+constexpr int kAttentionKeys = 64, kPartKeys = 64;
 
 // A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
 Tensor with_border(Tensor image, Attributes& window) {
@@ -52,12 +52,31 @@ int clamp_to(const Dim& most, int64_t wanted) {
 }
 
 // The sums take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
-TileShape tile_of_height(int rows, const Target& target) { return {rows, target.vector_registers * 3 / 4 / rows}; }
+TileShape tile_of_width(int vectors, const Target& target) {
+  return {std::min(target.vector_registers * 3 / 4 / vectors, kMostTileRows), vectors};
+}
+
+// A narrower tile loads more for each product, so it must save an eighth of the work on columns that do not exist.
+int choose_width(const Dim& columns, const Target& target) {
+  const int usual = target.vector_registers * 3 / 4 / kTileRows,
+            vectors = clamp_to(ceil_div(columns, target.lanes), INT32_MAX);
+  const auto padded = [&](int64_t width) { return (vectors + width - 1) / width * width; };
+  return std::min(padded(kOddWidth) * 8 <= padded(usual) * 7 ? kOddWidth : usual, vectors);
+}
+
+// The channels of a pass, or 0 for one pass over the whole depth. Short passes would mostly move sums about.
+int64_t choose_pass(const Contraction& sizes, int64_t most_steps) {
+  if (!sizes.channels.is_constant() || sizes.depth().offset() <= most_steps) return 0;
+  for (int64_t channels = most_steps; channels > most_steps / 4; --channels) {
+    if (sizes.channels % channels == 0) return channels;
+  }
+  return 0;
+}
 
 MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target, Knobs& knobs) {
   const Dim rows = sizes.rows.elements(), depth = sizes.depth();
-  const TileShape tile = tile_of_height(knobs.pick("rows", kTileRows, {4}), target);
-  const int vectors = clamp_to(ceil_div(sizes.columns, target.lanes), tile.vectors);
+  const int vectors = knobs.pick("vectors", choose_width(sizes.columns, target), {2, 3});
+  const TileShape tile = tile_of_width(vectors, target);
   MatmulSchedule schedule{.tile = {clamp_to(rows, tile.rows), vectors}, .row_tiles = kRowTilesPerPanel};
   const int64_t weights = (depth * sizes.columns).range().max;
 
@@ -69,14 +88,20 @@ MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target, Kno
   schedule.unroll = clamp_to(sizes.channels, knobs.pick("unroll", unroll, {2, 4, 8}));
 
   // Weights that stay in cache can be reread for every tile of rows, and then the results are written in order.
-  schedule.rows_outside = knobs.pick("rows_outside", weights <= target.cache_bytes / 4 / size_of(DType::F32), {0, 1});
+  const int64_t cached = int64_t{knobs.pick("pass_kib", target.cache_kib, {16, 64, 4096})} * 1024 / size_of(DType::F32);
+  schedule.rows_outside = knobs.pick("rows_outside", weights <= cached, {0, 1});
   if (schedule.rows_outside) {
     schedule.column_tiles = clamp_to(ceil_div(sizes.columns, vectors * target.lanes), INT32_MAX);
     schedule.row_tiles = clamp_to(rows, kWeightsPerGroup / std::max<int64_t>(weights, 1));
+  } else {
+    schedule.pass_channels = choose_pass(sizes, cached / vectors / target.lanes);
+    // Every column reads a block's inputs again, and long rows would not stay in the next cache.
+    if (schedule.pass_channels > 0 && depth.offset() > 2 * schedule.pass_channels) schedule.row_tiles /= 2;
   }
-  schedule.row_tiles = knobs.pick("row_tiles", schedule.row_tiles, {4, 12, 48});
+  schedule.row_tiles = knobs.pick("row_tiles", schedule.row_tiles, {4, 12, 24, 48});
   schedule.column_tiles = knobs.pick("column_tiles", schedule.column_tiles, {4});
   schedule.prefetches = knobs.pick("prefetches", 1, {0});
+  schedule.prefetches_results = knobs.pick("prefetches_results", 1, {0});
   return schedule;
 }
 
@@ -94,16 +119,15 @@ MatmulSchedule choose_byte_gemv(const Contraction& /*sizes*/, const Target& targ
 
 // One vector's codes stay in registers while the rows pass by. A wider tile would have to spill them.
 MatmulSchedule choose_byte_matmul(const Contraction& sizes, const Target& target, Knobs& knobs) {
-  return {.tile = {clamp_to(sizes.rows.elements(), knobs.pick("rows", kByteTileRows, {4, 6})), 1},
+  return {.tile = {clamp_to(sizes.rows.elements(), knobs.pick("byte_rows", kByteTileRows, {4, 6})),
+                   knobs.pick("byte_vectors", 1, {2})},
           .row_tiles = knobs.pick("row_tiles", kRowTilesPerPanel, {4, 8}),
           .column_tiles = static_cast<int>(kPanelWidth) / target.lanes};
 }
 
 AttentionSchedule choose_streaming(const Target& target, Knobs& knobs) {
-  const int vectors = knobs.pick("query_vectors", 2, {3});
-  const int rows = vectors == 3 || knobs.pick("is_tall", 0, {1}) ? tile_of_height(vectors, target).vectors
-                                                                 : target.vector_registers / 4;
-  return {{rows, vectors}, knobs.pick("keys", kAttentionKeys, {48, 64, 96}), knobs.pick("unroll", kUnroll, {1, 2, 8})};
+  const TileShape tile = {target.vector_registers / 4, knobs.pick("query_vectors", 2, {3})};
+  return {tile, knobs.pick("keys", kAttentionKeys, {32, 48, 96}), knobs.pick("unroll", kUnroll, {1, 2, 8})};
 }
 
 std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& group, const Target& target,

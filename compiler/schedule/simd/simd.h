@@ -25,7 +25,8 @@ struct MatmulSchedule {
   int unroll = 1;
   int row_tiles = 1, column_tiles = 1;  // For each group.
   bool rows_outside = false;            // Whether a group reuses a row tile across columns, or the reverse.
-  bool prefetches = true;
+  int64_t pass_channels = 0;  // If set, all of a group's tiles take this many of one tap's channels before any goes on.
+  bool prefetches = true, prefetches_results = false;
 };
 
 struct AttentionSchedule {

@@ -6,7 +6,7 @@
 namespace rlxc::test {
 
 // A device that runs wide workgroups as they are.
-inline const Target kWideTarget{.max_invocations = 1024, .shared_bytes = 16384, .has_saturating_casts = true};
+inline const Target kWideTarget{.max_invocations = 1024, .shared_bytes = 16384};
 
 // Afterwards the arrays hold what the device's buffers do.
 inline void run_program(const Program& program, const std::vector<Array>& buffers, Grid grid = {1, 1, 1},

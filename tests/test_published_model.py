@@ -1,5 +1,6 @@
 import huggingface_hub
 import numpy as np
+import onnxruntime
 import pytest
 from harness import ROOT
 
@@ -28,6 +29,13 @@ def test_one_minilm_package_serves_every_shape(rlxc, minilm):
     for shape in [(1, 1), (3, 37), (1, 128)]:
         rlxc.check_against_peer(minilm, feeds(*shape), "minilm.rlxp")
     assert "sequence_length = 513" in rlxc.fails("run", "minilm.rlxp", *rlxc.feed(feeds(1, 513)))
+
+
+def test_int8_minilm_is_as_near_to_f32_as_in_onnx_runtime(rlxc, minilm):
+    """One flipped rounding changes many later ones, so two right results can lie far apart."""
+    quantized, inputs = download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), feeds(2, 37)
+    exact, theirs = (onnxruntime.InferenceSession(path).run(None, inputs)[0] for path in (minilm, quantized))
+    assert np.linalg.norm(rlxc.run(quantized, inputs)[0] - exact) <= 1.1 * np.linalg.norm(theirs - exact)
 
 
 def test_minilm_on_vulkan_is_one_submission_of_at_most_60_dispatches(rlxc, minilm):

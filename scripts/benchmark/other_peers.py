@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from zoo import Feeds
 
 Run = Callable[[], Any]  # Gives the first output.
@@ -16,6 +17,7 @@ IREE_FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
+    "--iree-llvmcpu-stack-allocation-limit=131072",
     "--iree-opt-level=O3",
     "--iree-opt-data-tiling",
 ]
@@ -39,7 +41,10 @@ def compile_for_iree(path: Path, feeds: Feeds, module: Path) -> bool:
         for axis, extent in zip(given.type.tensor_type.shape.dim, feeds[given.name].shape, strict=True):
             axis.dim_value = extent
     del model.graph.value_info[:]
-    onnx.save(model, fixed)
+    folding = onnxruntime.SessionOptions()  # Of the shape arithmetic, which IREE's importer leaves dynamic.
+    folding.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    folding.optimized_model_filepath = str(fixed)
+    onnxruntime.InferenceSession(model.SerializeToString(), folding)
     tools = Path(sys.executable).parent
     opset = max(17, *(entry.version for entry in model.opset_import if not entry.domain))
     steps: list[list[Any]] = [

@@ -195,5 +195,8 @@ def test_what_has_no_gradient_is_refused(rlxc):
     text = """g (float[4] x, int64[2] at, float[2] factors) => (float[4] y) {
         [scale] y = ScatterElements<reduction = "mul">(x, at, factors) }"""
     assert "scatter 'scale': it has no derivative" in rlxc.fails(rlxc.save(parse(text)), "--mode=backward", "-o", "p")
+    text = """g (float[4] x, bool flag) => (float[4] y) { [choice] y = If(flag) <
+        then_branch = a () => (float[4] p) { p = Neg(x) }, else_branch = b () => (float[4] q) { q = Exp(x) } > }"""
+    assert "is a loop or a branch" in rlxc.fails(rlxc.save(parse(text)), "--mode=backward", "-o", "p")
     rlxc.save(parse("g (float[4] x) => (int64[1] y) { y = ArgMax(x) }"))
     assert "no float output has a gradient" in rlxc.fails("model.onnx", "--mode=backward", "-o", "p")

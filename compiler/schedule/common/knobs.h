@@ -14,7 +14,6 @@ struct Knobs {
 
   // A value that is not on offer, as in a record from another release, gives the default.
   int pick(const std::string& name, int standard, std::vector<int> others) {
-    if (const char* x = getenv(("XK_" + name).c_str())) return atoi(x);  // XTEMP
     if (std::ranges::count(others, standard) == 0) others.push_back(standard);
     const std::vector<int>& options = offered[name] = std::move(others);
     const auto wish = wanted.find(name);

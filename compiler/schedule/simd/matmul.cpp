@@ -176,8 +176,10 @@ class MatmulTemplate {
     const int unroll = schedule_.unroll;
     const Dim rounds = pass_channels_ / unroll;
     w_.for_range(rounds, [&](const Dim& round) {
-      if (prefetches) prefetch_weights(steps_done + round * unroll);
-      for (int i = 0; i < unroll; ++i) add_channel(round * unroll + i);
+      for (int i = 0; i < unroll; ++i) {
+        if (prefetches && i % (width_ > kPanelWidth ? 4 : 2) == 0) prefetch_weights(steps_done + round * unroll + i);
+        add_channel(round * unroll + i);
+      }
     });
     w_.for_range(pass_channels_ % unroll, [&](const Dim& i) { add_channel(rounds * unroll + i); });
   }

@@ -45,7 +45,7 @@ TEST_CASE("integer algebra") {
       {[](Value x) { return (x + x * x) - x * x; }, "store"},
       {[](Value x) { return ~~(x | x) * 1 + (x ^ x); }, "store"},
       {[](Value x) { return select(x < x, x * 3, smaller(x, x)); }, "store"},
-      {[](Value x) { return cast(cast(x, F32) * 3 * 5 + 1, U32); }, "cast mul mul add cast store"},
+      {[](Value x) { return bitcast(cast(x, F32) * 3 * 5 + 1, U32); }, "cast mul mul add bitcast store"},
   };
   for (const auto& [expression, expected] : rules) {
     Sample sample;

@@ -1,5 +1,8 @@
 #include <cmath>
 
+#include "compiler/check/difference.h"
+#include "compiler/driver/kernel_set.h"
+#include "compiler/graph/evaluate.h"
 #include "compiler/passes/fast_convolution.h"
 #include "tests/support.h"
 
@@ -47,7 +50,65 @@ TEST_CASE("matmul blocks weights that exceed the cache") {
         test::values(expected));
 }
 
+TEST_CASE("deep products keep their sums between passes") {
+  Graph g;
+  const Dim m = g.symbol({"m"});
+  const Tensor x = g.input("x", {F32, {m, 1100}}), image = g.input("image", {F32, {1, 3, 5, 520}});
+  g.output("y", matmul(x, test::random_weight(g, {1100, 70}) * 0.1) + g.input("residual", {F32, {m, 70}}));
+  g.output("z",
+           make(Conv, {image, test::random_weight(g, {1, 2 * 520, 17}) * 0.1}, window(image.shape(), {1, 2}, 1, 0)));
+  test::check_shapes(g, {{{"m", 2}}, {{"m", 11}}});
+}
+
+TEST_CASE("every value of every knob is right, at shapes that it was not chosen for") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 140}});
+  const Tensor y = matmul(x, test::random_weight(g, {140, 70}) * 0.1), head = slice(y, 1, 0, 20);
+  g.output("y", y);
+  g.output("z", make(Attention, {head, head, head}, {.real = 1}));
+  const Compilation compilation(g, test::backend());
+  std::map<std::string, std::vector<int>> offered;
+  std::vector<std::string> kinds;
+  for (const Group& group : compilation.groups()) {
+    Knobs knobs;
+    test::backend().schedule(compilation.graph(), group, test::targets().front(), knobs);
+    offered.merge(knobs.offered);
+    kinds.push_back(kind_of(compilation.graph(), group));
+  }
+  const std::vector<Arrays> inputs = {test::random_inputs(g, {{"m", 1}}), test::random_inputs(g, {{"m", 35}})};
+  const std::vector<std::vector<Array>> expected = {evaluate(g, inputs[0]), evaluate(g, inputs[1])};
+  REQUIRE(offered.size() > 8);
+  // Each round turns all the knobs at once, and each at its own pace.
+  for (size_t round = 0; round < 5; ++round) {
+    Knobs::Values values;
+    for (const auto& [name, options] : offered) values[name] = options[(round + values.size()) % options.size()];
+    Tuning tuning;
+    for (const std::string& kind : kinds) tuning[kind] = values;
+    const Model model(compilation.build(test::targets().front(), tuning), compilation.weights(), test::device());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Context context(model);
+      for (size_t j = 0; const Array& got : context.run(inputs[i])) CHECK(compare(got, expected[i][j++]).error < 1e-5);
+    }
+  }
+}
+
 TEST_SUITE_BEGIN("backend");
+
+TEST_CASE("products of bytes less their zero points are exact, also at the extremes") {
+  Graph g;
+  const Tensor x =
+      cast(g.input("x", {U8, {1, g.symbol({"m", {2, 99}}), 14}}), I32) - cast(g.input("zero", {U8, {}}), I32);
+  const auto weights = [&](const Ints& shape) {
+    return cast(g.weight("w", {test::array(I8, shape, {-128, 127, -128, 3, -77})}), I32) + -127;
+  };
+  g.output("even", matmul(x, weights({14, 19})));
+  g.output("odd", matmul(slice(x, 2, 0, 5), weights({5, 3})));
+  g.output("conv", make(Conv, {x, weights({2, 21, 4})}, window(x.shape(), {3}, 1, 1)));
+  g.output("depthwise", make(DepthwiseConv, {x, weights({3, 14})}, window(x.shape(), {3}, 1, 1)));
+  const Array bytes = test::array(U8, {1, 7, 14}, {255, 255, 0, 0, 9, 131, 254, 1, 60});
+  test::check_against_evaluator(
+      g, {{{"x", bytes}, {"zero", test::array(U8, {}, {0})}}, {{"x", bytes}, {"zero", test::array(U8, {}, {255})}}}, 0);
+}
 
 TEST_CASE("matmul serves every number of rows, with columns that end mid-panel") {
   Graph g;

@@ -1,0 +1,68 @@
+"""`rlxc tune`, and the records that it keeps."""
+
+import json
+import signal
+import subprocess
+import time
+
+import pytest
+from harness import ROOT, normal, parse
+
+MODEL = parse(
+    "g (float[n, 40] x) => (float[] y) { product = MatMul(x, w)  y = Relu(product) }",
+    w=normal(40, 24),
+)
+STORED = ROOT / "tests/data/tuning-v1.json"
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_every_candidate_is_right_and_the_records_compile(rlxc, target):
+    options = *rlxc.use(target), "--tuning", "records.json"
+    report = rlxc.json("tune", rlxc.save(MODEL), *rlxc.feed({"x": normal(13, 40)}), "--budget", 4, *options)
+    assert (report["target"], report["dropped"], report["tuning"]) == (target, 0, "records.json")
+    assert report["candidates"] > 0
+    assert json.loads((rlxc.folder / "records.json").read_text())["rlxc_tuning"] == 1
+    for rows in 1, 50:
+        rlxc.check_against_peer(rlxc.folder / "model.onnx", {"x": normal(rows, 40)}, options=options)
+
+
+def test_records_of_version_1_change_the_code_and_miss_the_cache(rlxc):
+    command = rlxc.save(MODEL), "--target=cpu", "--arch=x86-64-v2", "-o", "model.rlxp"
+    assert [rlxc.json(*command)["cache"] for _ in range(2)] == ["miss", "hit"]
+    plain = (rlxc.folder / "model.rlxp").read_bytes()
+    (rlxc.folder / "cache/tuning.json").write_bytes(b"\xef\xbb\xbf" + STORED.read_bytes())
+    assert rlxc.json(*command)["cache"] == "miss"
+    assert (rlxc.folder / "model.rlxp").read_bytes() != plain
+    rlxc.check_against_peer(rlxc.folder / "model.onnx", {"x": normal(9, 40)}, "model.rlxp")
+    rlxc("cache", "clear")
+    assert (rlxc.folder / "cache/tuning.json").exists()
+
+
+def test_an_interrupted_search_leaves_whole_records(rlxc):
+    path = rlxc.folder / "records.json"
+    command = [ROOT / "build/bin/rlxc", "tune", ROOT / "examples/digits/digits.onnx", "--target=cpu", "--no-cache"]
+    with subprocess.Popen([*command, "--tuning", path, "--budget=1000"], stdout=subprocess.DEVNULL) as process:
+        while not path.exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+    assert rlxc.json(rlxc.save(MODEL), "--target=cpu", "--arch=native", "--tuning", path, "-o", "model.rlxp")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"rlxc_tuning": 2, "records": []}', "have version 2"),
+        ('{"rlxc_tuning": 1, "records": [{"target": "cpu"}]}', "does not hold tuning records"),
+        ('{"rlxc_tuning": 1, "reco', "records.json"),
+    ],
+)
+def test_records_that_cannot_be_read_are_left_alone(rlxc, text, message):
+    (rlxc.folder / "records.json").write_text(text)
+    assert message in rlxc.fails("tune", rlxc.save(MODEL), "--target=cpu", "--tuning", "records.json")
+    assert (rlxc.folder / "records.json").read_text() == text
+
+
+def test_there_must_be_somewhere_to_keep_the_records(rlxc):
+    assert "--tuning" in rlxc.fails("tune", rlxc.save(MODEL), "--target=cpu", "--no-cache")
+    rlxc.fails("tune", "model.onnx", "--budget=0", status=2)

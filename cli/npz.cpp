@@ -2,10 +2,9 @@
 
 #include <zip.h>
 
-#include <deque>
-
 #include "runtime/base/mishaps.h"
 #include "runtime/base/npy.h"
+#include "runtime/package/zip_archive.h"
 
 namespace rlxc::cli {
 namespace {
@@ -58,25 +57,12 @@ NamedArrays read_npz(const std::string& path) {
   return arrays;
 }
 
-// libzip writes to a temporary file and renames it.
 void write_npz(const std::string& path, const NamedArrays& arrays) {
-  Archive archive(zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr), zip_discard);
-  const auto check = [&](bool succeeded) {
-    if (succeeded) return;
-    throw Error("cannot write '{}'{}", path, archive ? fmt::format(": {}", zip_strerror(archive.get())) : "")
-        .fix("name a file in a folder that exists, is writable and has room");
-  };
-  check(archive != nullptr);
-  std::deque<std::string> members;
-  for (const auto& [name, array] : arrays) {
-    const std::string& bytes = members.emplace_back(npy_bytes(array));
-    zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
-    const zip_int64_t index =
-        zip_file_add(archive.get(), (name + std::string(kExtension)).c_str(), source, ZIP_FL_ENC_GUESS);
-    check(index >= 0 && zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0);
-  }
-  check(zip_close(archive.get()) == 0);
-  std::ignore = archive.release();
+  constexpr uint16_t kAlignment = 64;
+  std::vector<NewMember> members;
+  for (const auto& [name, array] : arrays)
+    members.push_back({name + std::string(kExtension), {Blob::copy(npy_bytes(array))}});
+  write_zip(members, kAlignment, path);
 }
 
 }  // namespace rlxc::cli

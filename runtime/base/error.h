@@ -16,11 +16,11 @@ class Error : public std::runtime_error {
  public:
   template <class... Args>
   explicit Error(fmt::format_string<Args...> text, Args&&... args)
-      : std::runtime_error(fmt::format(text, std::forward<Args>(args)...) + kFixLabel + kReport) {}
+      : std::runtime_error(spell(text, fmt::make_format_args(args...)) + kFixLabel + kReport) {}
 
   template <class... Args>
   Error fix(fmt::format_string<Args...> text, Args&&... args) const {
-    return Error(std::runtime_error(cause() + kFixLabel + fmt::format(text, std::forward<Args>(args)...)));
+    return Error(std::runtime_error(cause() + kFixLabel + spell(text, fmt::make_format_args(args...))));
   }
 
   // The two halves of the message.
@@ -30,12 +30,14 @@ class Error : public std::runtime_error {
   // The same error, prefixed with the stage, file or node in which it arose.
   template <class... Args>
   Error within(fmt::format_string<Args...> text, Args&&... args) const {
-    return Error(std::runtime_error(fmt::format(text, std::forward<Args>(args)...) + ": " + what()));
+    return Error(std::runtime_error(spell(text, fmt::make_format_args(args...)) + ": " + what()));
   }
 
  private:
   static constexpr const char* kFixLabel = "\n  Fix: ";
   static constexpr const char* kReport = "this is a fault in rlxc; please report it with the model";
+
+  static std::string spell(fmt::string_view text, fmt::format_args args);
 
   explicit Error(const std::runtime_error& whole) : std::runtime_error(whole) {}
 };

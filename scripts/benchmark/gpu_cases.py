@@ -47,22 +47,13 @@ def kernel_cases(folder: Path, side: int) -> list[Case]:
     ]
 
 
-class FirstOutput(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, input_ids: Any, attention_mask: Any) -> Any:
-        return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
-
-
 def language_model(name: str) -> Any:
     import transformers
 
     if name == "gpt2":
-        return FirstOutput(transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)))
+        return zoo.first_output_of(transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)))
     config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
-    return FirstOutput(transformers.BertModel(config, add_pooling_layer=False))
+    return zoo.first_output_of(transformers.BertModel(config, add_pooling_layer=False))
 
 
 def image_model(name: str) -> Any:

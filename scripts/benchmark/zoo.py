@@ -74,24 +74,27 @@ def image_module(repository: str) -> Any:
     return module
 
 
-def language_module(repository: str) -> Any:
+def first_output_of(model: Any) -> Any:
+    """A module that takes tokens and their mask, and gives one tensor."""
     import torch
-    import transformers
-
-    is_decoder = transformers.AutoConfig.from_pretrained(repository).architectures[0].endswith("LMHeadModel")
 
     class FirstOutput(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
-            if is_decoder:
-                self.model = transformers.AutoModelForCausalLM.from_pretrained(repository, use_cache=False)
-            else:
-                self.model = transformers.AutoModel.from_pretrained(repository)
+            self.model = model
 
         def forward(self, input_ids: Any, attention_mask: Any) -> Any:
             return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
 
     return FirstOutput()
+
+
+def language_module(repository: str) -> Any:
+    import transformers
+
+    if transformers.AutoConfig.from_pretrained(repository).architectures[0].endswith("LMHeadModel"):
+        return first_output_of(transformers.AutoModelForCausalLM.from_pretrained(repository, use_cache=False))
+    return first_output_of(transformers.AutoModel.from_pretrained(repository))
 
 
 def export(module: Any, feeds: Feeds, exporter: str, path: Path) -> None:

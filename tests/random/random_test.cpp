@@ -76,6 +76,7 @@ TEST_CASE("random graphs match the evaluator" * doctest::test_suite("backend")) 
     trials::Tally ignored;
     FAIL_CHECK(find_fault(small, runner, ignored).value().text, "\n", to_string(small));
   }
+  CHECK(tally.exact + tally.tight > tally.uncompared);
   MESSAGE(count, " graphs from seed ", first, ": ", tally.exact, " elements exact, ", tally.tight, " within 1e-4, ",
           tally.coarse, " within 1/16, and ", tally.uncompared, " not compared");
 }

@@ -82,4 +82,10 @@ TEST_CASE("a .npy file reads back, and a cut one is an error") {
     CHECK_FAILS_WITH(parse_npy(Blob::copy(bytes.substr(0, size))), "Fix:");
 }
 
+TEST_CASE("a zero byte in a name does not cut an error short") {
+  const std::string name("a\0b", 3);
+  const Error error = Error("no {}", name).fix("add {}", name).within("{}", name);
+  CHECK(std::string(error.what()) == "a?b: no a?b\n  Fix: add a?b");
+}
+
 }  // namespace rlxc

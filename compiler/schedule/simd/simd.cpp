@@ -2,11 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/graph/build.h"
-#include "compiler/graph/composites.h"
-#include "compiler/passes/fast_convolution.h"
-#include "compiler/passes/pair_integers.h"
-#include "compiler/passes/split_attention.h"
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/common/templates.h"
 #include "compiler/schedule/simd/byte_product.h"
@@ -21,31 +16,7 @@ constexpr int kByteTileRows = 8, kPanelsPerByteGemv = 4;
 constexpr int kUnroll = 4;
 constexpr int64_t kTypicalRows = 128, kHeavyProducts = 1 << 23;
 constexpr int64_t kWeightsPerGroup = 1 << 16;  // Passing over fewer is not worth starting a group for.
-constexpr int kAttentionKeys = 64, kPartKeys = 64;
-
-// A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
-Tensor with_border(Tensor image, Attributes& window) {
-  Attributes pad{.shape = image.shape(), .starts = Shape{0}.append(window.starts).append({0})};
-  bool is_needed = false;
-  for (int axis = 0; axis < window.shape.rank(); ++axis) {
-    const Dim reach =
-        (window.shape[axis] - 1) * window.steps[axis] + (window.window[axis] - 1) * window.dilations[axis] + 1;
-    if (window.starts[axis] == 0 && proves_at_most(reach, image.shape()[axis + 1])) continue;
-    pad.shape[axis + 1] = max(reach, 0);
-    window.starts[axis] = 0;
-    is_needed = true;
-  }
-  return is_needed ? make(OpKind::Pad, {image, like(image, 0)}, pad) : image;
-}
-
-// A left operand whose columns lie dense is copied into panels, which is several times quicker than transposing it.
-Tensor without_transposing(Tensor x) {
-  const int last = x.rank() - 1;
-  if (!x.is(OpKind::Transpose) || x.attributes().axes[last - 1] != last || proves_below(x.shape()[-2], kPanelWidth)) {
-    return x;
-  }
-  return move_axis(in_panels(move_axis(x, last, last - 1)), last, last - 1);
-}
+constexpr int kAttentionKeys = 64;
 
 int clamp_to(const Dim& most, int64_t wanted) {
   return static_cast<int>(std::max<int64_t>(std::min(most.range().max, wanted), 1));
@@ -161,19 +132,6 @@ std::vector<Scheduled> attention_variants(const Graph& graph, const Group& group
 }
 
 }  // namespace
-
-Graph prepare_for_simd(const Graph& graph, Precision precision) {
-  return rewrite(pair_integers(use_winograd(graph)), [&](Tensor y) -> Tensor {
-    if (y.is(OpKind::Dequantize)) return decompose(y);
-    if (y.is(OpKind::Attention)) return with_attention_parts(y, kPartKeys);
-    if (!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) return {};
-    Attributes attributes = y.attributes();
-    Tensor x = y.is(OpKind::Conv) ? with_border(y.input(0), attributes) : without_transposing(y.input(0));
-    const bool may_round = precision != Precision::F32 && attributes.integer == 0;
-    if (may_round && y.input(1).is(OpKind::Unpack) && !x.is(OpKind::Quantize)) x = make(OpKind::Quantize, {x});
-    return make(y.node().op, {x, in_panels(y.input(1))}, attributes);
-  });
-}
 
 std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   // clang-format off

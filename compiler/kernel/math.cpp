@@ -76,7 +76,8 @@ Value erf(Value x) {
 // |x| / (pi / 2) modulo 4, in two words with 62 bits after the point: x's digits times those of 2 / pi that can matter.
 // Integers keep this exact for every x, with neither f64 nor a true fma, which GPUs may lack.
 std::pair<Value, Value> count_quarter_turns(Value x) {
-  constexpr uint32_t kTwoOverPi[] = {0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041};
+  constexpr uint32_t kTwoOverPi[] = {0,          0xa2f9836e, 0x4e441529, 0xfc2757d1,
+                                     0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab};
   const Value bits = bitcast(x, U32), shift = ((bits >> 23) & 0xff) - 120, digits = (bits & 0x7fffff) | 0x800000;
   const auto word = [&](int skip) {
     Value chosen = x.builder->constant(U32, kTwoOverPi[skip]);
@@ -84,7 +85,8 @@ std::pair<Value, Value> count_quarter_turns(Value x) {
     return chosen;
   };
   const auto window = [&](int skip) { return (word(skip) << shift) | (word(skip + 1) >> 1 >> ~shift); };
-  const Value product = cast(digits, U64) * cast(window(1), U64);
+  const auto times = [&](int skip) { return cast(digits, U64) * cast(window(skip), U64); };
+  const Value product = times(1) + (times(2) >> 32);
   return {digits * window(0) + cast(product >> 32, U32), cast(product, U32)};
 }
 

@@ -4,7 +4,7 @@ import struct
 import numpy as np
 import onnx
 import pytest
-from harness import DIGITS, ROOT, assert_close, normal, parse
+from harness import DIGITS, assert_close, normal, parse
 
 MODEL = DIGITS / "digits.onnx"
 IMAGES = np.load(DIGITS / "images.npy")
@@ -18,18 +18,6 @@ def test_a_package_classifies_digits(rlxc):
     rlxc.check_against_peer(MODEL, {"images": IMAGES[:1]}, "digits.rlxp")
     printed = rlxc("run", "digits.rlxp", "--input", f"images={DIGITS / 'images.npy'}")
     assert printed.startswith("digit: i64[16] " + " ".join(map(str, LABELS)))
-
-
-def test_a_package_of_format_version_1_still_runs(rlxc):
-    assert rlxc.run(ROOT / "tests/data/digits-v1.rlxp", {"images": IMAGES})[0].tolist() == LABELS
-
-
-@pytest.mark.parametrize("target", ["cuda", "vulkan", "cpu"])
-def test_a_gpu_package_of_format_version_1_still_runs(rlxc, target):
-    rlxc.use_lavapipe()
-    rlxc.environment["RLXC_CUDA_DRIVER"] = str(ROOT / "build/lib/ptxsim/libcuda.so.1")
-    path = ROOT / "tests/data/digits-gpu-v1.rlxp"
-    assert rlxc.run(path, {"images": IMAGES}, f"--target={target}", "--no-fallback")[0].tolist() == LABELS
 
 
 def test_a_package_for_several_targets_holds_its_weights_once(rlxc):

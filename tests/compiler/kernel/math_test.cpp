@@ -41,8 +41,8 @@ TEST_CASE("the math functions are accurate across the range of f32") {
   check_accuracy(Log, 3 * kUlp, 0);
   check_accuracy(Tanh, 3 * kUlp, 0);
   check_accuracy(Erf, 3 * kUlp, 0);
-  check_accuracy(Sin, 3 * kUlp, 1e-9);
-  check_accuracy(Cos, 3 * kUlp, 1e-9);
+  check_accuracy(Sin, 3 * kUlp, 1e-15);
+  check_accuracy(Cos, 3 * kUlp, 1e-15);
   check_accuracy(Sigmoid, 3 * kUlp, 1e-37);
   check_accuracy(Silu, 3 * kUlp, 1e-35);
   check_accuracy(Gelu, 3 * kUlp, 1e-7);

@@ -109,13 +109,16 @@ std::vector<Tensor> pull_back(const Seed& seed, const std::vector<Tensor>& varia
   return gradients;
 }
 
-// An input's extents cannot be expressions, so each of those gets a symbol that must equal it.
+// An input's extents cannot be expressions or be measured, so each of those gets a symbol that must equal it.
 Seed seed_from_input(const std::string& name, Tensor y) {
   Graph& graph = *y.graph;
   graph.source = gradient_name(name);
   Shape declared = y.shape();
   for (int axis = 0; axis < y.rank(); ++axis) {
-    if (declared[axis].is_constant() || declared[axis].is_symbol()) continue;
+    const auto binds_it = [&](const Node& node) {
+      return node.op == OpKind::Input && std::ranges::count(node.type.shape, declared[axis]) > 0;
+    };
+    if (declared[axis].is_constant() || std::ranges::any_of(graph.nodes, binds_it)) continue;
     declared[axis] = graph.symbol({fmt::format("{}_{}", graph.source, axis)});
     graph.require(
         {declared[axis], y.shape()[axis], true, fmt::format("'{}' has the shape of '{}'", graph.source, name)});

@@ -8,6 +8,7 @@ namespace {
 
 // Sizes are only compared to choose between slots, so any plausible value serves for the symbols.
 constexpr int64_t kTypicalExtent = 32;
+constexpr size_t kLongLife = 8;  // In steps.
 
 int64_t typical_bytes(const TensorType& type) {
   return type.bytes()
@@ -75,21 +76,27 @@ void plan_memory(Executable& executable) {
   }
 
   std::multimap<int64_t, int> free_slots;
-  // The tightest fit or, failing that, the slot that has to grow least.
-  const auto take_slot = [&](int64_t size) {
-    if (free_slots.empty()) {
+  // The tightest fit or, failing that, the slot that has to grow least. What lives long must not block a far larger
+  // one.
+  const auto take_slot = [&](int64_t size, bool lives_long) {
+    const auto fitting = free_slots.lower_bound(size);
+    const bool takes_it = fitting != free_slots.end() && !(lives_long && fitting->first / 2 > size);
+    if (!takes_it && fitting == free_slots.begin()) {
       sizes.push_back(size);
       return static_cast<int>(sizes.size()) - 1;
     }
-    const auto fitting = free_slots.lower_bound(size);
-    const int slot = free_slots.extract(fitting == free_slots.end() ? std::prev(fitting) : fitting).mapped();
+    const int slot = free_slots.extract(takes_it ? fitting : std::prev(fitting)).mapped();
     sizes[slot] = std::max(sizes[slot], size);
     return slot;
   };
   for (size_t step = 0; step < executable.main.size(); ++step) {
     Executable::Value& result = executable.values[executable.main[step].result];
     const bool is_new = placed.insert(executable.main[step].result).second;
-    if (result.storage == Executable::Storage::Arena && is_new) result.slot = take_slot(typical_bytes(result.type));
+    if (result.storage == Executable::Storage::Arena && is_new) {
+      const auto use = last_use.find(executable.main[step].result);
+      const size_t end = use == last_use.end() ? executable.main.size() : use->second;
+      result.slot = take_slot(typical_bytes(result.type), end > step + kLongLife);
+    }
     for (auto [death, end] = deaths.equal_range(step); death != end; ++death) {
       const int slot = executable.values[death->second].slot;
       // Ahead of its equals: the slot used last is the likeliest to be in cache.

@@ -191,6 +191,13 @@ def test_updated_weights_are_saved(rlxc):
         package.compile(rlxc.folder / "model.onnx", "cpu", cache=False).run(batch, "backward")
 
 
+def test_an_output_whose_size_the_data_decide(rlxc):
+    path = rlxc.save(parse("g (float[4] x, bool[4] keep) => (float[] y) { y = Compress(x, keep) }"))
+    feeds = {"x": normal(4), "keep": np.bool_([0, 1, 0, 1])}
+    assert run_backward(rlxc, path, feeds | {"y.grad": np.float32([5, 7])})["x.grad"].tolist() == [0, 5, 0, 7]
+    assert "has the shape of 'y'" in rlxc.fails("run", path, *BACKWARD, *rlxc.feed(feeds | {"y.grad": normal(3)}))
+
+
 def test_what_has_no_gradient_is_refused(rlxc):
     text = """g (float[4] x, int64[2] at, float[2] factors) => (float[4] y) {
         [scale] y = ScatterElements<reduction = "mul">(x, at, factors) }"""

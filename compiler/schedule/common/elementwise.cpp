@@ -7,17 +7,12 @@ namespace rlxc {
 
 namespace {
 
-constexpr int64_t kSectorBytes = 32;
+constexpr int64_t kSectorBytes = 32, kBandRows = 16;
 
 int scattered_loads_along(const Graph& graph, const Group& group, const Target& target, int axis) {
   GroupWriter w(graph, group, target);
-  const Shape& shape = graph[group.root()].type.shape;
-  Index index;
-  for (const Dim& extent : shape) index.push_back(extent == 1 ? 0 : w.bind(w.value(0), extent));
-  w.with_lanes(target.lanes, [&](const Dim& lane) {
-    w.element(group.root(), index.with(axis, w.bounded(index[axis] * target.lanes + lane, shape[axis])));
-  });
-  return w.scattered_accesses;
+  return w.count_gathers(graph[group.root()].type.shape, axis,
+                         [&](const Index& index) { w.element(group.root(), index); });
 }
 
 // For a transposing copy: the axis along which its sources, and not its result, are contiguous.
@@ -94,9 +89,15 @@ Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& ta
       w.for_elements(stored.drop_back(1), width, 1, copy);
       return w.finish("pack");
     }
-    w.for_rows(stored.drop_back(2), stored[-2] * width, [&](const Index& panel) {
-      w.for_range(stored[-2], [&](const Dim& row) {
-        w.for_lanes(width, lanes, [&](const Dim& offset) { copy(panel.append({row}), offset); });
+    // A panel alone would read a mere cache line of each row, so a task takes a few rows across all the panels.
+    const Dim band = lanes == 1 ? stored[-2] : kBandRows, panels = stored[-3], across = lanes == 1 ? 1 : panels;
+    const Shape tasks =
+        stored.drop_back(3).append({lanes == 1 ? 1 : ceil_div(stored[-2], band), lanes == 1 ? panels : 1});
+    w.for_rows(tasks, band * across * width, [&](const Index& task) {
+      const Dim first = task[-2] * band;
+      w.for_each({across, min(band, stored[-2] - first)}, [&](const Index& at) {
+        const Index place = task.drop_back(2).append({task[-1] + at[0], w.bounded(first + at[1], stored[-2])});
+        w.for_lanes(width, lanes, [&](const Dim& offset) { copy(place, offset); });
       });
     });
     // A transposing copy gains nothing from vectors but a longer compile.

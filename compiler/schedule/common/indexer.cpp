@@ -212,6 +212,14 @@ Value Indexer::load_or_zero(const Buffer& buffer, const Dim& offset, Value condi
   return buffer.load(index, lanes, condition);
 }
 
+int Indexer::count_gathers(const Shape& shape, int axis, const std::function<void(const Index&)>& read) {
+  Index index;
+  for (const Dim& extent : shape) index.push_back(extent == 1 ? 0 : bind(value(0), extent));
+  with_lanes(target.lanes,
+             [&](const Dim& lane) { read(index.with(axis, bounded(index[axis] * target.lanes + lane, shape[axis]))); });
+  return scattered_accesses;
+}
+
 bool Indexer::is_aligned_vector(const Dim& offset) const {
   const Dim expanded = expand(offset);
   return expanded.stride_of(lane_) == 1 && (expanded - lane_) % lanes_ == 0;

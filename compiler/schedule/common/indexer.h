@@ -62,6 +62,8 @@ class Indexer {
   Value load(const Buffer& buffer, const Dim& offset);
   Value load_or_zero(const Buffer& buffer, const Dim& offset, Value condition);
   void store(const Buffer& buffer, const Dim& offset, Value x);
+  // How many of the accesses of `read` would need an address for each lane, if the lanes ran along that axis.
+  int count_gathers(const Shape& shape, int axis, const std::function<void(const Index&)>& read);
   bool is_aligned_vector(const Dim& offset) const;
 
  protected:

@@ -26,6 +26,14 @@ std::vector<Value> transposed(std::vector<Value> rows) {
   return rows;
 }
 
+constexpr int kQueryAxis = -2, kKeyAxis = -1;
+
+int mask_gathers(const Graph& graph, const Group& group, const Target& target, int axis) {
+  GroupWriter w(graph, group, target);
+  const Shape scores = w.shape().with(kKeyAxis, w.input_shape(kKeys)[-2]);
+  return w.count_gathers(scores, axis, [&](const Index& index) { w.input(kMask, index); });
+}
+
 class AttentionTemplate {
  public:
   AttentionTemplate(const Graph& graph, const Group& group, const Target& target, const AttentionSchedule& schedule)
@@ -39,8 +47,10 @@ class AttentionTemplate {
         value_size_(w_.shape()[-1].offset()),
         value_tiles_(ceil_div(value_size_, tile_.rows).offset()),
         has_mask_(w_.anchor().inputs.size() > kMask),
+        transposes_mask_(has_mask_ &&
+                         mask_gathers(graph, group, target, kQueryAxis) > mask_gathers(graph, group, target, kKeyAxis)),
         queries_(w_.k.shared("queries", DType::F32, padded(key_size_) * block_)),
-        scores_(w_.k.shared("scores", DType::F32, step_ * block_)),
+        scores_(w_.k.shared("scores", DType::F32, padded(step_) * block_)),
         sums_(w_.k.shared("sums", DType::F32, padded(value_tiles_ * tile_.rows) * block_)) {}
 
   Scheduled build() {
@@ -53,6 +63,7 @@ class AttentionTemplate {
       first_key_ = step * step_;
       key_count_ = w_.bind(w_.value(min(step_, keys - first_key_)), step_ + 1);
       Value matters = w_.k.constant(DType::Bool, 1);
+      if (transposes_mask_) load_mask_in_squares();
       if (has_mask_) w_.with_lanes(lanes_, [&](const Dim& lane) { matters = stage_mask(lane); });
       w_.k.when(matters, [&] {
         const Reader key_at = reader(kKeys), value_at = reader(kValues);
@@ -138,6 +149,16 @@ class AttentionTemplate {
     total_ = per_query(0);
   }
 
+  void load_mask_in_squares() {
+    w_.for_range(block_, [&](const Dim& offset) {
+      const Dim query = w_.clamped(first_query_ + offset, w_.shape()[-2]);
+      w_.for_lanes(key_count_, lanes_, [&](const Dim& at) {
+        w_.store(scores_, in_square(offset, at), w_.input(kMask, head_.append({query, key(at)})));
+      });
+    });
+    transpose_squares(scores_, step_);
+  }
+
   // Returns whether any of these keys can matter.
   Value stage_mask(const Dim& lane) {
     std::vector<Dim> queries(tile_.vectors);
@@ -146,8 +167,9 @@ class AttentionTemplate {
     }
     const std::vector<Var> highest = per_query(-HUGE_VAL);
     for_vectors(key_count_, [&](const Dim& offset, int vector) {
-      const Value mask = w_.input(3, head_.append({queries[vector], key(offset)}));
-      put(scores_, offset, vector, mask);
+      const Value mask = transposes_mask_ ? get(scores_, offset, vector)
+                                          : w_.input(kMask, head_.append({queries[vector], key(offset)}));
+      if (!transposes_mask_) put(scores_, offset, vector, mask);
       highest[vector].set(highest_mask(highest[vector].get(), mask));
     });
     Value matters = w_.k.constant(DType::Bool, 0);
@@ -224,7 +246,7 @@ class AttentionTemplate {
   int64_t step_;
   int unroll_, lanes_;
   int64_t block_, key_size_, value_size_, value_tiles_;
-  bool has_mask_;
+  bool has_mask_, transposes_mask_;
   Buffer queries_, scores_, sums_;
   Index head_;
   Dim first_query_, first_key_, key_count_;

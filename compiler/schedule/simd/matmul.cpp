@@ -2,6 +2,8 @@
 // A finished tile goes through a small buffer, so that the fused epilogue is compiled once, as a loop, and not once for
 // each register.
 
+#include <algorithm>
+
 #include "compiler/graph/indexing.h"
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/simd/byte_product.h"
@@ -21,6 +23,12 @@ struct EvenSplit {
   Dim length(const Dim& part) const { return start(part + 1) - start(part); }
 };
 
+bool has_polynomial(const Graph& graph, const Group& group) {
+  using enum OpKind;
+  static const std::set<OpKind> ops = {Exp, Log, Tanh, Erf, Sigmoid, Silu, Gelu, GeluTanh};
+  return std::ranges::any_of(group.nodes, [&](NodeId id) { return ops.contains(graph[id].op); });
+}
+
 class MatmulTemplate {
  public:
   MatmulTemplate(const Graph& graph, const Group& group, const Target& target, const MatmulSchedule& schedule)
@@ -30,6 +38,7 @@ class MatmulTemplate {
         weights_(graph[w_.anchor().inputs[1]]),
         lanes_(target.lanes),
         width_(int64_t{schedule.tile.vectors} * lanes_),
+        has_polynomial_(has_polynomial(graph, group)),
         tile_size_(schedule.tile.rows * width_),
         pass_channels_(schedule.pass_channels ? schedule.pass_channels : sizes_.channels),
         passes_(schedule.pass_channels ? sizes_.depth() / pass_channels_ : 1),
@@ -190,12 +199,14 @@ class MatmulTemplate {
   }
 
   void write_out(const Dim& first_row, const Dim& count) {
+    // Each step of a polynomial waits for the last, so two vectors take little longer than one.
+    const bool is_doubled = has_polynomial_ && width_ % (2 * lanes_) == 0 && sizes_.columns % (2 * lanes_) == 0;
     const Dim vectors = min(schedule_.tile.vectors, sizes_.columns / lanes_ - column_tile_ * schedule_.tile.vectors);
     const Dim columns = sizes_.columns % width_ == 0   ? width_
                         : sizes_.columns % lanes_ == 0 ? vectors * lanes_
                                                        : min(width_, sizes_.columns - column_tile_ * width_);
     w_.for_range(count, [&](const Dim& row) {
-      w_.for_lanes(columns, lanes_, [&](const Dim& column) {
+      w_.for_lanes(columns, is_doubled ? 2 * lanes_ : lanes_, [&](const Dim& column) {
         w_.output(result_index(first_row + row, column), w_.load(staged_, staged_at(row, column)));
       });
     });
@@ -206,7 +217,9 @@ class MatmulTemplate {
   Contraction sizes_;
   const Node& weights_;
   int lanes_;
-  int64_t width_, tile_size_;
+  int64_t width_;
+  bool has_polynomial_;
+  int64_t tile_size_;
   Dim pass_channels_, passes_;
   Buffer staged_;
   Index batch_;

@@ -104,12 +104,16 @@ def argument_names(op: OpOverload) -> list[str]:
 
 
 def prepare_to_partition(joint: fx.GraphModule) -> None:
-    """Spares the forward graph what the rules here do not read, and has it save whatever is random."""
+    """Spares the forward graph what the rules here do not read, and has it save attention and what is random."""
     for node in joint.graph.nodes:
         if not isinstance(node.target, OpOverload):
             continue
         if torch.Tag.nondeterministic_seeded in node.target.tags and isinstance(node.meta.get("val"), Tensor):
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        if node.target.name().startswith("aten::_scaled_dot_product") and not FORWARD_CALLS.find(node.target):
+            for result in node.users:
+                if result.args[1] == 0:
+                    result.meta["recompute"] = CheckpointPolicy.MUST_SAVE
         if FORWARD_CALLS.find(node.target):
             unread = BY_PRODUCTS | ({"indices"} if "max_pool" in str(node.target) else set())
             names = argument_names(node.target)

@@ -57,6 +57,7 @@ TEST_CASE("deep products keep their sums between passes") {
   g.output("y", matmul(x, test::random_weight(g, {1100, 70}) * 0.1) + g.input("residual", {F32, {m, 70}}));
   g.output("z",
            make(Conv, {image, test::random_weight(g, {1, 2 * 520, 17}) * 0.1}, window(image.shape(), {1, 2}, 1, 0)));
+  g.output("gelu", make(Gelu, {matmul(slice(x, 1, 0, 9), test::random_weight(g, {9, 96}))}));
   test::check_shapes(g, {{{"m", 2}}, {{"m", 11}}});
 }
 

@@ -1,7 +1,5 @@
 #include "compiler/graph/reference.h"
 
-#include "compiler/graph/quantized.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>

@@ -21,7 +21,7 @@ class Training {
       }
       runner->model().reload_weights();
     }
-    has_sums_ = weights().size() > 0;
+    has_sums_ = !weights().empty();
   }
   Training(const Training&) = delete;
 

@@ -76,6 +76,7 @@ class Analysis {
   Analysis(Tensor y, const Bindings& bindings, std::vector<const Estimate*> inputs)
       : y_(y), op_(y.node().op), bindings_(bindings), inputs_(std::move(inputs)) {
     std::vector<ExactArray> values;
+    values.reserve(inputs_.size());
     for (const Estimate* input : inputs_) values.push_back(input->value);
     result_.value = evaluated(values, y.dtype(), y.attributes().combine);
     result_.error = {DType::F64, result_.value.shape, std::vector<Scalar>(result_.value.elements.size())};
@@ -135,6 +136,7 @@ class Analysis {
   // The operator, applied to a function of each operand's elements.
   ExactArray over(const std::function<double(Ball)>& function, OpKind combine) const {
     std::vector<ExactArray> operands;
+    operands.reserve(inputs_.size());
     for (const Estimate* x : inputs_)
       operands.push_back(is_index(operands.size()) ? x->value : each_ball(*x, function));
     return evaluated(operands, DType::F64, combine);

@@ -90,7 +90,8 @@ Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& ta
       return w.finish("pack");
     }
     // A panel alone would read a mere cache line of each row, so a task takes a few rows across all the panels.
-    const Dim band = lanes == 1 ? stored[-2] : kBandRows, panels = stored[-3], across = lanes == 1 ? 1 : panels;
+    const Dim& panels = stored[-3];
+    const Dim band = lanes == 1 ? stored[-2] : kBandRows, across = lanes == 1 ? 1 : panels;
     const Shape tasks =
         stored.drop_back(3).append({lanes == 1 ? 1 : ceil_div(stored[-2], band), lanes == 1 ? panels : 1});
     w.for_rows(tasks, band * across * width, [&](const Index& task) {

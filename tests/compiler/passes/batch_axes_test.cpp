@@ -20,7 +20,7 @@ Tensor pick_from_all(Tensor x, int step, int offset) {
   return gather(reshape(x, {x.shape().elements()}), rows * step + offset, 0);
 }
 
-#define CHECK_AXES(y, axes) CHECK(batch_axes_of([](Tensor x, [[maybe_unused]] const Dim& n) { return y; }) == axes)
+#define CHECK_AXES(y, axes) CHECK(batch_axes_of([](Tensor x, [[maybe_unused]] const Dim& n) { return y; }) == (axes))
 
 TEST_CASE("a batch is followed through whatever keeps its rows apart") {
   CHECK_AXES(reduce(exp(x), OpKind::Add, {1, 2}), "0, 0");

@@ -7,6 +7,8 @@ namespace {
 
 using Kind = Dim::Atom::Kind;
 
+constexpr size_t kMostGenericArguments = 128;  // A GPU has room for only so many, and later constants stay in the code.
+
 }  // namespace
 
 Value Indexer::value(const Dim& dim) { return emit(expand(dim)); }
@@ -29,6 +31,7 @@ Value Indexer::argument(const Dim& dim) {
   if (position == arguments_.size()) {
     scalars.push_back(dim);
     arguments_.push_back(k.argument());
+    is_generic = is_generic && arguments_.size() < kMostGenericArguments;
   }
   return arguments_[position];
 }

@@ -115,11 +115,7 @@ def test_bad_prompts(rlxc, package):
 
 def test_a_decode_step_only_submits_what_is_recorded(rlxc):
     make_model("smollm2").save_pretrained(rlxc.folder / "model")
-    calls = []
-    for count in 2, 150:
-        rlxc("generate", "model", "--tokens", "1,2,3", "-n", count, "--no-cache", *rlxc.use("vulkan"))
-        calls.append(
-            sorted(call for call in rlxc.vulkan_calls() if "Create" in call or "Allocate" in call or "Begin" in call)
-        )
-        (rlxc.folder / "vulkan.log").unlink()
-    assert calls[0] == calls[1] != []
+    rlxc("generate", "model", "--tokens", "1,2,3", "-n", 150, "--no-cache", *rlxc.use("vulkan"))
+    calls = rlxc.vulkan_calls()
+    last_setup = max(i for i, call in enumerate(calls) if any(word in call for word in ("Create", "Allocate", "Begin")))
+    assert calls[last_setup:].count("vkQueueSubmit") == 150

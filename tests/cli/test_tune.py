@@ -44,8 +44,8 @@ def test_an_interrupted_search_leaves_whole_records(rlxc):
     with subprocess.Popen([*command, "--tuning", path, "--budget=1000"], stdout=subprocess.DEVNULL) as process:
         while not path.exists() and process.poll() is None:
             time.sleep(0.01)
-        process.send_signal(signal.SIGINT)
-    assert process.returncode == -signal.SIGINT
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == -signal.SIGTERM
     assert rlxc.json(rlxc.save(MODEL), "--target=cpu", "--arch=native", "--tuning", path, "-o", "model.rlxp")
 
 

@@ -196,7 +196,7 @@ void GroupWriter::prefetch_output(const Index& index) {
   const Value offset = value(whole.flatten(root_index(graph_, group_, anchor_, index).value_or(index)));
   result().prefetch(offset);
   for (const NodeId id : group_.nodes) {
-    if (id <= anchor_ || info(graph_[id].op).role != Role::Elementwise) continue;
+    if (info(graph_[id].op).role != Role::Elementwise) continue;
     for (const NodeId input : graph_[id].inputs) {
       if (!group_.contains(input) && graph_[input].type.shape == whole) buffer(input).prefetch(offset);
     }

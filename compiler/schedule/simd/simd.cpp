@@ -14,7 +14,7 @@ constexpr int kRowTilesPerPanel = 24;  // Enough to hide the fetch of a panel fr
 constexpr int kGemvVectors = 8;
 constexpr int kByteTileRows = 8, kPanelsPerByteGemv = 4;
 constexpr int kUnroll = 4;
-constexpr int64_t kTypicalRows = 128, kHeavyProducts = 1 << 23;
+constexpr int64_t kTypicalRows = 128, kHeavyProducts = 1 << 24;
 constexpr int64_t kWeightsPerGroup = 1 << 16;  // Passing over fewer is not worth starting a group for.
 constexpr int kAttentionKeys = 64;
 

@@ -22,7 +22,7 @@ def run_all(cases):
 
 def test_every_case_on_the_cpu(cases, in_process):
     in_process("cpu")
-    assert run_all(cases) >= 1887
+    assert run_all(cases) >= 1910
 
 
 @pytest.mark.parametrize(("target", "count"), [("cuda", 60), ("vulkan", 24)])

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <random>
 
-#include "backends/choice/devices.h"
+#include "backends/registry/devices.h"
 #include "compiler/graph/evaluate.h"
 #include "tests/guarded_device.h"
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "api/runtime/support.h"
-#include "runtime/text/generator.h"
+#include "runtime/generate/generator.h"
 
 using namespace rlxc;
 using namespace rlxc::api;

@@ -8,8 +8,8 @@
 #include <deque>
 #include <mutex>
 
-#include "backends/choice/load_model.h"
-#include "runtime/text/language_model.h"
+#include "backends/registry/load_model.h"
+#include "runtime/generate/language_model.h"
 
 namespace rlxc::api {
 

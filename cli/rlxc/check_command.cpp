@@ -2,12 +2,12 @@
 #include <cmath>
 #include <filesystem>
 
-#include "cli/inputs.h"
-#include "cli/npz.h"
-#include "cli/page/html.h"
-#include "cli/report.h"
+#include "cli/common/inputs.h"
+#include "cli/common/npz.h"
+#include "cli/common/output.h"
+#include "cli/report/html.h"
 #include "cli/rlxc/shared.h"
-#include "compiler/check/culprit.h"
+#include "compiler/check/first_mismatch.h"
 #include "compiler/check/self_test.h"
 #include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/graph/evaluate.h"
@@ -29,7 +29,7 @@ struct Verdict {
 struct Findings {
   Json where;
   std::vector<Verdict> verdicts;
-  std::optional<Culprit> culprit;
+  std::optional<Mismatch> first_mismatch;
 };
 
 // A lone array without a name is for the output whose place it has among the arguments.
@@ -83,8 +83,9 @@ void check_model(Compiler compiler, const Options& options, Findings& findings) 
     findings.verdicts.push_back({executable.outputs[i].name, compare(outputs[i], expected[i]), tolerance});
     is_ok = is_ok && findings.verdicts.back().is_ok();
   }
-  if (is_ok || findings.culprit) return;
-  findings.culprit = find_culprit(compiled, executable, *loaded.device, inputs, context.bindings(), tolerance);
+  if (is_ok || findings.first_mismatch) return;
+  findings.first_mismatch =
+      find_first_mismatch(compiled, executable, *loaded.device, inputs, context.bindings(), tolerance);
 }
 
 std::string describe_verdict(const Verdict& verdict) {
@@ -93,10 +94,10 @@ std::string describe_verdict(const Verdict& verdict) {
   return verdict.is_ok() ? figures : fmt::format("{}: {}", figures, verdict.difference.detail);
 }
 
-std::string describe_culprit(const std::optional<Culprit>& culprit) {
-  if (!culprit) return "no one kernel is wrong by itself";
-  return fmt::format("the first wrong kernel is {}, from {}: {}", culprit->kernel, join(culprit->sources, " ", quote),
-                     culprit->difference.detail);
+std::string describe_mismatch(const std::optional<Mismatch>& mismatch) {
+  if (!mismatch) return "no one kernel is wrong by itself";
+  return fmt::format("the first wrong kernel is {}, from {}: {}", mismatch->kernel, join(mismatch->sources, " ", quote),
+                     mismatch->difference.detail);
 }
 
 std::string junit_text(const Findings& findings, int64_t failures) {
@@ -106,22 +107,22 @@ std::string junit_text(const Findings& findings, int64_t failures) {
                   suite, findings.verdicts.size(), failures);
   for (const Verdict& verdict : findings.verdicts) {
     const std::string failure = fmt::format("<failure message=\"{}\">{}</failure>", escaped(describe_verdict(verdict)),
-                                            escaped(describe_culprit(findings.culprit)));
+                                            escaped(describe_mismatch(findings.first_mismatch)));
     text += fmt::format("  <testcase classname=\"{}\" name=\"{}\">{}</testcase>\n", suite, escaped(quote(verdict.name)),
                         verdict.is_ok() ? "" : failure);
   }
   return text + "</testsuite>\n";
 }
 
-Json write_reproduction(const Culprit& culprit, const std::filesystem::path& folder, const Options& options) {
+Json write_reproduction(const Mismatch& mismatch, const std::filesystem::path& folder, const Options& options) {
   const std::string graph = folder / "graph.txt", inputs = folder / "inputs.npz";
   std::set<std::string> sources(options.input_archives.begin(), options.input_archives.end());
   sources.insert(options.expect.begin(), options.expect.end());
   sources.insert(options.model);
   for (const std::string& path : {graph, inputs}) refuse_to_overwrite(path, sources);
   std::filesystem::create_directories(folder);
-  write_file(graph, to_text(culprit.graph));
-  write_npz(inputs, {culprit.inputs.begin(), culprit.inputs.end()});
+  write_file(graph, to_text(mismatch.graph));
+  write_npz(inputs, {mismatch.inputs.begin(), mismatch.inputs.end()});
   return {{"graph", graph}, {"inputs", inputs}};
 }
 
@@ -153,22 +154,22 @@ void check(const Options& given) {
       fmt::print("{} {}: {}\n", verdict.is_ok() ? "ok  " : "FAIL", quote(verdict.name), describe_verdict(verdict));
   }
   Json& wrong = report["wrong_kernel"];
-  if (findings.culprit) {
-    wrong = {{"name", findings.culprit->kernel},
-             {"sources", findings.culprit->sources},
-             {"detail", findings.culprit->difference.detail}};
+  if (findings.first_mismatch) {
+    wrong = {{"name", findings.first_mismatch->kernel},
+             {"sources", findings.first_mismatch->sources},
+             {"detail", findings.first_mismatch->difference.detail}};
     // Checking a reproduction must not replace it.
     std::error_code absent;
     const bool is_reproduction =
         std::filesystem::equivalent(options.model, std::filesystem::path(options.reproduction) / "graph.txt", absent);
-    if (!is_reproduction) wrong.update(write_reproduction(*findings.culprit, options.reproduction, options));
+    if (!is_reproduction) wrong.update(write_reproduction(*findings.first_mismatch, options.reproduction, options));
   }
   if (options.json) fmt::print("{}", json_text(report));
   if (failures == 0) return;
 
   const Error mismatch("{} of {} outputs differ on {}; {}", failures, findings.verdicts.size(),
-                       findings.where["device"].get<std::string>(), describe_culprit(findings.culprit));
-  if (findings.culprit) throw mismatch.fix("report it with '{}', which reproduces it", options.reproduction);
+                       findings.where["device"].get<std::string>(), describe_mismatch(findings.first_mismatch));
+  if (findings.first_mismatch) throw mismatch.fix("report it with '{}', which reproduces it", options.reproduction);
   throw mismatch.fix("{}if the model magnifies rounding, raise --tolerance; otherwise report it with the model",
                      options.expect.empty() ? "" : "check that --expect is for these inputs; ");
 }

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "backends/choice/devices.h"
-#include "cli/commands.h"
-#include "cli/report.h"
+#include "backends/registry/devices.h"
+#include "cli/common/commands.h"
+#include "cli/common/output.h"
 #include "cli/rlxc/shared.h"
 #include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/graph/text_form.h"

@@ -2,7 +2,7 @@
 
 // What the files of the compiler's commands share.
 
-#include "cli/commands.h"
+#include "cli/common/commands.h"
 #include "compiler/driver/compiler.h"
 
 namespace rlxc::cli {

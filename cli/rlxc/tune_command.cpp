@@ -1,7 +1,7 @@
 #include <unistd.h>
 
-#include "cli/inputs.h"
-#include "cli/report.h"
+#include "cli/common/inputs.h"
+#include "cli/common/output.h"
 #include "cli/rlxc/shared.h"
 #include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/tune/tuner.h"

@@ -12,7 +12,7 @@ namespace {
 class Influences {
  public:
   explicit Influences(const Kernel& kernel) : kernel_(kernel) {
-    while (variables_.size() < kernel.carriers.size()) variables_.push_back(vertex({}));
+    while (variables_.size() < kernel.variables.size()) variables_.push_back(vertex({}));
     returned_ = vertex({});
     trace(kernel.body, vertex({}));
   }
@@ -41,36 +41,36 @@ class Influences {
 
   // Other workgroups may write an output between one invocation's load and the next one's.
   bool is_own(const Op& op) const {
-    if (op.code == Code::Load) {
+    if (op.code == Opcode::Load) {
       const Binding& binding = *kernel_.binding(op.operands[0]);
       return binding.access != Access::Read && !binding.is_local();
     }
-    return op.code == Code::LocalId || op.code == Code::GlobalId || op.code == Code::Atomic ||
-           op.code == Code::SubgroupLane;
+    return op.code == Opcode::LocalId || op.code == Opcode::GlobalId || op.code == Opcode::Atomic ||
+           op.code == Opcode::SubgroupLane;
   }
 
   // `control` decides whether the body runs.
   void trace(const Body& body, Vertex control) {
     for (const Op& op : body.ops) {
-      const CodeInfo& row = info(op.code);
+      const OpcodeInfo& row = info(op.code);
       std::vector<Vertex> causes;
       for (size_t i = 0; i < op.operands.size(); ++i) {
         if (row.operand_kind(i) == 'V') causes.push_back(values_.at(op.operands[i]));
       }
       if (is_own(op)) causes.push_back(kInvocation);
-      if (op.code == Code::CarrierRead) causes.push_back(variables_[op.operands[0]]);
+      if (op.code == Opcode::VariableRead) causes.push_back(variables_[op.operands[0]]);
       const Vertex value = values_[op.result] = vertex(causes), action = vertex({value, control});
-      if (op.code == Code::CarrierInit || op.code == Code::CarrierWrite) {
+      if (op.code == Opcode::VariableInit || op.code == Opcode::VariableWrite) {
         edges_[action].push_back(variables_[op.operands[0]]);
       }
       if (is_meeting(op.code)) meetings_.push_back(vertex({control, returned_}));
-      if (op.code == Code::Return) returned_ = vertex({control, returned_});
+      if (op.code == Opcode::Return) returned_ = vertex({control, returned_});
 
       const Vertex before = returned_ = vertex({returned_});
       for (size_t i = 0; i < op.operands.size(); ++i) {
         if (row.operand_kind(i) == 'C') trace(body.children[op.operands[i]], action);
       }
-      if (op.code == Code::For) edges_[returned_].push_back(before);  // A return late in one trip precedes the next.
+      if (op.code == Opcode::For) edges_[returned_].push_back(before);  // A return late in one trip precedes the next.
     }
   }
 

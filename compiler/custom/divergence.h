@@ -5,8 +5,8 @@
 namespace rlxc::custom {
 
 // Whether an op waits for other invocations.
-constexpr bool is_meeting(Code code) {
-  return code == Code::Barrier || (code >= Code::SubgroupBallot && code <= Code::SubgroupSum);
+constexpr bool is_meeting(Opcode code) {
+  return code == Opcode::Barrier || (code >= Opcode::SubgroupBallot && code <= Opcode::SubgroupSum);
 }
 
 // The first such op that only a part of a workgroup might reach, as its number among them. There a GPU would hang.

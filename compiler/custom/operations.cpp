@@ -28,7 +28,7 @@ struct Operation {
   Value (*write)(const Values&) = nullptr;
 };
 
-template <Code kCode>
+template <Opcode kCode>
 Value plain(const Values& x) {
   return x.size() == 1 ? unary(kCode, x[0]) : binary(kCode, x[0], x[1]);
 }
@@ -45,30 +45,30 @@ Value remainder_of(const Values& x) {
 }
 
 constexpr Operation kOperations[] = {
-    {"+", 2, kNumbers, plain<Code::Add>},
-    {"-", 2, kNumbers, plain<Code::Sub>},
-    {"*", 2, kNumbers, plain<Code::Mul>},
-    {"/", 2, kNumbers, plain<Code::Div>},
+    {"+", 2, kNumbers, plain<Opcode::Add>},
+    {"-", 2, kNumbers, plain<Opcode::Sub>},
+    {"*", 2, kNumbers, plain<Opcode::Mul>},
+    {"/", 2, kNumbers, plain<Opcode::Div>},
     {"%", 2, kDivisible, remainder_of},
-    {"&", 2, kBits, plain<Code::And>},
-    {"|", 2, kBits, plain<Code::Or>},
-    {"^", 2, kBits, plain<Code::Xor>},
-    {"<<", 2, kIntegers, plain<Code::Shl>},
-    {">>", 2, kIntegers, plain<Code::Shr>},
-    {"==", 2, kAny, plain<Code::Equal>},
+    {"&", 2, kBits, plain<Opcode::And>},
+    {"|", 2, kBits, plain<Opcode::Or>},
+    {"^", 2, kBits, plain<Opcode::Xor>},
+    {"<<", 2, kIntegers, plain<Opcode::Shl>},
+    {">>", 2, kIntegers, plain<Opcode::Shr>},
+    {"==", 2, kAny, plain<Opcode::Equal>},
     {"!=", 2, kAny, [](const Values& x) { return ~equal(x[0], x[1]); }},
-    {"<", 2, kNumbers, plain<Code::Less>},
-    {"<=", 2, kNumbers, plain<Code::LessEqual>},
+    {"<", 2, kNumbers, plain<Opcode::Less>},
+    {"<=", 2, kNumbers, plain<Opcode::LessEqual>},
     {">", 2, kNumbers, [](const Values& x) { return x[0] > x[1]; }},
     {">=", 2, kNumbers, [](const Values& x) { return x[0] >= x[1]; }},
-    {"unary -", 1, kNumbers, plain<Code::Neg>},
-    {"unary ~", 1, kBits, plain<Code::Not>},
-    {"abs", 1, kNumbers, plain<Code::Abs>},
+    {"unary -", 1, kNumbers, plain<Opcode::Neg>},
+    {"unary ~", 1, kBits, plain<Opcode::Not>},
+    {"abs", 1, kNumbers, plain<Opcode::Abs>},
     {"min", 2, kNumbers, extreme<smaller>},
     {"max", 2, kNumbers, extreme<larger>},
-    {"floor", 1, kFloats, plain<Code::Floor>},
-    {"round", 1, kFloats, plain<Code::Round>},
-    {"sqrt", 1, kFloats, plain<Code::Sqrt>},
+    {"floor", 1, kFloats, plain<Opcode::Floor>},
+    {"round", 1, kFloats, plain<Opcode::Round>},
+    {"sqrt", 1, kFloats, plain<Opcode::Sqrt>},
     {"fma", 3, kFloats, [](const Values& x) { return fma(x[0], x[1], x[2]); }},
     {"exp", 1, kSingles},
     {"log", 1, kSingles},
@@ -77,20 +77,21 @@ constexpr Operation kOperations[] = {
     {"sin", 1, kSingles},
     {"cos", 1, kSingles},
     {"pow", 2, kSingles},
-    {"subgroup_sum", 1, kNumbers, plain<Code::SubgroupSum>},
+    {"subgroup_sum", 1, kNumbers, plain<Opcode::SubgroupSum>},
 };
 
 template <size_t kCount>
-std::optional<Code> code_named(std::string_view name, const std::pair<std::string_view, Code> (&table)[kCount]) {
-  const auto* found = std::ranges::find(table, name, &std::pair<std::string_view, Code>::first);
-  return found == std::end(table) ? std::optional<Code>() : found->second;
+std::optional<Opcode> code_named(std::string_view name, const std::pair<std::string_view, Opcode> (&table)[kCount]) {
+  const auto* found = std::ranges::find(table, name, &std::pair<std::string_view, Opcode>::first);
+  return found == std::end(table) ? std::optional<Opcode>() : found->second;
 }
 
-constexpr std::pair<std::string_view, Code> kAtomics[] = {
-    {"atomic_add", Code::Add}, {"atomic_min", Code::Min}, {"atomic_max", Code::Max},      {"atomic_and", Code::And},
-    {"atomic_or", Code::Or},   {"atomic_xor", Code::Xor}, {"atomic_exchange", Code::Copy}};
-constexpr std::pair<std::string_view, Code> kIds[] = {
-    {"global_id", Code::GlobalId}, {"local_id", Code::LocalId}, {"group_id", Code::GroupId}};
+constexpr std::pair<std::string_view, Opcode> kAtomics[] = {
+    {"atomic_add", Opcode::Add},      {"atomic_min", Opcode::Min}, {"atomic_max", Opcode::Max},
+    {"atomic_and", Opcode::And},      {"atomic_or", Opcode::Or},   {"atomic_xor", Opcode::Xor},
+    {"atomic_exchange", Opcode::Copy}};
+constexpr std::pair<std::string_view, Opcode> kIds[] = {
+    {"global_id", Opcode::GlobalId}, {"local_id", Opcode::LocalId}, {"group_id", Opcode::GroupId}};
 
 }  // namespace
 
@@ -140,24 +141,24 @@ std::optional<Value> Operations::cooperate(const std::string& name, const std::v
   }
   if (name == "subgroup_lane" || name == "subgroup_size") {
     check_count(name, arguments, 0);
-    return k.emit(name == "subgroup_lane" ? Code::SubgroupLane : Code::SubgroupSize, {DType::I32}, {});
+    return k.emit(name == "subgroup_lane" ? Opcode::SubgroupLane : Opcode::SubgroupSize, {DType::I32}, {});
   }
   if (name == "subgroup_ballot") {
     check_count(name, arguments, 1);
-    return k.emit(Code::SubgroupBallot, {DType::U64}, {value(arguments[0], DType::Bool, "a vote").id});
+    return k.emit(Opcode::SubgroupBallot, {DType::U64}, {value(arguments[0], DType::Bool, "a vote").id});
   }
   if (name != "subgroup_shuffle") return {};
   check_count(name, arguments, 2);
   const Value x = value(arguments[0]);
-  return k.emit(Code::SubgroupShuffle, x.type, {x.id, value(arguments[1], DType::I32, "a lane").id});
+  return k.emit(Opcode::SubgroupShuffle, x.type, {x.id, value(arguments[1], DType::I32, "a lane").id});
 }
 
-Value Operations::atomic(const std::string& name, Code combine, const std::vector<Term>& arguments) {
+Value Operations::atomic(const std::string& name, Opcode combine, const std::vector<Term>& arguments) {
   check_count(name, arguments, 3);
   const NamedBuffer& target = array(arguments[0]);
   check_writable(target);
   const DType dtype = target.buffer.dtype;
-  if (is_integer(dtype) ? size_of(dtype) < 4 : dtype != DType::F32 || combine != Code::Add) {
+  if (is_integer(dtype) ? size_of(dtype) < 4 : dtype != DType::F32 || combine != Opcode::Add) {
     throw at_.error("there is no {} of {}", name, dtype).fix("use a buffer of 32-bit or 64-bit integers");
   }
   const Value at = position(target, arguments[1]);

@@ -44,7 +44,7 @@ class Operations {
   Value position(const NamedBuffer& array, const Term& index);
   const NamedBuffer& array(const Term& term) const;
   void check_writable(const NamedBuffer& array) const;
-  Value atomic(const std::string& name, Code combine, const std::vector<Term>& arguments);
+  Value atomic(const std::string& name, Opcode combine, const std::vector<Term>& arguments);
   Value convert(const Term& term, DType dtype);
   Value reinterpret(const Term& term, DType dtype);
   std::optional<Value> cooperate(const std::string& name, const std::vector<Term>& arguments);

@@ -162,9 +162,9 @@ class BodyReader {
   void branch() {
     const Value condition = operations_.value(expression(), DType::Bool, "a condition");
     const uint32_t then = k.child([&] { block(); });
-    if (!text_.accept("else")) return static_cast<void>(k.emit(Code::If, {}, {condition.id, then}));
+    if (!text_.accept("else")) return static_cast<void>(k.emit(Opcode::If, {}, {condition.id, then}));
     const Nesting level(depth_, text_);
-    k.emit(Code::IfElse, {}, {condition.id, then, k.child([&] { text_.accept("if") ? branch() : block(); })});
+    k.emit(Opcode::IfElse, {}, {condition.id, then, k.child([&] { text_.accept("if") ? branch() : block(); })});
   }
 
   void loop() {

@@ -151,7 +151,7 @@ Tuning Compilation::tuning_for(const Target& target) const {
   if (known == records_.end()) return {};
   Tuning tuning;
   for (const Group& group : groups_) {
-    const auto record = group.anchor ? known->second.find(kind_of(graph_, group)) : known->second.end();
+    const auto record = group.anchor ? known->second.find(tuning_key(graph_, group)) : known->second.end();
     if (record != known->second.end()) tuning.insert(*record);
   }
   return tuning;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "backends/choice/devices.h"
+#include "backends/registry/devices.h"
 #include "compiler/driver/package.h"
 #include "compiler/driver/placement.h"
 #include "runtime/package/write.h"

@@ -40,7 +40,7 @@ std::string emit(const Program& program, const Backend& backend, const Target& t
 
 }  // namespace
 
-std::string kind_of(const Graph& graph, const Group& group) { return Signature(graph, group).kind(); }
+std::string tuning_key(const Graph& graph, const Group& group) { return Signature(graph, group).kind(); }
 
 KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, const Backend& backend,
                         const Target& target, const Tuning& tuning, KernelForm form) {

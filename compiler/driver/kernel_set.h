@@ -10,7 +10,7 @@ struct KernelSet {
 };
 
 // Groups of one kind have the same kernels, in any graph.
-std::string kind_of(const Graph& graph, const Group& group);
+std::string tuning_key(const Graph& graph, const Group& group);
 
 // Schedules each kind of group once, and emits each distinct Program once, both in parallel.
 KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, const Backend& backend,

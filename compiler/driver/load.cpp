@@ -13,7 +13,7 @@
 #include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/backward.h"
-#include "runtime/base/mishaps.h"
+#include "runtime/base/file_checks.h"
 #include "runtime/package/scheme.h"
 #include "runtime/session/model.h"
 
@@ -166,7 +166,7 @@ Graph load_ck(std::string_view json, const LoadOptions& options) {
 ck::File ck_file_of(fs::path path, bool is_backward, const decoder::Warn& warn) {
   if (path.extension() == ".safetensors") path = fs::absolute(path).parent_path();
   const Blob file = Blob::map_file(fs::is_directory(path) ? path / "config.json" : path);
-  refuse_mishap(file.view());
+  refuse_spoiled_file(file.view());
   if (file.view().starts_with("GGUF")) return ck::from_description(decoder::describe_gguf(path, warn), is_backward);
   if (is_ck_file(file)) return ck::read_json(file.view());
   if (is_json_object(file.view())) return ck::from_config(file.view(), is_backward, warn);
@@ -175,7 +175,7 @@ ck::File ck_file_of(fs::path path, bool is_backward, const decoder::Warn& warn) 
 
 Graph load_file(const Blob& file, const std::string& path, const LoadOptions& options) {
   const std::string_view bytes = file.view();
-  refuse_mishap(bytes);
+  refuse_spoiled_file(bytes);
   const bool is_onnx = !is_json_object(bytes) && !is_graph_text(bytes) && !custom::is_kernel_text(bytes);
   if (!is_onnx) refuse_kernels(options);
   if (is_json_object(bytes)) {
@@ -198,7 +198,7 @@ std::vector<custom::Definition> read_kernels(const LoadOptions& options) {
   for (const std::string& path : options.kernel_paths) {
     const Blob file = Blob::map_file(path);
     try {
-      refuse_mishap(file.view());
+      refuse_spoiled_file(file.view());
       kernels.emplace_back(file.view());
     } catch (const Error& error) {
       throw error.within("{}", path);

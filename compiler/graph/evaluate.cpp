@@ -117,7 +117,7 @@ class Evaluator {
     if (node.op == OpKind::Measure || count > 0) return id;
     // What is fixed belongs to no loop.
     for (NodeId skipped = id; skipped < controls_[partner].node; ++skipped) {
-      if (graph_[skipped].is_fixed) run_node(skipped);
+      if (graph_[skipped].is_constant) run_node(skipped);
     }
     return controls_[partner].node;
   }

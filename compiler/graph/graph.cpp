@@ -44,10 +44,10 @@ Tensor Graph::add(OpKind op, std::vector<NodeId> inputs, Attributes attributes) 
   node.type = infer(OpView{*this, node});
   const Role role = info(op).role;
   const bool is_constant_weight = op == OpKind::Weight && node.attributes.integer == 0;
-  node.is_fixed = (is_constant_weight || (role != Role::Stored && role != Role::Effect && !is_collective(op))) &&
-                  node.type.shape.is_static() && node.attributes.extent.is_constant() &&
-                  node.attributes.starts.is_static() &&
-                  std::ranges::all_of(node.inputs, [&](NodeId input) { return nodes[input].is_fixed; });
+  node.is_constant = (is_constant_weight || (role != Role::Stored && role != Role::Effect && !is_collective(op))) &&
+                     node.type.shape.is_static() && node.attributes.extent.is_constant() &&
+                     node.attributes.starts.is_static() &&
+                     std::ranges::all_of(node.inputs, [&](NodeId input) { return nodes[input].is_constant; });
   if (is_control(op)) end_stage(node);
   nodes.push_back(std::move(node));
   return {this, size() - 1};
@@ -64,7 +64,7 @@ void Graph::end_stage(const Node& control) {
 }
 
 bool Graph::is_in_scope(NodeId id) const {
-  return !has_ended(nodes[id].stage) || nodes[id].is_fixed || info(nodes[id].op).role == Role::Stored;
+  return !has_ended(nodes[id].stage) || nodes[id].is_constant || info(nodes[id].op).role == Role::Stored;
 }
 
 Tensor Graph::apply(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes) {

@@ -17,9 +17,9 @@ struct Node {
   std::vector<NodeId> inputs;
   Attributes attributes;
   TensorType type;
-  std::string source;     // The node of the user's model that it came from.
-  int stage = 0;          // How many measures, loops and repeats precede it.
-  bool is_fixed = false;  // It is the same in every run.
+  std::string source;        // The node of the user's model that it came from.
+  int stage = 0;             // How many measures, loops and repeats precede it.
+  bool is_constant = false;  // It is the same in every run.
 };
 
 // Past the importer, only the evaluator and the runtime read `array`'s bytes.

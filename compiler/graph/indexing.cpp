@@ -41,7 +41,7 @@ Index reindex(const Index& index, const Shape& from, const Shape& to) {
 TensorType storage_type(const Node& node) {
   const Shape& shape = node.type.shape;
   const Dim& width = node.attributes.extent;
-  if (node.op == OpKind::Quantize) return {DType::I32, shape.with(-1, shape[-1] / kCodesPerRun * kRunWords)};
+  if (node.op == OpKind::Quantize) return {DType::I32, shape.with(-1, shape[-1] / kBlockSize * kBlockWords)};
   if (node.op != OpKind::Pack) return node.type;
   return {node.type.dtype, shape.drop_back(2).append({ceil_div(shape[-1], width), shape[-2], width})};
 }
@@ -49,7 +49,7 @@ TensorType storage_type(const Node& node) {
 Dim storage_offset(const Node& node, const Index& index) {
   const Shape stored = storage_type(node).shape;
   const Dim& width = node.attributes.extent;
-  if (node.op == OpKind::Quantize) return stored.flatten(index.with(-1, index[-1] / kCodesPerRun * kRunWords));
+  if (node.op == OpKind::Quantize) return stored.flatten(index.with(-1, index[-1] / kBlockSize * kBlockWords));
   if (node.op != OpKind::Pack) return stored.flatten(index);
   return stored.flatten(index.drop_back(2).append({index[-1] / width, index[-2], index[-1] % width}));
 }

@@ -298,21 +298,21 @@ TensorType infer_unpack(const OpView& op) {
   const Shape& low = op.shape(0);
   check(op, op.dtype(0) == DType::I32 && low.rank() == 2 && low.is_static() && low[0] != 0 && low[0] % kLowBits == 0,
         "whole runs of codes");
-  const Dim runs = low[0] / kLowBits, depth = runs * kCodesPerRun;
+  const Dim runs = low[0] / kLowBits, depth = runs * kBlockSize;
   for (size_t field = 1; field < op.node.inputs.size(); ++field) {
     const Shape& shape = op.shape(field);
     if (shape.rank() == 0) continue;
     check(op, shape.rank() == 2 && shape.is_static() && shape[0] != 0 && shape[1] == low[1], "fields of one width");
     const bool fits = field == static_cast<size_t>(Field::High)
                           ? op.dtype(field) == DType::I32 && shape[0] % runs == 0 && low[0] % shape[0] == 0
-                          : depth % (shape[0] * (kCodesPerRun / 2)) == 0;
+                          : depth % (shape[0] * (kBlockSize / 2)) == 0;
     check(op, fits, "1, 2 or 4 high bits, and scales for multiples of 16 codes");
   }
   return {DType::F32, {depth, low[1]}};
 }
 
 TensorType infer_quantize(const OpView& op) {
-  check(op, op.dtype(0) == DType::F32 && op.shape(0).rank() > 0 && op.shape(0)[-1] % kCodesPerRun == 0,
+  check(op, op.dtype(0) == DType::F32 && op.shape(0).rank() > 0 && op.shape(0)[-1] % kBlockSize == 0,
         "rows of f32 in whole runs of 32");
   return {DType::F32, op.shape(0)};
 }

@@ -18,7 +18,7 @@ namespace rlxc {
 // One width suits NEON, AVX2 and AVX-512, so one copy of the weights serves them all.
 constexpr int64_t kPanelWidth = 16;
 
-constexpr int64_t kCodesPerRun = 32, kLowBits = 4;
+constexpr int64_t kBlockSize = 32, kLowBits = 4;
 
 // As the extent of a matmul or conv of i32: each word holds two i16s, and both products are added.
 constexpr int64_t kPaired = 2;
@@ -27,7 +27,7 @@ constexpr int64_t kPaired = 2;
 enum class Field : uint8_t { Low, High, Scale, SubScale, Min, SubMin };
 
 // `quantize` stores a run of 32 values as these i32 words: signed bytes, and then the bits of f32s.
-enum RunWord : uint8_t { kRunCodes = 0, kRunScale = 8, kRunSum = 9, kRunHalfSums = 10, kRunWords = 12 };
+enum BlockWord : uint8_t { kBlockCodes = 0, kBlockScale = 8, kBlockSum = 9, kBlockHalfSums = 10, kBlockWords = 12 };
 
 struct QuantizedFormat {
   // Each is [rows, blocks, some count]. The codes come as quads, in order.

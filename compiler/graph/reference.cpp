@@ -162,12 +162,12 @@ Scalar eval_from_bytes(const Evaluation& e, const Ints& index) {
 }
 
 Scalar eval_unpack(const Evaluation& e, const Ints& index) {
-  const int64_t depth = e.shape[0], k = index[0], quad = k % kCodesPerRun / 4;
+  const int64_t depth = e.shape[0], k = index[0], quad = k % kBlockSize / 4;
   const auto code = [&](Field field) -> int64_t {
     const ExactArray& plane = e[static_cast<size_t>(field)];
     if (plane.shape.empty()) return 0;
-    const int64_t bits = plane.shape[0] * kCodesPerRun / depth;
-    const int64_t word = plane.at({k / kCodesPerRun * bits + quad % bits, index[1]}).integer;
+    const int64_t bits = plane.shape[0] * kBlockSize / depth;
+    const int64_t word = plane.at({k / kBlockSize * bits + quad % bits, index[1]}).integer;
     return word >> (k % 4 * 8 + quad / bits * bits) & ((1 << bits) - 1);
   };
   const auto factor = [&](Field field) {
@@ -182,8 +182,8 @@ Scalar eval_unpack(const Evaluation& e, const Ints& index) {
 Scalar eval_quantize(const Evaluation& e, const Ints& index) {
   double extreme = 0;
   Ints source = index;
-  for (int64_t i = 0; i < kCodesPerRun; ++i) {
-    source.back() = index.back() / kCodesPerRun * kCodesPerRun + i;
+  for (int64_t i = 0; i < kBlockSize; ++i) {
+    source.back() = index.back() / kBlockSize * kBlockSize + i;
     extreme = std::max(extreme, std::abs(e[0].at(source).real));
   }
   return {.real = extreme == 0 ? 0 : std::nearbyint(e[0].at(index).real * 127 / extreme) * extreme / 127};

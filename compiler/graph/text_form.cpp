@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "compiler/graph/control.h"
-#include "runtime/base/mishaps.h"
+#include "runtime/base/file_checks.h"
 
 namespace rlxc {
 namespace {

@@ -13,7 +13,7 @@ std::array<Value, sizeof...(Operands)> resolve(const Operands&... operands) {
   return {operands.as(*model.builder, model.type.dtype)...};
 }
 
-Value lanewise(Code code, DType result, std::initializer_list<Value> operands) {
+Value lanewise(Opcode code, DType result, std::initializer_list<Value> operands) {
   Type type{result};
   std::vector<uint32_t> ids;
   for (const Value operand : operands) {
@@ -26,11 +26,11 @@ Value lanewise(Code code, DType result, std::initializer_list<Value> operands) {
 }  // namespace
 
 Value Var::get() const {
-  return builder->emit(Code::CarrierRead, builder->declarations().carriers[carrier].type, {carrier});
+  return builder->emit(Opcode::VariableRead, builder->declarations().variables[variable].type, {variable});
 }
 
 void Var::set(Value value) const {
-  builder->emit(Code::CarrierWrite, builder->declarations().carriers[carrier].type, {carrier, value.id});
+  builder->emit(Opcode::VariableWrite, builder->declarations().variables[variable].type, {variable, value.id});
 }
 
 Value Operand::as(Builder& builder, DType dtype) const {
@@ -41,24 +41,24 @@ Value Operand::as(Builder& builder, DType dtype) const {
 Value Buffer::load(const Operand& index, int lanes, Value mask) const {
   std::vector<uint32_t> operands = {slot, index.as(*builder, DType::I64).id};
   if (mask) operands.push_back(mask.id);
-  return builder->emit(Code::Load, {dtype, lanes}, std::move(operands));
+  return builder->emit(Opcode::Load, {dtype, lanes}, std::move(operands));
 }
 
 void Buffer::store(const Operand& index, const Operand& value, int lanes, Value mask) const {
   std::vector<uint32_t> operands = {slot, index.as(*builder, DType::I64).id, value.as(*builder, dtype).id};
   if (mask) operands.push_back(mask.id);
-  builder->emit(Code::Store, {dtype, lanes}, std::move(operands));
+  builder->emit(Opcode::Store, {dtype, lanes}, std::move(operands));
 }
 
-Value Buffer::atomic(Code combine, const Operand& index, const Operand& value) const {
+Value Buffer::atomic(Opcode combine, const Operand& index, const Operand& value) const {
   return builder->emit(
-      Code::Atomic, {dtype},
+      Opcode::Atomic, {dtype},
       {slot, index.as(*builder, DType::I64).id, value.as(*builder, dtype).id, static_cast<uint32_t>(combine)});
 }
 
-void Buffer::prefetch(Value index) const { builder->emit(Code::Prefetch, {dtype}, {slot, index.id}); }
+void Buffer::prefetch(Value index) const { builder->emit(Opcode::Prefetch, {dtype}, {slot, index.id}); }
 
-Value Buffer::length() const { return builder->emit(Code::Length, {DType::U32}, {slot}); }
+Value Buffer::length() const { return builder->emit(Opcode::Length, {DType::U32}, {slot}); }
 
 Builder::Builder(std::array<uint32_t, 3> workgroup) { program_.workgroup = workgroup; }
 
@@ -66,7 +66,7 @@ Builder::Builder(const Kernel& declarations)
     : program_{{declarations.bindings,
                 declarations.arguments,
                 declarations.workgroup,
-                declarations.carriers,
+                declarations.variables,
                 declarations.names,
                 {}}} {}
 
@@ -96,7 +96,7 @@ Buffer Builder::shared(const std::string& name, DType dtype, int64_t count) {
   return declare({.name = name, .dtype = dtype, .count = count, .memory = Memory::Shared, .access = Access::ReadWrite});
 }
 
-Value Builder::argument() { return emit(Code::Argument, {DType::I64}, {program_.arguments++}, 0); }
+Value Builder::argument() { return emit(Opcode::Argument, {DType::I64}, {program_.arguments++}, 0); }
 
 Value Builder::literal(Type type, uint64_t bits) { return literal_at(depth(), type, bits); }
 
@@ -104,7 +104,7 @@ Value Builder::literal_at(int depth, Type type, uint64_t bits) {
   std::vector<uint64_t>& pool = open_[depth].literals;
   const auto position = static_cast<uint32_t>(std::ranges::find(pool, bits) - pool.begin());
   if (position == pool.size()) pool.push_back(bits);
-  const Value value = emit(Code::Literal, type, {position}, depth);
+  const Value value = emit(Opcode::Literal, type, {position}, depth);
   definitions_.back().bits = bits;
   return value;
 }
@@ -116,10 +116,11 @@ Value Builder::constant(DType dtype, Scalar value) {
 }
 
 Var Builder::var(Value initial, int lanes, const std::string& name) {
-  const auto carrier = static_cast<uint32_t>(program_.carriers.size());
-  program_.carriers.push_back({name, {initial.type.dtype, std::max(lanes, initial.type.lanes), initial.type.fragment}});
-  emit(Code::CarrierInit, program_.carriers.back().type, {carrier, initial.id});
-  return {this, carrier};
+  const auto variable = static_cast<uint32_t>(program_.variables.size());
+  program_.variables.push_back(
+      {name, {initial.type.dtype, std::max(lanes, initial.type.lanes), initial.type.fragment}});
+  emit(Opcode::VariableInit, program_.variables.back().type, {variable, initial.id});
+  return {this, variable};
 }
 
 uint32_t Builder::intern(const std::string& name) {
@@ -135,34 +136,36 @@ Value Builder::call(const std::string& callee, DType result, const std::vector<V
     type.lanes = std::max(type.lanes, argument.type.lanes);
     operands.push_back(argument.id);
   }
-  return emit(Code::Call, type, std::move(operands));
+  return emit(Opcode::Call, type, std::move(operands));
 }
 
 void Builder::when(Value condition, const Block& then, const Block& otherwise) {
   std::vector<uint32_t> operands = {condition.id, child(then)};
   if (otherwise) operands.push_back(child(otherwise));
-  emit(otherwise ? Code::IfElse : Code::If, {}, std::move(operands));
+  emit(otherwise ? Opcode::IfElse : Opcode::If, {}, std::move(operands));
 }
 
 void Builder::loop(const Operand& from, const Operand& to, const std::function<void(Value)>& body) {
   const Value first = from.as(*this, to.value ? to.value.type.dtype : DType::I64), end = to.as(*this, first.type.dtype);
   const auto index = static_cast<Id>(definitions_.size());
-  definitions_.push_back({Code::For, first.type, first.id, end.id, 0, depth() + 1});
+  definitions_.push_back({Opcode::For, first.type, first.id, end.id, 0, depth() + 1});
   const uint32_t inside = child([&] { body(value(index)); });
-  open_.back().ops.push_back({Code::For, first.type, index, {first.id, end.id, inside}});
+  open_.back().ops.push_back({Opcode::For, first.type, index, {first.id, end.id, inside}});
 }
 
-void Builder::region(const std::string& name, const Block& body) { emit(Code::Block, {}, {child(body), intern(name)}); }
-
-void Builder::all_reduce(Buffer buffer, Code combine, uint32_t group) {
-  emit(Code::AllReduce, {}, {buffer.slot, static_cast<uint32_t>(combine), group});
+void Builder::region(const std::string& name, const Block& body) {
+  emit(Opcode::Block, {}, {child(body), intern(name)});
 }
 
-void Builder::reduce_scatter(Buffer from, Buffer to, Code combine, uint32_t group) {
-  emit(Code::ReduceScatter, {}, {from.slot, to.slot, static_cast<uint32_t>(combine), group});
+void Builder::all_reduce(Buffer buffer, Opcode combine, uint32_t group) {
+  emit(Opcode::AllReduce, {}, {buffer.slot, static_cast<uint32_t>(combine), group});
 }
 
-Value Builder::emit(Code code, Type type, std::vector<uint32_t> operands, int depth) {
+void Builder::reduce_scatter(Buffer from, Buffer to, Opcode combine, uint32_t group) {
+  emit(Opcode::ReduceScatter, {}, {from.slot, to.slot, static_cast<uint32_t>(combine), group});
+}
+
+Value Builder::emit(Opcode code, Type type, std::vector<uint32_t> operands, int depth) {
   if (depth < 0) depth = this->depth();
   Id result = 0;
   if (info(code).has_result) {
@@ -183,38 +186,38 @@ uint32_t Builder::child(const Block& body) {
   return static_cast<uint32_t>(parent.children.size() - 1);
 }
 
-Value unary(Code code, const Operand& x) { return lanewise(code, x.value.type.dtype, {x.value}); }
+Value unary(Opcode code, const Operand& x) { return lanewise(code, x.value.type.dtype, {x.value}); }
 
-Value binary(Code code, const Operand& a, const Operand& b) {
+Value binary(Opcode code, const Operand& a, const Operand& b) {
   const auto [x, y] = resolve(a, b);
   return lanewise(code, is_comparison(code) ? DType::Bool : x.type.dtype, {x, y});
 }
 
 Value smaller(const Operand& a, const Operand& b) {
   const auto [x, y] = resolve(a, b);
-  return is_float(x.type.dtype) ? select(y < x, y, x) : binary(Code::Min, x, y);
+  return is_float(x.type.dtype) ? select(y < x, y, x) : binary(Opcode::Min, x, y);
 }
 
 Value larger(const Operand& a, const Operand& b) {
   const auto [x, y] = resolve(a, b);
-  return is_float(x.type.dtype) ? select(x < y, y, x) : binary(Code::Max, x, y);
+  return is_float(x.type.dtype) ? select(x < y, y, x) : binary(Opcode::Max, x, y);
 }
 
 Value fma(const Operand& a, const Operand& b, const Operand& c) {
   const auto [x, y, z] = resolve(a, b, c);
-  return is_float(x.type.dtype) ? lanewise(Code::Fma, x.type.dtype, {x, y, z}) : x * y + z;
+  return is_float(x.type.dtype) ? lanewise(Opcode::Fma, x.type.dtype, {x, y, z}) : x * y + z;
 }
 
 Value select(Value condition, const Operand& a, const Operand& b) {
   const auto [x, y] = resolve(a, b);
-  return lanewise(Code::Select, x.type.dtype, {condition, x, y});
+  return lanewise(Opcode::Select, x.type.dtype, {condition, x, y});
 }
 
 Value cast(const Operand& x, DType dtype) {
-  return x.value.type.dtype == dtype ? x.value : lanewise(Code::Cast, dtype, {x.value});
+  return x.value.type.dtype == dtype ? x.value : lanewise(Opcode::Cast, dtype, {x.value});
 }
 
-Value bitcast(Value x, DType dtype) { return x.type.dtype == dtype ? x : lanewise(Code::Bitcast, dtype, {x}); }
+Value bitcast(Value x, DType dtype) { return x.type.dtype == dtype ? x : lanewise(Opcode::Bitcast, dtype, {x}); }
 
 DType unsigned_like(DType dtype) {
   using enum DType;
@@ -223,20 +226,20 @@ DType unsigned_like(DType dtype) {
 }
 
 Value lane_of(Value x, int lane) {
-  return x.type.lanes == 1 ? x : x.builder->emit(Code::Lane, {x.type.dtype}, {x.id, static_cast<uint32_t>(lane)});
+  return x.type.lanes == 1 ? x : x.builder->emit(Opcode::Lane, {x.type.dtype}, {x.id, static_cast<uint32_t>(lane)});
 }
 
 Value vector_of(const std::vector<Value>& lanes) {
   if (lanes.size() == 1) return lanes[0];
   std::vector<uint32_t> ids(lanes.size());
   std::ranges::transform(lanes, ids.begin(), &Value::id);
-  return lanes[0].builder->emit(Code::Vector, {lanes[0].type.dtype, static_cast<int>(lanes.size())}, std::move(ids));
+  return lanes[0].builder->emit(Opcode::Vector, {lanes[0].type.dtype, static_cast<int>(lanes.size())}, std::move(ids));
 }
 
-Value fold_lanes(Value x, const std::function<Value(Value, Value)>& combine) {
+Value reduce_lanes(Value x, const std::function<Value(Value, Value)>& combine) {
   if (x.type.lanes == 1) return x;
   for (auto distance = static_cast<uint32_t>(x.type.lanes / 2); distance > 0; distance /= 2) {
-    x = combine(x, x.builder->emit(Code::SwapLanes, x.type, {x.id, distance}));
+    x = combine(x, x.builder->emit(Opcode::SwapLanes, x.type, {x.id, distance}));
   }
   return lane_of(x, 0);
 }

@@ -30,7 +30,7 @@ struct Value {
 // A mutable variable, visible to the end of the block that declares it. Copies name the same variable.
 struct Var {
   Builder* builder;
-  uint32_t carrier;
+  uint32_t variable;
 
   Value get() const;
   void set(Value value) const;
@@ -57,7 +57,7 @@ struct Buffer {
 
   Value load(const Operand& index, int lanes = 1, Value mask = {}) const;
   void store(const Operand& index, const Operand& value, int lanes = 1, Value mask = {}) const;
-  Value atomic(Code combine, const Operand& index, const Operand& value) const;
+  Value atomic(Opcode combine, const Operand& index, const Operand& value) const;
   void prefetch(Value index) const;
   Value length() const;
 };
@@ -81,32 +81,34 @@ class Builder {
   Value literal(Type type, uint64_t bits);
   Value constant(DType dtype, Scalar value);
   Value constant(DType dtype, const Operand& number) { return number.as(*this, dtype); }
-  Value group_id(uint32_t axis, DType dtype = DType::U32) { return emit(Code::GroupId, {dtype}, {axis}); }
-  Value local_id(uint32_t axis, DType dtype = DType::U32) { return emit(Code::LocalId, {dtype}, {axis}); }
-  Value global_id(uint32_t axis, DType dtype = DType::U32) { return emit(Code::GlobalId, {dtype}, {axis}); }
+  Value group_id(uint32_t axis, DType dtype = DType::U32) { return emit(Opcode::GroupId, {dtype}, {axis}); }
+  Value local_id(uint32_t axis, DType dtype = DType::U32) { return emit(Opcode::LocalId, {dtype}, {axis}); }
+  Value global_id(uint32_t axis, DType dtype = DType::U32) { return emit(Opcode::GlobalId, {dtype}, {axis}); }
 
   Var var(Value initial, int lanes = 1, const std::string& name = {});
-  Value let(const Operand& value) { return emit(Code::Copy, value.value.type, {value.value.id}); }
+  Value let(const Operand& value) { return emit(Opcode::Copy, value.value.type, {value.value.id}); }
   Value call(const std::string& callee, DType result, const std::vector<Value>& arguments);
 
   void when(Value condition, const Block& then, const Block& otherwise = {});
   void loop(const Operand& from, const Operand& to, const std::function<void(Value)>& body);
   void region(const std::string& name, const Block& body);
-  void barrier(Ordering ordering = Ordering::Workgroup) { emit(Code::Barrier, {}, {static_cast<uint32_t>(ordering)}); }
-  void return_() { emit(Code::Return, {}, {}); }
+  void barrier(Ordering ordering = Ordering::Workgroup) {
+    emit(Opcode::Barrier, {}, {static_cast<uint32_t>(ordering)});
+  }
+  void return_() { emit(Opcode::Return, {}, {}); }
 
   // Group 0 is all ranks.
-  void all_reduce(Buffer buffer, Code combine, uint32_t group = 0);
+  void all_reduce(Buffer buffer, Opcode combine, uint32_t group = 0);
   void all_gather(Buffer from, Buffer to, uint32_t group = 0) {
-    emit(Code::AllGather, {}, {from.slot, to.slot, group});
+    emit(Opcode::AllGather, {}, {from.slot, to.slot, group});
   }
-  void reduce_scatter(Buffer from, Buffer to, Code combine, uint32_t group = 0);
+  void reduce_scatter(Buffer from, Buffer to, Opcode combine, uint32_t group = 0);
   void broadcast(Buffer buffer, uint32_t root, uint32_t group = 0) {
-    emit(Code::Broadcast, {}, {buffer.slot, root, group});
+    emit(Opcode::Broadcast, {}, {buffer.slot, root, group});
   }
 
   // The level below: any op, and bodies built by hand. An op goes into the innermost open body, or the one at `depth`.
-  Value emit(Code code, Type type, std::vector<uint32_t> operands, int depth = -1);
+  Value emit(Opcode code, Type type, std::vector<uint32_t> operands, int depth = -1);
   Value literal_at(int depth, Type type, uint64_t bits);
   uint32_t child(const Block& body);
   int depth() const { return static_cast<int>(open_.size()) - 1; }
@@ -114,7 +116,7 @@ class Builder {
 
   // How a value was made, for rewrites that look at their operands.
   struct Definition {
-    Code code;
+    Opcode code;
     Type type;
     Id a, b;
     uint64_t bits;
@@ -131,26 +133,26 @@ class Builder {
   std::vector<Definition> definitions_{1};
 };
 
-Value unary(Code code, const Operand& x);
-Value binary(Code code, const Operand& a, const Operand& b);
+Value unary(Opcode code, const Operand& x);
+Value binary(Opcode code, const Operand& a, const Operand& b);
 
-inline Value operator-(const Operand& x) { return unary(Code::Neg, x); }
-inline Value operator~(const Operand& x) { return unary(Code::Not, x); }
-inline Value operator+(const Operand& a, const Operand& b) { return binary(Code::Add, a, b); }
-inline Value operator-(const Operand& a, const Operand& b) { return binary(Code::Sub, a, b); }
-inline Value operator*(const Operand& a, const Operand& b) { return binary(Code::Mul, a, b); }
-inline Value operator/(const Operand& a, const Operand& b) { return binary(Code::Div, a, b); }
-inline Value operator%(const Operand& a, const Operand& b) { return binary(Code::Rem, a, b); }
-inline Value operator&(const Operand& a, const Operand& b) { return binary(Code::And, a, b); }
-inline Value operator|(const Operand& a, const Operand& b) { return binary(Code::Or, a, b); }
-inline Value operator^(const Operand& a, const Operand& b) { return binary(Code::Xor, a, b); }
-inline Value operator<<(const Operand& a, const Operand& b) { return binary(Code::Shl, a, b); }
-inline Value operator>>(const Operand& a, const Operand& b) { return binary(Code::Shr, a, b); }
-inline Value operator<(const Operand& a, const Operand& b) { return binary(Code::Less, a, b); }
-inline Value operator<=(const Operand& a, const Operand& b) { return binary(Code::LessEqual, a, b); }
+inline Value operator-(const Operand& x) { return unary(Opcode::Neg, x); }
+inline Value operator~(const Operand& x) { return unary(Opcode::Not, x); }
+inline Value operator+(const Operand& a, const Operand& b) { return binary(Opcode::Add, a, b); }
+inline Value operator-(const Operand& a, const Operand& b) { return binary(Opcode::Sub, a, b); }
+inline Value operator*(const Operand& a, const Operand& b) { return binary(Opcode::Mul, a, b); }
+inline Value operator/(const Operand& a, const Operand& b) { return binary(Opcode::Div, a, b); }
+inline Value operator%(const Operand& a, const Operand& b) { return binary(Opcode::Rem, a, b); }
+inline Value operator&(const Operand& a, const Operand& b) { return binary(Opcode::And, a, b); }
+inline Value operator|(const Operand& a, const Operand& b) { return binary(Opcode::Or, a, b); }
+inline Value operator^(const Operand& a, const Operand& b) { return binary(Opcode::Xor, a, b); }
+inline Value operator<<(const Operand& a, const Operand& b) { return binary(Opcode::Shl, a, b); }
+inline Value operator>>(const Operand& a, const Operand& b) { return binary(Opcode::Shr, a, b); }
+inline Value operator<(const Operand& a, const Operand& b) { return binary(Opcode::Less, a, b); }
+inline Value operator<=(const Operand& a, const Operand& b) { return binary(Opcode::LessEqual, a, b); }
 inline Value operator>(const Operand& a, const Operand& b) { return b < a; }
 inline Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
-inline Value equal(const Operand& a, const Operand& b) { return binary(Code::Equal, a, b); }
+inline Value equal(const Operand& a, const Operand& b) { return binary(Opcode::Equal, a, b); }
 
 // For floats these give `a` when either is NaN, which is one instruction on most targets.
 Value smaller(const Operand& a, const Operand& b);
@@ -166,6 +168,6 @@ Value lane_of(Value x, int lane);  // A scalar stands for every lane.
 Value vector_of(const std::vector<Value>& lanes);
 
 // Combines the lanes of `x` into a scalar.
-Value fold_lanes(Value x, const std::function<Value(Value, Value)>& combine);
+Value reduce_lanes(Value x, const std::function<Value(Value, Value)>& combine);
 
 }  // namespace rlxc

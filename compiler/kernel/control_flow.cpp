@@ -19,15 +19,15 @@ class CollapseControl : public Transform {
  private:
   Value visit(const Body& body, const Op& op) override {
     const auto child = [&](size_t position) -> const Body& { return body.children[op.operands[position]]; };
-    if (op.code == Code::Block) {
+    if (op.code == Opcode::Block) {
       copy(child(0));
       return {};
     }
-    if (op.code != Code::If && op.code != Code::IfElse && op.code != Code::For) return keep(body, op);
+    if (op.code != Opcode::If && op.code != Opcode::IfElse && op.code != Opcode::For) return keep(body, op);
     const std::optional<int64_t> first = integer(operand(op, 0));
     if (!first) return keep(body, op);
-    if (op.code != Code::For) {
-      if (*first || op.code == Code::IfElse) copy(child(*first ? 1 : 2));
+    if (op.code != Opcode::For) {
+      if (*first || op.code == Opcode::IfElse) copy(child(*first ? 1 : 2));
       return {};
     }
     const std::optional<int64_t> end = integer(operand(op, 1));
@@ -44,15 +44,15 @@ class CollapseControl : public Transform {
   }
 };
 
-// The carriers and buffers that a loop touches.
+// The variables and buffers that a loop touches.
 struct Footprint {
   std::set<std::pair<char, uint32_t>> touched, written;
   bool is_ordered = false;  // Whether other invocations or early exits could tell if it moved.
 
   Footprint(const Body& body, const Op& loop) {
     walk(body, loop, [&](const Op& op) {
-      const CodeInfo& row = info(op.code);
-      is_ordered = is_ordered || op.code >= Code::Return || op.code == Code::Atomic;
+      const OpcodeInfo& row = info(op.code);
+      is_ordered = is_ordered || op.code >= Opcode::Return || op.code == Opcode::Atomic;
       if (!row.signature.starts_with('S') && !row.signature.starts_with('R')) return;
       touched.emplace(row.signature[0], op.operands[0]);
       if (row.effect == Effect::Acts) written.emplace(row.signature[0], op.operands[0]);
@@ -86,7 +86,7 @@ class FuseLoops : public Transform {
 
  private:
   static bool can_fuse(const Body& body, const Op& a, const Op& b) {
-    if (a.code != Code::For || b.code != Code::For || a.operands[0] != b.operands[0] ||
+    if (a.code != Opcode::For || b.code != Opcode::For || a.operands[0] != b.operands[0] ||
         a.operands[1] != b.operands[1]) {
       return false;
     }

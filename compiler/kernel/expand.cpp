@@ -12,10 +12,10 @@ namespace {
 
 using enum DType;
 
-Value divide(Code code, Value a, Value b) {
+Value divide(Opcode code, Value a, Value b) {
   const Value by_zero = equal(b, 0), negates = is_signed(b.type.dtype) ? equal(b, -1) : Value();
   const Value divisor = select(negates ? by_zero | negates : by_zero, 1, b);
-  if (code == Code::Rem) return negates ? a - a / divisor * divisor : a % divisor;
+  if (code == Opcode::Rem) return negates ? a - a / divisor * divisor : a % divisor;
   return select(by_zero, -1, (negates ? select(negates, -a, a) : a) / divisor);
 }
 
@@ -51,37 +51,37 @@ class Expand : public Transform {
  private:
   Value visit(const Body& body, const Op& op) override {
     const DType dtype = op.type.dtype;
-    if (op.code == Code::Fma && !target_.has_fma) return operand(op, 0) * operand(op, 1) + operand(op, 2);
-    if (op.code == Code::DotBytes && !target_.has_byte_dot && (target_.is_simt() || op.operands.size() < 4))
+    if (op.code == Opcode::Fma && !target_.has_fma) return operand(op, 0) * operand(op, 1) + operand(op, 2);
+    if (op.code == Opcode::DotBytes && !target_.has_byte_dot && (target_.is_simt() || op.operands.size() < 4))
       return dot_bytes(operand(op, 0), operand(op, 1), operand(op, 2));
-    if (op.code == Code::Cast) return convert(operand(op, 0), dtype);
-    if (op.code == Code::Shl || op.code == Code::Shr) {
+    if (op.code == Opcode::Cast) return convert(operand(op, 0), dtype);
+    if (op.code == Opcode::Shl || op.code == Opcode::Shr) {
       const int highest = 8 * size_of(dtype) - 1;
       const std::optional<int64_t> count = integer(operand(op, 1));
       if (count && *count >= 0 && *count <= highest) return keep(body, op);
       return binary(op.code, operand(op, 0), operand(op, 1) & highest);
     }
-    if ((op.code == Code::Div || op.code == Code::Rem) && !is_float(dtype)) {
-      const bool is_plain = integer(operand(op, 1)).value_or(0) > 0 && (op.code == Code::Div || !is_signed(dtype));
+    if ((op.code == Opcode::Div || op.code == Opcode::Rem) && !is_float(dtype)) {
+      const bool is_plain = integer(operand(op, 1)).value_or(0) > 0 && (op.code == Opcode::Div || !is_signed(dtype));
       return is_plain ? keep(body, op) : divide(op.code, operand(op, 0), operand(op, 1));
     }
-    if (op.code < Code::SubgroupLane || op.code > Code::SubgroupSum) return keep(body, op);
-    if (op.code == Code::SubgroupSize) return k.constant(dtype, target_.subgroup_size);
+    if (op.code < Opcode::SubgroupLane || op.code > Opcode::SubgroupSum) return keep(body, op);
+    if (op.code == Opcode::SubgroupSize) return k.constant(dtype, target_.subgroup_size);
     if (target_.subgroup_size == 1)
-      return op.code == Code::SubgroupLane ? k.constant(dtype, 0) : cast(operand(op, 0), dtype);
-    return op.code < Code::SubgroupShuffle ? keep(body, op) : shuffle(op);
+      return op.code == Opcode::SubgroupLane ? k.constant(dtype, 0) : cast(operand(op, 0), dtype);
+    return op.code < Opcode::SubgroupShuffle ? keep(body, op) : shuffle(op);
   }
 
   Value shuffle(const Op& op) {
-    const auto move = [&](Value x, Code code, uint32_t partner) {
+    const auto move = [&](Value x, Opcode code, uint32_t partner) {
       return move_words(x, [&](Value word) { return k.emit(code, {U32}, {word.id, partner}); });
     };
     Value x = operand(op, 0);
-    if (op.code == Code::SubgroupSwap) return move(x, op.code, op.operands[1]);
-    if (op.code == Code::SubgroupShuffle)
+    if (op.code == Opcode::SubgroupSwap) return move(x, op.code, op.operands[1]);
+    if (op.code == Opcode::SubgroupShuffle)
       return move(x, op.code, (cast(operand(op, 1), U32) & (target_.subgroup_size - 1)).id);
     for (int distance = 1; distance < target_.subgroup_size; distance *= 2)
-      x = x + move(x, Code::SubgroupSwap, distance);
+      x = x + move(x, Opcode::SubgroupSwap, distance);
     return x;
   }
 

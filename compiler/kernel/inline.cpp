@@ -16,7 +16,7 @@ class Inliner : public Transform {
 
  private:
   Value visit(const Body& body, const Op& op) override {
-    if (op.code == Code::Call) return expand_call(op);
+    if (op.code == Opcode::Call) return expand_call(op);
     return result_ ? visit_in_callee(body, op) : keep(body, op);
   }
 
@@ -37,7 +37,7 @@ class Inliner : public Transform {
           .fix("pass one for each read-only buffer");
     }
     bool writes = false;
-    walk(callee.body, [&](const Op& op) { writes = writes || op.code == Code::Store; });
+    walk(callee.body, [&](const Op& op) { writes = writes || op.code == Opcode::Store; });
     if (callee.bindings.size() != parameters + 1 || !writes) {
       throw Error("'{}' does not write exactly one output", name)
           .fix("give it one writable buffer, and store its result there");
@@ -67,33 +67,33 @@ class Inliner : public Transform {
 
   Value visit_in_callee(const Body& body, const Op& op) {
     switch (op.code) {
-      case Code::Load:
+      case Opcode::Load:
         return arguments_.contains(op.operands[0]) ? arguments_[op.operands[0]] : result_->get();
-      case Code::Store:
+      case Opcode::Store:
         result_->set(operand(op, 2));
         return {};
-      case Code::Length:
+      case Opcode::Length:
         return k.constant(op.type.dtype, 1);
-      case Code::CarrierInit:
+      case Opcode::VariableInit:
         variables_.insert_or_assign(op.operands[0], k.var(operand(op, 1), lanes_));
         return {};
-      case Code::CarrierRead:
+      case Opcode::VariableRead:
         return variables_.at(op.operands[0]).get();
-      case Code::CarrierWrite:
+      case Opcode::VariableWrite:
         variables_.at(op.operands[0]).set(operand(op, 1));
         return {};
-      case Code::Block:
+      case Opcode::Block:
         copy(body.children[op.operands[0]]);
         return {};
       default:
         break;
     }
-    if (op.code == Code::Return || op.code == Code::Argument || info(op.code).signature.starts_with('S')) {
+    if (op.code == Opcode::Return || op.code == Opcode::Argument || info(op.code).signature.starts_with('S')) {
       throw Error("'{}' uses {}, which a callee cannot", stack_.back(), info(op.code).name)
           .fix("do that in the caller");
     }
     Op widened = op;
-    for (size_t i = 0; op.code < Code::If && i < op.operands.size(); ++i) {
+    for (size_t i = 0; op.code < Opcode::If && i < op.operands.size(); ++i) {
       if (info(op.code).operand_kind(i) == 'V') {
         widened.type.lanes = std::max(widened.type.lanes, operand(op, i).type.lanes);
       }

@@ -8,17 +8,17 @@
 namespace rlxc {
 namespace {
 
-constexpr CodeInfo pure(std::string_view name, std::string_view signature) {
+constexpr OpcodeInfo pure(std::string_view name, std::string_view signature) {
   return {name, signature, Effect::Pure, true};
 }
-constexpr CodeInfo observer(std::string_view name, std::string_view signature) {
+constexpr OpcodeInfo observer(std::string_view name, std::string_view signature) {
   return {name, signature, Effect::Observes, true};
 }
-constexpr CodeInfo action(std::string_view name, std::string_view signature, bool has_result = false) {
+constexpr OpcodeInfo action(std::string_view name, std::string_view signature, bool has_result = false) {
   return {name, signature, Effect::Acts, has_result};
 }
 
-constexpr auto kCodes = std::to_array<CodeInfo>({
+constexpr auto kOpcodes = std::to_array<OpcodeInfo>({
     pure("literal", "P"), pure("argument", "N"), pure("ramp", ""),  // Each lane holds its number.
     pure("group_id", "A"), pure("local_id", "A"), pure("global_id", "A"), pure("length", "S"),
 
@@ -40,12 +40,12 @@ constexpr auto kCodes = std::to_array<CodeInfo>({
     pure("dot_bytes", "VVV|N"),
     pure("dot_pairs", "VVV"),  // The same for the two signed halves of each. Only CPUs have it.
 
-    observer("copy", "V"),  // A `let`: it keeps the value that a carrier had, so no rewrite sees through it.
-    action("carrier_init", "RV"), observer("carrier_read", "R"), action("carrier_write", "RV"),
+    observer("copy", "V"),  // A `let`: it keeps the value that a variable had, so no rewrite sees through it.
+    action("variable_init", "RV"), observer("variable_read", "R"), action("variable_write", "RV"),
     // A scalar index addresses consecutive elements, a vector index one for each lane. Masked-off lanes load 0.
     observer("load", "SV|V"),        // index, mask
     action("store", "SVV|V"),        // index, value, mask
-    action("atomic", "SVVN", true),  // index, value, the Code that combines them; gives the old value
+    action("atomic", "SVVN", true),  // index, value, the Opcode that combines them; gives the old value
     action("prefetch", "SV"),        // Any index is harmless.
 
     // Every invocation of a subgroup must reach these. A swap is a shuffle from lane i ^ N.
@@ -67,16 +67,16 @@ constexpr auto kCodes = std::to_array<CodeInfo>({
     action("async_commit", ""),                    // Closes a group of copies.
     action("async_wait", "N"),                     // Until at most N groups are under way.
 
-    action("call", "N|VVVVVVVVVVVVVVVV", true), action("all_reduce", "SNN"),  // buffer, the combining Code, group
+    action("call", "N|VVVVVVVVVVVVVVVV", true), action("all_reduce", "SNN"),  // buffer, the combining Opcode, group
     action("all_gather", "SSN"),                                              // input, output, group
-    action("reduce_scatter", "SSNN"),  // input, output, the combining Code, group
+    action("reduce_scatter", "SSNN"),  // input, output, the combining Opcode, group
     action("broadcast", "SNN"),        // buffer, root, group
 });
-static_assert(kCodes.size() == static_cast<size_t>(Code::Broadcast) + 1);
+static_assert(kOpcodes.size() == static_cast<size_t>(Opcode::Broadcast) + 1);
 
 void print(const Kernel& kernel, const Body& body, const std::string& indent, std::string& text) {
   for (const Op& op : body.ops) {
-    const CodeInfo& row = info(op.code);
+    const OpcodeInfo& row = info(op.code);
     text += indent + (op.result ? fmt::format("%{} : {} = ", op.result, op.type) : "") + std::string(row.name);
     for (size_t i = 0; i < op.operands.size(); ++i) {
       const uint32_t operand = op.operands[i];
@@ -91,8 +91,9 @@ void print(const Kernel& kernel, const Body& body, const std::string& indent, st
           text += " @" + quote(kernel.binding(operand)->name);
           break;
         case 'R':
-          text += fmt::format(" ${}{}", operand,
-                              kernel.carriers[operand].name.empty() ? "" : ":" + quote(kernel.carriers[operand].name));
+          text +=
+              fmt::format(" ${}{}", operand,
+                          kernel.variables[operand].name.empty() ? "" : ":" + quote(kernel.variables[operand].name));
           break;
         case 'C':
           text += " {\n";
@@ -100,8 +101,8 @@ void print(const Kernel& kernel, const Body& body, const std::string& indent, st
           text += indent + "}";
           break;
         default:
-          text += op.code == Code::Call || op.code == Code::Block ? " " + quote(kernel.names[operand])
-                                                                  : fmt::format(" {}", operand);
+          text += op.code == Opcode::Call || op.code == Opcode::Block ? " " + quote(kernel.names[operand])
+                                                                      : fmt::format(" {}", operand);
       }
     }
     text += '\n';
@@ -135,9 +136,9 @@ std::string header(const Kernel& kernel) {
 
 }  // namespace
 
-char CodeInfo::operand_kind(size_t position) const { return signature[position + (position >= min_operands())]; }
+char OpcodeInfo::operand_kind(size_t position) const { return signature[position + (position >= min_operands())]; }
 
-const CodeInfo& info(Code code) { return kCodes.at(static_cast<size_t>(code)); }
+const OpcodeInfo& info(Opcode code) { return kOpcodes.at(static_cast<size_t>(code)); }
 
 const Binding* Kernel::binding(uint32_t slot) const {
   const auto found = std::ranges::find(bindings, slot, &Binding::slot);
@@ -146,7 +147,7 @@ const Binding* Kernel::binding(uint32_t slot) const {
 
 void walk(const Body& body, const Op& op, const std::function<void(const Op&)>& visit) {
   visit(op);
-  if (op.code < Code::If) return;
+  if (op.code < Opcode::If) return;
   for (size_t i = 0; i < op.operands.size(); ++i) {
     if (info(op.code).operand_kind(i) == 'C') walk(body.children[op.operands[i]], visit);
   }
@@ -156,7 +157,7 @@ void walk(const Body& body, const std::function<void(const Op&)>& visit) {
   for (const Op& op : body.ops) walk(body, op, visit);
 }
 
-bool contains(const Body& body, const Op& op, Code code) {
+bool contains(const Body& body, const Op& op, Opcode code) {
   bool found = false;
   walk(body, op, [&](const Op& inner) { found = found || inner.code == code; });
   return found;

@@ -3,9 +3,9 @@
 // One representation serves both a Program, which is what a schedule or a user writes, and a KernelDescriptor, which is
 // what an emitter reads. So one verifier and one optimiser serve both.
 //
-// Values are in SSA form and control flow is structured. Mutable state lives in carriers, which stand in for phi nodes.
-// A scalar operand of a vector op is broadcast. Integers wrap, shift counts are taken modulo the width, x / 0 has all
-// bits set and x % 0 is 0.
+// Values are in SSA form and control flow is structured. Mutable state lives in variables, which stand in for phi
+// nodes. A scalar operand of a vector op is broadcast. Integers wrap, shift counts are taken modulo the width, x / 0
+// has all bits set and x % 0 is 0.
 
 #include <array>
 #include <functional>
@@ -20,12 +20,12 @@ namespace rlxc {
 
 // In the order of the table in ir.cpp, which gives each one's operands.
 // clang-format off
-enum class Code : uint8_t {
+enum class Opcode : uint8_t {
   Literal, Argument, Ramp, GroupId, LocalId, GlobalId, Length,
   Neg, Abs, Not, Floor, Round, Sqrt, Cast, Bitcast,
   Add, Mul, Min, Max, And, Or, Xor, Equal, Sub, Div, Rem, Shl, Shr, Less, LessEqual,
   Fma, Select, SwapLanes, Lane, Vector, Exp2, PackHalves, DotBytes, DotPairs,
-  Copy, CarrierInit, CarrierRead, CarrierWrite, Load, Store, Atomic, Prefetch,
+  Copy, VariableInit, VariableRead, VariableWrite, Load, Store, Atomic, Prefetch,
   SubgroupLane, SubgroupSize, SubgroupBallot, SubgroupShuffle, SubgroupSwap, SubgroupSum,
   FragmentLoad, FragmentStore, FragmentMultiply, LoadMatrices, MultiplyMatrices,
   If, IfElse, For, Block, Return, Barrier, AsyncCopy, AsyncCommit, AsyncWait,
@@ -39,10 +39,10 @@ enum class Effect : uint8_t {
   Acts,
 };
 
-struct CodeInfo {
+struct OpcodeInfo {
   std::string_view name;
-  // A letter for each operand: Value id, Pool index, Child index, Slot, Axis, caRrier, plain Number. Operands after '|'
-  // may be left out.
+  // A letter for each operand: Value id, Pool index, Child index, Slot, Axis, vaRiable, plain Number. Operands after
+  // '|' may be left out.
   std::string_view signature;
   Effect effect;
   bool has_result;
@@ -52,9 +52,11 @@ struct CodeInfo {
   size_t max_operands() const { return signature.size() - (min_operands() < signature.size()); }
 };
 
-const CodeInfo& info(Code code);
-constexpr bool is_commutative(Code code) { return code >= Code::Add && code <= Code::Equal; }
-constexpr bool is_comparison(Code code) { return code == Code::Equal || code == Code::Less || code == Code::LessEqual; }
+const OpcodeInfo& info(Opcode code);
+constexpr bool is_commutative(Opcode code) { return code >= Opcode::Add && code <= Opcode::Equal; }
+constexpr bool is_comparison(Opcode code) {
+  return code == Opcode::Equal || code == Opcode::Less || code == Opcode::LessEqual;
+}
 
 // A fragment is a matrix of the target's shape that a subgroup holds together, in a layout that nobody may know.
 enum class Fragment : uint8_t { None, Left, Right, Sums };
@@ -69,7 +71,7 @@ struct Type {
 using Id = uint32_t;  // 0 is no value.
 
 struct Op {
-  Code code;
+  Opcode code;
   Type type;  // Of the result, or of what is stored.
   Id result = 0;
   std::vector<uint32_t> operands;
@@ -105,17 +107,17 @@ struct Binding {
   bool operator==(const Binding&) const = default;
 };
 
-struct Carrier {
+struct Variable {
   std::string name;
   Type type;
-  bool operator==(const Carrier&) const = default;
+  bool operator==(const Variable&) const = default;
 };
 
 struct Kernel {
   std::vector<Binding> bindings;  // The host passes its buffers in this order. They do not overlap.
   uint32_t arguments = 0;         // The number of i64 scalars that the host passes.
   std::array<uint32_t, 3> workgroup = {1, 1, 1};
-  std::vector<Carrier> carriers;
+  std::vector<Variable> variables;
   std::vector<std::string> names;  // Of callees and regions.
   Body body;
 
@@ -141,7 +143,7 @@ struct KernelDescriptor : Kernel {
 // Visits `op`, which stands in `body`, and every op nested in it.
 void walk(const Body& body, const Op& op, const std::function<void(const Op&)>& visit);
 void walk(const Body& body, const std::function<void(const Op&)>& visit);
-bool contains(const Body& body, const Op& op, Code code);
+bool contains(const Body& body, const Op& op, Opcode code);
 
 uint64_t content_hash(const Kernel& kernel);
 std::string to_string(Type type);

@@ -22,7 +22,7 @@ Kernel in_stage(std::string_view name, Stage stage) try {
   throw error.within("{} failed", name);
 }
 
-bool uses(const Kernel& kernel, Code first, Code last) {
+bool uses(const Kernel& kernel, Opcode first, Opcode last) {
   bool found = false;
   walk(kernel.body, [&](const Op& op) { found = found || (op.code >= first && op.code <= last); });
   return found;
@@ -64,10 +64,10 @@ Lowered lower_for_emit(const Program& program, const Target& target, const Libra
   Lowered lowered{program, {}, {}};
   Kernel& source = lowered.program;
   // Errors must not depend on what the optimiser finds dead, so these two come first. Callees hold no collectives.
-  if (uses(source, Code::AllReduce, Code::Broadcast)) {
+  if (uses(source, Opcode::AllReduce, Opcode::Broadcast)) {
     source = in_stage("lowering collectives", [&] { return lower_collectives(source); });
   }
-  if (uses(source, Code::Call, Code::Call)) {
+  if (uses(source, Opcode::Call, Opcode::Call)) {
     source = in_stage("inlining", [&] { return inline_calls(source, library); });
     lowered.program.allows_shadowing = true;
     check_program(lowered.program);
@@ -78,9 +78,9 @@ Lowered lower_for_emit(const Program& program, const Target& target, const Libra
   Kernel& kernel = descriptor;
   descriptor.id = content_hash(program);
   kernel = expand_for(lower_accesses(source, program.checks_bounds), target);
-  const bool is_wide = kernel.workgroup != std::array{1U, 1U, 1U} || uses(kernel, Code::LocalId, Code::GlobalId) ||
+  const bool is_wide = kernel.workgroup != std::array{1U, 1U, 1U} || uses(kernel, Opcode::LocalId, Opcode::GlobalId) ||
 
-                       uses(kernel, Code::Barrier, Code::Barrier);
+                       uses(kernel, Opcode::Barrier, Opcode::Barrier);
   if (target.is_simt()) {
     kernel = split_accesses(kernel);
   } else if (is_wide) {

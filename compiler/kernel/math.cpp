@@ -16,7 +16,7 @@ constexpr double kLn2High = 0.693359375;  // So few bits that its product with a
 constexpr double kRounder = 0x1.8p23;     // Adding it rounds to an integer, and leaves that in the low bits.
 
 Value number(Value like, double value) { return like.builder->constant(like.type.dtype, value); }
-Value magnitude(Value x) { return unary(Code::Abs, x); }
+Value magnitude(Value x) { return unary(Opcode::Abs, x); }
 Value with_sign_of(Value x, Value sign) { return bitcast(bitcast(x, U32) | (bitcast(sign, U32) & 0x80000000), F32); }
 Value power_of_two(Value exponent) { return bitcast((exponent + 127) << 23, F32); }
 
@@ -108,8 +108,8 @@ Value sin(Value x) { return sine(x, 0) * with_sign_of(number(x, 1), x); }
 
 Value pow(Value x, Value y) {
   const Value size = select(equal(y, 0) | equal(magnitude(x), 1), 1.0, exp(y * log(magnitude(x))));
-  const Value is_whole = equal(unary(Code::Floor, y), y),
-              is_odd = is_whole & ~equal(unary(Code::Floor, y * 0.5), y * 0.5);
+  const Value is_whole = equal(unary(Opcode::Floor, y), y),
+              is_odd = is_whole & ~equal(unary(Opcode::Floor, y * 0.5), y * 0.5);
   return select((x < 0) & (x > -HUGE_VAL) & ~is_whole, NAN, select(is_odd, with_sign_of(size, x), size));
 }
 

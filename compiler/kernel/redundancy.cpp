@@ -12,32 +12,33 @@
 namespace rlxc {
 namespace {
 
-// Replaces a read of a carrier or of memory with the value that is known to be there.
+// Replaces a read of a variable or of memory with the value that is known to be there.
 class ForwardValues : public Transform {
  public:
   using Transform::Transform;
 
   void copy(const Body& body) override {
-    const auto outside = std::pair(carriers_, memory_);
+    const auto outside = std::pair(variables_, memory_);
     Transform::copy(body);
-    std::tie(carriers_, memory_) = outside;
+    std::tie(variables_, memory_) = outside;
   }
 
  private:
   Value visit(const Body& body, const Op& op) override {
     const auto forget_writes = [&] { walk(body, op, [&](const Op& inner) { forget(inner); }); };
-    if (op.code == Code::For) forget_writes();  // An earlier trip may have done them.
+    if (op.code == Opcode::For) forget_writes();  // An earlier trip may have done them.
     Value* known = nullptr;
-    if (op.code == Code::CarrierRead) known = &carriers_[op.operands[0]];
-    if (op.code == Code::Load && op.operands.size() == 2) {
+    if (op.code == Opcode::VariableRead) known = &variables_[op.operands[0]];
+    if (op.code == Opcode::Load && op.operands.size() == 2) {
       known = &memory_[{op.operands[0], operand(op, 1).id, op.type.lanes}];
     }
     if (known) return *known = *known && known->type == op.type ? *known : keep(body, op);
 
     const Value result = keep(body, op);
     if (info(op.code).effect == Effect::Acts) forget_writes();
-    if (op.code == Code::CarrierInit || op.code == Code::CarrierWrite) carriers_[op.operands[0]] = operand(op, 1);
-    if (op.code == Code::Store && op.operands.size() == 3 && operand(op, 1).type.lanes == 1 && is_in_bounds(op)) {
+    if (op.code == Opcode::VariableInit || op.code == Opcode::VariableWrite)
+      variables_[op.operands[0]] = operand(op, 1);
+    if (op.code == Opcode::Store && op.operands.size() == 3 && operand(op, 1).type.lanes == 1 && is_in_bounds(op)) {
       memory_[{op.operands[0], operand(op, 1).id, op.type.lanes}] = operand(op, 2);
     }
     return result;
@@ -50,18 +51,18 @@ class ForwardValues : public Transform {
   }
 
   void forget(const Op& op) {
-    if (op.code == Code::CarrierInit || op.code == Code::CarrierWrite) carriers_.erase(op.operands[0]);
-    if (op.code == Code::Store || op.code == Code::FragmentStore) {
+    if (op.code == Opcode::VariableInit || op.code == Opcode::VariableWrite) variables_.erase(op.operands[0]);
+    if (op.code == Opcode::Store || op.code == Opcode::FragmentStore) {
       memory_.erase(memory_.lower_bound({op.operands[0], 0, 0}), memory_.lower_bound({op.operands[0] + 1, 0, 0}));
     }
-    if (op.code == Code::Atomic || (op.code >= Code::Barrier && op.code != Code::Call)) {
+    if (op.code == Opcode::Atomic || (op.code >= Opcode::Barrier && op.code != Opcode::Call)) {
       std::erase_if(memory_, [&](const auto& known) {
         return source_.binding(std::get<0>(known.first))->access != Access::Read;
       });
     }
   }
 
-  std::map<uint32_t, Value> carriers_;
+  std::map<uint32_t, Value> variables_;
   std::map<std::tuple<uint32_t, Id, int>, Value> memory_;  // By slot, index and lanes.
 };
 
@@ -90,13 +91,13 @@ class ShareAndHoist : public Transform {
   };
 
   Value visit(const Body& body, const Op& op) override {
-    entering_loop_ = op.code == Code::For;
+    entering_loop_ = op.code == Opcode::For;
     if (info(op.code).effect != Effect::Pure) return keep(body, op);
     const std::vector<uint32_t> operands = new_operands(body, op);
     Key key = {static_cast<uint64_t>(op.code) << 24 | static_cast<uint64_t>(op.type.fragment) << 16 |
                static_cast<uint64_t>(op.type.dtype) << 8 | op.type.lanes};
     std::ranges::copy(operands, key.begin() + 1);
-    if (op.code == Code::Literal) key[1] = body.literals[operands[0]];
+    if (op.code == Opcode::Literal) key[1] = body.literals[operands[0]];
     Value& shared = known_[key];
     if (shared) return shared;
 
@@ -105,10 +106,10 @@ class ShareAndHoist : public Transform {
       if (info(op.code).operand_kind(i) == 'V') depth = std::max(depth, k.definition(operands[i]).depth);
     }
     // Leaving a branch gains nothing unless a loop is left too.
-    while (op.code != Code::Literal && depth < k.depth() && !scopes_[depth + 1].is_loop) ++depth;
+    while (op.code != Opcode::Literal && depth < k.depth() && !scopes_[depth + 1].is_loop) ++depth;
     scopes_[depth].keys.push_back(key);
-    return shared = op.code == Code::Literal ? k.literal_at(depth, op.type, key[1])
-                                             : k.emit(op.code, op.type, operands, depth);
+    return shared = op.code == Opcode::Literal ? k.literal_at(depth, op.type, key[1])
+                                               : k.emit(op.code, op.type, operands, depth);
   }
 
   std::vector<Scope> scopes_;
@@ -129,26 +130,27 @@ class RemoveDeadCode : public Transform {
   void mark(const Body& body) {
     for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
       if (!is_live(body, *op)) continue;
-      const CodeInfo& row = info(op->code);
+      const OpcodeInfo& row = info(op->code);
       for (size_t i = 0; i < op->operands.size(); ++i) {
         const uint32_t operand = op->operands[i];
         const char kind = row.operand_kind(i);
         if (kind == 'C') mark(body.children[operand]);
         if (kind == 'V' && operand >= used_.size()) used_.resize(operand + 1);
         if (kind == 'V') used_[operand] = true;
-        if (op->code == Code::CarrierRead || (kind == 'S' && op->code != Code::Store)) read_.emplace(kind, operand);
+        if (op->code == Opcode::VariableRead || (kind == 'S' && op->code != Opcode::Store))
+          read_.emplace(kind, operand);
       }
     }
   }
 
   bool is_live(const Body& body, const Op& op) const {
-    const CodeInfo& row = info(op.code);
+    const OpcodeInfo& row = info(op.code);
     if (row.effect != Effect::Acts) return op.result < used_.size() && used_[op.result];
     if (row.signature.starts_with('R')) return read_.contains({'R', op.operands[0]});
-    if (op.code == Code::Store) {
+    if (op.code == Opcode::Store) {
       return (op.operands[0] < kFirstLocalSlot || read_.contains({'S', op.operands[0]})) && !is_overwritten(body, op);
     }
-    if (op.code < Code::If || op.code > Code::Block) return true;
+    if (op.code < Opcode::If || op.code > Opcode::Block) return true;
     const auto acts = [&](const Body& child) {
       return std::ranges::any_of(
           child.ops, [&](const Op& inner) { return info(inner.code).effect == Effect::Acts && is_live(child, inner); });
@@ -162,8 +164,8 @@ class RemoveDeadCode : public Transform {
   // Whether the next thing that touches memory is a plain store to the same place.
   static bool is_overwritten(const Body& body, const Op& store) {
     const Op* end = body.ops.data() + body.ops.size();
-    const Op* next = std::find_if(&store + 1, end, [](const Op& op) { return op.code >= Code::Load; });
-    return next != end && next->code == Code::Store && next->type == store.type && next->operands.size() == 3 &&
+    const Op* next = std::find_if(&store + 1, end, [](const Op& op) { return op.code >= Opcode::Load; });
+    return next != end && next->code == Opcode::Store && next->type == store.type && next->operands.size() == 3 &&
            next->operands[0] == store.operands[0] && next->operands[1] == store.operands[1];
   }
 

@@ -23,7 +23,7 @@ class RemoveReturns : public Transform {
 
  private:
   static size_t may_return(const Body& body, std::span<const Op> ops) {
-    return std::ranges::find_if(ops, [&](const Op& op) { return contains(body, op, Code::Return); }) - ops.begin();
+    return std::ranges::find_if(ops, [&](const Op& op) { return contains(body, op, Opcode::Return); }) - ops.begin();
   }
 
   void copy_rest(const Body& body, std::span<const Op> ops) {
@@ -33,7 +33,7 @@ class RemoveReturns : public Transform {
   }
 
   Value visit(const Body& body, const Op& op) override {
-    if (op.code != Code::Return) return keep(body, op);
+    if (op.code != Opcode::Return) return keep(body, op);
     running_.set(k.constant(DType::Bool, 0));
     return {};
   }
@@ -55,12 +55,12 @@ class Serialize : public Transform {
     if (in_stretch_) return Transform::copy(body);
     for (auto op = body.ops.begin(); op != body.ops.end();) {
       const auto stop =
-          std::find_if(op, body.ops.end(), [&](const Op& next) { return contains(body, next, Code::Barrier); });
+          std::find_if(op, body.ops.end(), [&](const Op& next) { return contains(body, next, Opcode::Barrier); });
       if (op != stop) copy_stretch(body, {op, stop}, &body == &source_.body && stop == body.ops.end());
       if (stop == body.ops.end()) break;
       invocation_ = k.constant(DType::U32, 0);
       reload(*stop);
-      if (stop->code != Code::Barrier) keep(body, *stop);
+      if (stop->code != Opcode::Barrier) keep(body, *stop);
       op = stop + 1;
     }
   }
@@ -96,7 +96,8 @@ class Serialize : public Transform {
     k.loop(0, k.constant(DType::U32, invocations_), [&](Value invocation) {
       invocation_ = invocation;
       for (const Op& op : ops) {
-        if (op.code == Code::CarrierInit && !is_last) spilled_carriers_.emplace(op.operands[0], make_spill(op.type));
+        if (op.code == Opcode::VariableInit && !is_last)
+          spilled_variables_.emplace(op.operands[0], make_spill(op.type));
         const Value result = visit(body, op);
         define(op.result, result);
         if (result && !is_last) store(defined.emplace(op.result, make_spill(op.type)).first->second, result);
@@ -112,17 +113,17 @@ class Serialize : public Transform {
 
   Value visit(const Body& body, const Op& op) override {
     reload(op);
-    if (info(op.code).signature.starts_with('R') && spilled_carriers_.contains(op.operands[0])) {
-      const Spill& spill = spilled_carriers_.at(op.operands[0]);
-      if (op.code == Code::CarrierRead) return load(spill);
+    if (info(op.code).signature.starts_with('R') && spilled_variables_.contains(op.operands[0])) {
+      const Spill& spill = spilled_variables_.at(op.operands[0]);
+      if (op.code == Opcode::VariableRead) return load(spill);
       store(spill, operand(op, 1));
       return {};
     }
     const DType dtype = op.type.dtype;
     switch (op.code) {
-      case Code::LocalId:
+      case Opcode::LocalId:
         return cast(local_id(op.operands[0]), dtype);
-      case Code::GlobalId:
+      case Opcode::GlobalId:
         return k.group_id(op.operands[0], dtype) * size_.at(op.operands[0]) + cast(local_id(op.operands[0]), dtype);
       default:
         return keep(body, op);
@@ -134,7 +135,7 @@ class Serialize : public Transform {
   bool in_stretch_ = false;
   Value invocation_;
   std::map<Id, Spill> spilled_values_;
-  std::map<uint32_t, Spill> spilled_carriers_;
+  std::map<uint32_t, Spill> spilled_variables_;
 };
 
 }  // namespace

@@ -8,12 +8,12 @@
 namespace rlxc {
 namespace {
 
-using enum Code;
+using enum Opcode;
 
 int width_of(DType dtype) { return 8 * size_of(dtype); }
 
 // Operands and result are extended to 64 bits, as in Scalar.
-int64_t compute(Code code, DType dtype, int64_t a, int64_t b) {
+int64_t compute(Opcode code, DType dtype, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a), y = static_cast<uint64_t>(b);
   const auto count = y % width_of(dtype);
   const bool less = is_signed(dtype) ? a < b : x < y;
@@ -56,7 +56,7 @@ class Simplify : public Transform {
     return k.literal(type, static_cast<uint64_t>(wrapped) & (~uint64_t{0} >> (64 - width_of(type.dtype))));
   }
 
-  Value fold_unary(Code code, Type type, Value x) {
+  Value fold_unary(Opcode code, Type type, Value x) {
     const Builder::Definition inner = k.definition(x.id);
     if ((code == Neg || code == Not) && inner.code == code) return k.value(inner.a);
     if ((code == Floor || code == Round) && (inner.code == Floor || inner.code == Round)) return x;
@@ -76,7 +76,7 @@ class Simplify : public Transform {
     return a.id == b.id ? a : Value();
   }
 
-  Value fold_binary(Code code, Type type, Value a, Value b) {
+  Value fold_binary(Opcode code, Type type, Value a, Value b) {
     const DType dtype = a.type.dtype;
     if (is_float(dtype)) return {};
     if (integer(a) && integer(b)) return number(type, compute(code, dtype, *integer(a), *integer(b)));
@@ -96,7 +96,7 @@ class Simplify : public Transform {
     return known && b.type.lanes == 1 ? with_constant(code, a, *known) : binary(code, a, b);
   }
 
-  Value with_constant(Code code, Value x, int64_t c) {
+  Value with_constant(Opcode code, Value x, int64_t c) {
     const DType dtype = x.type.dtype;
     const int64_t all_ones = Scalar::of(dtype, int64_t{-1}).integer;
     const auto bits = static_cast<uint64_t>(c);

@@ -13,7 +13,7 @@ class SplitAccesses : public Transform {
 
  private:
   Value visit(const Body& body, const Op& op) override {
-    if ((op.code != Code::Load && op.code != Code::Store) || op.type.lanes == 1) return keep(body, op);
+    if ((op.code != Opcode::Load && op.code != Opcode::Store) || op.type.lanes == 1) return keep(body, op);
     const Value index = operand(op, 1);
     const Value mask =
         op.operands.size() == info(op.code).max_operands() ? operand(op, op.operands.size() - 1) : Value();
@@ -24,7 +24,7 @@ class SplitAccesses : public Transform {
     std::vector<Value> loaded;
     for (int lane = 0; lane < op.type.lanes; ++lane) {
       const Value at = index.type.lanes == 1 ? index + lane : lane_of(index, lane);
-      if (op.code == Code::Load) {
+      if (op.code == Opcode::Load) {
         loaded.push_back(buffer(op).load(at, 1, lane_of(mask, lane)));
       } else {
         buffer(op).store(at, lane_of(operand(op, 2), lane), 1, lane_of(mask, lane));
@@ -38,11 +38,11 @@ class SplitAccesses : public Transform {
     if (const auto known = low_zeros_.find(id); known != low_zeros_.end()) return known->second;
     const Builder::Definition x = k.definition(id);
     int zeros = 0;
-    if (x.code == Code::Literal) zeros = std::countr_zero(x.bits);
-    if (x.code == Code::Add || x.code == Code::Sub) zeros = std::min(low_zeros(x.a), low_zeros(x.b));
-    if (x.code == Code::Mul) zeros = low_zeros(x.a) + low_zeros(x.b);
-    if (x.code == Code::Cast && is_integer(k.value(x.a).type.dtype)) zeros = low_zeros(x.a);
-    if (x.code == Code::Shl) zeros = low_zeros(x.a) + static_cast<int>(integer(k.value(x.b)).value_or(0));
+    if (x.code == Opcode::Literal) zeros = std::countr_zero(x.bits);
+    if (x.code == Opcode::Add || x.code == Opcode::Sub) zeros = std::min(low_zeros(x.a), low_zeros(x.b));
+    if (x.code == Opcode::Mul) zeros = low_zeros(x.a) + low_zeros(x.b);
+    if (x.code == Opcode::Cast && is_integer(k.value(x.a).type.dtype)) zeros = low_zeros(x.a);
+    if (x.code == Opcode::Shl) zeros = low_zeros(x.a) + static_cast<int>(integer(k.value(x.b)).value_or(0));
     return low_zeros_[id] = std::min(zeros, 8);
   }
 

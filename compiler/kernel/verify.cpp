@@ -50,7 +50,7 @@ class Verifier {
 
   void check_body(const Body& body) {
     if (!check(path_.size() <= kMaxNesting, TooDeep)) return;
-    const size_t outer_carriers = carriers_.size();
+    const size_t outer_variables = variables_.size();
     for (size_t position = 0; position < body.ops.size(); ++position) {
       position_ = position;
       const Op& op = body.ops[position];
@@ -63,19 +63,19 @@ class Verifier {
         check_body(body.children[op.operands[i]]);
         path_.pop_back();
       }
-      if (op.code == Code::For) hide(op);
+      if (op.code == Opcode::For) hide(op);
     }
     for (const Op& op : body.ops) hide(op);
-    carriers_.resize(outer_carriers);
+    variables_.resize(outer_variables);
   }
 
   bool check_operands(const Body& body, const Op& op) {
-    const CodeInfo& row = info(op.code);
+    const OpcodeInfo& row = info(op.code);
     if (!check(op.operands.size() >= row.min_operands() && op.operands.size() <= row.max_operands(), OperandCount)) {
       return false;
     }
     const size_t before = violations.size();
-    check(!is_lowered_ || (op.code < Code::Call && op.code != Code::Length), NotLowered);
+    check(!is_lowered_ || (op.code < Opcode::Call && op.code != Opcode::Length), NotLowered);
     for (size_t i = 0; i < op.operands.size(); ++i) {
       const uint32_t operand = op.operands[i];
       const char kind = row.operand_kind(i);
@@ -83,32 +83,32 @@ class Verifier {
       if (kind == 'P') check(operand < body.literals.size(), IndexOutOfRange);
       if (kind == 'C') check(operand < body.children.size(), IndexOutOfRange);
       if (kind == 'A') check(operand < 3, IndexOutOfRange);
-      if (kind == 'N' && op.code == Code::Argument) check(operand < kernel_.arguments, IndexOutOfRange);
-      if (kind == 'N' && (op.code == Code::Call || op.code == Code::Block)) {
+      if (kind == 'N' && op.code == Opcode::Argument) check(operand < kernel_.arguments, IndexOutOfRange);
+      if (kind == 'N' && (op.code == Opcode::Call || op.code == Opcode::Block)) {
         check(operand < kernel_.names.size(), IndexOutOfRange);
       }
-      if (kind == 'R' && check(operand < kernel_.carriers.size(), UnboundVariable)) check_carrier(op, operand);
+      if (kind == 'R' && check(operand < kernel_.variables.size(), UnboundVariable)) check_variable(op, operand);
       if (kind == 'S' && check(kernel_.binding(operand) != nullptr, UnknownSlot)) {
         const Binding& binding = *kernel_.binding(operand);
         const bool writable =
             binding.access != Access::Read && (binding.memory == Memory::Global || binding.is_local());
-        check(
-            writable || (op.code != Code::Store && op.code != Code::Atomic && op.code != Code::FragmentStore && i == 0),
-            StoreToReadOnly);
+        check(writable ||
+                  (op.code != Opcode::Store && op.code != Opcode::Atomic && op.code != Opcode::FragmentStore && i == 0),
+              StoreToReadOnly);
       }
     }
     return violations.size() == before;
   }
 
-  void check_carrier(const Op& op, uint32_t carrier) {
-    if (op.code != Code::CarrierInit) {
-      check(std::ranges::count(carriers_, carrier) > 0, UnboundVariable);
+  void check_variable(const Op& op, uint32_t variable) {
+    if (op.code != Opcode::VariableInit) {
+      check(std::ranges::count(variables_, variable) > 0, UnboundVariable);
       return;
     }
-    const std::string& name = kernel_.carriers[carrier].name;
-    const auto same_name = [&](uint32_t other) { return kernel_.carriers[other].name == name; };
-    check(allows_shadowing_ || name.empty() || std::ranges::none_of(carriers_, same_name), Shadowing);
-    carriers_.push_back(carrier);
+    const std::string& name = kernel_.variables[variable].name;
+    const auto same_name = [&](uint32_t other) { return kernel_.variables[other].name == name; };
+    check(allows_shadowing_ || name.empty() || std::ranges::none_of(variables_, same_name), Shadowing);
+    variables_.push_back(variable);
   }
 
   bool is_well_typed(const Op& op) {
@@ -131,7 +131,7 @@ class Verifier {
     }
     // clang-format off
     switch (op.code) {
-      using enum Code;
+      using enum Opcode;
       case Argument: return op.type == Type{DType::I64};
       case Ramp: return is_integer(dtype);
       case GroupId: case LocalId: case GlobalId: case Length: case SubgroupLane: case SubgroupSize:
@@ -158,12 +158,12 @@ class Verifier {
       case LoadMatrices: return is_integer(type(1).dtype) && op.type == Type{DType::U32, 4};
       case MultiplyMatrices: return type(0) == Type{DType::U32, 4} && type(1) == Type{DType::U32, 2} && type(2) == op.type;
       case AsyncCopy: return addresses() && kernel_.binding(op.operands[2])->dtype == dtype && type(4) == Type{DType::Bool};
-      case CarrierInit: case CarrierRead: case CarrierWrite:
-        return kernel_.carriers[op.operands[0]].type == op.type && is(1, dtype);
+      case VariableInit: case VariableRead: case VariableWrite:
+        return kernel_.variables[op.operands[0]].type == op.type && is(1, dtype);
       case Load: return addresses() && is(2, DType::Bool);
       case Store: return addresses() && is(2, dtype) && is(3, DType::Bool);
       case Prefetch: return addresses() && scalar;
-      case Atomic: return addresses() && is(2, dtype) && scalar && is_atomic(static_cast<Code>(op.operands[3]), dtype);
+      case Atomic: return addresses() && is(2, dtype) && scalar && is_atomic(static_cast<Opcode>(op.operands[3]), dtype);
       case If: case IfElse: return type(0) == Type{DType::Bool};
       case For: return type(0) == op.type && type(1) == op.type && is_integer(dtype) && scalar;
       case AllGather: case ReduceScatter: return kernel_.binding(op.operands[0])->dtype == kernel_.binding(op.operands[1])->dtype;
@@ -172,20 +172,20 @@ class Verifier {
     // clang-format on
   }
 
-  static bool takes_fragments(Code code) {
-    return code == Code::Literal || (code >= Code::CarrierInit && code <= Code::CarrierWrite) ||
-           (code >= Code::FragmentLoad && code <= Code::FragmentMultiply);
+  static bool takes_fragments(Opcode code) {
+    return code == Opcode::Literal || (code >= Opcode::VariableInit && code <= Opcode::VariableWrite) ||
+           (code >= Opcode::FragmentLoad && code <= Opcode::FragmentMultiply);
   }
 
   // Copy stands for an exchange.
-  static bool is_atomic(Code combine, DType dtype) {
-    if (combine == Code::Add || combine == Code::Copy) return dtype != DType::Bool && !is_half(dtype);
-    return combine >= Code::Min && combine <= Code::Xor && is_integer(dtype);
+  static bool is_atomic(Opcode combine, DType dtype) {
+    if (combine == Opcode::Add || combine == Opcode::Copy) return dtype != DType::Bool && !is_half(dtype);
+    return combine >= Opcode::Min && combine <= Opcode::Xor && is_integer(dtype);
   }
 
   const Kernel& kernel_;
   bool is_lowered_, allows_shadowing_;
-  std::vector<uint32_t> path_, carriers_;
+  std::vector<uint32_t> path_, variables_;
   size_t position_ = 0;
   std::unordered_map<Id, Known> values_;
 };

@@ -102,7 +102,7 @@ class Fuser {
     const Node& node = graph_[id];
     if (must_store_[id] || !can_fuse(id)) {
       uses_[id] = {{static_cast<int>(groups_.size()), 0, Reading::Once}};
-      groups_.push_back({{}, {}, node.is_fixed});
+      groups_.push_back({{}, {}, node.is_constant});
     }
     for (const Use& use : uses_[id]) {
       Group& group = groups_[use.group];
@@ -111,7 +111,7 @@ class Fuser {
       for (size_t position = 0; position < node.inputs.size(); ++position) read_input(node, position, use);
     }
     // This one runs first, and clears the result.
-    if (node.op == OpKind::Custom) groups_.push_back({{id}, {}, node.is_fixed});
+    if (node.op == OpKind::Custom) groups_.push_back({{id}, {}, node.is_constant});
   }
 
   void read_input(const Node& node, size_t position, Use use) {
@@ -152,10 +152,10 @@ class Fuser {
     // What init can compute once, a run should not compute again.
     const bool is_free = role == Role::View && (node.op != OpKind::Transpose || has_own_layout(node.inputs[0]));
     const bool is_read_in_main = !all([&](Use use) { return groups_[use.group].is_init; });
-    if (node.is_fixed && is_costly_[id] && !is_free && is_read_in_main) return false;
+    if (node.is_constant && is_costly_[id] && !is_free && is_read_in_main) return false;
     if (role == Role::View) return true;
     // A later stage may run many times.
-    if (!node.is_fixed && !all([&](Use use) { return graph_[groups_[use.group].root()].stage == node.stage; })) {
+    if (!node.is_constant && !all([&](Use use) { return graph_[groups_[use.group].root()].stage == node.stage; })) {
       return false;
     }
 

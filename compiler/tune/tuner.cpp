@@ -48,7 +48,7 @@ Tuner::Tuner(const Compilation& compilation, const Device& device, Target target
   std::map<std::string, Kind*> known;
   for (size_t step = 0; const Group& group : compilation.groups()) {
     if (group.is_init) continue;
-    const auto [entry, is_new] = known.try_emplace(kind_of(compilation.graph(), group));
+    const auto [entry, is_new] = known.try_emplace(tuning_key(compilation.graph(), group));
     if (is_new) offer_neighbours(*(entry->second = &kinds_.emplace_back(Kind{entry->first, &group})));
     entry->second->steps.push_back(step++);
   }

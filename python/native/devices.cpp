@@ -1,4 +1,4 @@
-#include "backends/choice/devices.h"
+#include "backends/registry/devices.h"
 
 #include "python/native/bindings.h"
 

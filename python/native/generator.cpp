@@ -1,4 +1,4 @@
-#include "runtime/text/generator.h"
+#include "runtime/generate/generator.h"
 
 #include "python/native/runner.h"
 

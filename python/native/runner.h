@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/choice/load_model.h"
+#include "backends/registry/load_model.h"
 #include "python/native/cuda_inputs.h"
 
 namespace rlxc::python {

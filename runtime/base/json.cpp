@@ -1,6 +1,6 @@
 #include "runtime/base/json.h"
 
-#include "runtime/base/mishaps.h"
+#include "runtime/base/file_checks.h"
 
 namespace rlxc {
 namespace {
@@ -32,7 +32,7 @@ void check_json_limits(std::string_view text) {
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text) try {
-  refuse_mishap(text);
+  refuse_spoiled_file(text);
   check_json_limits(text);
   return nlohmann::json::parse(text);
 } catch (const nlohmann::json::exception& error) {

@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "runtime/base/mishaps.h"
+#include "runtime/base/file_checks.h"
 #include "runtime/package/bincode.h"
 #include "runtime/package/metadata.h"
 #include "runtime/package/zip_archive.h"
@@ -158,7 +158,7 @@ bool is_package(const std::string& path) {
 Package read_package(const Blob& file) {
   if (is_flat(file)) return read_flat(file);
   if (is_zip(file)) return read_members(Container::Zip, Members(read_zip(file)));
-  refuse_mishap(file.view());
+  refuse_spoiled_file(file.view());
   throw Error("it is not a package").fix("give a package, such as `rlxc MODEL -o` writes");
 }
 

@@ -93,11 +93,11 @@ TEST_CASE("a grid may have more than 65535 groups on any axis") {
 TEST_CASE("subgroup operations agree with the subgroup's size") {
   Builder k({128, 1, 1});
   const Buffer out = k.output("out", I64);
-  const Value self = k.local_id(0, I64), lane = k.emit(Code::SubgroupLane, {I64}, {}), wide = self << 33;
-  const Value last = k.emit(Code::SubgroupSize, {I64}, {}) - 1;
-  out.store(self * 3, k.emit(Code::SubgroupSum, {I64}, {wide.id}));
-  out.store(self * 3 + 1, k.emit(Code::SubgroupShuffle, {I64}, {wide.id, (last - lane).id}));
-  out.store(self * 3 + 2, k.emit(Code::SubgroupBallot, {I64}, {(lane < 3).id}));
+  const Value self = k.local_id(0, I64), lane = k.emit(Opcode::SubgroupLane, {I64}, {}), wide = self << 33;
+  const Value last = k.emit(Opcode::SubgroupSize, {I64}, {}) - 1;
+  out.store(self * 3, k.emit(Opcode::SubgroupSum, {I64}, {wide.id}));
+  out.store(self * 3 + 1, k.emit(Opcode::SubgroupShuffle, {I64}, {wide.id, (last - lane).id}));
+  out.store(self * 3 + 2, k.emit(Opcode::SubgroupBallot, {I64}, {(lane < 3).id}));
   const Array results = Array::zeros(I64, {384});
   test::run_program(k.finish(), {results});
   const int64_t size = test::targets().front().subgroup_size;
@@ -141,7 +141,7 @@ TEST_CASE("division by a constant is exact across the range of u32") {
 TEST_CASE("packed bytes multiply with their signs") {
   Builder k;
   const Buffer in = k.input("in", I32);
-  k.output("out", I32).store(0, k.emit(Code::DotBytes, {I32}, {in.load(0).id, in.load(1).id, in.load(2).id}));
+  k.output("out", I32).store(0, k.emit(Opcode::DotBytes, {I32}, {in.load(0).id, in.load(1).id, in.load(2).id}));
   const Array bytes = test::array(I8, {12}, {-128, 127, 3, -4, -128, -2, 5, 6, 100, 0, 0, 0}),
               out = Array::zeros(I32, {1});
   test::run_program(k.finish(), {{I32, {3}, bytes.data}, out});

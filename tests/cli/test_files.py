@@ -13,7 +13,7 @@ from harness import ROOT, assert_close, normal, parse
 
 X = normal(2, 3, 4)
 SCALE = "g (float[2, 3, 4] x) => (float[] y) { y = Mul(x, w) }"
-MISHAPS = {
+SPOILERS = {
     "the file is empty": lambda sound: b"",
     "cut short|not a whole ZIP": lambda sound: sound[: len(sound) * 2 // 3],
     "Git LFS pointer": lambda sound: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
@@ -142,7 +142,7 @@ def test_a_failed_download_is_called_what_it_is(rlxc):
     for name, command in cases:
         path = folder / name
         sound = path.read_bytes()
-        for cause, spoil in MISHAPS.items():
+        for cause, spoil in SPOILERS.items():
             path.write_bytes(spoil(sound))
             assert re.search(cause, rlxc.fails(*command)), (name, command)
             if command == ("run", "flat.rlxp"):

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "compiler/check/culprit.h"
+#include "compiler/check/first_mismatch.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/text_form.h"
 #include "tests/support.h"
@@ -26,23 +26,23 @@ TEST_CASE("a fault that is planted in one kernel is found, and reproduced" * doc
   const Compilation sound(graph, test::backend()), faulty(three_layers(OpKind::Cos), test::backend());
   const Arrays inputs = test::random_inputs(graph, {{"rows", 5}});
   const auto search = [&](const Compilation& compilation) {
-    return find_culprit(sound.graph(), compilation.generate(test::targets().front()), test::device(), inputs,
-                        {{"rows", 5}}, 1e-4);
+    return find_first_mismatch(sound.graph(), compilation.generate(test::targets().front()), test::device(), inputs,
+                               {{"rows", 5}}, 1e-4);
   };
   CHECK(!search(sound));
-  const std::optional<Culprit> culprit = search(faulty);
-  REQUIRE(culprit);
-  CHECK(culprit->sources == std::vector<std::string>{"layer1"});
+  const std::optional<Mismatch> mismatch = search(faulty);
+  REQUIRE(mismatch);
+  CHECK(mismatch->sources == std::vector<std::string>{"layer1"});
 
-  std::string text = to_text(culprit->graph);
-  const Array expected = evaluate(parse_graph(text), culprit->inputs)[0];
+  std::string text = to_text(mismatch->graph);
+  const Array expected = evaluate(parse_graph(text), mismatch->inputs)[0];
   const auto error_of = [&] {
     const Model model = test::compile(parse_graph(text));
-    return compare(Context(model).run(culprit->inputs)[0], expected).error;
+    return compare(Context(model).run(mismatch->inputs)[0], expected).error;
   };
   CHECK(error_of() < 1e-5);
   text.replace(text.find("= sin"), 5, "= cos");
-  CHECK(error_of() == doctest::Approx(culprit->difference.error));
+  CHECK(error_of() == doctest::Approx(mismatch->difference.error));
 }
 
 TEST_CASE("a difference is relative to the largest value, and only floats may have one") {

@@ -3,8 +3,8 @@
 
 #include "compiler/driver/package.h"
 #include "compiler/frontend/decoder/writer.h"
+#include "runtime/generate/generator.h"
 #include "runtime/package/write.h"
-#include "runtime/text/generator.h"
 #include "tests/support.h"
 
 namespace {

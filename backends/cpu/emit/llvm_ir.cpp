@@ -32,11 +32,11 @@ class FunctionBuilder {
             ir_.CreateLoad(pointer, ir_.CreateConstGEP1_64(pointer, function->getArg(0), position++));
       }
     }
-    for (const Carrier& carrier : descriptor.carriers) carriers_.push_back(ir_.CreateAlloca(type(carrier.type)));
+    for (const Variable& variable : descriptor.variables) variables_.push_back(ir_.CreateAlloca(type(variable.type)));
     emit(descriptor.body);
     ir_.CreateRetVoid();
     llvm::DominatorTree dominators(*function);
-    llvm::PromoteMemToReg(carriers_, dominators);
+    llvm::PromoteMemToReg(variables_, dominators);
   }
 
   llvm::Function* function;
@@ -75,67 +75,67 @@ class FunctionBuilder {
 
   void emit(const Body& body) {
     for (const Op& op : body.ops) {
-      llvm::Value* result = op.code >= Code::Neg && op.code <= Code::Select ? arithmetic(op) : statement(body, op);
+      llvm::Value* result = op.code >= Opcode::Neg && op.code <= Opcode::Select ? arithmetic(op) : statement(body, op);
       if (result) values_[op.result] = {result, op.type, &op, ir_.GetInsertBlock()};
     }
   }
 
   llvm::Value* statement(const Body& body, const Op& op) {
     switch (op.code) {
-      case Code::Literal: {
+      case Opcode::Literal: {
         llvm::Type* bits = widen(ir_.getIntNTy(type(op.type)->getScalarSizeInBits()), op.type.lanes);
         return ir_.CreateBitCast(llvm::ConstantInt::get(bits, body.literals[op.operands[0]]), type(op.type));
       }
-      case Code::Argument:
+      case Opcode::Argument:
         return ir_.CreateLoad(type(op.type),
                               ir_.CreateConstGEP1_64(type(op.type), function->getArg(1), op.operands[0]));
-      case Code::Ramp:
+      case Opcode::Ramp:
         return op.type.lanes == 1 ? llvm::ConstantInt::get(type(op.type), 0) : ir_.CreateStepVector(type(op.type));
-      case Code::GroupId:
+      case Opcode::GroupId:
         return ir_.CreateTrunc(function->getArg(2 + op.operands[0]), type(op.type));
-      case Code::SwapLanes: {
+      case Opcode::SwapLanes: {
         llvm::SmallVector<int> sources;
         for (int lane = 0; lane < op.type.lanes; ++lane) sources.push_back(lane ^ static_cast<int>(op.operands[1]));
         return op.type.lanes == 1 ? operand(op, 0) : ir_.CreateShuffleVector(operand(op, 0), sources);
       }
-      case Code::Lane:
+      case Opcode::Lane:
         return ir_.CreateExtractElement(splat(operand(op, 0), 1), op.operands[1]);
-      case Code::Vector: {
+      case Opcode::Vector: {
         llvm::Value* vector = llvm::PoisonValue::get(type(op.type));
         for (int i = 0; i < op.type.lanes; ++i) vector = ir_.CreateInsertElement(vector, defined(op, i).value, i);
         return vector;
       }
-      case Code::DotBytes:
+      case Opcode::DotBytes:
         return dots_.add(operand(op, 0), operand(op, 1), operand(op, 2), static_cast<int>(op.operands[3]));
-      case Code::DotPairs:
+      case Opcode::DotPairs:
         return dots_.add_pairs(operand(op, 0), operand(op, 1), operand(op, 2));
-      case Code::Copy:
+      case Opcode::Copy:
         return operand(op, 0);
-      case Code::CarrierRead:
-        return ir_.CreateLoad(type(op.type), carriers_[op.operands[0]]);
-      case Code::CarrierInit:
-      case Code::CarrierWrite:
-        return ir_.CreateStore(operand(op, 1), carriers_[op.operands[0]]);
-      case Code::Load:
+      case Opcode::VariableRead:
+        return ir_.CreateLoad(type(op.type), variables_[op.operands[0]]);
+      case Opcode::VariableInit:
+      case Opcode::VariableWrite:
+        return ir_.CreateStore(operand(op, 1), variables_[op.operands[0]]);
+      case Opcode::Load:
         return load(op);
-      case Code::Store:
+      case Opcode::Store:
         return store(op);
-      case Code::Atomic:
+      case Opcode::Atomic:
         return atomic(op);
-      case Code::Prefetch:  // For reading, into the second-level data cache.
+      case Opcode::Prefetch:  // For reading, into the second-level data cache.
         return ir_.CreateIntrinsic(intrinsic::prefetch, {ir_.getPtrTy()},
                                    {address(op), ir_.getInt32(0), ir_.getInt32(2), ir_.getInt32(1)});
-      case Code::If:
-      case Code::IfElse:
+      case Opcode::If:
+      case Opcode::IfElse:
         branch(body, op);
         return nullptr;
-      case Code::For:
+      case Opcode::For:
         loop(body, op);
         return nullptr;
-      case Code::Block:
+      case Opcode::Block:
         emit(body.children[op.operands[0]]);
         return nullptr;
-      case Code::Return:
+      case Opcode::Return:
         ir_.CreateRetVoid();
         ir_.SetInsertPoint(block());
         return nullptr;
@@ -155,7 +155,7 @@ class FunctionBuilder {
 
     // clang-format off
     switch (op.code) {
-      using enum Code;
+      using enum Opcode;
       case Neg: return real ? ir_.CreateFNeg(a) : ir_.CreateNeg(a);
       case Abs: return real ? call(intrinsic::fabs, {a}) : sign ? call(intrinsic::abs, {a, ir_.getFalse()}) : a;
       case Not: return ir_.CreateNot(a);
@@ -206,7 +206,7 @@ class FunctionBuilder {
     llvm::Value*& pointer = pointers_[{slot, index}];
     if (pointer) return pointer;
     const Defined& whole = values_.at(index);
-    const bool is_sum = whole.op->code == Code::Add && whole.type.dtype == DType::I64;
+    const bool is_sum = whole.op->code == Opcode::Add && whole.type.dtype == DType::I64;
     llvm::Value* base = is_sum ? address(slot, element, whole.op->operands[0]) : buffers_.at(slot);
     const Defined& term = is_sum ? defined(*whole.op, 1) : whole;
     const llvm::IRBuilderBase::InsertPointGuard here(ir_);
@@ -246,14 +246,14 @@ class FunctionBuilder {
   llvm::Value* atomic(const Op& op) {
     using Rmw = llvm::AtomicRMWInst;
     const bool sign = is_signed(op.type.dtype);
-    const std::map<Code, Rmw::BinOp> operations = {{Code::Add, is_float(op.type.dtype) ? Rmw::FAdd : Rmw::Add},
-                                                   {Code::Min, sign ? Rmw::Min : Rmw::UMin},
-                                                   {Code::Max, sign ? Rmw::Max : Rmw::UMax},
-                                                   {Code::And, Rmw::And},
-                                                   {Code::Or, Rmw::Or},
-                                                   {Code::Xor, Rmw::Xor},
-                                                   {Code::Copy, Rmw::Xchg}};
-    return ir_.CreateAtomicRMW(operations.at(static_cast<Code>(op.operands[3])), address(op), operand(op, 2), {},
+    const std::map<Opcode, Rmw::BinOp> operations = {{Opcode::Add, is_float(op.type.dtype) ? Rmw::FAdd : Rmw::Add},
+                                                     {Opcode::Min, sign ? Rmw::Min : Rmw::UMin},
+                                                     {Opcode::Max, sign ? Rmw::Max : Rmw::UMax},
+                                                     {Opcode::And, Rmw::And},
+                                                     {Opcode::Or, Rmw::Or},
+                                                     {Opcode::Xor, Rmw::Xor},
+                                                     {Opcode::Copy, Rmw::Xchg}};
+    return ir_.CreateAtomicRMW(operations.at(static_cast<Opcode>(op.operands[3])), address(op), operand(op, 2), {},
                                llvm::AtomicOrdering::Monotonic);
   }
 
@@ -294,7 +294,7 @@ class FunctionBuilder {
   std::unordered_map<Id, Defined> values_;
   std::map<uint32_t, llvm::Value*> buffers_;
   std::map<std::pair<uint32_t, Id>, llvm::Value*> pointers_;
-  std::vector<llvm::AllocaInst*> carriers_;
+  std::vector<llvm::AllocaInst*> variables_;
 };
 
 }  // namespace

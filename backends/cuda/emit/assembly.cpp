@@ -53,13 +53,13 @@ Operand Assembly::wrap(const Operand& x, DType dtype) {
   return compute(dtype, fmt::format("cvt.{}.{}", arithmetic_type(dtype), memory_type(dtype)), {in_register(dtype, x)});
 }
 
-Operand Assembly::logic(Code code, const std::vector<Operand>& x) {
+Operand Assembly::logic(Opcode code, const std::vector<Operand>& x) {
   const auto op = [&](const char* name, const std::vector<Operand>& operands) {
     return compute(Bool, fmt::format("{}.pred", name), operands);
   };
   // clang-format off
   switch (code) {
-    using enum Code;
+    using enum Opcode;
     case Not: return op("not", x);
     case And: case Min: return op("and", x);
     case Or: case Max: return op("or", x);
@@ -83,12 +83,12 @@ Operand Assembly::divide(const Operand& x, uint32_t divisor) {
 }
 
 // With `.rn` on every float instruction, the assembler contracts nothing.
-Operand Assembly::arithmetic(Code code, DType dtype, const std::vector<Operand>& x) {
+Operand Assembly::arithmetic(Opcode code, DType dtype, const std::vector<Operand>& x) {
   if (dtype == Bool) return logic(code, x);
-  if (dtype == U32 && (code == Code::Div || code == Code::Rem) && !x[1].starts_with('%') && x[1] != "1") {
+  if (dtype == U32 && (code == Opcode::Div || code == Opcode::Rem) && !x[1].starts_with('%') && x[1] != "1") {
     const Operand quotient = divide(x[0], std::stoul(x[1]));
-    return code == Code::Div ? quotient
-                             : arithmetic(Code::Sub, U32, {x[0], arithmetic(Code::Mul, U32, {quotient, x[1]})});
+    return code == Opcode::Div ? quotient
+                               : arithmetic(Opcode::Sub, U32, {x[0], arithmetic(Opcode::Mul, U32, {quotient, x[1]})});
   }
   const std::string type = arithmetic_type(dtype), bits = register_type(dtype);
   const bool real = is_float(dtype);
@@ -102,7 +102,7 @@ Operand Assembly::arithmetic(Code code, DType dtype, const std::vector<Operand>&
   };
   // clang-format off
   switch (code) {
-    using enum Code;
+    using enum Opcode;
     case Neg: return real ? op("neg") : arithmetic(Sub, dtype, {"0", x[0]});
     case Abs: return real || is_signed(dtype) ? wrap(op("abs"), dtype) : x[0];
     case Not: return wrap(bitwise("not"), dtype);
@@ -138,12 +138,12 @@ Operand Assembly::convert(const Operand& x, DType from, DType to) {
       Scalar::of(to, value).store(to, reinterpret_cast<std::byte*>(&bits));
       return literal(to, bits);
     };
-    return arithmetic(Code::Select, to, {x, number(1), number(0)});
+    return arithmetic(Opcode::Select, to, {x, number(1), number(0)});
   }
   if (to == Bool)
     return compute(Bool, fmt::format("setp.{}.{}", is_float(from) ? "neu" : "ne", arithmetic_type(from)),
                    {x, literal(from, 0)});
-  if (from == BF16) return arithmetic(Code::Shl, U32, {reinterpret(x, from, U16), "16"});
+  if (from == BF16) return arithmetic(Opcode::Shl, U32, {reinterpret(x, from, U16), "16"});
   if (is_integer(from) && is_integer(to)) {
     const bool is_small_count = !x.starts_with('%') && x.size() <= 2 && x[0] != '-';
     if (is_small_count) return x;

@@ -31,14 +31,14 @@ class Assembly {
   Operand compute(DType result, const std::string& instruction, const std::vector<Operand>& operands);
 
   // Any op from Neg to Select, but Cast and Bitcast, on operands of `dtype`.
-  Operand arithmetic(Code code, DType dtype, const std::vector<Operand>& x);
+  Operand arithmetic(Opcode code, DType dtype, const std::vector<Operand>& x);
   Operand convert(const Operand& x, DType from, DType to);
   Operand reinterpret(const Operand& x, DType from, DType to);
 
   std::string text() const;  // With the registers' declarations.
 
  private:
-  Operand logic(Code code, const std::vector<Operand>& x);
+  Operand logic(Opcode code, const std::vector<Operand>& x);
   Operand divide(const Operand& x, uint32_t divisor);
   Operand wrap(const Operand& x, DType dtype);
 

@@ -83,11 +83,11 @@ class KernelWriter {
 
   void body(const Body& body) {
     for (const Op& op : body.ops) {
-      if (op.code == Code::Load) {
+      if (op.code == Opcode::Load) {
         values_[op.result] = load(op);
-      } else if (op.code == Code::LoadMatrices || op.code == Code::MultiplyMatrices) {
+      } else if (op.code == Opcode::LoadMatrices || op.code == Opcode::MultiplyMatrices) {
         values_[op.result] = matrices(op);
-      } else if (info(op.code).has_result && op.code != Code::For) {
+      } else if (info(op.code).has_result && op.code != Opcode::For) {
         values_[op.result] = each(op.type.lanes, [&](int lane) { return expression(op, lane); });
       } else {
         statement(body, op);
@@ -104,7 +104,7 @@ class KernelWriter {
     };
     const auto on_axis = [&](const char* name) { return name + std::string(1, "xyz"[first]); };
     const auto group_id = [&] {
-      return out_.arithmetic(Code::Add, dtype,
+      return out_.arithmetic(Opcode::Add, dtype,
                              {special(on_axis("%ctaid.")), out_.convert(parameter(on_axis("first_")), U64, dtype)});
     };
     const auto shuffle = [&](const char* mode, const Operand& partner) {
@@ -113,7 +113,7 @@ class KernelWriter {
     };
     // clang-format off
     switch (op.code) {
-      using enum Code;
+      using enum Opcode;
       case Literal: return out_.literal(dtype, definitions_.bits(op.result));
       case Argument: return parameter(fmt::format("scalar{}", first));
       case Ramp: return std::to_string(lane);
@@ -129,7 +129,7 @@ class KernelWriter {
       case PackHalves: return out_.compute(U32, fmt::format("cvt.rn.{}x2.f32", static_cast<DType>(op.operands[1])), {out_.in_register(F32, operand(op, 0, 1)), out_.in_register(F32, x(0))});
       case DotBytes: return out_.compute(I32, "dp4a.s32.s32", {x(0), x(1), x(2)});
       case Copy: return x(0);
-      case CarrierRead: return snapshot(dtype, carriers_.at(first)[lane]);
+      case VariableRead: return snapshot(dtype, variables_.at(first)[lane]);
       case Atomic: return atomic(op);
       case SubgroupLane: return special("%laneid");
       case SubgroupBallot: return out_.convert(out_.compute(U32, "vote.sync.ballot.b32", {x(0), "0xffffffff"}), U32, dtype);
@@ -138,7 +138,7 @@ class KernelWriter {
       default: break;
     }
     // clang-format on
-    if (op.code > Code::Select) throw lacks(op);
+    if (op.code > Opcode::Select) throw lacks(op);
     return out_.arithmetic(op.code, dtype_of(op, op.operands.size() - 1),
                            each(static_cast<int>(op.operands.size()), x));
   }
@@ -206,20 +206,21 @@ class KernelWriter {
   }
 
   Operand atomic(const Op& op) {
-    const auto combine = static_cast<Code>(op.operands[3]);
+    const auto combine = static_cast<Opcode>(op.operands[3]);
     const DType dtype = op.type.dtype;
     if (size_of(dtype) < 4 || space(op) == std::string_view("local")) throw lacks(op);
-    const std::string type = combine == Code::Min || combine == Code::Max || (combine == Code::Add && is_float(dtype))
-                                 ? ptx::arithmetic_type(dtype)
-                                 : fmt::format("{}{}", combine == Code::Add ? 'u' : 'b', 8 * size_of(dtype));
+    const std::string type =
+        combine == Opcode::Min || combine == Opcode::Max || (combine == Opcode::Add && is_float(dtype))
+            ? ptx::arithmetic_type(dtype)
+            : fmt::format("{}{}", combine == Opcode::Add ? 'u' : 'b', 8 * size_of(dtype));
     return out_.compute(
-        dtype, fmt::format("atom.{}.{}.{}", space(op), combine == Code::Copy ? "exch" : info(combine).name, type),
+        dtype, fmt::format("atom.{}.{}.{}", space(op), combine == Opcode::Copy ? "exch" : info(combine).name, type),
         {address(op), registers(op, 2, 1)[0]});
   }
 
   Lanes matrices(const Op& op) {
     Lanes result = new_registers(op.type);
-    if (op.code == Code::LoadMatrices) {
+    if (op.code == Opcode::LoadMatrices) {
       out_.line("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {}, {}", op.operands[2] ? ".trans" : "", braced(result),
                 address(op));
       return result;
@@ -233,7 +234,7 @@ class KernelWriter {
 
   void copy_async(const Op& op) {
     const int bytes = op.type.lanes * size_of(op.type.dtype);
-    const Operand wanted = out_.arithmetic(Code::Select, U32, {operand(op, 4), std::to_string(bytes), "0"});
+    const Operand wanted = out_.arithmetic(Opcode::Select, U32, {operand(op, 4), std::to_string(bytes), "0"});
     const std::string to = address(op, 2), from = address(op, 0);
     out_.line("cp.async.{}.shared.global {}, {}, {}, {}", bytes == 16 ? "cg" : "ca", to, from, bytes, wanted);
   }
@@ -242,9 +243,9 @@ class KernelWriter {
     const std::string otherwise = out_.new_label(), after = out_.new_label();
     out_.line("@!{} bra {}", operand(op, 0), otherwise);
     body(parent.children[op.operands[1]]);
-    if (op.code == Code::IfElse) out_.line("bra {}", after);
+    if (op.code == Opcode::IfElse) out_.line("bra {}", after);
     out_.place(otherwise);
-    if (op.code == Code::If) return;
+    if (op.code == Opcode::If) return;
     body(parent.children[op.operands[2]]);
     out_.place(after);
   }
@@ -252,7 +253,7 @@ class KernelWriter {
   void loop(const Body& parent, const Op& op) {
     const std::string top = out_.new_label(), after = out_.new_label();
     const Operand index = snapshot(op.type.dtype, operand(op, 0));
-    const auto goes_on = [&] { return out_.arithmetic(Code::Less, op.type.dtype, {index, operand(op, 1)}); };
+    const auto goes_on = [&] { return out_.arithmetic(Opcode::Less, op.type.dtype, {index, operand(op, 1)}); };
     values_[op.result] = {index};
     out_.line("@!{} bra {}", goes_on(), after);
     out_.place(top);
@@ -264,33 +265,33 @@ class KernelWriter {
 
   void statement(const Body& parent, const Op& op) {
     switch (op.code) {
-      case Code::CarrierInit:
-        carriers_[op.operands[0]] = new_registers(op.type);
+      case Opcode::VariableInit:
+        variables_[op.operands[0]] = new_registers(op.type);
         [[fallthrough]];
-      case Code::CarrierWrite:
-        for (int lane = 0; const Operand& variable : carriers_.at(op.operands[0]))
+      case Opcode::VariableWrite:
+        for (int lane = 0; const Operand& variable : variables_.at(op.operands[0]))
           out_.move(op.type.dtype, variable, operand(op, 1, lane++));
         return;
-      case Code::Store:
+      case Opcode::Store:
         return store(op);
-      case Code::Prefetch:
+      case Opcode::Prefetch:
         return;
-      case Code::If:
-      case Code::IfElse:
+      case Opcode::If:
+      case Opcode::IfElse:
         return branch(parent, op);
-      case Code::For:
+      case Opcode::For:
         return loop(parent, op);
-      case Code::Return:
+      case Opcode::Return:
         return out_.line("ret");
-      case Code::Barrier:
+      case Opcode::Barrier:
         if (static_cast<Ordering>(op.operands[0]) == Ordering::Device) out_.line("membar.gl");
         return out_.line("{}", static_cast<Ordering>(op.operands[0]) == Ordering::Subgroup ? "bar.warp.sync 0xffffffff"
                                                                                            : "bar.sync 0");
-      case Code::AsyncCopy:
+      case Opcode::AsyncCopy:
         return copy_async(op);
-      case Code::AsyncCommit:
+      case Opcode::AsyncCommit:
         return out_.line("cp.async.commit_group");
-      case Code::AsyncWait:
+      case Opcode::AsyncWait:
         return out_.line("cp.async.wait_group {}", op.operands[0]);
       default:
         throw lacks(op);
@@ -302,7 +303,7 @@ class KernelWriter {
   Definitions definitions_;
   ptx::Assembly out_;
   std::unordered_map<Id, Lanes> values_;
-  std::map<uint32_t, Lanes> carriers_;
+  std::map<uint32_t, Lanes> variables_;
   std::map<uint32_t, Operand> bases_;  // By slot.
 };
 

@@ -67,13 +67,13 @@ class ShaderWriter {
       throw Error("a kernel has vectors of {} lanes, and Vulkan's have {}", op.type.lanes, kMostLanes)
           .fix("use shorter vectors");
     }
-    if (op.code >= Code::Load && op.code <= Code::Atomic) {
+    if (op.code >= Opcode::Load && op.code <= Opcode::Atomic) {
       int& lanes = element_lanes_.try_emplace(op.operands[0], kMostLanes).first->second;
       lanes = std::min(lanes, op.type.lanes);
     }
-    const bool is_barrier = op.code == Code::Barrier;
+    const bool is_barrier = op.code == Opcode::Barrier;
     publishes_ = publishes_ || (is_barrier && static_cast<Ordering>(op.operands[0]) == Ordering::Device);
-    uses_subgroups_ = uses_subgroups_ || (op.code >= Code::SubgroupLane && op.code <= Code::FragmentMultiply);
+    uses_subgroups_ = uses_subgroups_ || (op.code >= Opcode::SubgroupLane && op.code <= Opcode::FragmentMultiply);
     if (op.type.fragment != Fragment::None)
       extensions_.insert({"KHR_cooperative_matrix", "KHR_memory_scope_semantics"});
   }
@@ -142,10 +142,10 @@ class ShaderWriter {
   }
 
   std::string name(Id id) const {
-    return values_[id].code == Code::Literal ? literal(values_[id].type, values_.bits(id)) : fmt::format("v{}", id);
+    return values_[id].code == Opcode::Literal ? literal(values_[id].type, values_.bits(id)) : fmt::format("v{}", id);
   }
-  std::string carrier(const Op& op) const {
-    const std::string& given = kernel_.carriers[op.operands[0]].name;
+  std::string variable(const Op& op) const {
+    const std::string& given = kernel_.variables[op.operands[0]].name;
     return identifier(given.empty() ? "var" : given, op.operands[0]) + "v";
   }
   Type type_of(const Op& op, size_t position) const { return values_[op.operands[position]].type; }
@@ -164,19 +164,19 @@ class ShaderWriter {
 
   // `precise` keeps the driver from reassociating floats.
   void define(const Op& op, const std::string& x) {
-    const bool is_precise = is_float(op.type.dtype) && op.code >= Code::Neg && op.code <= Code::Fma &&
-                            op.code != Code::Cast && op.code != Code::Bitcast;
+    const bool is_precise = is_float(op.type.dtype) && op.code >= Opcode::Neg && op.code <= Opcode::Fma &&
+                            op.code != Opcode::Cast && op.code != Opcode::Bitcast;
     line("{}{} v{} = {};", is_precise ? "precise " : "", type(op.type), op.result, x);
   }
 
   void body(const Body& body) {
     ++depth_;
     for (const Op& op : body.ops) {
-      if (op.code == Code::Literal) continue;
-      if (info(op.code).effect == Effect::Acts || op.code == Code::Load || op.code == Code::FragmentLoad) {
+      if (op.code == Opcode::Literal) continue;
+      if (info(op.code).effect == Effect::Acts || op.code == Opcode::Load || op.code == Opcode::FragmentLoad) {
         statement(body, op);
       } else {
-        define(op, op.code >= Code::Neg && op.code <= Code::Select ? arithmetic(op) : expression(op));
+        define(op, op.code >= Opcode::Neg && op.code <= Opcode::Select ? arithmetic(op) : expression(op));
       }
     }
     --depth_;
@@ -195,9 +195,9 @@ class ShaderWriter {
 
   // GLSL has no logical operators for vectors.
   std::string logic(const Op& op, const std::string& a, const std::string& b) const {
-    const bool is_and = op.code == Code::And || op.code == Code::Min;
-    if (op.type.lanes == 1) return fmt::format("{} {} {}", a, op.code == Code::Xor ? "!=" : is_and ? "&&" : "||", b);
-    if (op.code == Code::Xor) return fmt::format("notEqual({}, {})", a, b);
+    const bool is_and = op.code == Opcode::And || op.code == Opcode::Min;
+    if (op.type.lanes == 1) return fmt::format("{} {} {}", a, op.code == Opcode::Xor ? "!=" : is_and ? "&&" : "||", b);
+    if (op.code == Opcode::Xor) return fmt::format("notEqual({}, {})", a, b);
     return fmt::format("mix({}, {}, {})", is_and ? a : b, is_and ? b : a, a);
   }
 
@@ -205,10 +205,10 @@ class ShaderWriter {
     const DType dtype = type_of(op, 0).dtype;
     const bool scalar = op.type.lanes == 1;
     // Drivers fold x == x, whatever they were told about NaN.
-    if (op.code == Code::Equal && is_float(dtype) && a == b)
+    if (op.code == Opcode::Equal && is_float(dtype) && a == b)
       return fmt::format("{}(isnan({}))", scalar ? "!" : "not", a);
     if (dtype == Bool) std::tie(a, b) = std::pair(convert({U32, op.type.lanes}, a), convert({U32, op.type.lanes}, b));
-    const bool equal = op.code == Code::Equal, less = op.code == Code::Less;
+    const bool equal = op.code == Opcode::Equal, less = op.code == Opcode::Less;
     if (scalar) return fmt::format("{} {} {}", a, equal ? "==" : less ? "<" : "<=", b);
     return fmt::format("{}({}, {})", equal ? "equal" : less ? "lessThan" : "lessThanEqual", a, b);
   }
@@ -218,8 +218,8 @@ class ShaderWriter {
   std::string disguised(const Op& op, size_t position) const {
     const Id id = op.operands[position];
     const DType dtype = type_of(op, position).dtype;
-    if (values_[id].code != Code::Literal) return operand(op, position);
-    if ((op.code == Code::Mul || op.code == Code::Div) && dtype == F32 && (values_.bits(id) & 0x7fffffff) == 0) {
+    if (values_[id].code != Opcode::Literal) return operand(op, position);
+    if ((op.code == Opcode::Mul || op.code == Opcode::Div) && dtype == F32 && (values_.bits(id) & 0x7fffffff) == 0) {
       return fmt::format("uintBitsToFloat(opaque_zero | {:#x}u)", values_.bits(id));
     }
     const bool is_wide_bound = is_comparison(op.code) && (dtype == I64 || dtype == U64);
@@ -243,11 +243,11 @@ class ShaderWriter {
       return fmt::format("{}({}{}{})", function, a, b.empty() ? "" : ", ", b);
     };
     if (is_comparison(op.code)) return comparison(op, a, b);
-    if (dtype == Bool && op.code >= Code::Min && op.code <= Code::Xor) return logic(op, a, b);
-    rounds_to_f16_ = rounds_to_f16_ || (op.code == Code::Cast && dtype == F16);
+    if (dtype == Bool && op.code >= Opcode::Min && op.code <= Opcode::Xor) return logic(op, a, b);
+    rounds_to_f16_ = rounds_to_f16_ || (op.code == Opcode::Cast && dtype == F16);
     // clang-format off
     switch (op.code) {
-      using enum Code;
+      using enum Opcode;
       case Neg: return "-" + a;
       case Abs: return is_float(dtype) || is_signed(dtype) ? call("abs") : a;
       case Not: return dtype != Bool ? "~" + a : op.type.lanes == 1 ? "!" + a : call("not");
@@ -303,7 +303,7 @@ class ShaderWriter {
     };
     // clang-format off
     switch (op.code) {
-      using enum Code;
+      using enum Opcode;
       case Argument: return fmt::format("scalar{}", first);
       case Ramp: return lanes([](int i) { return std::to_string(i); });
       case GroupId: return group_id();
@@ -314,7 +314,7 @@ class ShaderWriter {
       case Vector: return lanes([&](int i) { return name(op.operands[i]); });
       case Exp2: return fmt::format("exp2({})", operand(op, 0));
       case Copy: return name(first);
-      case CarrierRead: return carrier(op);
+      case VariableRead: return variable(op);
       case SubgroupLane: return convert(op.type, "gl_SubgroupInvocationID");
       case SubgroupBallot: return subgroup("ballot", convert(op.type, fmt::format("packUint2x32(subgroupBallot({}).xy)", name(first))));
       case SubgroupShuffle: return subgroup("shuffle", fmt::format("subgroupShuffle({}, {})", name(first), name(op.operands[1])));
@@ -391,18 +391,18 @@ class ShaderWriter {
   }
 
   void atomic(const Op& op) {
-    const std::map<Code, const char*> names = {{Code::Add, "Add"},      {Code::Min, "Min"}, {Code::Max, "Max"},
-                                               {Code::And, "And"},      {Code::Or, "Or"},   {Code::Xor, "Xor"},
-                                               {Code::Copy, "Exchange"}};
+    const std::map<Opcode, const char*> names = {{Opcode::Add, "Add"},      {Opcode::Min, "Min"}, {Opcode::Max, "Max"},
+                                                 {Opcode::And, "And"},      {Opcode::Or, "Or"},   {Opcode::Xor, "Xor"},
+                                                 {Opcode::Copy, "Exchange"}};
     if (size_of(op.type.dtype) < 4 || op.type.dtype == F64) throw lacks(op);
     if (op.type.dtype == F32) extensions_.insert("EXT_shader_atomic_float");
     if (size_of(op.type.dtype) == 8) extensions_.insert("EXT_shader_atomic_int64");
-    define(op,
-           fmt::format("atomic{}({}, {})", names.at(static_cast<Code>(op.operands[3])), places(op)[0], operand(op, 2)));
+    define(op, fmt::format("atomic{}({}, {})", names.at(static_cast<Opcode>(op.operands[3])), places(op)[0],
+                           operand(op, 2)));
   }
 
   void move_fragment(const Op& op) {
-    const bool loads = op.code == Code::FragmentLoad;
+    const bool loads = op.code == Opcode::FragmentLoad;
     if (loads) line("{} v{};", type(op.type), op.result);
     line("coopMat{}({}, {}, {}, {}, gl_CooperativeMatrixLayout{}Major);", loads ? "Load" : "Store",
          name(loads ? op.result : op.operands[2]), buffer(op.operands[0]), element(op),
@@ -414,7 +414,7 @@ class ShaderWriter {
     const Body& inside = parent.children[op.operands[2]];
     const bool is_short = values_.integer(op.operands[0]) == 0 &&
                           values_.integer(op.operands[1]).value_or(INT64_MAX) <= kMostUnrolledTrips;
-    const bool unrolls = is_short && !contains(parent, op, Code::Barrier);
+    const bool unrolls = is_short && !contains(parent, op, Opcode::Barrier);
     line("COUNT_TRIPS({}, {})", first, end);
     line("{0}for ({1} v{2} = {3}; v{2} < {4}; ++v{2}) {{", unrolls ? "[[unroll]] " : "", type(op.type), op.result,
          first, end);
@@ -424,35 +424,35 @@ class ShaderWriter {
 
   void statement(const Body& parent, const Op& op) {
     switch (op.code) {
-      case Code::CarrierInit:
-        return line("{} {} = {};", type(op.type), carrier(op), operand(op, 1));
-      case Code::CarrierWrite:
-        return line("{} = {};", carrier(op), operand(op, 1));
-      case Code::Load:
+      case Opcode::VariableInit:
+        return line("{} {} = {};", type(op.type), variable(op), operand(op, 1));
+      case Opcode::VariableWrite:
+        return line("{} = {};", variable(op), operand(op, 1));
+      case Opcode::Load:
         return load(op);
-      case Code::Store:
+      case Opcode::Store:
         return store(op);
-      case Code::Atomic:
+      case Opcode::Atomic:
         return atomic(op);
-      case Code::Prefetch:
+      case Opcode::Prefetch:
         return;
-      case Code::FragmentLoad:
-      case Code::FragmentStore:
+      case Opcode::FragmentLoad:
+      case Opcode::FragmentStore:
         return move_fragment(op);
-      case Code::If:
-      case Code::IfElse:
+      case Opcode::If:
+      case Opcode::IfElse:
         line("if ({}) {{", name(op.operands[0]));
         body(parent.children[op.operands[1]]);
-        if (op.code == Code::IfElse) {
+        if (op.code == Opcode::IfElse) {
           line("}} else {{");
           body(parent.children[op.operands[2]]);
         }
         return line("}}");
-      case Code::For:
+      case Opcode::For:
         return loop(parent, op);
-      case Code::Return:
+      case Opcode::Return:
         return line("return;");
-      case Code::Barrier: {
+      case Opcode::Barrier: {
         constexpr const char* kBarriers[] = {"barrier();", "memoryBarrierBuffer(); barrier();", "subgroupBarrier();"};
         return line("{}", kBarriers[op.operands[0]]);
       }

@@ -2,7 +2,7 @@
 
 #include "compiler/frontend/decoder/description.h"
 #include "compiler/frontend/decoder/gguf.h"
-#include "runtime/text/gguf_vocabulary.h"
+#include "runtime/tokenizer/gguf_vocabulary.h"
 
 namespace rlxc::decoder {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "runtime/base/mishaps.h"
+#include "runtime/base/file_checks.h"
 
 namespace rlxc::decoder {
 namespace {
@@ -33,7 +33,7 @@ class GgufParser {
 
   void parse(Checkpoint& checkpoint) {
     if (!file_.bytes.view().starts_with("GGUF")) {
-      refuse_mishap(file_.bytes.view());
+      refuse_spoiled_file(file_.bytes.view());
       throw Error("it is not a GGUF file").fix("download it again");
     }
     take(4);

@@ -2,7 +2,7 @@
 
 #include "compiler/frontend/decoder/checkpoint.h"
 #include "compiler/frontend/decoder/settings.h"
-#include "runtime/base/mishaps.h"
+#include "runtime/base/file_checks.h"
 
 namespace rlxc::decoder {
 namespace {
@@ -46,7 +46,7 @@ void add_file(Checkpoint& checkpoint, const fs::path& path) {
   const Blob file = Blob::map_file(path);
   try {
     if (file.size() <= kLengthBytes || file.view()[kLengthBytes] != '{') {
-      refuse_mishap(file.view());
+      refuse_spoiled_file(file.view());
       throw Error("it is not a safetensors file").fix("download or export the model again");
     }
     const uint64_t length = Scalar::load(DType::U64, file.data()).integer;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "compiler/graph/build.h"
-#include "runtime/text/decoder_interface.h"
+#include "runtime/executable/decoder_interface.h"
 
 namespace rlxc::decoder {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <protozero/pbf_reader.hpp>
 
-#include "runtime/base/mishaps.h"
+#include "runtime/base/file_checks.h"
 
 namespace rlxc::onnx {
 namespace {

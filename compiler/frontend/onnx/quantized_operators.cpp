@@ -116,7 +116,7 @@ Tensor blocked_weights(Call& c) {
     zeros = slice(split_bytes(reshape(zeros, {columns, ceil_div(blocks * bits, 8)}), width), 1, 0, blocks);
   }
   if (zeros) zeros = reshape(cast(zeros, DType::F32), scales.shape());
-  if (depth % kCodesPerRun != 0) {
+  if (depth % kBlockSize != 0) {
     const Tensor centred = zeros ? cast(codes, DType::F32) - zeros : cast(codes, DType::F32) - middle;
     return swap_last(reshape(centred * widen(scales), {columns, depth}));
   }

@@ -79,7 +79,7 @@ std::optional<std::vector<double>> ShapeFolder::reals(Tensor x) const {
     const NodeId id = pending.back();
     const Node& node = graph_[id];
     pending.pop_back();
-    if (!is_small(node.type.shape) || !node.is_fixed) return {};
+    if (!is_small(node.type.shape) || !node.is_constant) return {};
     if (copies.emplace(id, Tensor()).second) pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
   }
   Graph part;

@@ -14,7 +14,7 @@ enum PartWeight : uint8_t { kTop, kTotal };
 
 }  // namespace
 
-Dim live_keys(GroupWriter& w) {
+Dim kv_length(GroupWriter& w) {
   const Dim& keys = w.input_shape(kKeys)[-2];
   if (w.anchor().inputs.size() <= kLiveKeys) return keys;
   return w.bind(cast(larger(smaller(w.input(kLiveKeys, {}), w.argument(keys)), 0), w.target.index_type), keys + 1);
@@ -34,7 +34,7 @@ Scheduled schedule_attention_merge(const Graph& graph, const Group& group, const
 
   GroupWriter w(graph, group, wide);
   const Dim most = w.input_shape(kParts)[-2];
-  const Dim parts = w.bind(w.value(ceil_div(live_keys(w), w.input_node(kParts).attributes.integer)), most + 1);
+  const Dim parts = w.bind(w.value(ceil_div(kv_length(w), w.input_node(kParts).attributes.integer)), most + 1);
   const Shape results = shape.with(-2, 1);
   w.form_teams(results, {most, 1});
   w.for_elements(results.drop_back(1), size, most, [&](const Index& row, const Dim& feature) {
@@ -43,14 +43,14 @@ Scheduled schedule_attention_merge(const Graph& graph, const Group& group, const
     };
     const Var highest = w.k.var(w.number(-HUGE_VAL)), total = w.k.var(w.number(0)),
               sum = w.k.var(w.number(0), w.lanes());
-    w.for_terms({parts, 1}, [&](const Index& term) { highest.set(larger(highest, at(term, size + kTop))); });
-    const Value top = w.fold_team(highest.get(), [](Value a, Value b) { return larger(a, b); });
-    w.for_terms({parts, 1}, [&](const Index& term) {
+    w.for_reduction({parts, 1}, [&](const Index& term) { highest.set(larger(highest, at(term, size + kTop))); });
+    const Value top = w.reduce_team(highest.get(), [](Value a, Value b) { return larger(a, b); });
+    w.for_reduction({parts, 1}, [&](const Index& term) {
       const Value weight = softmax_weight(at(term, size + kTop), top);
       total.set(fma(weight, at(term, size + kTotal), total));
       sum.set(fma(weight, at(term, feature), sum));
     });
-    const Value whole_sum = w.fold_team(sum.get(), std::plus<>()), whole = w.fold_team(total.get(), std::plus<>());
+    const Value whole_sum = w.reduce_team(sum.get(), std::plus<>()), whole = w.reduce_team(total.get(), std::plus<>());
     w.once_per_team([&] { w.output(row.append({feature}), weighted_mean(w, whole_sum, whole)); });
   });
   return w.finish("attention_merge");

@@ -29,7 +29,7 @@ inline Value softmax_weight(Value score, Value top) {
 }
 
 // How many of the anchor's keys exist. The others may hold anything, and are never read.
-Dim live_keys(GroupWriter& w);
+Dim kv_length(GroupWriter& w);
 
 // Completes a row of `attention_parts` with its highest score, and the sum of its weights.
 void store_part_weights(GroupWriter& w, const Index& part, Value top, Value total);

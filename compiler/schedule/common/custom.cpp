@@ -18,14 +18,14 @@ void check_fits(bool holds) {
 // A GPU's subgroup operations wait for all of a subgroup.
 void check_subgroups(const Program& program, const Target& target) {
   walk(program.body, [&](const Op& op) {
-    if (!custom::is_meeting(op.code) || op.code == Code::Barrier) return;
+    if (!custom::is_meeting(op.code) || op.code == Opcode::Barrier) return;
     const auto [x, y, z] = program.workgroup;
     if (x % target.subgroup_size != 0 || y * z != 1) {
       throw Error("it has subgroup operations, and its workgroup is not one row of whole subgroups of {}",
                   target.subgroup_size)
           .fix("use workgroup [64] or [128]");
     }
-    if (op.code == Code::SubgroupBallot && target.subgroup_size > kBallotBits) {
+    if (op.code == Opcode::SubgroupBallot && target.subgroup_size > kBallotBits) {
       throw Error("a ballot cannot hold a subgroup of {}", target.subgroup_size).fix("use --arch portable");
     }
   });

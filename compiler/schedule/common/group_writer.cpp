@@ -11,7 +11,7 @@ namespace {
 
 bool is_number_literal(Value x) {
   const Builder::Definition& definition = x.builder->definition(x.id);
-  return definition.code == Code::Literal &&
+  return definition.code == Opcode::Literal &&
          !std::isnan(Scalar::load(x.type.dtype, reinterpret_cast<const std::byte*>(&definition.bits)).real);
 }
 
@@ -24,23 +24,23 @@ Value extreme(Value (*pick)(const Operand&, const Operand&), Value a, Value b) {
 
 Value elementwise(OpKind op, const std::vector<Value>& x) {
   using enum OpKind;
-  static const std::map<OpKind, Code> codes = {{Neg, Code::Neg},
-                                               {Abs, Code::Abs},
-                                               {Floor, Code::Floor},
-                                               {Round, Code::Round},
-                                               {Sqrt, Code::Sqrt},
-                                               {Add, Code::Add},
-                                               {Sub, Code::Sub},
-                                               {Mul, Code::Mul},
-                                               {Div, Code::Div},
-                                               {And, Code::And},
-                                               {Or, Code::Or},
-                                               {Xor, Code::Xor},
-                                               {Shl, Code::Shl},
-                                               {Shr, Code::Shr},
-                                               {Equal, Code::Equal},
-                                               {Less, Code::Less},
-                                               {LessEqual, Code::LessEqual}};
+  static const std::map<OpKind, Opcode> codes = {{Neg, Opcode::Neg},
+                                                 {Abs, Opcode::Abs},
+                                                 {Floor, Opcode::Floor},
+                                                 {Round, Opcode::Round},
+                                                 {Sqrt, Opcode::Sqrt},
+                                                 {Add, Opcode::Add},
+                                                 {Sub, Opcode::Sub},
+                                                 {Mul, Opcode::Mul},
+                                                 {Div, Opcode::Div},
+                                                 {And, Opcode::And},
+                                                 {Or, Opcode::Or},
+                                                 {Xor, Opcode::Xor},
+                                                 {Shl, Opcode::Shl},
+                                                 {Shr, Opcode::Shr},
+                                                 {Equal, Opcode::Equal},
+                                                 {Less, Opcode::Less},
+                                                 {LessEqual, Opcode::LessEqual}};
   if (const auto code = codes.find(op); code != codes.end()) {
     return x.size() == 1 ? unary(code->second, x[0]) : binary(code->second, x[0], x[1]);
   }
@@ -59,7 +59,7 @@ void require_f32(const GroupWriter& w) {
 }
 
 GroupWriter::GroupWriter(const Graph& graph, const Group& group, const Target& target)
-    : Spreader(target), graph_(graph), group_(group), anchor_(group.anchor.value_or(group.root())) {
+    : WorkMapper(target), graph_(graph), group_(group), anchor_(group.anchor.value_or(group.root())) {
   // It runs once, so compiling it costs more than running it. But a GPU's tiles need their constants, and it has no
   // room for all those of a concat. Finding bit fields takes divisions, which are slow unless by constants.
   const auto needs_constants = [&](NodeId id) { return id == group.anchor || graph[id].op == OpKind::Concat; };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/passes/fusion.h"
-#include "compiler/schedule/common/spreader.h"
+#include "compiler/schedule/common/work_mapper.h"
 
 namespace rlxc {
 
@@ -19,7 +19,7 @@ constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::F32 :
 
 // What every template writes its kernel with. The template supplies the loops of the anchor; this supplies everything
 // that was fused into its loads and stores.
-class GroupWriter : public Spreader {
+class GroupWriter : public WorkMapper {
  public:
   GroupWriter(const Graph& graph, const Group& group, const Target& target);
 

@@ -71,7 +71,7 @@ Value Indexer::emit(const Dim::Atom& atom) {
   if (atom.kind == Kind::Min || atom.kind == Kind::Max) return atom.kind == Kind::Min ? smaller(a, b) : larger(a, b);
   if (atom.a.range().min >= 0) {
     const DType bits = target.index_type == DType::I64 ? DType::U64 : DType::U32;
-    return bitcast(binary(atom.kind == Kind::Div ? Code::Div : Code::Rem, bitcast(a, bits), bitcast(b, bits)),
+    return bitcast(binary(atom.kind == Kind::Div ? Opcode::Div : Opcode::Rem, bitcast(a, bits), bitcast(b, bits)),
                    target.index_type);
   }
   const Value quotient = select(a < 0, a - b + 1, a) / b;
@@ -143,7 +143,7 @@ void Indexer::for_each(const Shape& shape, const std::function<void(const Index&
 
 void Indexer::with_lanes(int lanes, const Loop& body) {
   lanes_ = lanes;
-  lane_ = lanes == 1 ? 0 : bind(k.emit(Code::Ramp, {target.index_type, lanes}, {}), lanes);
+  lane_ = lanes == 1 ? 0 : bind(k.emit(Opcode::Ramp, {target.index_type, lanes}, {}), lanes);
   body(lane_);
   lanes_ = 1;
 }
@@ -171,7 +171,7 @@ void Indexer::for_lanes(const Dim& extent, int lanes, const Loop& body, const st
             [&](const Dim& vector) { run(part * share + vector); });
   if (rest == 0) return;
   k.when(below(0, rest) & below(part, 1), [&] {
-    mask_ = k.emit(Code::Ramp, {DType::I32, lanes}, {}) < cast(value(rest), DType::I32);
+    mask_ = k.emit(Opcode::Ramp, {DType::I32, lanes}, {}) < cast(value(rest), DType::I32);
     run(whole);
     mask_ = {};
   });

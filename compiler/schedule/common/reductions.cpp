@@ -8,20 +8,20 @@ namespace {
 constexpr int64_t kLongestSingleSum = 1 << 16;  // Longer f32 sums lose digits that show.
 
 // Combines `term(column)` over a row, into a scalar.
-Value fold_row(GroupWriter& w, OpKind op, const std::function<Value(const Dim&)>& term) {
+Value reduce_row(GroupWriter& w, OpKind op, const std::function<Value(const Dim&)>& term) {
   const auto combine = [&](Value a, Value b) { return elementwise(op, {a, b}); };
   const Value identity = w.k.constant(w.dtype(), identity_of(op, w.dtype()));
   const Var partial = w.k.var(identity, w.lanes_along(w.shape()[-1]));
-  w.for_terms({w.shape()[-1]}, [&](const Index& column) {
+  w.for_reduction({w.shape()[-1]}, [&](const Index& column) {
     partial.set(combine(partial.get(), w.or_where_masked(term(column[0]), identity)));
   });
-  return w.fold_team(fold_lanes(partial.get(), combine), combine);
+  return w.reduce_team(reduce_lanes(partial.get(), combine), combine);
 }
 
 // Kahan's summation: `excess` is what rounding has added to the total so far.
 void add_compensated(const Var& total, const Var& excess, Value term) {
   const Value corrected = term - excess, sum = total + corrected, error = (sum - total) - corrected;
-  excess.set(select(unary(Code::Abs, error) < HUGE_VAL, error, 0.0));
+  excess.set(select(unary(Opcode::Abs, error) < HUGE_VAL, error, 0.0));
   total.set(sum);
 }
 
@@ -45,12 +45,12 @@ Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& 
     const Value identity = w.k.constant(w.dtype(), identity_of(op, w.dtype()));
     const int lanes = folds ? w.lanes_along(reduced[-1]) : w.lanes();
     const Var total = w.k.var(identity, lanes), excess = w.k.var(identity, lanes);
-    w.for_terms(reduced, [&](Index source) {
+    w.for_reduction(reduced, [&](Index source) {
       for (int axis = 0; axis < index.rank(); ++axis) source[axis] = source[axis] + index[axis];
       const Value term = w.or_where_masked(w.input(0, source), identity);
       is_long_sum ? add_compensated(total, excess, term) : total.set(combine(total.get(), term));
     });
-    const Value result = w.fold_team(folds ? fold_lanes(total.get(), combine) : total.get(), combine);
+    const Value result = w.reduce_team(folds ? reduce_lanes(total.get(), combine) : total.get(), combine);
     w.once_per_team([&] { w.output(index, result); });
   });
   return w.finish("reduce");
@@ -76,10 +76,11 @@ Scheduled schedule_softmax(const Graph& graph, const Group& group, const Target&
   w.form_teams(w.shape().with(-1, 1), {w.shape()[-1]});
   w.for_rows(w.shape().drop_back(1), w.shape()[-1] * 4, [&](const Index& row) {
     const auto x = [&](const Dim& column) { return w.input(0, row.append({column})); };
-    const Value top = fold_row(w, OpKind::Max, x);
+    const Value top = reduce_row(w, OpKind::Max, x);
     const auto weight = [&](const Dim& column) { return w.k.call("exp_nonpositive", DType::F32, {x(column) - top}); };
-    const Value scale = 1 / fold_row(w, OpKind::Add, weight);
-    w.for_terms({w.shape()[-1]}, [&](const Index& column) { w.output(row.append(column), weight(column[0]) * scale); });
+    const Value scale = 1 / reduce_row(w, OpKind::Add, weight);
+    w.for_reduction({w.shape()[-1]},
+                    [&](const Index& column) { w.output(row.append(column), weight(column[0]) * scale); });
   });
   return w.finish("softmax");
 }
@@ -91,7 +92,7 @@ Scheduled schedule_norm(const Graph& graph, const Group& group, const Target& ta
   w.form_teams(w.shape().with(-1, 1), {columns});
   w.for_rows(w.shape().drop_back(1), columns * 2, [&](const Index& row) {
     const auto mean = [&](const auto& term) {
-      return fold_row(w, OpKind::Add, term) / cast(w.value(columns), w.dtype());
+      return reduce_row(w, OpKind::Add, term) / cast(w.value(columns), w.dtype());
     };
     const auto x = [&](const Dim& column) { return w.input(0, row.append({column})); };
     const Value centre = w.anchor().op == OpKind::LayerNorm ? mean(x) : Value();
@@ -100,8 +101,8 @@ Scheduled schedule_norm(const Graph& graph, const Group& group, const Target& ta
       const Value deviation = centred(column);
       return deviation * deviation;
     });
-    const Value scale = 1 / unary(Code::Sqrt, variance + w.anchor().attributes.real);
-    w.for_terms({columns}, [&](const Index& column) { w.output(row.append(column), centred(column[0]) * scale); });
+    const Value scale = 1 / unary(Opcode::Sqrt, variance + w.anchor().attributes.real);
+    w.for_reduction({columns}, [&](const Index& column) { w.output(row.append(column), centred(column[0]) * scale); });
   });
   return w.finish(to_string(w.anchor().op));
 }

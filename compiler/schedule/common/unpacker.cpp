@@ -9,7 +9,7 @@ int64_t Unpacker::span(Field field) const {
 }
 
 int64_t Unpacker::codes_per_scale() const {
-  int64_t codes = kCodesPerRun;
+  int64_t codes = kBlockSize;
   for (const Field field : {Field::Scale, Field::SubScale, Field::Min, Field::SubMin})
     codes = std::gcd(codes, span(field));
   return codes;
@@ -22,7 +22,7 @@ Value Unpacker::real(Field field, const Index& index) const {
 
 Value Unpacker::quad(Field plane, const Index& index) const {
   const int width = bits(plane);
-  const Dim run = index[0] / kCodesPerRun, number = index[0] % kCodesPerRun / 4;
+  const Dim run = index[0] / kBlockSize, number = index[0] % kBlockSize / 4;
   const Value word = w_.element(input(plane), index.with(0, run * width + number % width));
   return shift_down(word, number / width * width) & ((1 << width) - 1) * 0x01010101;
 }

@@ -10,7 +10,7 @@ class Unpacker {
  public:
   Unpacker(GroupWriter& w, const Node& node) : w_(w), node_(node) {}
 
-  int bits(Field plane) const { return shape(plane).rank() == 0 ? 0 : static_cast<int>(kCodesPerRun / span(plane)); }
+  int bits(Field plane) const { return shape(plane).rank() == 0 ? 0 : static_cast<int>(kBlockSize / span(plane)); }
   int64_t codes_per_scale() const;
 
   // The four codes around `index`, a byte each: one plane's bits, or all.

@@ -14,8 +14,8 @@ namespace {
 std::vector<Value> transposed(std::vector<Value> rows) {
   Builder& k = *rows[0].builder;
   for (uint32_t bit = 1; bit < rows.size(); bit *= 2) {
-    const Value is_low = equal(k.emit(Code::Ramp, {DType::I32, rows[0].type.lanes}, {}) & bit, 0);
-    const auto swapped = [&](Value x) { return k.emit(Code::SwapLanes, x.type, {x.id, bit}); };
+    const Value is_low = equal(k.emit(Opcode::Ramp, {DType::I32, rows[0].type.lanes}, {}) & bit, 0);
+    const auto swapped = [&](Value x) { return k.emit(Opcode::SwapLanes, x.type, {x.id, bit}); };
     for (uint32_t row = 0; row < rows.size(); ++row) {
       if (row & bit) continue;
       const Value low = rows[row], high = rows[row | bit];
@@ -55,7 +55,7 @@ class AttentionTemplate {
 
   Scheduled build() {
     require_f32(w_);
-    const Dim queries = w_.shape()[-2], keys = live_keys(w_);
+    const Dim queries = w_.shape()[-2], keys = kv_length(w_);
     head_ = w_.shape().drop_back(2).unflatten(w_.group(1, w_.shape().drop_back(2).elements()));
     first_query_ = w_.group(0, ceil_div(queries, block_)) * block_;
     start();
@@ -176,7 +176,7 @@ class AttentionTemplate {
     for (int vector = 0; vector < tile_.vectors; ++vector) {
       matters = matters | mask_matters(highest[vector].get(), top_[vector].get());
     }
-    return fold_lanes(cast(matters, DType::I32), [](Value a, Value b) { return a | b; }) > 0;
+    return reduce_lanes(cast(matters, DType::I32), [](Value a, Value b) { return a | b; }) > 0;
   }
 
   void add_scores(const Reader& key_at) {

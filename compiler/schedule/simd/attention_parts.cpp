@@ -35,7 +35,7 @@ class PartTemplate {
     part_ = w_.group(1, w_.shape()[-2]);
     head_ = heads.unflatten(first_head);
 
-    const Dim live = live_keys(w_), first = part_ * part_keys_;
+    const Dim live = kv_length(w_), first = part_ * part_keys_;
     w_.k.when(w_.below(first, live), [&] {
       count_ = w_.bind(w_.value(min(part_keys_, live - first)), part_keys_ + 1);
       const Dim visible = w_.bind(select(stage_masks() > -HUGE_VAL, w_.value(count_), 0), part_keys_ + 1);
@@ -60,14 +60,14 @@ class PartTemplate {
   }
 
   // Folds what `term` gives for each vector of one head's keys, and its place among the scores.
-  Value fold_keys(const Dim& head, double initial, const Spreader::Combine& combine,
+  Value fold_keys(const Dim& head, double initial, const WorkMapper::Combine& combine,
                   const std::function<Value(const Dim& offset, const Dim& place)>& term) {
     const Var partial = w_.k.var(w_.number(initial), lanes_);
     w_.for_lanes(count_, lanes_, [&](const Dim& offset) {
       partial.set(
           combine(partial.get(), w_.or_where_masked(term(offset, head * part_keys_ + offset), w_.number(initial))));
     });
-    return fold_lanes(partial.get(), combine);
+    return reduce_lanes(partial.get(), combine);
   }
 
   // Returns the highest.
@@ -97,7 +97,7 @@ class PartTemplate {
       });
       for (int head = 0; head < sharing_; ++head) {
         const Dim place = head * part_keys_ + offset;
-        const Value score = fold_lanes(sums[head], std::plus<>()) * w_.anchor().attributes.real;
+        const Value score = reduce_lanes(sums[head], std::plus<>()) * w_.anchor().attributes.real;
         w_.store(scores_, place, apply_mask(score, w_.load(scores_, place)));
       }
     });

@@ -12,7 +12,7 @@
 namespace rlxc {
 namespace {
 
-constexpr int kHalfRun = kCodesPerRun / 2;
+constexpr int kHalfRun = kBlockSize / 2;
 constexpr int64_t kRunsAhead = 8, kLineBytes = 64;
 constexpr double kRounder = 0x1.8p23;    // Added to a small f32, it leaves the nearest integer in the lowest bits.
 constexpr double kLeastExtreme = 1e-30;  // Keeps the reciprocal finite.
@@ -20,20 +20,20 @@ constexpr double kLeastExtreme = 1e-30;  // Keeps the reciprocal finite.
 class RunProduct {
  public:
   RunProduct(GroupWriter& w, const std::vector<Index>& rows, const std::vector<Dim>& columns, const Dim& run)
-      : w_(w), weights_(w, w.input_node(1)), columns_(columns), start_(run * kCodesPerRun) {
+      : w_(w), weights_(w, w.input_node(1)), columns_(columns), start_(run * kBlockSize) {
     for (const Index& row : rows) inputs_.push_back(*w.locate(0, row.with(-1, start_)));
   }
 
   void add_to(const Tile& tile) {
     const int size = static_cast<int>(weights_.codes_per_scale());
-    for (int first = 0; first < kCodesPerRun; first += size) {
+    for (int first = 0; first < kBlockSize; first += size) {
       const std::vector<Value> dots = dot(tile, first, size);
       auto cell = dots.begin();
       tile.for_cells([&](int row, int vector) {
         const Index at = {start_ + first, columns_[vector]};
-        const Value input_sum = real(row, size == kCodesPerRun ? kRunSum : kRunHalfSums + first / kHalfRun);
+        const Value input_sum = real(row, size == kBlockSize ? kBlockSum : kBlockHalfSums + first / kHalfRun);
         const Var& sum = tile.sum(row, vector);
-        sum.set(fma(cast(*cell++, DType::F32), weights_.scale(at) * real(row, kRunScale), sum));
+        sum.set(fma(cast(*cell++, DType::F32), weights_.scale(at) * real(row, kBlockScale), sum));
         sum.set(fma(weights_.offset(at), input_sum, sum));
       });
     }
@@ -43,12 +43,12 @@ class RunProduct {
   // another, so looking ahead runs on into the next.
   void prefetch_panel() {
     const Node& unpack = w_.input_node(1);
-    const Dim runs = unpack.type.shape[0] / kCodesPerRun;
+    const Dim runs = unpack.type.shape[0] / kBlockSize;
     for (const NodeId id : unpack.inputs) {
       const Node& field = w_.graph()[id];
       if (field.op != OpKind::Pack) continue;
       const Dim per_run = field.type.shape[0] * kPanelWidth / runs;
-      const Dim ahead = (columns_[0] / kPanelWidth * runs + start_ / kCodesPerRun + kRunsAhead) * per_run;
+      const Dim ahead = (columns_[0] / kPanelWidth * runs + start_ / kBlockSize + kRunsAhead) * per_run;
       for (int64_t offset = 0; offset < per_run.offset(); offset += kLineBytes / size_of(field.type.dtype)) {
         w_.buffer(id).prefetch(w_.value(ahead + offset));
       }
@@ -69,8 +69,8 @@ class RunProduct {
           for (size_t i = 0; i < quads.size(); ++i) quads[i] = codes({start_ + depth, columns_[i]});
           auto cell = dots.begin();
           tile.for_cells([&](int row, int vector) {
-            const Value input = word(row, kRunCodes + depth / 4);
-            *cell = w_.k.emit(Code::DotBytes, cell->type,
+            const Value input = word(row, kBlockCodes + depth / 4);
+            *cell = w_.k.emit(Opcode::DotBytes, cell->type,
                               {quads[vector].id, input.id, cell->id, static_cast<uint32_t>(bits)});
             ++cell;
           });
@@ -105,7 +105,7 @@ void quantize_run(GroupWriter& w, const Index& first, const Dim& place) {
   });
   const auto higher = [](Value a, Value b) { return larger(a, b); };
   const Value extreme =
-      larger(fold_lanes(higher(unary(Code::Abs, halves[0]), unary(Code::Abs, halves[1])), higher), kLeastExtreme);
+      larger(reduce_lanes(higher(unary(Opcode::Abs, halves[0]), unary(Opcode::Abs, halves[1])), higher), kLeastExtreme);
   const Value scale = extreme / 127, factor = 127 / extreme;
 
   const Buffer result = w.result();
@@ -116,13 +116,13 @@ void quantize_run(GroupWriter& w, const Index& first, const Dim& place) {
   for (int half = 0; half < 2; ++half) {
     const Value rounded = fma(halves.at(half), factor, kRounder), bytes = cast(bitcast(rounded, DType::I32), DType::I8);
     const Type words{DType::I32, kHalfRun / 4};
-    result.store(w.value(place + kRunCodes + half * words.lanes), w.k.emit(Code::Bitcast, words, {bytes.id}),
+    result.store(w.value(place + kBlockCodes + half * words.lanes), w.k.emit(Opcode::Bitcast, words, {bytes.id}),
                  words.lanes);
-    sums.at(half) = fold_lanes(rounded - kRounder, std::plus<>()) * scale;
-    store_real(kRunHalfSums + half, sums.at(half));
+    sums.at(half) = reduce_lanes(rounded - kRounder, std::plus<>()) * scale;
+    store_real(kBlockHalfSums + half, sums.at(half));
   }
-  store_real(kRunScale, scale);
-  store_real(kRunSum, sums[0] + sums[1]);
+  store_real(kBlockScale, scale);
+  store_real(kBlockSum, sums[0] + sums[1]);
 }
 
 }  // namespace
@@ -130,10 +130,10 @@ void quantize_run(GroupWriter& w, const Index& first, const Dim& place) {
 Scheduled schedule_quantize(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group, target);
   const Shape rows = w.shape().drop_back(1);
-  const Dim runs = w.shape()[-1] / kCodesPerRun;
+  const Dim runs = w.shape()[-1] / kBlockSize;
   w.for_rows(rows, w.shape()[-1], [&](const Index& row) {
     w.for_range(runs, [&](const Dim& run) {
-      quantize_run(w, row.append({run * kCodesPerRun}), (rows.flatten(row) * runs + run) * kRunWords);
+      quantize_run(w, row.append({run * kBlockSize}), (rows.flatten(row) * runs + run) * kBlockWords);
     });
   });
   return w.finish("quantize");
@@ -141,7 +141,7 @@ Scheduled schedule_quantize(const Graph& graph, const Group& group, const Target
 
 void add_byte_products(GroupWriter& w, const Tile& tile, const std::vector<Index>& rows,
                        const std::vector<Dim>& columns) {
-  w.for_range(w.input_shape(0)[-1] / kCodesPerRun, [&](const Dim& run) {
+  w.for_range(w.input_shape(0)[-1] / kBlockSize, [&](const Dim& run) {
     RunProduct product(w, rows, columns, run);
     if (rows.size() == 1) product.prefetch_panel();
     product.add_to(tile);

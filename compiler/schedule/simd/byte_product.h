@@ -1,6 +1,6 @@
 #pragma once
 
-// Products of block-quantized weights with activations that are rounded to bytes.
+// TileMmas of block-quantized weights with activations that are rounded to bytes.
 
 #include "compiler/schedule/simd/tile.h"
 

@@ -14,7 +14,7 @@ class Tile {
   }
 
   void add_product(const std::function<Value(int row)>& scalar_at, const std::function<Value(int vector)>& vector_at,
-                   Code multiply_add = Code::Fma) const {
+                   Opcode multiply_add = Opcode::Fma) const {
     std::vector<Value> vectors(shape_.vectors);
     for (int vector = 0; vector < shape_.vectors; ++vector) vectors[vector] = vector_at(vector);
     Value scalar;
@@ -22,8 +22,8 @@ class Tile {
       if (vector == 0) scalar = scalar_at(row);
       const Value a = scalar, b = vectors[vector], total = sum(row, vector).get();
       sum(row, vector)
-          .set(multiply_add == Code::Fma ? fma(a, b, total)
-                                         : a.builder->emit(multiply_add, total.type, {a.id, b.id, total.id}));
+          .set(multiply_add == Opcode::Fma ? fma(a, b, total)
+                                           : a.builder->emit(multiply_add, total.type, {a.id, b.id, total.id}));
     });
   }
 

@@ -1,11 +1,11 @@
 // Streaming attention. A workgroup takes a block of one head's queries and passes the keys by it a block at a time,
-// with a running softmax. Scores and sums stay in the cells of two Products that share their rows.
+// with a running softmax. Scores and sums stay in the cells of two TileMmas that share their rows.
 
 #include "compiler/schedule/common/attention.h"
 
 #include <numbers>
 
-#include "compiler/schedule/simt/product.h"
+#include "compiler/schedule/simt/tile_mma.h"
 
 namespace rlxc {
 namespace {
@@ -17,7 +17,7 @@ class BlockAttentionTemplate {
       : w_(graph, group, target),
         schedule_(schedule),
         queries_(w_.shape()[-2]),
-        keys_(live_keys(w_)),
+        keys_(kv_length(w_)),
         parts_(max(ceil_div(w_.input_shape(kKeys)[-1], schedule.key_features), 1)) {}
 
   Scheduled build() {
@@ -29,9 +29,9 @@ class BlockAttentionTemplate {
     first_feature_ = w_.group(2, ceil_div(w_.shape()[-1], schedule_.value_features)) * schedule_.value_features;
     head_ = w_.shape().drop_back(2).unflatten(w_.group(1, w_.shape().drop_back(2).elements()));
     first_query_ = w_.group(0, ceil_div(queries_, block.rows)) * block.rows;
-    scores_ = Product::make(w_, block, true);
+    scores_ = TileMma::make(w_, block, true);
     block.columns = schedule_.value_features;
-    sums_ = Product::make(w_, block);
+    sums_ = TileMma::make(w_, block);
     sums_->start();
     for (int i = 0; i < sums_->grid().rows; ++i) {
       top_.push_back(w_.k.var(w_.number(-HUGE_VAL)));
@@ -67,7 +67,7 @@ class BlockAttentionTemplate {
   }
 
   void for_score_cells(const std::function<void(int i, int j, const Dim& key)>& body) {
-    const Product::Grid& grid = scores_->grid();
+    const TileMma::Grid& grid = scores_->grid();
     w_.with_lanes(grid.lanes, [&](const Dim& lane) {
       scores_->for_cells([&](int i, int j) { body(i, j, first_key_ + grid.column(j) + lane); });
     });
@@ -84,7 +84,8 @@ class BlockAttentionTemplate {
     });
     Value matters = w_.k.constant(DType::Bool, 0);
     for (size_t i = 0; i < top_.size(); ++i) matters = matters | mask_matters(highest[i], top_[i].get());
-    return w_.fold(fold_lanes(cast(matters, DType::I32), std::bit_or<>()), {w_.threads()}, std::bit_or<>()) > 0;
+    return w_.reduce_among(reduce_lanes(cast(matters, DType::I32), std::bit_or<>()), {w_.threads()}, std::bit_or<>()) >
+           0;
   }
 
   // The values arrive while the scores are worked out.
@@ -125,7 +126,7 @@ class BlockAttentionTemplate {
   // Weights on their way to 16 bits have no use for the last digits, and beside a matrix unit exp is most of the work.
   Value exp(Value x) {
     if (!schedule_.scores.matrix) return w_.k.call("exp_nonpositive", DType::F32, {x});
-    return unary(Code::Exp2, x * std::numbers::log2e);
+    return unary(Opcode::Exp2, x * std::numbers::log2e);
   }
 
   // Turns the scores into weights, and shrinks what earlier keys gave if a higher score has come.
@@ -136,12 +137,13 @@ class BlockAttentionTemplate {
       scores_->cell(i, j).set(
           select(w_.below(key, keys_), masks_.empty() ? score : apply_mask(score, *mask++), -HUGE_VAL));
     });
-    const Product::Grid& grid = scores_->grid();
+    const TileMma::Grid& grid = scores_->grid();
     const auto higher = [](Value a, Value b) { return larger(a, b); };
     for (int i = 0; i < grid.rows; ++i) {
       Value highest = top_[i].get();
       for (int j = 0; j < grid.vectors; ++j) highest = larger(highest, scores_->cell(i, j));
-      const Value top = w_.fold(fold_lanes(highest, higher), grid.row_team, higher), shift = softmax_shift(top);
+      const Value top = w_.reduce_among(reduce_lanes(highest, higher), grid.row_team, higher),
+                  shift = softmax_shift(top);
       const Value shrink = exp(top_[i] - shift);
       Value added = w_.number(0);
       for (int j = 0; j < grid.vectors; ++j) {
@@ -149,15 +151,15 @@ class BlockAttentionTemplate {
         added = added + scores_->cell(i, j);
       }
       top_[i].set(top);
-      total_[i].set(fma(total_[i], shrink, fold_lanes(added, std::plus<>())));
+      total_[i].set(fma(total_[i], shrink, reduce_lanes(added, std::plus<>())));
       for (int j = 0; j < sums_->grid().vectors; ++j) sums_->cell(i, j).set(sums_->cell(i, j) * shrink);
     }
   }
 
   void write_out() {
-    const Product::Grid& grid = sums_->grid();
+    const TileMma::Grid& grid = sums_->grid();
     for (int i = 0; i < grid.rows; ++i) {
-      const Value total = w_.fold(total_[i].get(), grid.row_team, std::plus<>());
+      const Value total = w_.reduce_among(total_[i].get(), grid.row_team, std::plus<>());
       const Dim query = first_query_ + grid.row(i);
       w_.k.when(w_.below(query, queries_), [&] {
         for (int j = 0; j < grid.vectors; ++j) {
@@ -175,7 +177,7 @@ class BlockAttentionTemplate {
   Dim queries_, keys_, parts_;
   Index head_;
   Dim first_query_, first_key_, first_feature_;
-  std::unique_ptr<Product> scores_, sums_;
+  std::unique_ptr<TileMma> scores_, sums_;
   std::vector<Value> masks_;      // For each cell of the scores.
   std::vector<Var> top_, total_;  // For each row: its highest score, and this thread's part of the weights' sum.
 };

@@ -15,7 +15,7 @@ Value score_of(GroupWriter& w, const Index& head, const Dim& key) {
   w.for_lanes(size, w.lanes_along(size), [&](const Dim& feature) {
     sum.set(fma(w.input(kQueries, head.append({0, feature})), w.input(kKeys, head.append({key, feature})), sum));
   });
-  return apply_mask(fold_lanes(sum.get(), std::plus<>()) * w.anchor().attributes.real,
+  return apply_mask(reduce_lanes(sum.get(), std::plus<>()) * w.anchor().attributes.real,
                     w.input(kMask, head.append({0, key})));
 }
 
@@ -38,7 +38,7 @@ void sum_values(GroupWriter& w, const Index& head, const Dim& part, const Dim& c
         sum.set(fma(w.load(weights, offset), w.input(kValues, head.append({key, feature})), sum));
       });
     });
-    const Value total = w.fold(sum.get(), team, std::plus<>());
+    const Value total = w.reduce_among(sum.get(), team, std::plus<>());
     w.k.when(w.below(member, 1), [&] {
       w.with_vector(first, size, lanes,
                     [&](const Dim& feature) { w.store_root(w.shape().flatten(head.append({part, feature})), total); });
@@ -53,15 +53,15 @@ Scheduled schedule_block_attention_parts(const Graph& graph, const Group& group,
   const Team all{static_cast<int>(w.anchor().attributes.integer)};
   const Dim thread = w.use_threads(all.size);
   const Index head = w.shape().drop_back(2).unflatten(w.group(1, w.shape().drop_back(2).elements()));
-  const Dim part = w.group(0, w.shape()[-2]), live = live_keys(w), first = part * all.size;
+  const Dim part = w.group(0, w.shape()[-2]), live = kv_length(w), first = part * all.size;
   const Buffer weights = w.k.shared("weights", DType::F32, all.size);
 
   w.k.when(w.below(first, live), [&] {
     const Dim count = w.bind(w.value(min(all.size, live - first)), all.size + 1);
     const auto own_score = [&] { return score_of(w, head, w.bounded(first + thread, w.input_shape(kKeys)[-2])); };
     const Value score = w.guarded(w.below(thread, count), own_score, w.number(-HUGE_VAL));
-    const Value top = w.fold(score, all, [](Value a, Value b) { return larger(a, b); });
-    const Value weight = softmax_weight(score, top), total = w.fold(weight, all, std::plus<>());
+    const Value top = w.reduce_among(score, all, [](Value a, Value b) { return larger(a, b); });
+    const Value weight = softmax_weight(score, top), total = w.reduce_among(weight, all, std::plus<>());
     w.store(weights, thread, weight);
     w.k.barrier();
     w.k.when(w.below(thread, 1), [&] { store_part_weights(w, head.append({part, 0}), top, total); });

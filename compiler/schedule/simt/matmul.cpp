@@ -2,7 +2,7 @@
 
 #include "compiler/graph/quantized.h"
 #include "compiler/schedule/common/contraction.h"
-#include "compiler/schedule/simt/product.h"
+#include "compiler/schedule/simt/tile_mma.h"
 
 namespace rlxc {
 namespace {
@@ -18,11 +18,11 @@ class BlockMatmulTemplate {
     batch_ = sizes_.batch.unflatten(w_.group(2, sizes_.batch.elements()));
     first_row_ = w_.group(1, ceil_div(rows_, block.rows)) * block.rows;
     first_column_ = w_.group(0, ceil_div(sizes_.columns, block.columns)) * block.columns;
-    const std::unique_ptr<Product> product = Product::make(w_, block);
+    const std::unique_ptr<TileMma> product = TileMma::make(w_, block);
     product->start();
     multiply(*product);
     product->settle();
-    w_.k.when(w_.below(w_.thread(), w_.threads() / block.slices), [&] { write_out(*product); });
+    w_.k.when(w_.below(w_.thread(), w_.threads() / block.split_k), [&] { write_out(*product); });
     return w_.finish(fmt::format("{}{}x{}", w_.anchor().op, block.rows, block.columns));
   }
 
@@ -53,7 +53,7 @@ class BlockMatmulTemplate {
 
   // While one step is multiplied, later ones are on their way. One barrier in each step is enough: past it, every
   // thread has finished both filling this step's tiles and reading the last step's, which are the next to be filled.
-  void multiply(Product& product) {
+  void multiply(TileMma& product) {
     const int depth = schedule_.depth;
     const Dim steps = ceil_div(sizes_.depth(), depth);
     const int stages = steps == 1 ? 1 : schedule_.stages;
@@ -86,8 +86,8 @@ class BlockMatmulTemplate {
     await_copies(w_, 0);
   }
 
-  void write_out(const Product& product) {
-    const Product::Grid& grid = product.grid();
+  void write_out(const TileMma& product) {
+    const TileMma::Grid& grid = product.grid();
     for (int i = 0; i < grid.rows; ++i) {
       const Dim row = first_row_ + grid.row(i);
       w_.k.when(w_.below(row, rows_), [&] {
@@ -122,19 +122,19 @@ Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& ta
   const Contraction sizes(graph, w.anchor());
   const Shape rows = sizes.batch.append(sizes.rows);
   // Quantized weights share their words and scales, so a thread takes a whole run of them.
-  const int64_t run = w.input_node(1).op == OpKind::Unpack ? kCodesPerRun : 1;
+  const int64_t run = w.input_node(1).op == OpKind::Unpack ? kBlockSize : 1;
   w.form_teams(sizes.batch.append({sizes.columns}), {sizes.channels, 1});
   w.for_elements(rows, sizes.columns, 0, [&](const Index& at, const Dim& column) {
     const Index batch = at.slice(0, sizes.batch.rank()), row = at.drop_front(sizes.batch.rank());
     const Var sum = w.k.var(w.number(0), w.lanes());
-    w.for_terms({sizes.channels / run, 1}, [&](const Index& term) {
+    w.for_reduction({sizes.channels / run, 1}, [&](const Index& term) {
       for (int64_t i = 0; i < run; ++i) {
         const Dim depth = term[0] * run + i;
         sum.set(fma(w.input(0, sizes.input_index(batch, row, {}, depth)),
                     w.input(1, sizes.weight_index(batch, depth, column)), sum));
       }
     });
-    const Value total = w.fold_team(sum.get(), std::plus<>());
+    const Value total = w.reduce_team(sum.get(), std::plus<>());
     w.once_per_team([&] { w.output(sizes.result_index(batch, row, column), total); });
   });
   return w.finish("gemv");

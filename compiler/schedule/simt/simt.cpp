@@ -98,8 +98,8 @@ BlockMatmulSchedule small_matmul(const Contraction& sizes, const Target& target,
             fit(sizes.depth(), 2 * matrix->depth, 4 * matrix->depth),
             4};
   }
-  const int slices = fit(sizes.depth() / 32, 1, std::min(target.max_invocations / 64, 4));
-  return {{32, 32, 8, kScalarColumnWorkers, slices}, std::max(slices, 2) * (size_of(dtype) > 4 ? 4 : 8), 3};
+  const int split_k = fit(sizes.depth() / 32, 1, std::min(target.max_invocations / 64, 4));
+  return {{32, 32, 8, kScalarColumnWorkers, split_k}, std::max(split_k, 2) * (size_of(dtype) > 4 ? 4 : 8), 3};
 }
 
 BlockMatmulSchedule tuned(BlockMatmulSchedule schedule, const std::string& prefix, Knobs& knobs) {

@@ -17,11 +17,11 @@ std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, con
 struct BlockShape {
   int rows, columns;
   int row_workers, column_workers;
-  int slices = 1;  // Sets of workers that take a part of the depth each: split-K within the workgroup.
+  int split_k = 1;  // Sets of workers that take a part of the depth each: split-K within the workgroup.
   std::optional<MatrixShape> matrix = {};
 
   int threads(const Target& target) const {
-    return row_workers * column_workers * slices * (matrix ? target.subgroup_size : 1);
+    return row_workers * column_workers * split_k * (matrix ? target.subgroup_size : 1);
   }
 };
 

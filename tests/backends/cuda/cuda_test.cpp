@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "backends/choice/devices.h"
+#include "backends/registry/devices.h"
 #include "tests/compiler/kernel/run_program.h"
 
 namespace rlxc {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "backends/choice/devices.h"
+#include "backends/registry/devices.h"
 #include "tests/compiler/kernel/run_program.h"
 
 namespace rlxc {
@@ -178,7 +178,7 @@ TEST_CASE("long loops are right or refused, whether they follow or hold each oth
     Builder k;
     const Buffer in = k.input("in", U32, 1), out = k.output("out", U32, 1);
     const auto repeat = [&](const Builder::Block& body) { k.loop(0, in.load(0), [&](Value) { body(); }); };
-    const auto count = [&] { out.atomic(Code::Add, 0, 1); };
+    const auto count = [&] { out.atomic(Opcode::Add, 0, 1); };
     nests ? repeat([&] { repeat(count); }) : repeat(count);
     repeat(count);
     const Program program = k.finish();

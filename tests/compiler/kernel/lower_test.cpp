@@ -38,14 +38,14 @@ Program stack_machine(uint32_t width = 256) {
   return k.finish();
 }
 
-bool writes_a_copy(const Kernel& kernel, const Body& body, std::string_view carrier) {
+bool writes_a_copy(const Kernel& kernel, const Body& body, std::string_view variable) {
   for (const Op& write : body.ops) {
-    if (write.code != Code::CarrierWrite || kernel.carriers[write.operands[0]].name != carrier) continue;
+    if (write.code != Opcode::VariableWrite || kernel.variables[write.operands[0]].name != variable) continue;
     if (std::ranges::any_of(body.ops,
-                            [&](const Op& op) { return op.code == Code::Copy && op.result == write.operands[1]; }))
+                            [&](const Op& op) { return op.code == Opcode::Copy && op.result == write.operands[1]; }))
       return true;
   }
-  return std::ranges::any_of(body.children, [&](const Body& child) { return writes_a_copy(kernel, child, carrier); });
+  return std::ranges::any_of(body.children, [&](const Body& child) { return writes_a_copy(kernel, child, variable); });
 }
 
 Program collective(const std::function<void(Builder&, Buffer, Buffer)>& body) {
@@ -109,11 +109,11 @@ TEST_CASE("lowering: a zero dispatch") {
 TEST_CASE("lowering: all_gather among all ranks is a copy") {
   const Program program = collective([](Builder& k, Buffer input, Buffer out) {
     k.region("nested", [&] { k.all_gather(input, out); });
-    k.all_reduce(out, Code::Add);
+    k.all_reduce(out, Opcode::Add);
     k.broadcast(out, 0);
   });
   const Lowered lowered = lower_for_emit(program, kWideTarget);
-  for (const Code code : {Code::AllGather, Code::AllReduce, Code::Broadcast})
+  for (const Opcode code : {Opcode::AllGather, Opcode::AllReduce, Opcode::Broadcast})
     CHECK(test::count_ops(lowered.program, code) == 0);
   CHECK(find_violations(lowered.descriptor).empty());
   const Array out = words({0, 0, 0, 0});
@@ -123,7 +123,7 @@ TEST_CASE("lowering: all_gather among all ranks is a copy") {
 
 TEST_CASE("lowering: other ranks need a transport") {
   const Program scatter =
-      collective([](Builder& k, Buffer input, Buffer out) { k.reduce_scatter(input, out, Code::Add, 7); });
+      collective([](Builder& k, Buffer input, Buffer out) { k.reduce_scatter(input, out, Opcode::Add, 7); });
   CHECK_FAILS_WITH(lower_for_emit(scatter, kWideTarget),
                    "reduce_scatter in group 7 needs other ranks. Multi-rank collective transport");
   CHECK_FAILS_WITH(lower_for_emit(collective([](Builder& k, Buffer, Buffer out) { k.broadcast(out, 3); }), kWideTarget),
@@ -194,7 +194,7 @@ TEST_CASE("a wide workgroup with barriers, returns and atomics runs") {
   });
   k.barrier();
   k.when(self > 1, [&] { k.return_(); });
-  out.atomic(Code::Add, self, tree.load(0) * 100 + own);
+  out.atomic(Opcode::Add, self, tree.load(0) * 100 + own);
   const Array sums = words({0, 0, 0});
   test::run_program(k.finish(), {words({1, 2, 3, 4, 5, 6, 7, 8, 10, 20}), sums}, {2, 1, 1});
   CHECK(test::values(sums) == Values{6611, 6622, 0});

@@ -25,7 +25,7 @@ struct Sample {
     }
     std::vector<std::string_view> names;
     walk(lowered.descriptor.body, [&](const Op& op) {
-      if (op.code != Code::Literal) names.push_back(info(op.code).name);
+      if (op.code != Opcode::Literal) names.push_back(info(op.code).name);
     });
     return join(std::span(names).subspan(1), " ");
   }
@@ -103,9 +103,9 @@ TEST_CASE("folding agrees with the machine" * doctest::test_suite("backend")) {
     for (int chain = 0; chain < 150; ++chain) {
       const auto start = static_cast<int64_t>(random() % numbers.size());
       Value b = in.load(start), a = chain % 3 == 0 ? k.constant(dtype, constants.get(start)) : b;
-      Code code = Code::Add;
+      Opcode code = Opcode::Add;
       for (int step = 0; step < 3; ++step) {
-        if (random() % 2 == 0) code = static_cast<Code>(static_cast<int>(Code::Add) + random() % 15);
+        if (random() % 2 == 0) code = static_cast<Opcode>(static_cast<int>(Opcode::Add) + random() % 15);
         const auto pick = static_cast<int64_t>(random() % numbers.size());
         a = cast(binary(code, a, k.constant(dtype, constants.get(pick))), dtype);
         b = cast(binary(code, b, in.load(pick)), dtype);

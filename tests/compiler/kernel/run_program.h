@@ -29,7 +29,7 @@ inline void run_program(const Program& program, const std::vector<Array>& buffer
 
 inline Array words(const std::vector<double>& values) { return array(DType::U32, {std::ssize(values)}, values); }
 
-inline int count_ops(const Kernel& kernel, Code code) {
+inline int count_ops(const Kernel& kernel, Opcode code) {
   int count = 0;
   walk(kernel.body, [&](const Op& op) { count += op.code == code; });
   return count;

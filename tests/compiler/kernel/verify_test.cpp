@@ -40,8 +40,8 @@ TEST_CASE("the verifier names each kind of fault") {
       {TypeMismatch, [](KernelDescriptor& d) { d.body.ops[1].type.dtype = DType::F32; }},
       {StoreToReadOnly, [](KernelDescriptor& d) { d.bindings[0].memory = Memory::Uniform; }},
       {UnboundVariable,
-       [](KernelDescriptor& d) { d.body.ops.push_back({Code::CarrierWrite, {DType::U32}, 0, {0, 1}}); }},
-      {NotLowered, [](KernelDescriptor& d) { d.body.ops.push_back({Code::AllReduce, {}, 0, {0, 0, 0}}); }},
+       [](KernelDescriptor& d) { d.body.ops.push_back({Opcode::VariableWrite, {DType::U32}, 0, {0, 1}}); }},
+      {NotLowered, [](KernelDescriptor& d) { d.body.ops.push_back({Opcode::AllReduce, {}, 0, {0, 0, 0}}); }},
   };
   CHECK(find_violations(sound_descriptor()).empty());
   for (const auto& [kind, change] : faults) {

@@ -74,7 +74,7 @@ TEST_CASE("every value of every knob is right, at shapes that it was not chosen 
     Knobs knobs;
     test::backend().schedule(compilation.graph(), group, test::targets().front(), knobs);
     offered.merge(knobs.offered);
-    kinds.push_back(kind_of(compilation.graph(), group));
+    kinds.push_back(tuning_key(compilation.graph(), group));
   }
   const std::vector<Arrays> inputs = {test::random_inputs(g, {{"m", 1}}), test::random_inputs(g, {{"m", 35}})};
   const std::vector<std::vector<Array>> expected = {evaluate(g, inputs[0]), evaluate(g, inputs[1])};

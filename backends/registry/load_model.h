@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/registry/options.h"
+#include "runtime/session/model.h"
+
+namespace rlxc {
+
+// What a model can be made from, for whichever device turns out to work.
+struct ModelSource {
+  std::vector<std::string> compiled_for;                            // Empty if it can be compiled for any target.
+  std::function<Model(const Device&, std::string_view arch)> load;  // With no `arch`, the best for the device.
+
+  static ModelSource of(const Package& package, std::string_view entry = kMainEntry);
+};
+
+struct Loaded {
+  std::unique_ptr<Device> device;
+  Model model;
+};
+
+// On the first of the targets asked for that can take it or, with one warning, on the CPU.
+Loaded load_model(const ModelSource& source, const TargetOptions& options);
+
+}  // namespace rlxc

@@ -1,0 +1,290 @@
+#include <CLI/CLI.hpp>
+#include <regex>
+
+#include "cli/common/commands.h"
+#include "cli/common/package_arguments.h"
+#include "cli/common/ranks.h"
+
+namespace rlxc::cli {
+namespace {
+
+enum ExitStatus : uint8_t { kDone, kBadInput, kBadCommandLine, kNoDevice };
+
+constexpr const char* kExamples = R"(Examples:
+  rlxc --target=cpu model.onnx -o model.rlxp              compile, for every CPU
+  rlxc --target=vulkan model.onnx -o model.rlxp           compile for Vulkan GPUs; needs no GPU
+  rlxc run model.rlxp --input x=x.npy -o outputs.npz      run a package, or a model as it is
+  rlxc generate model.gguf --prompt "Once upon a time"    stream text from a language model
+  rlxc bench model.onnx --dim batch=1                     time it, kernel by kernel
+  rlxc model.onnx --emit=plan                             see what the compiler made of it
+
+Exit status: 0 done, 1 bad model, input or package, 2 bad command line, 3 missing device.)";
+
+void add_repeatable(CLI::App& command, const std::string& flag, const std::string& form, const std::string& pattern,
+                    const std::string& help, const std::function<void(const std::smatch&)>& take) {
+  const auto each = [=](const std::vector<std::string>& values) {
+    for (const std::string& value : values) {
+      std::smatch parts;
+      if (value.size() > 4096 || !std::regex_match(value, parts, std::regex(pattern))) {
+        throw CLI::ValidationError(flag, fmt::format("'{}' is not {}", value, form));
+      }
+      take(parts);
+    }
+  };
+  command.add_option_function<std::vector<std::string>>(flag, each, help)->type_name(form)->allow_extra_args(false);
+}
+
+// What decides the executable that a model becomes.
+void add_source_options(CLI::App& command, Options& options) {
+  command
+      .add_option("--target", options.targets,
+                  "Where it runs (default: auto, which is CUDA, then a Vulkan GPU, then the CPU)")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_repeatable(command, "--dim", "NAME=N or NAME=LOW..HIGH", R"((.+)=(\d{1,10})(?:\.\.(\d{1,10}))?)",
+                 "Pin or bound a symbolic extent", [&](const std::smatch& parts) {
+                   options.dims[parts[1]] = {std::stoll(parts[2]), std::stoll(parts[parts[3].matched ? 3 : 2])};
+                 });
+  command.add_option("--weights", options.weights, "The tensors of a CK IR file or an RLX graph")
+      ->type_name("FOLDER_OR_FILE");
+  command.add_option("--kernel", options.kernels, "Kernel text, for one of an ONNX model's operators")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+}
+
+void add_model_options(CLI::App& command, Options& options) {
+  command.add_option(
+      "MODEL", options.model,
+      "An ONNX or GGUF file, a Hugging Face folder, CK IR, an RLX graph or package, graph or kernel text or, to "
+      "run it, a compiled package");
+  add_source_options(command, options);
+  command
+      .add_option("--rlx-dialect", options.rlx_dialect, "How a binary RLX graph numbers its ops (default: detected)")
+      ->check(CLI::IsMember({"A", "B"}));
+  command
+      .add_option("--arch", options.archs,
+                  "Instruction sets or Vulkan profiles (default: a portable set for a package, native to run)")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command
+      .add_option("--precision", options.precision,
+                  "The narrowest type that products and the KV cache may use (default: the model's own)")
+      ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
+  command.add_option("--quantize", options.quantize, "Round a language model's matrices to blocks of 8 or 4 bits")
+      ->check(CLI::IsMember({"q8_0", "q4_0"}));
+  command.add_option("--threads", options.threads, "Threads for kernels (default: all that the process may use)")
+      ->check(CLI::Range(1, 256));
+  command.add_flag("--no-fallback", options.no_fallback,
+                   "Running: a missing device is an error. Compiling: leave out the CPU code of a GPU package");
+  command.add_option("--tuning", options.tuning, "The records of `rlxc tune` (default: tuning.json in the cache)")
+      ->type_name("FILE.json");
+  command.add_flag("--no-cache", options.no_cache, "Neither read nor keep compiled code");
+  command.add_option("--cache-dir", options.cache_dir,
+                     "Where compiled code is kept (default: RLXC_CACHE_DIR, else the XDG cache)");
+  command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
+}
+
+void add_split_option(CLI::App& command, Options& options) {
+  command
+      .add_option("--tensor-parallel", options.tensor_parallel,
+                  "Split a language model among this many ranks, which `mpirun` starts")
+      ->check(CLI::Range(int64_t{1}, kMostRanks));
+}
+
+void add_device_options(CLI::App& command, Options& options) {
+  add_model_options(command, options);
+  command.add_option("--device", options.device, "Which of the target's devices (default: the first that works)")
+      ->check(CLI::NonNegativeNumber);
+}
+
+void add_generate_options(CLI::App& command, Options& options) {
+  add_device_options(command, options);
+  CLI::App& prompt = *command.add_option_group("Prompt")->require_option(1);
+  prompt.add_option_function<std::string>(
+      "--prompt", [&](const std::string& text) { options.prompt = text; },
+      "The text to continue, as it is: no chat template is applied");
+  prompt.add_option("--tokens", options.tokens, "Its token ids, which need no tokenizer")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+
+  GenerationOptions& generation = options.generation;
+  command.add_option("-n,--max-tokens", generation.max_tokens, "The most tokens to make")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  command.add_option("--temperature", generation.temperature, "0, the default, is greedy")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--top-k", generation.top_k, "Sample from this many of the likeliest tokens (default: all)")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--top-p", generation.top_p, "Sample from the likeliest tokens that make up this probability")
+      ->check(CLI::Range(0.0, 1.0));
+  command.add_option("--seed", generation.seed, "For sampling")->capture_default_str();
+  command.add_option("--stop-token", generation.stop_tokens, "Also end at these token ids")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_flag("--ignore-eos", generation.ignore_eos, "Go on past the model's own stop tokens");
+  command.add_option("--logits", options.output, "Write the row from which each new token was chosen")
+      ->type_name("OUT.npy");
+}
+
+void add_input_options(CLI::App& command, Options& options) {
+  add_device_options(command, options);
+  command.add_option("--entry", options.entry, "The entry point; backward gives gradients")
+      ->check(CLI::IsMember({"main", "backward"}))
+      ->needs("MODEL");
+  add_repeatable(command, "--input", "NAME=FILE", "(.+?)=(.+)", "An input, as .npy or as an ONNX tensor",
+                 [&](const std::smatch& parts) { options.inputs.emplace_back(parts[1], parts[2]); });
+  command.add_option("--inputs", options.input_archives, "Inputs by name")
+      ->type_name("FILE.npz")
+      ->allow_extra_args(false);
+}
+
+void add_check_options(CLI::App& command, Options& options) {
+  add_input_options(command, options);
+  command
+      .add_option("--expect", options.expect,
+                  "Outputs, in place of the evaluator's: a .npz file, or a .npy or .pb file for each")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false)
+      ->needs("MODEL");
+  command
+      .add_option("--tolerance", options.tolerance,
+                  "As a share of an output's largest value (default: by the types used)")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--junit", options.junit, "Write a test case for each output")->type_name("FILE");
+  command.add_option("--reproduction", options.reproduction, "Where to write a graph that shows a wrong kernel")
+      ->type_name("FOLDER")
+      ->capture_default_str();
+}
+
+void add_run_options(CLI::App& command, Options& options) {
+  add_input_options(command, options);
+  command.add_option("--trace", options.trace, "Write each kernel's time, for Perfetto")->type_name("FILE.json");
+}
+
+void add_report_options(CLI::App& command, Options& options) {
+  CLI::Option* report =
+      command
+          .add_option("--report", options.report, "Write a page with the times, a roofline, the memory plan and code")
+          ->type_name("FILE.html");
+  const std::string rate = R"(((?=[0.]*[1-9])\d{1,9}(?:\.\d{1,9})?))";
+  add_repeatable(command, "--ceilings", "GFLOPS,GBPS", rate + "," + rate,
+                 "The device's limits, for the roofline (default: the best rates that kernels reach)",
+                 [&](const std::smatch& parts) { options.ceilings = {std::stod(parts[1]), std::stod(parts[2])}; });
+  command.get_option("--ceilings")->needs(report);
+}
+
+ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
+  Options options;
+  options.warn = [](const std::string& text) { fmt::print(stderr, "warning: {}\n", text); };
+  const std::string name = compiler ? "rlxc" : "rlxc-run";
+  CLI::App app(compiler ? "rlxc compiles a neural network to machine code, packs it with its weights, and runs it."
+                        : "rlxc-run runs the packages that rlxc makes. It holds no compiler.",
+               name);
+  app.require_subcommand(compiler ? 0 : 1, 1)->set_version_flag("--version", name + " " RLXC_VERSION);
+  if (compiler) {
+    app.footer(kExamples);
+    add_model_options(app, options);
+    add_split_option(app, options);
+    app.add_option("-o,--output", options.output, "The package to write; with --emit, a file or, for source, a folder");
+    app.add_option("--emit", options.emit, "Print a stage in place of a package")
+        ->check(CLI::IsMember({"graph", "plan", "kernels", "source", "ck-ir"}));
+    app.add_option("--mode", options.mode, "backward adds that entry point; with --emit=ck-ir, what to lower for")
+        ->check(CLI::IsMember({"prefill", "decode", "backward"}));
+    add_check_options(*app.add_subcommand("check", "Test a device, or a model on it against the float64 evaluator"),
+                      options);
+    CLI::App& tune =
+        *app.add_subcommand("tune", "Search for quicker kernels on this device, for later compiles to use");
+    add_input_options(tune, options);
+    tune.add_option("--budget", options.budget, "How long to search")
+        ->type_name("SECONDS")
+        ->check(CLI::PositiveNumber)
+        ->capture_default_str();
+    CLI::App& command = *app.add_subcommand("cache", "Show the cache, shrink it to its limit, or empty it");
+    command.add_option("ACTION", options.cache_action)->required()->check(CLI::IsMember({"info", "prune", "clear"}));
+    command.add_option("--cache-dir", options.cache_dir, "The cache (default: RLXC_CACHE_DIR, else the XDG cache)");
+    command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
+  }
+
+  CLI::App& run_command = *app.add_subcommand("run", "Run a model or package once");
+  add_run_options(run_command, options);
+  run_command.add_option("-o,--output", options.output, "Write the outputs, by name")->type_name("OUT.npz");
+  CLI::App& bench_command =
+      *app.add_subcommand("bench", "Time a model or package; missing inputs are seeded random values");
+  add_run_options(bench_command, options);
+  bench_command.add_option("--runs", options.runs, "Timed runs (default: as many as fit in 2 seconds)")
+      ->check(CLI::Range(1, 10'000'000));
+  add_report_options(bench_command, options);
+  CLI::App& generate_command = *app.add_subcommand("generate", "Continue a prompt with a language model");
+  add_generate_options(generate_command, options);
+  for (CLI::App* command : {&run_command, &bench_command, &generate_command}) add_split_option(*command, options);
+
+  CLI::App& devices_command = *app.add_subcommand("devices", "List what this machine can run on");
+  devices_command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
+
+  PackageArguments package;
+  add_package_commands(app, package, options.json, compiler != nullptr);
+  add_source_options(*app.get_subcommand("inspect"), options);
+
+  const auto is_check = [&] { return compiler && app.got_subcommand("check"); };
+  try {
+    if (argc == 1) {
+      fmt::print(stderr, "{}", app.help());
+      return kBadCommandLine;
+    }
+    app.parse(argc, argv);
+    if (!devices_command && !is_check() && !package.command && options.cache_action.empty() && options.model.empty())
+      throw CLI::RequiredError("MODEL");
+    options.check();
+    if (options.mode == kBackwardEntry) {
+      options.entry = options.mode;
+    } else if (!options.mode.empty() && options.emit != "ck-ir") {
+      throw CLI::RequiresError("--mode " + options.mode, "--emit=ck-ir");
+    }
+    if (app.get_subcommands().empty() && options.output.empty() && options.emit.empty()) {
+      throw CLI::ValidationError(
+          fmt::format("'{}' is not a command, and compiling it needs -o OUT.rlxp or --emit", options.model));
+    }
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return kDone;
+  } catch (const CLI::ParseError& error) {
+    fmt::print(stderr, "error: {0}\n  Fix: see `{1} --help`, or `{1} COMMAND --help`\n", error.what(), name);
+    return kBadCommandLine;
+  } catch (const Error& error) {
+    fmt::print(stderr, "error: {}; see `{} --help`\n", error.what(), name);
+    return kBadCommandLine;
+  }
+  if (package.command) {
+    package.options.dims = options.dims;
+    options.model = package.options.package;
+    const bool is_of_model = compiler && package.command == inspect && !is_package(options.model);
+    const Report report =
+        is_of_model ? describe(compiler->compile_only(options), {}) : package.command(package.options);
+    fmt::print("{}", options.json ? report.json : report.text);
+  } else if (is_check()) {
+    compiler->check(options);
+  } else if (compiler && app.got_subcommand("tune")) {
+    compiler->tune(options);
+  } else if (run_command || bench_command || generate_command) {
+    join_job(options);
+    (run_command ? run : bench_command ? bench : generate)(options, compiler);
+  } else {
+    (devices_command ? devices : options.cache_action.empty() ? compiler->compile : compiler->cache)(options);
+  }
+  if (std::fflush(stdout) != 0) throw Error("cannot write to standard output").fix("send it somewhere that has room");
+  leave_job();
+  return kDone;
+}
+
+}  // namespace
+
+int run_command_line(int argc, char** argv, const CompilerCommands* compiler) try {
+  return dispatch(argc, argv, compiler);
+} catch (const Error& error) {
+  return report_failure(error.what(), dynamic_cast<const DeviceError*>(&error) ? kNoDevice : kBadInput);
+} catch (const std::exception& error) {
+  return report_failure(error.what() + std::string("\n  Fix: check the files named, and report this if they are sound"),
+                        kBadInput);
+}
+
+}  // namespace rlxc::cli

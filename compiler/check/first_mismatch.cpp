@@ -1,0 +1,153 @@
+#include "compiler/check/first_mismatch.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/graph/build.h"
+#include "compiler/graph/evaluate.h"
+#include "compiler/passes/fusion.h"
+#include "runtime/session/model.h"
+
+namespace rlxc {
+namespace {
+
+bool is_plain(const Node& node) {
+  using enum OpKind;
+  return node.op != Pack && node.op != Quantize && node.op != Update && node.op != AttentionParts &&
+         info(node.op).role != Role::Effect;
+}
+
+// The nodes that make one kernel's result from values that can be read back.
+struct Excerpt {
+  std::set<NodeId> nodes, operands;
+};
+
+class Search {
+ public:
+  Search(const Graph& graph, const Executable& executable, const Device& device, const Arrays& inputs,
+         const Bindings& bindings)
+      : graph_(graph),
+        executable_(executable),
+        device_(device),
+        inputs_(inputs),
+        bindings_(bindings),
+        module_(device.load(executable.arch, executable.kernels)),
+        steps_(executable.init) {
+    // Up to the first loop, each dispatch runs once, and with the run's last bindings.
+    const auto loop =
+        std::ranges::find(executable.controls, Executable::Control::Kind::Loop, &Executable::Control::kind);
+    steps_.insert(steps_.end(), executable.main.begin(),
+                  loop == executable.controls.end() ? executable.main.end() : executable.main.begin() + loop->position);
+    std::vector<Group> groups = fuse(graph);
+    std::ranges::stable_partition(groups, &Group::is_init);
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      roots_.push_back(groups[step].root());
+      for (const int value : choose_variant(steps_[step], bindings).buffers) last_use_[value] = step;
+      excerpts_.push_back(excerpt_of(roots_[step]));
+      for (const NodeId operand : excerpts_[step].operands) {
+        if (value_of_.contains(operand)) last_use_[value_of_[operand]] = step;
+      }
+      if (is_plain(graph[roots_[step]])) value_of_[roots_[step]] = steps_[step].result;
+    }
+  }
+
+  std::optional<Mismatch> run(double tolerance) {
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      const Array result = dispatch(steps_[step]);
+      const auto is_custom = [&](NodeId id) { return graph_[id].op == OpKind::Custom; };
+      if (is_plain(graph_[roots_[step]]) && std::ranges::none_of(excerpts_[step].nodes, is_custom)) {
+        Mismatch suspect{executable_.kernels[choose_variant(steps_[step], bindings_).kernel].name,
+                         steps_[step].sources};
+        write_out(excerpts_[step], suspect);
+        suspect.difference = compare(result, evaluate(suspect.graph, suspect.inputs)[0]);
+        if (suspect.difference.error > tolerance) return suspect;
+      }
+      std::erase_if(results_, [&](const auto& known) { return last_use_.at(known.first) <= step; });
+    }
+    return {};
+  }
+
+ private:
+  Excerpt excerpt_of(NodeId root) const {
+    Excerpt excerpt;
+    for (std::vector<NodeId> pending = {root}; !pending.empty();) {
+      const NodeId id = pending.back();
+      pending.pop_back();
+      if (value_of_.contains(id) || graph_[id].op == OpKind::Input) {
+        excerpt.operands.insert(id);
+      } else if (excerpt.nodes.insert(id).second) {
+        pending.insert(pending.end(), graph_[id].inputs.begin(), graph_[id].inputs.end());
+      }
+    }
+    return excerpt;
+  }
+
+  Array contents(int id) const {
+    const Executable::Value& value = executable_.values[id];
+    if (results_.contains(id)) return results_.at(id);
+    if (value.storage == Executable::Storage::Input) return inputs_.at(value.name);
+    if (value.storage == Executable::Storage::Weight) return graph_.weights.at(value.name).array;
+    return Array::zeros(value.type.dtype, value.type.shape.evaluate(bindings_));
+  }
+
+  // Only the host keeps values between dispatches.
+  Array dispatch(const Executable::Dispatch& step) {
+    std::vector<Region> regions(executable_.values.size());
+    for (const int id : choose_variant(step, bindings_).buffers) regions[id] = device_.upload({contents(id).data})[0];
+    module_->record({.launches = make_launches({&step, 1}, bindings_, regions)})->run({});
+    const TensorType& type = executable_.values[step.result].type;
+    return results_[step.result] = {type.dtype, type.shape.evaluate(bindings_), device_.read(regions[step.result])};
+  }
+
+  // Extents stay symbolic, so that the same kernel is made. Each symbol's least value is the one that it has now.
+  void write_out(const Excerpt& excerpt, Mismatch& suspect) const {
+    Graph& copy = suspect.graph;
+    for (const auto& [name, range, divisor] : graph_.symbols) {
+      copy.symbols.push_back({name, {bindings_.at(name), std::max(range.max, bindings_.at(name) + divisor)}, divisor});
+    }
+    std::map<NodeId, Tensor> copies;
+    for (const NodeId id : excerpt.operands) copies[id] = add_operand(id, suspect);
+    for (const NodeId id : excerpt.nodes) {
+      const Node& node = graph_[id];
+      std::vector<NodeId> inputs = node.inputs;
+      for (NodeId& input : inputs) input = copies.at(input).id;
+      if (node.op == OpKind::Weight) copy.weights[node.attributes.name] = graph_.weights.at(node.attributes.name);
+      copy.source = node.source;
+      copies[id] = copy.add(node.op, inputs, node.attributes);
+    }
+    copy.output("result", copies.at(*excerpt.nodes.rbegin()));
+  }
+
+  // Flat, since an input's extents cannot be expressions; and bf16 as its bits, since NumPy's files lack it.
+  Tensor add_operand(NodeId id, Mismatch& suspect) const {
+    const Node& node = graph_[id];
+    const Array array = node.op == OpKind::Input ? inputs_.at(node.attributes.name) : results_.at(value_of_.at(id));
+    const std::string name = fmt::format("operand{}", suspect.inputs.size());
+    const Array& flat =
+        suspect.inputs[name] = {array.dtype == DType::BF16 ? DType::U16 : array.dtype, {array.size()}, array.data};
+    const Tensor shaped = reshape(suspect.graph.input(name, flat.type()), node.type.shape);
+    return flat.dtype == array.dtype ? shaped : make(OpKind::Bitcast, {shaped}, {.dtype = array.dtype});
+  }
+
+  const Graph& graph_;
+  const Executable& executable_;
+  const Device& device_;
+  const Arrays& inputs_;
+  const Bindings& bindings_;
+  std::unique_ptr<Module> module_;
+  std::vector<Executable::Dispatch> steps_;
+  std::vector<NodeId> roots_;
+  std::vector<Excerpt> excerpts_;
+  std::map<NodeId, int> value_of_;  // For the results that can be read back.
+  std::map<int, size_t> last_use_;
+  std::map<int, Array> results_;
+};
+
+}  // namespace
+
+std::optional<Mismatch> find_first_mismatch(const Graph& compiled, const Executable& executable, const Device& device,
+                                            const Arrays& inputs, const Bindings& bindings, double tolerance) {
+  return Search(compiled, executable, device, inputs, bindings).run(tolerance);
+}
+
+}  // namespace rlxc

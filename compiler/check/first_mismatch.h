@@ -1,0 +1,22 @@
+#pragma once
+
+#include "compiler/check/difference.h"
+#include "runtime/session/device.h"
+
+namespace rlxc {
+
+struct Mismatch {
+  std::string kernel;
+  std::vector<std::string> sources;
+  Difference difference;
+  Graph graph;    // Its work alone,
+  Arrays inputs;  // on what it was given.
+};
+
+// Runs `executable`, made from `compiled`, a dispatch at a time, and returns the first whose result the evaluator does
+// not get from the same operands. A kernel whose result has a layout of its own is judged with the kernel that reads
+// it.
+std::optional<Mismatch> find_first_mismatch(const Graph& compiled, const Executable& executable, const Device& device,
+                                            const Arrays& inputs, const Bindings& bindings, double tolerance);
+
+}  // namespace rlxc

@@ -1,0 +1,103 @@
+// Opaque fragments. Since nobody knows which thread holds what, finished sums reach the cells through a small piece of
+// shared memory that each subgroup has to itself.
+
+#include "compiler/schedule/simt/tile_mma.h"
+
+namespace rlxc {
+namespace {
+
+TileMma::Grid grid_for(const GroupWriter& w, const BlockShape& shape) {
+  const Index corner = subgroup_corner(w, shape);
+  const int team = w.target.subgroup_size / shape.matrix->rows, lanes = std::min(4, shape.matrix->columns / team);
+  return {.first_row = corner[0] + w.thread() % w.target.subgroup_size / team,
+          .first_column = corner[1] + w.thread() % team * lanes,
+          .row_step = shape.matrix->rows,
+          .column_step = team * lanes,
+          .rows = shape.rows / shape.row_workers / shape.matrix->rows,
+          .vectors = shape.columns / shape.column_workers / team / lanes,
+          .lanes = lanes,
+          .row_team = {team}};
+}
+
+class FragmentMma : public TileMma {
+ public:
+  FragmentMma(GroupWriter& w, const BlockShape& shape, bool is_transposed)
+      : TileMma(w, shape, is_transposed, grid_for(w, shape)),
+        matrix_(*shape.matrix),
+        corner_(subgroup_corner(w, shape)),
+        across_(shape.columns / shape.column_workers / matrix_.columns),
+        hatch_{"hatch", DType::F32, w.threads() / w.target.subgroup_size * matrix_.rows, matrix_.columns} {
+    hatch_.allocate(w);
+  }
+
+  SharedTile left_tile(int depth) const override { return padded(plain_left(depth)); }
+  SharedTile right_tile(int depth) const override { return padded(plain_right(depth)); }
+
+  void add(const SharedTile& left, const SharedTile& right) override {
+    for (int depth = 0; depth < left.columns; depth += matrix_.depth) {
+      std::vector<Value> columns(across_);
+      for (int j = 0; j < across_; ++j) {
+        const Dim column = corner_[1] + j * matrix_.columns;
+        columns[j] = load(right, Fragment::Right, is_transposed_ ? Index{column, depth} : Index{depth, column});
+      }
+      for (int i = 0; i < grid_.rows; ++i) {
+        const Value row = load(left, Fragment::Left, {corner_[0] + i * matrix_.rows, depth});
+        for (int j = 0; j < across_; ++j) {
+          const Var& sums = pending_[i * across_ + j];
+          sums.set(w_.k.emit(Opcode::FragmentMultiply, kSums, {row.id, columns[j].id, sums.get().id}));
+        }
+      }
+    }
+  }
+
+  void settle() override {
+    const Dim own = w_.thread() / w_.target.subgroup_size * matrix_.rows;
+    const int vectors = grid_.vectors / across_;
+    for (int fragment = 0; const Var& sums : pending_) {
+      w_.k.emit(
+          Opcode::FragmentStore, kSums,
+          {hatch_.buffer.slot, hatch_.index(w_, own, 0).id, sums.get().id, static_cast<uint32_t>(hatch_.stride())});
+      sums.set(w_.k.literal(kSums, 0));
+      w_.k.barrier(Ordering::Subgroup);
+      for (int j = 0; j < vectors; ++j) {
+        const Value at = hatch_.index(w_, own + grid_.first_row - corner_[0], grid_.column(j) - corner_[1]);
+        const Var& total = cell(fragment / across_, fragment % across_ * vectors + j);
+        total.set(total + hatch_.buffer.load(at, grid_.lanes));
+      }
+      w_.k.barrier(Ordering::Subgroup);
+      ++fragment;
+    }
+  }
+
+ private:
+  static constexpr Type kSums{DType::F32, 1, Fragment::Sums};
+
+  static SharedTile padded(SharedTile tile) {
+    tile.padding = tile.chunk();
+    return tile;
+  }
+
+  void start_pending() override {
+    while (std::ssize(pending_) < grid_.rows * across_) pending_.push_back(w_.k.var(w_.k.literal(kSums, 0)));
+  }
+
+  Value load(const SharedTile& tile, Fragment use, const Index& at) {
+    return w_.k.emit(Opcode::FragmentLoad, {tile.dtype, 1, use},
+                     {tile.buffer.slot, tile.index(w_, at[0], at[1]).id, static_cast<uint32_t>(tile.stride()),
+                      use == Fragment::Right && is_transposed_});
+  }
+
+  MatrixShape matrix_;
+  Index corner_;
+  int across_;  // Fragments in a row of a subgroup's part.
+  SharedTile hatch_;
+  std::vector<Var> pending_;
+};
+
+}  // namespace
+
+std::unique_ptr<TileMma> make_fragment_mma(GroupWriter& w, const BlockShape& shape, bool is_transposed) {
+  return std::make_unique<FragmentMma>(w, shape, is_transposed);
+}
+
+}  // namespace rlxc

@@ -1,0 +1,35 @@
+#include "runtime/base/file_checks.h"
+
+namespace rlxc {
+namespace {
+
+// The first few characters in lower case, past a byte-order mark and white space.
+std::string opening_of(std::string_view bytes) {
+  std::string opening(bytes.substr(0, 256));
+  opening.erase(0, opening.find_first_not_of(" \t\r\n", opening.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  for (char& c : opening) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return opening;
+}
+
+Error web_page() { return Error("it is a web page").fix("download the raw file, not the page about it"); }
+
+}  // namespace
+
+void refuse_failed_download(std::string_view bytes) {
+  if (bytes.empty()) throw Error("the file is empty").fix("download or export it again");
+  const std::string opening = opening_of(bytes);
+  if (opening.starts_with("version https://git-lfs")) throw Error("it is a Git LFS pointer").fix("run `git lfs pull`");
+  for (const char* tag : {"<!doctype", "<html>", "<html ", "<head>", "<?xml "}) {
+    if (opening.starts_with(tag)) throw web_page();
+  }
+}
+
+void refuse_spoiled_file(std::string_view bytes) {
+  refuse_failed_download(bytes);
+  if (opening_of(bytes).starts_with('<')) throw web_page();
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
+    throw Error("it is UTF-16 text").fix("save it as UTF-8");
+  }
+}
+
+}  // namespace rlxc

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/session/model.h"
+#include "runtime/tokenizer/tokenizer.h"
+
+namespace rlxc {
+
+// A loaded decoder, which must outlive it, with what its sidecars say. It never changes, so threads may share it.
+class LanguageModel {
+ public:
+  explicit LanguageModel(const Model& model);  // Throws if it is not a decoder.
+
+  // Null if there is none, or none that rlxc implements. Then `encode` says why.
+  const Tokenizer* tokenizer() const { return tokenizer_ ? &*tokenizer_ : nullptr; }
+  Ints encode(std::string_view text) const;
+
+  const Model& model;
+  int64_t vocabulary = 0, context = 0;
+  int64_t most_tokens = 0;  // In one run.
+  Ints stop_tokens;
+
+ private:
+  std::optional<Tokenizer> tokenizer_;
+  Error no_tokenizer_ = Error("the model has no tokenizer")
+                            .fix("give the prompt as token ids, or put tokenizer.json in the model's folder");
+};
+
+}  // namespace rlxc

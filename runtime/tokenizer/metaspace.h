@@ -1,0 +1,19 @@
+#pragma once
+
+#include "runtime/tokenizer/setting.h"
+
+namespace rlxc {
+
+// SentencePiece writes a space as a visible mark, and starts a text with one. Splitting and decoding share the
+// settings.
+struct Metaspace {
+  enum class Prepend : uint8_t { Always, First, Never };
+
+  explicit Metaspace(const Setting& step);
+
+  std::string mark;
+  Prepend prepend = Prepend::Always;
+  bool split;
+};
+
+}  // namespace rlxc

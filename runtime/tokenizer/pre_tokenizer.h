@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+
+#include "runtime/tokenizer/setting.h"
+
+namespace rlxc {
+
+// Splits text into the words that no token crosses, spelled as the vocabulary spells them.
+class PreTokenizer {
+ public:
+  using Words = std::vector<std::string>;
+  using Step = std::function<void(const std::string& word, bool starts_text, Words& parts)>;
+
+  explicit PreTokenizer(const Setting& pre_tokenizer);
+  Words split(std::string_view text, bool starts_text) const;
+
+ private:
+  void add(const Setting& step);
+  void add_byte_level(const Setting& step);
+  void add_metaspace(const Setting& step);
+
+  std::vector<Step> steps_;
+};
+
+}  // namespace rlxc

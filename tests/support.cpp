@@ -47,7 +47,8 @@ std::vector<Executable> with_each_variant(const Executable& executable) {
   for (size_t i = 0; i < most; ++i) {
     for (Executable::Dispatch& dispatch : all[i].main) {
       Executable::Variant forced = dispatch.variants[std::min(i, dispatch.variants.size() - 1)];
-      if (executable.kernels[forced.kernel].name.starts_with("attention_merge")) continue;  // It takes one query only.
+      if (executable.kernels[forced.launches[0].kernel].name.starts_with("attention_merge"))
+        continue;  // It takes one query only.
       forced.guard = 0;
       dispatch.variants = {forced};
     }
@@ -187,7 +188,7 @@ std::string kernels_of(const Graph& graph) {
   const Executable executable =
       Compilation(graph, find_backend("cpu")).generate(targets().front(), Entries::Main, KernelForm::Descriptor);
   return join(executable.main, " ", [&](const Executable::Dispatch& dispatch) {
-    const std::string& name = executable.kernels[dispatch.variants.back().kernel].name;
+    const std::string& name = executable.kernels[dispatch.variants.back().launches[0].kernel].name;
     return name.substr(0, name.rfind('_'));
   });
 }

@@ -191,6 +191,7 @@ Report describe(const Executable& executable, const std::map<std::string, Range>
                      {"outputs", outputs},
                      {"symbols", symbols},
                      {"dispatches", executable.main.size()},
+                     {"launches", count_launches(executable.main, bindings)},
                      {"code_bytes", code},
                      {"dims", bindings},
                      {"weight_bytes", weights},

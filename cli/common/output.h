@@ -31,6 +31,7 @@ inline Json summary(const Executable& executable, const Bindings& bindings, doub
                {"cache", cache.state},
                {"compile_ms", compile_ms},
                {"dispatches", executable.main.size()},
+               {"launches", count_launches(executable.main, bindings)},
                {"arena_bytes", arena_bytes(executable, bindings)},
                {"dims", bindings}};
   if (cache.state == "miss") json["cache_miss_reason"] = cache.miss_reason;

@@ -9,7 +9,7 @@ constexpr size_t kSourcesShown = 3;
 
 struct Row {
   std::string kernel;
-  int calls = 0;
+  size_t calls = 0, launches = 0;
   double seconds = 0, flops = 0, bytes = 0;
   std::vector<std::string> sources;
 };
@@ -27,7 +27,7 @@ Profile::Profile(const Executable& executable, Context& context, const Arrays& i
   bindings_ = context.bindings();
 }
 
-const std::string& Profile::kernel_name(size_t step) const {
+std::string Profile::kernel_name(size_t step) const {
   return name_of(executable_, executable_.main[step], choose_variant(executable_.main[step], bindings_));
 }
 
@@ -41,6 +41,7 @@ Json Profile::kernels() const {
     std::ranges::transform(runs_, seconds.begin(),
                            [&](const auto& times) { return times[step].end - times[step].start; });
     ++row.calls;
+    row.launches += count_launches({&dispatch, 1}, bindings_);
     row.seconds += median(seconds);
     row.flops += static_cast<double>(dispatch.flops.evaluate(bindings_));
     row.bytes += static_cast<double>(dispatch.bytes.evaluate(bindings_));
@@ -52,6 +53,7 @@ Json Profile::kernels() const {
     const double nanoseconds = std::max(row.seconds * 1e9, 1.0);
     kernels.push_back({{"name", row.kernel},
                        {"calls", row.calls},
+                       {"launches", row.launches},
                        {"ms", row.seconds * 1e3},
                        {"gflops", row.flops / nanoseconds},
                        {"gbps", row.bytes / nanoseconds},
@@ -64,7 +66,9 @@ std::string Profile::table() const {
   const Json rows = kernels();
   double total = 1e-9;
   for (const Json& row : rows) total += row["ms"].get<double>();
-  std::string text = fmt::format("{:<20} {:>5} {:>9} {:>6} {:>8} {:>7}  {}\n", "kernel", "calls", "ms", "share",
+  size_t width = 20;
+  for (const Json& row : rows) width = std::max(width, row["name"].get<std::string>().size());
+  std::string text = fmt::format("{:<{}} {:>5} {:>9} {:>6} {:>8} {:>7}  {}\n", "kernel", width, "calls", "ms", "share",
                                  "GFLOP/s", "GB/s", "source nodes");
   for (const Json& row : rows) {
     std::vector<std::string> sources = row["sources"];
@@ -72,7 +76,7 @@ std::string Profile::table() const {
         sources.size() > kSourcesShown ? fmt::format(" and {} more", sources.size() - kSourcesShown) : "";
     sources.resize(std::min(sources.size(), kSourcesShown));
     const double ms = row["ms"], gflops = row["gflops"];
-    text += fmt::format("{:<20} {:>5} {:>9.3f} {:>5.1f}% {:>8} {:>7.1f}  {}{}\n", row["name"].get<std::string>(),
+    text += fmt::format("{:<{}} {:>5} {:>9.3f} {:>5.1f}% {:>8} {:>7.1f}  {}{}\n", row["name"].get<std::string>(), width,
                         row["calls"].get<int>(), ms, 100 * ms / total, gflops > 0 ? fmt::format("{:.1f}", gflops) : "-",
                         row["gbps"].get<double>(), join(sources, " ", quote), more);
   }

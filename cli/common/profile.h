@@ -17,7 +17,7 @@ class Profile {
   void write_trace(const std::string& path) const;  // Of the last run, in Chrome's trace event format.
 
  private:
-  const std::string& kernel_name(size_t step) const;
+  std::string kernel_name(size_t step) const;
 
   const Executable& executable_;
   Bindings bindings_;

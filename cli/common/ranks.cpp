@@ -51,7 +51,7 @@ void check_ranks_agree(const Executable& executable) {
     return fmt::format("{} {}", executable.values[id].name, executable.values[id].type);
   };
   std::string outline = join(executable.inputs, ",", port) + join(executable.batch_axes.value_or(Ints()));
-  for (const Executable::Dispatch& step : executable.main) outline += port(step.result);
+  for (const Executable::Dispatch& step : executable.main) outline += join(step.results, ",", port);
   check_ranks_agree("model", outline);
 }
 

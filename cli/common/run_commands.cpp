@@ -118,9 +118,10 @@ void bench(const Options& options, const CompilerCommands* compiler) {
   if (options.json) return fmt::print("{}", json_text(report));
   fmt::print("{}\n", profile.table());
   for (const auto& [name, array] : session.inputs) fmt::print("input {}: {}\n", quote(name), array.type());
-  fmt::print("{} {}, {}: median {:.3f} ms, best {:.3f} ms of {} runs; {} dispatches, {:.1f} MB of arena\n",
-             executable.target, executable.arch, session.model.device().description(), median(times),
-             std::ranges::min(times), runs, executable.main.size(), report["arena_bytes"].get<double>() / 1e6);
+  fmt::print(
+      "{} {}, {}: median {:.3f} ms, best {:.3f} ms of {} runs; {} dispatches in {} launches, {:.1f} MB of arena\n",
+      executable.target, executable.arch, session.model.device().description(), median(times), std::ranges::min(times),
+      runs, executable.main.size(), report["launches"].get<int>(), report["arena_bytes"].get<double>() / 1e6);
 }
 
 }  // namespace rlxc::cli

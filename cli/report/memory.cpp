@@ -14,14 +14,12 @@ struct Lifetime {
   size_t first, last;  // Dispatches.
 };
 
-std::map<int, Lifetime> arena_lifetimes(const Executable& executable) {
+std::map<int, Lifetime> arena_lifetimes(const Executable& executable, const Bindings& bindings) {
   std::map<int, Lifetime> lifetimes;
   for (size_t step = 0; step < executable.main.size(); ++step) {
-    for (const Executable::Variant& variant : executable.main[step].variants) {
-      for (const int id : variant.buffers) {
-        if (executable.values[id].storage != Executable::Storage::Arena) continue;
-        lifetimes.try_emplace(id, Lifetime{step, step}).first->second.last = step;
-      }
+    for (const int id : choose_variant(executable.main[step], bindings).buffers()) {
+      if (executable.values[id].storage != Executable::Storage::Arena) continue;
+      lifetimes.try_emplace(id, Lifetime{step, step}).first->second.last = step;
     }
   }
   for (const auto& [name, id] : executable.outputs) {
@@ -55,13 +53,13 @@ std::string memory_figure(const std::vector<TimedKernel>& kernels, const Benchma
 
   std::vector<std::string> bars(slots.size());
   Ints live(steps);
-  for (const auto& [id, life] : arena_lifetimes(executable)) {
+  for (const auto& [id, life] : arena_lifetimes(executable, benchmark.bindings)) {
     const Executable::Value& value = executable.values[id];
     const int64_t bytes = value.type.bytes().evaluate(benchmark.bindings);
     for (size_t step = life.first; step <= life.last; ++step) live[step] += bytes;
     if (bytes == 0) continue;
     const Executable::Dispatch& writer = executable.main[life.first];
-    const std::string& name = name_of(executable, writer, choose_variant(writer, benchmark.bindings));
+    const std::string name = name_of(executable, writer, choose_variant(writer, benchmark.bindings));
     const TimedKernel& kernel = *std::ranges::find(kernels, name, &TimedKernel::name);
     const double height = std::max(height_of(value.slot) * bytes / slots[value.slot], kLowestBar);
     bars[value.slot] +=

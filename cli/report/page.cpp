@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <sstream>
 
 #include "cli/report/figures.h"
 #include "cli/report/html.h"
@@ -42,11 +43,12 @@ std::string overview(const Benchmark& benchmark, size_t kernels) {
   };
   const Executable& executable = benchmark.executable;
   return fmt::format(
-      "<p>{}: {}</p><p>{}</p><dl>{}{}{}{}{}</dl>", escaped(executable.target + " " + executable.arch),
+      "<p>{}: {}</p><p>{}</p><dl>{}{}{}{}{}{}</dl>", escaped(executable.target + " " + executable.arch),
       escaped(results["device"].get<std::string>()), join(benchmark.inputs, ", ", input),
       fact(fmt::format("median run of {}", results["runs"].get<int>()), figure_text(results["median_ms"]) + " ms"),
       fact("best run", figure_text(results["min_ms"]) + " ms"), fact("dispatches", executable.main.size()),
-      fact("kernels", kernels), fact("arena", bytes_text(results["arena_bytes"])));
+      fact("launches", results["launches"].get<int>()), fact("kernels", kernels),
+      fact("arena", bytes_text(results["arena_bytes"])));
 }
 
 std::string listing(const std::string& name, const Benchmark& benchmark) {
@@ -60,6 +62,17 @@ std::string listing(const std::string& name, const Benchmark& benchmark) {
   return fmt::format(
       "<p>The package holds {} of {} for it, and no text. A report on the original model has its {}.</p>",
       bytes_text(code.size()), is_cpu ? "machine code" : "SPIR-V", is_cpu ? "assembly" : "GLSL");
+}
+
+// A row that stands for several launches has their kernels' names, joined by '+'.
+std::string listings(const std::string& names, const Benchmark& benchmark) {
+  if (names.find('+') == std::string::npos) return listing(names, benchmark);
+  std::string html;
+  std::istringstream stream(names);
+  for (std::string name; std::getline(stream, name, '+');) {
+    html += fmt::format("<p><code>{}</code></p>{}", escaped(name), listing(name, benchmark));
+  }
+  return html;
 }
 
 std::string kernel_table(const std::vector<TimedKernel>& kernels, const Benchmark& benchmark) {
@@ -76,7 +89,7 @@ std::string kernel_table(const std::vector<TimedKernel>& kernels, const Benchmar
         100 * kernel.ms / std::max(kernels[0].ms, 1e-9), 100 * kernel.share, kernel.ms, kernel.calls,
         kernel.gflops > 0 ? figure_text(kernel.gflops) : "-", figure_text(kernel.gbps), kernel.sources.size(),
         join(kernel.sources, "", [](const std::string& source) { return "<li>" + escaped(source) + "</li>"; }),
-        listing(kernel.name, benchmark));
+        listings(kernel.name, benchmark));
   }
   return html;
 }

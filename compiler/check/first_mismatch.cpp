@@ -42,12 +42,12 @@ class Search {
     std::ranges::stable_partition(groups, &Group::is_init);
     for (size_t step = 0; step < steps_.size(); ++step) {
       roots_.push_back(groups[step].root());
-      for (const int value : choose_variant(steps_[step], bindings).buffers) last_use_[value] = step;
+      for (const int value : choose_variant(steps_[step], bindings).buffers()) last_use_[value] = step;
       excerpts_.push_back(excerpt_of(roots_[step]));
       for (const NodeId operand : excerpts_[step].operands) {
         if (value_of_.contains(operand)) last_use_[value_of_[operand]] = step;
       }
-      if (is_plain(graph[roots_[step]])) value_of_[roots_[step]] = steps_[step].result;
+      if (is_plain(graph[roots_[step]])) value_of_[roots_[step]] = steps_[step].results[0];
     }
   }
 
@@ -56,7 +56,7 @@ class Search {
       const Array result = dispatch(steps_[step]);
       const auto is_custom = [&](NodeId id) { return graph_[id].op == OpKind::Custom; };
       if (is_plain(graph_[roots_[step]]) && std::ranges::none_of(excerpts_[step].nodes, is_custom)) {
-        Mismatch suspect{executable_.kernels[choose_variant(steps_[step], bindings_).kernel].name,
+        Mismatch suspect{name_of(executable_, steps_[step], choose_variant(steps_[step], bindings_)),
                          steps_[step].sources};
         write_out(excerpts_[step], suspect);
         suspect.difference = compare(result, evaluate(suspect.graph, suspect.inputs)[0]);
@@ -93,10 +93,11 @@ class Search {
   // Only the host keeps values between dispatches.
   Array dispatch(const Executable::Dispatch& step) {
     std::vector<Region> regions(executable_.values.size());
-    for (const int id : choose_variant(step, bindings_).buffers) regions[id] = device_.upload({contents(id).data})[0];
+    for (const int id : choose_variant(step, bindings_).buffers()) regions[id] = device_.upload({contents(id).data})[0];
     module_->record({.launches = make_launches({&step, 1}, bindings_, regions)})->run({});
-    const TensorType& type = executable_.values[step.result].type;
-    return results_[step.result] = {type.dtype, type.shape.evaluate(bindings_), device_.read(regions[step.result])};
+    const TensorType& type = executable_.values[step.results[0]].type;
+    return results_[step.results[0]] = {type.dtype, type.shape.evaluate(bindings_),
+                                        device_.read(regions[step.results[0]])};
   }
 
   // Extents stay symbolic, so that the same kernel is made. Each symbol's least value is the one that it has now.

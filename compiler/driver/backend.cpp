@@ -5,6 +5,7 @@
 #include "backends/cpu/emit/cpu_emitter.h"
 #include "backends/cuda/emit/ptx.h"
 #include "backends/vulkan/emit/spirv.h"
+#include "compiler/kernel/shared_layout.h"
 #include "compiler/schedule/simd/simd.h"
 #include "compiler/schedule/simt/simt.h"
 
@@ -20,6 +21,16 @@ bool Backend::knows(const std::string& arch) const try {
 std::string Backend::best_of(const std::vector<std::string>& archs) const {
   const auto found = std::ranges::find_if(archs, [&](const std::string& arch) { return knows(arch); });
   return found == archs.end() ? archs.at(0) : *found;
+}
+
+Executable::Kernel stored_kernel(std::string name, const KernelDescriptor& descriptor, std::string code) {
+  const auto is_passed = [](const Binding& binding) { return !binding.is_local(); };
+  return {.name = std::move(name),
+          .code = std::move(code),
+          .buffers = static_cast<int>(std::ranges::count_if(descriptor.bindings, is_passed)),
+          .scalars = static_cast<int>(descriptor.arguments),
+          .workgroup = {descriptor.workgroup.begin(), descriptor.workgroup.end()},
+          .shared_bytes = SharedLayout(descriptor).bytes};
 }
 
 const Backend& find_backend(std::string_view name) {

@@ -2,6 +2,7 @@
 
 #include "compiler/schedule/common/group_writer.h"
 #include "compiler/schedule/common/knobs.h"
+#include "runtime/executable/executable.h"
 
 namespace rlxc {
 
@@ -19,6 +20,9 @@ struct Backend {
   bool knows(const std::string& arch) const;
   std::string best_of(const std::vector<std::string>& archs) const;  // The first that it knows.
 };
+
+// What a device needs to load and launch `code`, which spells the descriptor.
+Executable::Kernel stored_kernel(std::string name, const KernelDescriptor& descriptor, std::string code);
 
 const Backend& find_backend(std::string_view name);
 

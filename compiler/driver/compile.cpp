@@ -71,22 +71,27 @@ class ExecutableWriter {
   void add_dispatch(const Group& group, std::vector<Executable::Variant> variants) {
     const bool is_in_place = graph_[group.root()].op == OpKind::Update || values_.contains(group.root());
     if (!is_in_place) declare(group.root(), group.is_init ? Storage::Derived : Storage::Arena);
-    Executable::Dispatch dispatch{source_names(graph_, group), value(group.root()),
-                                  group.anchor ? count_flops(graph_, graph_[*group.anchor]) : 0, 0,
+    Executable::Dispatch dispatch{source_names(graph_, group),
+                                  {value(group.root())},
+                                  group.anchor ? count_flops(graph_, graph_[*group.anchor]) : 0,
+                                  0,
                                   std::move(variants)};
     if (const Node& root = graph_[group.root()]; is_collective(root.op)) {
       dispatch.collective = collective_of(graph_, root);
-      dispatch.variants = {{0, Executable::kNoKernel, {0, 0, 0}, {root.inputs[0], group.root()}}};
+      dispatch.variants = {
+          {0, {}, {{Executable::kNoKernel, {0, 0, 0}, {root.inputs[0], group.root()}, {group.root()}}}}};
     }
-    const std::vector<int>& buffers = dispatch.variants.back().buffers;
-    for (const NodeId buffer : std::set(buffers.begin(), buffers.end())) {
+    for (const NodeId buffer : dispatch.variants.back().buffers()) {
       // Without a loop, no more is read of a buffer than there are results.
       const Dim elements = graph_[buffer].type.shape.elements(), results = graph_[group.root()].type.shape.elements();
       dispatch.bytes =
           dispatch.bytes + (group.anchor ? elements : min(elements, results)) * size_of(graph_[buffer].type.dtype);
     }
     for (Executable::Variant& variant : dispatch.variants) {
-      for (int& buffer : variant.buffers) buffer = value(buffer);
+      for (Executable::Launch& launch : variant.launches) {
+        for (int& buffer : launch.buffers) buffer = value(buffer);
+        for (int& buffer : launch.writes) buffer = value(buffer);
+      }
     }
     (group.is_init ? executable_.init : executable_.main).push_back(std::move(dispatch));
     if (!group.is_init) stages_.push_back(graph_[group.root()].stage);

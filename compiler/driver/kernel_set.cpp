@@ -32,10 +32,15 @@ struct Signature {
   int position(NodeId id) const { return static_cast<int>(std::ranges::find(nodes, id) - nodes.begin()); }
 };
 
-std::string emit(const Program& program, const Backend& backend, const Target& target, KernelForm form) {
+Executable::Kernel emit(const std::string& name, const Program& program, const Backend& backend, const Target& target,
+                        KernelForm form) {
   const Lowered lowered = lower_for_emit(program, target);
-  if (form == KernelForm::Descriptor) return fmt::format("# {}\n{}", lowered.stats, to_string(lowered.descriptor));
-  return (form == KernelForm::Code ? backend.emit_code : backend.emit_source)(lowered.descriptor, target);
+  const KernelDescriptor& descriptor = lowered.descriptor;
+  if (form == KernelForm::Descriptor) {
+    return stored_kernel(name, descriptor, fmt::format("# {}\n{}", lowered.stats, to_string(descriptor)));
+  }
+  const auto spell = form == KernelForm::Code ? backend.emit_code : backend.emit_source;
+  return stored_kernel(name, descriptor, spell(descriptor, target));
 }
 
 }  // namespace
@@ -66,17 +71,18 @@ KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, co
     for (const auto& [name, program, grid, scalars, buffers, guard] : schedules[i]) {
       const auto [kernel, is_new] = kernel_with.emplace(content_hash(program), static_cast<int>(programs.size()));
       if (is_new) {
-        set.kernels.push_back(
-            {fmt::format("{}_{}", name, kernel->second), {}, static_cast<int>(buffers.size()), scalars.rank()});
+        set.kernels.push_back({fmt::format("{}_{}", name, kernel->second)});
         programs.push_back(&program);
       }
-      variants.push_back({guard, kernel->second, grid, buffers, scalars});
+      variants.push_back({guard, {}, {{kernel->second, grid, buffers, {groups[i].root()}, scalars}}});
     }
     for (Executable::Variant& variant : variants) {
-      for (int& buffer : variant.buffers) buffer = signatures[i].nodes[signatures[model].position(buffer)];
+      for (int& buffer : variant.launches[0].buffers) buffer = signatures[i].nodes[signatures[model].position(buffer)];
+      variant.launches[0].writes = {groups[i].root()};
     }
   }
-  in_parallel(programs.size(), [&](size_t i) { set.kernels[i].code = emit(*programs[i], backend, target, form); });
+  in_parallel(programs.size(),
+              [&](size_t i) { set.kernels[i] = emit(set.kernels[i].name, *programs[i], backend, target, form); });
   return set;
 }
 

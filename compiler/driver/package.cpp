@@ -11,9 +11,10 @@ void add_results_of_init(const Compilation& compilation, const Device& host, std
   for (Arrays& arrays : by_rank) {
     const Model initialised(init, arrays, host);
     for (const Executable::Dispatch& step : init.init) {
-      const Executable::Value& value = init.values[step.result];
-      arrays[value.name] = {value.type.dtype, value.type.shape.evaluate({}),
-                            initialised.constants()[step.result].bytes()};
+      for (const int id : step.results) {
+        const Executable::Value& value = init.values[id];
+        arrays[value.name] = {value.type.dtype, value.type.shape.evaluate({}), initialised.constants()[id].bytes()};
+      }
     }
   }
 }

@@ -42,7 +42,9 @@ std::map<int, size_t> find_last_uses(const Executable& executable) {
     };
     for (const Executable::Dispatch& dispatch : executable.stage(stage)) {
       for (const Executable::Variant& variant : dispatch.variants) {
-        for (const int buffer : variant.buffers) use(buffer, step);
+        for (const int buffer : variant.buffers()) {
+          if (std::ranges::count(variant.workspaces, buffer) == 0) use(buffer, step);
+        }
       }
       ++step;
     }
@@ -89,19 +91,26 @@ void plan_memory(Executable& executable) {
     sizes[slot] = std::max(sizes[slot], size);
     return slot;
   };
+  const auto release = [&](int value) {
+    const int slot = executable.values[value].slot;
+    // Ahead of its equals: the slot used last is the likeliest to be in cache.
+    free_slots.emplace_hint(free_slots.lower_bound(sizes[slot]), sizes[slot], slot);
+  };
   for (size_t step = 0; step < executable.main.size(); ++step) {
-    Executable::Value& result = executable.values[executable.main[step].result];
-    const bool is_new = placed.insert(executable.main[step].result).second;
-    if (result.storage == Executable::Storage::Arena && is_new) {
-      const auto use = last_use.find(executable.main[step].result);
-      const size_t end = use == last_use.end() ? executable.main.size() : use->second;
+    for (const int id : executable.main[step].results) {
+      Executable::Value& result = executable.values[id];
+      if (result.storage != Executable::Storage::Arena || !placed.insert(id).second) continue;
+      const size_t end = last_use.contains(id) ? last_use[id] : executable.main.size();
       result.slot = take_slot(typical_bytes(result.type), end > step + kLongLife);
     }
-    for (auto [death, end] = deaths.equal_range(step); death != end; ++death) {
-      const int slot = executable.values[death->second].slot;
-      // Ahead of its equals: the slot used last is the likeliest to be in cache.
-      free_slots.emplace_hint(free_slots.lower_bound(sizes[slot]), sizes[slot], slot);
+    // Only one variant runs, so they all draw on the same free slots.
+    for (const Executable::Variant& variant : executable.main[step].variants) {
+      for (const int id : variant.workspaces) {
+        executable.values[id].slot = take_slot(typical_bytes(executable.values[id].type), false);
+      }
+      std::ranges::for_each(variant.workspaces, release);
     }
+    for (auto [death, end] = deaths.equal_range(step); death != end; ++death) release(death->second);
   }
 }
 

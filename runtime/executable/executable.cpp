@@ -43,15 +43,25 @@ void check_controls(const Executable& executable) {
 }
 
 void check_collective(const Executable& executable, const Executable::Dispatch& step) {
-  const Executable::Variant& variant = step.variants.back();
-  check(step.variants.size() == 1 && variant.kernel == Executable::kNoKernel && variant.grid == Shape{0, 0, 0} &&
-            variant.buffers.size() == 2 && variant.buffers[0] != step.result && variant.buffers[1] == step.result &&
-            at(executable.values, variant.buffers[0]).type == step.collective->operand &&
-            executable.values[step.result].type == step.collective->result(),
-        "a collective does not fit its buffers");
+  const std::string_view fault = "a collective does not fit its buffers";
+  check(step.results.size() == 1 && step.variants.size() == 1 && step.variants[0].launches.size() == 1, fault);
+  const Executable::Launch& launch = step.variants[0].launches[0];
+  const int result = step.results[0];
+  check(launch.kernel == Executable::kNoKernel && launch.grid == Shape{0, 0, 0} && launch.buffers.size() == 2 &&
+            launch.buffers[0] != result && launch.buffers[1] == result &&
+            at(executable.values, launch.buffers[0]).type == step.collective->operand &&
+            executable.values[result].type == step.collective->result(),
+        fault);
   if (step.collective->ranks == ranks_of(executable)) return;
   throw Error("one collective is among {} ranks, and another among {}", ranks_of(executable), step.collective->ranks)
       .fix("give them all the same number");
+}
+
+void check_launch(const Executable& executable, const Executable::Launch& launch) {
+  const Executable::Kernel& kernel = at(executable.kernels, launch.kernel);
+  check(launch.grid.rank() == 3 && kernel.buffers == std::ssize(launch.buffers) &&
+            kernel.scalars == launch.scalars.rank(),
+        "a launch does not fit its kernel");
 }
 
 void check_batch_axes(const Executable& executable, const Ints& axes) {
@@ -81,25 +91,19 @@ class Liveness {
 
   void run(std::span<const Executable::Dispatch> steps, bool in_init) {
     for (const Executable::Dispatch& step : steps) {
-      const Executable::Value& result = at(executable_.values, step.result);
-      check(in_init ? result.storage == Storage::Derived
-                    : result.storage == Storage::Arena || result.storage == Storage::State,
-            "a read-only value is written");
-      write(step.result);
+      for (const int id : step.results) {
+        const Storage storage = at(executable_.values, id).storage;
+        check(in_init ? storage == Storage::Derived : storage == Storage::Arena || storage == Storage::State,
+              "a read-only value is written");
+        write(id);
+      }
+      check(!step.results.empty(), "a dispatch has no result");
       check(!step.variants.empty() && step.variants.back().guard == 0, "a dispatch has no unguarded variant");
       if (step.collective) {
         check(!in_init, "init has a collective");
         check_collective(executable_, step);
-        read(step.variants[0].buffers[0], in_init);
-        continue;
       }
-      for (const Executable::Variant& variant : step.variants) {
-        const Executable::Kernel& kernel = at(executable_.kernels, variant.kernel);
-        check(variant.grid.rank() == 3 && kernel.buffers == std::ssize(variant.buffers) &&
-                  kernel.scalars == variant.scalars.rank() && std::ranges::count(variant.buffers, step.result) > 0,
-              "a dispatch does not fit its kernel");
-        for (const int buffer : variant.buffers) read(buffer, in_init);
-      }
+      for (const Executable::Variant& variant : step.variants) run(step, variant, in_init);
     }
   }
 
@@ -126,12 +130,39 @@ class Liveness {
     if (executable_.values[id].storage == Storage::Arena) occupants_[executable_.values[id].slot] = id;
   }
 
+  // Results and workspaces hold their slots from the first launch to the last.
+  void run(const Executable::Dispatch& step, const Executable::Variant& variant, bool in_init) {
+    std::set<int> own(step.results.begin(), step.results.end());
+    for (const int id : variant.workspaces) {
+      check(at(executable_.values, id).storage == (in_init ? Storage::Derived : Storage::Arena) &&
+                first_write_[id] == kNever,
+            "a workspace is another value too");
+      write(id);
+      own.insert(id);
+    }
+    std::set<int> unwritten = own;
+    for (const Executable::Launch& launch : variant.launches) {
+      if (!step.collective) check_launch(executable_, launch);
+      for (const int id : launch.writes) {
+        check(own.contains(id) && std::ranges::count(launch.buffers, id) > 0, "a launch writes what is not its own");
+        unwritten.erase(id);
+      }
+      for (const int id : launch.buffers) {
+        read(id, in_init);
+        check(!unwritten.contains(id) || executable_.values[id].storage == Storage::State,
+              "a value is read before it is written");
+      }
+    }
+    check(unwritten.empty(), "a variant leaves a value unwritten");
+    for (const int id : variant.workspaces) first_write_[id] = kNever;
+  }
+
   // The next trip of a loop must still find what was written before the loop.
   void read_again_from(int first) {
     for (int stage = first; stage <= stage_; ++stage) {
       for (const Executable::Dispatch& step : executable_.stage(stage)) {
         for (const Executable::Variant& variant : step.variants) {
-          for (const int id : variant.buffers) {
+          for (const int id : variant.buffers()) {
             if (first_write_[id] < first) read(id, false);
           }
         }
@@ -145,6 +176,28 @@ class Liveness {
   std::map<int, int> occupants_;
 };
 
+std::string references(const std::vector<int>& values) {
+  return join(values, ", ", [](int value) { return fmt::format("%{}", value); });
+}
+
+std::string describe(const Executable& executable, const Executable::Dispatch& step) {
+  std::string text = fmt::format("  # {}\n", join(step.sources, " ", quote));
+  for (const auto& [guard, workspaces, launches] : step.variants) {
+    const std::string condition = guard == 0 ? "" : fmt::format(" if {} == 0", guard);
+    const bool is_sequence = launches.size() > 1;
+    if (is_sequence) {
+      text += fmt::format("  {} = {} launches{}{}:\n", references(step.results), launches.size(),
+                          workspaces.empty() ? "" : " through " + references(workspaces), condition);
+    }
+    for (const Executable::Launch& launch : launches) {
+      text += fmt::format("  {}{} = {}({}) grid {}{}\n", is_sequence ? "  " : "", references(launch.writes),
+                          step.collective ? step.collective->name() : executable.kernels[launch.kernel].name,
+                          references(launch.buffers), launch.grid, is_sequence ? "" : condition);
+    }
+  }
+  return text;
+}
+
 std::string describe(const Control& control) {
   if (control.kind == Control::Kind::Measure)
     return fmt::format("  {} = measure %{}\n", control.symbols, control.value);
@@ -155,6 +208,12 @@ std::string describe(const Control& control) {
 }
 
 }  // namespace
+
+std::set<int> Executable::Variant::buffers() const {
+  std::set<int> all;
+  for (const Launch& launch : launches) all.insert(launch.buffers.begin(), launch.buffers.end());
+  return all;
+}
 
 std::span<const Executable::Dispatch> Executable::stage(size_t number) const {
   return {main.begin() + (number == 0 ? 0 : controls[number - 1].position),
@@ -191,21 +250,38 @@ int64_t ranks_of(const Executable& executable) {
   return first == executable.main.end() ? 1 : first->collective->ranks;
 }
 
-const std::string& name_of(const Executable& executable, const Executable::Dispatch& step,
-                           const Executable::Variant& variant) {
-  return step.collective ? step.collective->name() : executable.kernels[variant.kernel].name;
+const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, const Bindings& bindings) {
+  return *std::ranges::find_if(dispatch.variants, [&](auto& variant) { return variant.guard.evaluate(bindings) == 0; });
+}
+
+size_t count_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings) {
+  size_t count = 0;
+  for (const Executable::Dispatch& step : steps) count += choose_variant(step, bindings).launches.size();
+  return count;
+}
+
+std::string name_of(const Executable& executable, const Executable::Dispatch& step,
+                    const Executable::Variant& variant) {
+  if (step.collective) return step.collective->name();
+  return join(variant.launches, "+",
+              [&](const Executable::Launch& launch) { return executable.kernels[launch.kernel].name; });
 }
 
 Ints slot_sizes(const Executable& executable, const Bindings& bindings, std::optional<size_t> stage) {
+  std::vector<bool> is_needed(executable.values.size(), !stage);
+  for (const Executable::Dispatch& step : stage ? executable.stage(*stage) : std::span(executable.main)) {
+    for (const Executable::Variant& variant : step.variants) {
+      for (const int id : variant.workspaces) is_needed[id] = false;
+    }
+    for (const int id : choose_variant(step, bindings).workspaces) is_needed[id] = true;
+    for (const int id : step.results) is_needed[id] = true;
+  }
   Ints sizes;
-  const auto fit = [&](const Executable::Value& value, bool is_needed) {
-    if (value.storage != Storage::Arena) return;
+  for (size_t id = 0; id < is_needed.size(); ++id) {
+    const Executable::Value& value = executable.values[id];
+    if (value.storage != Storage::Arena) continue;
     sizes.resize(std::max<size_t>(sizes.size(), value.slot + 1));
-    if (is_needed) sizes[value.slot] = std::max(sizes[value.slot], value.type.bytes().evaluate(bindings));
-  };
-  for (const Executable::Value& value : executable.values) fit(value, !stage);
-  if (stage) {
-    for (const Executable::Dispatch& step : executable.stage(*stage)) fit(executable.values[step.result], true);
+    if (is_needed[id]) sizes[value.slot] = std::max(sizes[value.slot], value.type.bytes().evaluate(bindings));
   }
   Dim total;  // It throws where an integer would overflow.
   for (const int64_t size : sizes) total = total + size + kRegionAlignment;
@@ -219,7 +295,6 @@ int64_t arena_bytes(const Executable& executable, const Bindings& bindings) {
 }
 
 std::string to_string(const Executable& executable) {
-  const auto reference = [](int value) { return fmt::format("%{}", value); };
   std::string text = fmt::format("executable {} {}\n", executable.target, executable.arch);
   for (int id = 0; const Executable::Value& value : executable.values) {
     const std::string places[] = {
@@ -228,14 +303,7 @@ std::string to_string(const Executable& executable) {
     text += fmt::format("%{} : {} {}\n", id++, value.type, places[static_cast<int>(value.storage)]);
   }
   const auto list = [&](std::span<const Executable::Dispatch> steps) {
-    for (const Executable::Dispatch& step : steps) {
-      text += fmt::format("  # {}\n", join(step.sources, " ", quote));
-      for (const Executable::Variant& variant : step.variants) {
-        text += fmt::format("  %{} = {}({}) grid {}{}\n", step.result, name_of(executable, step, variant),
-                            join(variant.buffers, ", ", reference), variant.grid,
-                            variant.guard == 0 ? "" : fmt::format(" if {} == 0", variant.guard));
-      }
-    }
+    for (const Executable::Dispatch& step : steps) text += describe(executable, step);
   };
   text += "init:\n";
   list(executable.init);

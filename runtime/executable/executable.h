@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,25 +40,35 @@ struct Executable {
     std::string name;
     std::string code;  // In the back end's own form.
     int buffers = 0, scalars = 0;
+    Ints workgroup = {};  // Threads along each axis. Version 1 recorded these two for CUDA alone, which needs them.
+    int64_t shared_bytes = 0;
+  };
+
+  static constexpr int kNoKernel = -1;
+
+  struct Launch {
+    int kernel = 0;
+    Shape grid;
+    std::vector<int> buffers;
+    std::vector<int> writes;  // Those of its buffers that it may change.
+    Shape scalars = {};
   };
 
   // One way to carry out a dispatch. The first variant whose guard is 0 runs; the last one's always is.
   struct Variant {
     Dim guard;
-    int kernel = 0;
-    Shape grid;
-    std::vector<int> buffers;
-    Shape scalars;
-  };
+    std::vector<int> workspaces;  // Values that only its launches see. They take no memory unless it is chosen.
+    std::vector<Launch> launches;
 
-  static constexpr int kNoKernel = -1;
+    std::set<int> buffers() const;  // Of all its launches.
+  };
 
   struct Dispatch {
     std::vector<std::string> sources;  // The model's nodes that it computes.
-    int result = 0;                    // The only value that it writes.
+    std::vector<int> results;          // Every variant writes them all.
     Dim flops, bytes;
     std::vector<Variant> variants;
-    // If it is one, its only variant has `kNoKernel`, and its operand and its result for buffers.
+    // If it is one, its only launch has `kNoKernel`, and its operand and its result for buffers.
     std::optional<Collective> collective = {};
   };
 
@@ -98,9 +108,11 @@ struct Executable {
 };
 
 int64_t ranks_of(const Executable& executable);  // How many must run it together: 1 if it has no collectives.
-// That of the variant's kernel, or of the step's collective.
-const std::string& name_of(const Executable& executable, const Executable::Dispatch& step,
-                           const Executable::Variant& variant);
+// The variant of `dispatch` that serves these symbol values.
+const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, const Bindings& bindings);
+size_t count_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings);
+// Those of the variant's kernels, joined by '+', or that of the step's collective.
+std::string name_of(const Executable& executable, const Executable::Dispatch& step, const Executable::Variant& variant);
 
 // Throws unless every reference is in range, every read follows its write, and no live value's slot is reused.
 void validate(const Executable& executable);
@@ -115,7 +127,8 @@ constexpr int64_t aligned_size(int64_t size) {
 Ints slot_sizes(const Executable& executable, const Bindings& bindings, std::optional<size_t> stage = {});
 int64_t arena_bytes(const Executable& executable, const Bindings& bindings);
 
-// The stored form: "RLXCEXEC", a u32 version, the XXH3 of the rest, then a CBOR document.
+// The stored form: "RLXCEXEC", a u32 version, the XXH3 of the rest, then a CBOR document. Older versions are
+// migrated as they are read.
 std::string serialize(const Executable& executable);
 Executable deserialize_executable(const Blob& bytes);
 

@@ -8,7 +8,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kMagic = "RLXCEXEC";
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr size_t kHeaderSize = 20, kMaxNesting = 64;
 
 Error damaged(std::string_view why) {
@@ -37,40 +37,89 @@ void check_nesting(std::string_view cbor) {
   }
 }
 
-// Each record's keys are listed once, for both directions. Symbols come first because Dims refer to them.
+// Each record's keys are listed once, for both directions. They are in users' files, so a member may be renamed, but
+// never its key. Symbols come first because Dims refer to them.
 template <class Record, class Field>
 void for_fields(Record& record, Field field) {
   using T = std::remove_const_t<Record>;
-#define RLXC_FIELD(name) field(#name, record.name)
   if constexpr (std::same_as<T, Executable>) {
-    RLXC_FIELD(symbols), RLXC_FIELD(target), RLXC_FIELD(arch), RLXC_FIELD(requirements), RLXC_FIELD(values);
-    RLXC_FIELD(inputs), RLXC_FIELD(outputs), RLXC_FIELD(kernels), RLXC_FIELD(init), RLXC_FIELD(main);
-    RLXC_FIELD(controls), RLXC_FIELD(batch_axes);
+    field("symbols", record.symbols);
+    field("target", record.target);
+    field("arch", record.arch);
+    field("requirements", record.requirements);
+    field("values", record.values);
+    field("inputs", record.inputs);
+    field("outputs", record.outputs);
+    field("kernels", record.kernels);
+    field("init", record.init);
+    field("main", record.main);
+    field("controls", record.controls);
+    field("batch_axes", record.batch_axes);
   } else if constexpr (std::same_as<T, Symbol>) {
-    RLXC_FIELD(name), RLXC_FIELD(range.min), RLXC_FIELD(range.max), RLXC_FIELD(divisor);
+    field("name", record.name);
+    field("range.min", record.range.min);
+    field("range.max", record.range.max);
+    field("divisor", record.divisor);
   } else if constexpr (std::same_as<T, Requirement>) {
-    RLXC_FIELD(left), RLXC_FIELD(right), RLXC_FIELD(is_equality), RLXC_FIELD(reason), RLXC_FIELD(stage);
+    field("left", record.left);
+    field("right", record.right);
+    field("is_equality", record.is_equality);
+    field("reason", record.reason);
+    field("stage", record.stage);
   } else if constexpr (std::same_as<T, Executable::Control>) {
-    RLXC_FIELD(kind), RLXC_FIELD(source), RLXC_FIELD(position), RLXC_FIELD(value), RLXC_FIELD(partner);
-    RLXC_FIELD(count), RLXC_FIELD(moves), RLXC_FIELD(symbols), RLXC_FIELD(extents);
+    field("kind", record.kind);
+    field("source", record.source);
+    field("position", record.position);
+    field("value", record.value);
+    field("partner", record.partner);
+    field("count", record.count);
+    field("moves", record.moves);
+    field("symbols", record.symbols);
+    field("extents", record.extents);
   } else if constexpr (std::same_as<T, Executable::Control::Move>) {
-    RLXC_FIELD(from), RLXC_FIELD(to);
+    field("from", record.from);
+    field("to", record.to);
   } else if constexpr (std::same_as<T, Executable::Value>) {
-    RLXC_FIELD(name), RLXC_FIELD(type), RLXC_FIELD(storage), RLXC_FIELD(slot), RLXC_FIELD(index_limit);
-    RLXC_FIELD(least_index);
+    field("name", record.name);
+    field("type", record.type);
+    field("storage", record.storage);
+    field("slot", record.slot);
+    field("index_limit", record.index_limit);
+    field("least_index", record.least_index);
   } else if constexpr (std::same_as<T, Collective>) {
-    RLXC_FIELD(kind), RLXC_FIELD(operand), RLXC_FIELD(ranks), RLXC_FIELD(root), RLXC_FIELD(combine);
+    field("kind", record.kind);
+    field("operand", record.operand);
+    field("ranks", record.ranks);
+    field("root", record.root);
+    field("combine", record.combine);
   } else if constexpr (std::same_as<T, Executable::Output>) {
-    RLXC_FIELD(name), RLXC_FIELD(value);
+    field("name", record.name);
+    field("value", record.value);
   } else if constexpr (std::same_as<T, Executable::Kernel>) {
-    RLXC_FIELD(name), RLXC_FIELD(code), RLXC_FIELD(buffers), RLXC_FIELD(scalars);
+    field("name", record.name);
+    field("code", record.code);
+    field("buffers", record.buffers);
+    field("scalars", record.scalars);
+    field("workgroup", record.workgroup);
+    field("shared_bytes", record.shared_bytes);
+  } else if constexpr (std::same_as<T, Executable::Launch>) {
+    field("kernel", record.kernel);
+    field("grid", record.grid);
+    field("buffers", record.buffers);
+    field("writes", record.writes);
+    field("scalars", record.scalars);
   } else if constexpr (std::same_as<T, Executable::Variant>) {
-    RLXC_FIELD(guard), RLXC_FIELD(kernel), RLXC_FIELD(grid), RLXC_FIELD(buffers), RLXC_FIELD(scalars);
+    field("guard", record.guard);
+    field("workspaces", record.workspaces);
+    field("launches", record.launches);
   } else {
-    RLXC_FIELD(sources), RLXC_FIELD(result), RLXC_FIELD(flops), RLXC_FIELD(bytes), RLXC_FIELD(variants);
-    RLXC_FIELD(collective);
+    field("sources", record.sources);
+    field("results", record.results);
+    field("flops", record.flops);
+    field("bytes", record.bytes);
+    field("variants", record.variants);
+    field("collective", record.collective);
   }
-#undef RLXC_FIELD
 }
 
 template <class T>
@@ -118,6 +167,34 @@ void decode(const Json& json, T& value, const std::vector<Symbol>& symbols) {
   }
 }
 
+// In version 1, a dispatch had one result, and a variant was one launch. Only PTX stated a workgroup, in a comment.
+void migrate_from_version_1(Json& executable) {
+  for (Json& kernel : executable.at("kernels")) {
+    std::string code;
+    decode(kernel.at("code"), code, {});
+    Scanner comment(code);
+    Ints workgroup;
+    kernel["shared_bytes"] = 0;
+    if (comment.accept("// threads")) {
+      do workgroup.push_back(comment.integer());
+      while (comment.accept(","));
+      comment.expect("; shared bytes");
+      kernel["shared_bytes"] = comment.integer();
+    }
+    kernel["workgroup"] = workgroup;
+  }
+  for (const char* entry : {"init", "main"}) {
+    for (Json& dispatch : executable.at(entry)) {
+      const Json results = Json::array({dispatch.at("result")});
+      dispatch["results"] = results;
+      for (Json& variant : dispatch.at("variants")) {
+        variant["writes"] = results;
+        variant = {{"guard", variant.at("guard")}, {"workspaces", Json::array()}, {"launches", Json::array({variant})}};
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::string serialize(const Executable& executable) {
@@ -132,8 +209,8 @@ std::string serialize(const Executable& executable) {
 Executable deserialize_executable(const Blob& bytes) {
   if (bytes.size() < kHeaderSize || !bytes.view().starts_with(kMagic)) throw damaged("it has no header");
   const int64_t version = Scalar::load(DType::U32, bytes.data() + 8).integer;
-  if (version != kVersion) {
-    throw Error("the executable has format version {}, and this rlxc reads version {}", version, kVersion)
+  if (version < 1 || version > kVersion) {
+    throw Error("the executable has format version {}, and this rlxc reads versions 1 to {}", version, kVersion)
         .fix("upgrade rlxc, or compile the model with this one");
   }
   const std::string_view body = bytes.view().substr(kHeaderSize);
@@ -143,7 +220,9 @@ Executable deserialize_executable(const Blob& bytes) {
   check_nesting(body);
   Executable executable;
   try {
-    decode(Json::from_cbor(body), executable, executable.symbols);
+    Json document = Json::from_cbor(body);
+    if (version == 1) migrate_from_version_1(document);
+    decode(document, executable, executable.symbols);
   } catch (const Json::exception& error) {
     throw damaged(error.what());
   }

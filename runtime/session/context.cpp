@@ -131,7 +131,7 @@ std::vector<Region> Context::place_values(const std::vector<Port>& ports) {
     throw Error("a value's extents have changed since it was computed").fix("compile from the original model");
   };
   for (const Executable::Dispatch& step : executable_.stage(key_.stage)) {
-    std::ranges::for_each(choose_variant(step, bindings()).buffers, place);
+    std::ranges::for_each(choose_variant(step, bindings()).buffers(), place);
   }
   for (const Control::Move& move : control() ? control()->moves : std::vector<Control::Move>()) place(move.from);
   for (size_t i = 0; const auto& [value, buffer, is_in_place] : ports) {
@@ -225,8 +225,9 @@ void Context::feed(const Plan& plan, const Arrays& inputs) {
 // A dispatch that runs again adds to the end of its interval.
 void Context::run_stage(Plan& plan, std::span<Interval> times, double start) {
   const std::span<const Executable::Dispatch> steps = executable_.stage(key_.stage);
-  std::vector<Interval> own(times.empty() ? 0 : steps.size());
-  if (plan.recording) plan.recording->run(own);
+  std::vector<Interval> own;
+  if (plan.recording && times.empty()) plan.recording->run({});
+  if (plan.recording && !times.empty()) own = time_dispatches(*plan.recording, steps, bindings());
   for (size_t i = 0; i < own.size(); ++i) {
     Interval& total = times[&steps[i] - executable_.main.data()];
     if (total.end == 0) total.start = total.end = start + own[i].start;

@@ -37,31 +37,32 @@ std::vector<bool> plan_barriers(std::span<const Launch> launches) {
   constexpr size_t kLongestRun = 128;  // Each launch is compared with all of its run, so runs must be short.
   std::vector<bool> barriers;
   std::vector<Region> touched, written;  // Since the last barrier.
+  size_t run = 0;
+  const auto meet = [](const std::vector<Region>& some, const std::vector<Region>& others) {
+    return std::ranges::find_first_of(some, others, &Region::overlaps) != some.end();
+  };
   for (const Launch& launch : launches) {
-    const auto meets = [](const Region& region, const std::vector<Region>& others) {
-      return std::ranges::any_of(others, [&](const Region& other) { return region.overlaps(other); });
-    };
-    barriers.push_back(written.size() == kLongestRun || meets(launch.buffers[launch.result], touched) ||
-                       std::ranges::any_of(launch.buffers, [&](const Region& read) { return meets(read, written); }));
+    barriers.push_back(run == kLongestRun || meet(launch.writes, touched) || meet(launch.buffers, written));
     if (barriers.back()) touched = written = {};
+    run = barriers.back() ? 1 : run + 1;
     touched.insert(touched.end(), launch.buffers.begin(), launch.buffers.end());
-    written.push_back(launch.buffers[launch.result]);
+    written.insert(written.end(), launch.writes.begin(), launch.writes.end());
   }
   return barriers;
 }
 
 // By addresses, as the kernels see them, and not by allocations, as the planner does.
 void verify_barriers(std::span<const Launch> launches, const std::vector<bool>& barriers) {
-  const auto disturbs = [](const Launch& writer, const Launch& other) {
-    const Region& a = writer.buffers[writer.result];
-    return std::ranges::any_of(other.buffers, [&](const Region& b) {
-      return std::max(a.address(), b.address()) < std::min(a.address() + a.size, b.address() + b.size);
-    });
+  const auto share_bytes = [](const Region& a, const Region& b) {
+    return std::max(a.address(), b.address()) < std::min(a.address() + a.size, b.address() + b.size);
+  };
+  const auto disturbs = [&](const Launch& writer, const Launch& other) {
+    return std::ranges::find_first_of(writer.writes, other.buffers, share_bytes) != writer.writes.end();
   };
   for (size_t later = 0; later < launches.size(); ++later) {
     for (size_t earlier = later; earlier > 0 && !barriers[earlier]; --earlier) {
       if (disturbs(launches[earlier - 1], launches[later]) || disturbs(launches[later], launches[earlier - 1])) {
-        throw Error("dispatches {} and {} share memory, with no barrier between them", earlier - 1, later);
+        throw Error("launches {} and {} share memory, with no barrier between them", earlier - 1, later);
       }
     }
   }

@@ -42,8 +42,8 @@ struct Launch {
   Grid grid = {};
   std::vector<Region> buffers;
   Ints scalars;
-  size_t result = 0;  // The one buffer that other launches may see change.
-  double work = 0;    // Roughly, in floating-point operations.
+  std::vector<Region> writes = {};  // Those of its buffers that it may change.
+  double work = 0;                  // Roughly, in floating-point operations.
   // In place of a kernel, from the first buffer to the second. A module gets one only after `open_transport`.
   std::optional<Collective> collective = {};
 

@@ -21,7 +21,7 @@ std::vector<bool> outlives_init(const Executable& executable) {
   for (const Executable::Output& output : executable.outputs) outlives[output.value] = true;
   for (const Executable::Dispatch& step : executable.main) {
     for (const Executable::Variant& variant : step.variants) {
-      for (const int id : variant.buffers) outlives[id] = true;
+      for (const int id : variant.buffers()) outlives[id] = true;
     }
   }
   return outlives;
@@ -40,7 +40,7 @@ std::vector<InitBatch> batch_init(const Executable& executable, const std::vecto
     if (batches.empty() || batches.back().bytes >= kInitBatchBytes) batches.emplace_back();
     InitBatch& batch = batches.back();
     batch.steps.push_back(step);
-    for (const int id : choose_variant(step, {}).buffers) {
+    for (const int id : choose_variant(step, {}).buffers()) {
       if (lasts[id] || !last_batch.insert_or_assign(id, batches.size() - 1).second) continue;
       batch.first_used.push_back(id);
       batch.bytes += executable.values[id].type.bytes().evaluate({});
@@ -191,25 +191,37 @@ Model Model::from_package(const Package& package, const Device& device, std::str
                         .fix("compile the model again without --arch"));
 }
 
-const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, const Bindings& bindings) {
-  return *std::ranges::find_if(dispatch.variants, [&](auto& variant) { return variant.guard.evaluate(bindings) == 0; });
-}
-
 std::vector<Launch> make_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings,
                                   const std::vector<Region>& regions) {
   std::vector<Launch> launches;
   for (const Executable::Dispatch& step : steps) {
-    const Executable::Variant& variant = choose_variant(step, bindings);
-    Launch& launch = launches.emplace_back(Launch{variant.kernel});
-    if (regions[step.result].size > 0) std::ranges::copy(variant.grid.evaluate(bindings), launch.grid.begin());
-    for (const int id : variant.buffers) launch.buffers.push_back(regions[id]);
-    launch.collective = step.collective;
-    launch.scalars = variant.scalars.evaluate(bindings);
-    launch.result = std::ranges::find(variant.buffers, step.result) - variant.buffers.begin();
-    launch.work = static_cast<double>(step.flops.evaluate(bindings)) +
-                  kFlopsPerByte * static_cast<double>(step.bytes.evaluate(bindings));
+    // Any one of its launches may do nearly all of it.
+    const double work = static_cast<double>(step.flops.evaluate(bindings)) +
+                        kFlopsPerByte * static_cast<double>(step.bytes.evaluate(bindings));
+    for (const auto& [kernel, grid, buffers, writes, scalars] : choose_variant(step, bindings).launches) {
+      Launch& launch = launches.emplace_back(
+          Launch{.kernel = kernel, .scalars = scalars.evaluate(bindings), .work = work, .collective = step.collective});
+      for (const int id : buffers) launch.buffers.push_back(regions[id]);
+      for (const int id : writes) launch.writes.push_back(regions[id]);
+      if (std::ranges::any_of(launch.writes, [](const Region& region) { return region.size > 0; })) {
+        std::ranges::copy(grid.evaluate(bindings), launch.grid.begin());
+      }
+    }
   }
   return launches;
+}
+
+std::vector<Interval> time_dispatches(Recording& recording, std::span<const Executable::Dispatch> steps,
+                                      const Bindings& bindings) {
+  std::vector<Interval> by_launch(count_launches(steps, bindings)), by_dispatch;
+  recording.run(by_launch);
+  for (auto next = by_launch.begin(); const Executable::Dispatch& step : steps) {
+    Interval& whole = by_dispatch.emplace_back(*next);
+    for (const auto end = next + std::ssize(choose_variant(step, bindings).launches); next != end; ++next) {
+      whole.end = std::max(whole.end, next->end);
+    }
+  }
+  return by_dispatch;
 }
 
 }  // namespace rlxc

@@ -49,11 +49,12 @@ class Model {
   std::vector<Region> constants_;
 };
 
-// The variant of `dispatch` that serves these symbol values.
-const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, const Bindings& bindings);
-
 // `regions` says where each value lies.
 std::vector<Launch> make_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings,
                                   const std::vector<Region>& regions);
+
+// Runs a recording of those launches, and returns an interval for each dispatch.
+std::vector<Interval> time_dispatches(Recording& recording, std::span<const Executable::Dispatch> steps,
+                                      const Bindings& bindings);
 
 }  // namespace rlxc

@@ -13,7 +13,9 @@ namespace {
 using enum DType;
 using Values = std::vector<double>;
 
-Launch launch_on(const std::vector<Region>& buffers) { return {.grid = {1, 1, 1}, .buffers = buffers}; }
+Launch launch_on(const std::vector<Region>& buffers, int written = 1) {
+  return {.grid = {1, 1, 1}, .buffers = buffers, .writes = {buffers.begin(), buffers.begin() + written}};
+}
 
 }  // namespace
 
@@ -26,11 +28,13 @@ TEST_CASE("barriers stand only where byte ranges overlap, and a missing one is c
                                         launch_on({c, a.slice(99, 1)}),  // A read after a write,
                                         launch_on({a, weight}),          // a write after a read,
                                         launch_on({a.slice(50, 50)}),    // and a write after a write.
-                                        launch_on({b, a.slice(0, 50), a.slice(60, 0)})};
+                                        launch_on({b, a.slice(0, 50), a.slice(60, 0)}),
+                                        launch_on({c, a.slice(0, 1)}, 2),  // A second result counts, as a write,
+                                        launch_on({b, a.slice(0, 1)})};    // and for those that follow.
   const std::vector<bool> barriers = plan_barriers(launches);
-  CHECK(barriers == std::vector{false, false, true, true, true, false});
+  CHECK(barriers == std::vector{false, false, true, true, true, false, true, true});
   verify_barriers(launches, barriers);
-  for (const int missing : {2, 3, 4}) {
+  for (const int missing : {2, 3, 4, 6, 7}) {
     std::vector<bool> fewer = barriers;
     fewer[missing] = false;
     CHECK_FAILS_WITH(verify_barriers(launches, fewer), "no barrier between them");

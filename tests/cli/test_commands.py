@@ -9,7 +9,7 @@ from harness import DIGITS, assert_close, normal, parse
 MODEL = DIGITS / "digits.onnx"
 IMAGES = np.load(DIGITS / "images.npy")
 LABELS = [int(label) for label in (DIGITS / "labels.txt").read_text().split()]
-SHARED_KEYS = {"target", "cache", "compile_ms", "dispatches", "arena_bytes"}
+SHARED_KEYS = {"target", "cache", "compile_ms", "dispatches", "launches", "arena_bytes"}
 
 
 def test_a_package_classifies_digits(rlxc):

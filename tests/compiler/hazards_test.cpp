@@ -149,7 +149,7 @@ TEST_CASE("a softmax or a cast of 2^31 elements indexes in 64 bits") {
   REQUIRE(executable.main.size() == 2);
   for (const Executable::Dispatch& dispatch : executable.main) {
     const auto group_type = [&](int64_t rows) {
-      const std::string& code = executable.kernels[choose_variant(dispatch, {{"m", rows}}).kernel].code;
+      const std::string& code = executable.kernels[choose_variant(dispatch, {{"m", rows}}).launches[0].kernel].code;
       const size_t at = code.find("group_id"), start = code.rfind('\n', at);
       return code.substr(start, code.find('\n', at) - start);
     };

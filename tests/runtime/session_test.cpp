@@ -3,6 +3,7 @@
 
 #include "compiler/driver/package.h"
 #include "compiler/frontend/decoder/writer.h"
+#include "compiler/plan/memory_plan.h"
 #include "runtime/generate/generator.h"
 #include "runtime/package/write.h"
 #include "tests/support.h"
@@ -141,10 +142,46 @@ TEST_CASE("validation catches a plan that is wrong") {
   };
   CHECK(validate_after([](Executable&) {}).empty());
   CHECK_HAS(validate_after([](Executable& e) { std::swap(e.main[0], e.main[1]); }), "read before it is written");
-  CHECK_HAS(validate_after([](Executable& e) { e.values[e.main[1].result].slot = e.values[e.main[0].result].slot; }),
-            "slot is reused");
-  CHECK_HAS(validate_after([](Executable& e) { e.main[0].variants[0].kernel = 99; }), "out of range");
-  CHECK_HAS(validate_after([](Executable& e) { e.main[0].variants[0].buffers.pop_back(); }), "does not fit its kernel");
+  CHECK_HAS(
+      validate_after([](Executable& e) { e.values[e.main[1].results[0]].slot = e.values[e.main[0].results[0]].slot; }),
+      "slot is reused");
+  CHECK_HAS(validate_after([](Executable& e) { e.main[0].variants[0].launches[0].kernel = 99; }), "out of range");
+  CHECK_HAS(validate_after([](Executable& e) { e.main[0].variants[0].launches[0].buffers.pop_back(); }),
+            "does not fit its kernel");
+}
+
+TEST_CASE("a workspace lives within its variant, and takes memory only when that is chosen") {
+  using Storage = Executable::Storage;
+  const Symbol n{"n", {1, 100}};
+  const TensorType small{DType::U8, {256}}, large{DType::U8, {4096}};
+  const auto copy = [](int to, int from) { return Executable::Launch{0, {1, 1, 1}, {to, from}, {to}}; };
+  const Executable::Variant staged{Dim(n) / 2, {3}, {copy(3, 0), copy(1, 3), copy(2, 3)}},
+      direct{0, {}, {copy(1, 0), copy(2, 0)}};
+  Executable sound{.symbols = {n},
+                   .values = {{"x", small, Storage::Input}, {"a", small}, {"b", small}, {"w", large}, {"y", small}},
+                   .inputs = {0},
+                   .outputs = {{"a", 1}, {"y", 4}},
+                   .kernels = {{.name = "copy", .buffers = 2}},
+                   .main = {{{}, {1, 2}, 0, 0, {staged, direct}}, {{}, {4}, 0, 0, {{0, {}, {copy(4, 2)}}}}}};
+  plan_memory(sound);
+  sound = deserialize_executable(Blob::copy(serialize(sound)));
+  CHECK(sound.values[4].slot == sound.values[3].slot);
+  CHECK(arena_bytes(sound, {{"n", 1}}) == 2 * 256 + 4096);
+  CHECK(arena_bytes(sound, {{"n", 2}}) == 3 * 256);
+  CHECK(count_launches(sound.main, {{"n", 1}}) == 4);
+  CHECK_HAS(to_string(sound), "%1, %2 = 3 launches through %3 if div(n, 2) == 0:\n    %3 = copy(%3, %0)");
+
+  const auto fault_of = [&](size_t step, const std::vector<Executable::Launch>& launches) {
+    Executable executable = sound;
+    executable.main[step].variants[0].launches = launches;
+    return test::error_of([&] { validate(executable); });
+  };
+  CHECK_HAS(fault_of(0, {copy(1, 3), copy(3, 0), copy(2, 3)}), "read before it is written");
+  CHECK_HAS(fault_of(0, {copy(3, 0), copy(1, 3)}), "leaves a value unwritten");
+  CHECK_HAS(fault_of(1, {copy(4, 3)}), "read before it is written");
+  CHECK_HAS(fault_of(1, {copy(4, 2), copy(1, 2)}), "writes what is not its own");
+  sound.values[3].slot = sound.values[2].slot;
+  CHECK_FAILS_WITH(validate(sound), "slot is reused");
 }
 
 }  // namespace rlxc

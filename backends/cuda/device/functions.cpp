@@ -13,16 +13,17 @@ Functions::Functions(std::shared_ptr<const Gpu> gpu, std::span<const Executable:
     : gpu_(std::move(gpu)), cache_(std::move(cache)), identity_(std::move(identity)) {
   const int most_shared = gpu_->attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   for (const Executable::Kernel& kernel : kernels) {
-    Function& function = functions_.emplace_back(Function{kernel.name, kernel.code});
-    auto& [x, y, z] = function.threads;
-    if (std::sscanf(kernel.code.c_str(), "// threads %u, %u, %u; shared bytes %d", &x, &y, &z,
-                    &function.shared_bytes) != 4) {
+    if (kernel.workgroup.size() != 3 || kernel.shared_bytes < 0) {
       throw Error("kernel {} is not PTX from rlxc", kernel.name).fix("compile the model again");
     }
-    if (function.shared_bytes <= most_shared) continue;
-    throw DeviceError(Error("kernel {} needs {} bytes of shared memory, and the GPU has {}", kernel.name,
-                            function.shared_bytes, most_shared)
-                          .fix("compile with --arch=sm_75"));
+    if (kernel.shared_bytes > most_shared) {
+      throw DeviceError(Error("kernel {} needs {} bytes of shared memory, and the GPU has {}", kernel.name,
+                              kernel.shared_bytes, most_shared)
+                            .fix("compile with --arch=sm_75"));
+    }
+    Function& function = functions_.emplace_back(Function{kernel.name, kernel.code});
+    std::ranges::copy(kernel.workgroup, function.threads.begin());
+    function.shared_bytes = static_cast<int>(kernel.shared_bytes);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/emit/assembly.h"
 #include "compiler/kernel/definitions.h"
+#include "compiler/kernel/shared_layout.h"
 #include "runtime/executable/cuda_archs.h"
 
 namespace rlxc {
@@ -14,7 +15,6 @@ using ptx::Operand;
 using Lanes = std::vector<Operand>;
 
 constexpr size_t kMostParameters = 4096 / 8;
-constexpr int kSharedAlignment = 128;  // So that every tile starts on bank 0.
 
 std::string braced(const Lanes& lanes) { return "{" + join(lanes) + "}"; }
 
@@ -26,15 +26,13 @@ class KernelWriter {
   std::string write() {
     std::vector<std::string> parameters = {"first_x", "first_y", "first_z"};
     std::string locals;
-    int64_t shared_bytes = 0;
+    const SharedLayout shared(kernel_);
     for (const Binding& binding : kernel_.bindings) {
       const std::string name = fmt::format("buffer{}", &binding - kernel_.bindings.data());
       const int64_t bytes = binding.count.value_or(0) * size_of(binding.dtype);
       if (binding.memory == Memory::Shared) {
-        shared_bytes = (shared_bytes + kSharedAlignment - 1) / kSharedAlignment * kSharedAlignment;
-        bases_[binding.slot] =
-            out_.compute(U32, "add.u32", {out_.compute(U32, "mov.u32", {"tiles"}), std::to_string(shared_bytes)});
-        shared_bytes += bytes;
+        const std::string offset = std::to_string(shared.offsets.at(binding.slot));
+        bases_[binding.slot] = out_.compute(U32, "add.u32", {out_.compute(U32, "mov.u32", {"tiles"}), offset});
       } else if (binding.is_local()) {
         locals += fmt::format("  .local .align 16 .b8 {}[{}];\n", name, std::max<int64_t>(bytes, 1));
         bases_[binding.slot] = out_.compute(U64, "mov.u64", {name});
@@ -52,9 +50,9 @@ class KernelWriter {
     return fmt::format(
         "// threads {0}; shared bytes {1}\n.version {2}\n.target {3}\n.address_size 64\n\n{4}"
         ".visible .entry kernel(\n  .param .u64 {5})\n.reqntid {0}\n.minnctapersm 1\n{{\n{6}{7}  ret;\n}}\n",
-        join(kernel_.workgroup), shared_bytes,
+        join(kernel_.workgroup), shared.bytes,
         std::ranges::find(kCudaArchs, target_.arch, &CudaArch::name)->ptx_version, target_.arch,
-        has_shared() ? fmt::format(".extern .shared .align {} .b8 tiles[];\n\n", kSharedAlignment) : "",
+        has_shared() ? fmt::format(".extern .shared .align {} .b8 tiles[];\n\n", SharedLayout::kAlignment) : "",
         join(parameters, ",\n  .param .u64 "), locals, out_.text());
   }
 

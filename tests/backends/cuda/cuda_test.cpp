@@ -101,9 +101,10 @@ TEST_CASE("a kernel may take more than 48 KiB of shared memory, but not more tha
 }
 
 TEST_CASE("code that the driver rejects comes with its log") {
-  const Executable::Kernel kernel{"broken",
-                                  "// threads 1, 1, 1; shared bytes 0\n.version 6.3\n.target sm_75\n.address_size 64\n"
-                                  ".visible .entry kernel() {\n  frobnicate;\n}\n"};
+  const Executable::Kernel kernel{
+      .name = "broken",
+      .code = ".version 6.3\n.target sm_75\n.address_size 64\n.visible .entry kernel() {\n  frobnicate;\n}\n",
+      .workgroup = {1, 1, 1}};
   CHECK_FAILS_WITH(test::device().load({}, {&kernel, 1})->record({.launches = {{}}}), "frobnicate");
 }
 
@@ -139,8 +140,8 @@ TEST_CASE("after a stray access every call fails at once, with that error" * doc
     k.output("out", U32).store(1 << 19, 7);
     Program program = k.finish();
     program.checks_bounds = false;
-    const Executable::Kernel kernel{"stray",
-                                    test::backend().emit_code(lower_for_emit(program, target).descriptor, target)};
+    const KernelDescriptor stray = lower_for_emit(program, target).descriptor;
+    const Executable::Kernel kernel = stored_kernel("stray", stray, test::backend().emit_code(stray, target));
     const Job job{.launches = {{.grid = {1, 1, 1}, .buffers = device->allocate_regions({4}, Place::Device)}}};
     const auto allocate = [&] { device->allocate(1, Place::Device); };
     return fails_with([&] { device->load({}, {&kernel, 1})->record(job)->run({}); }, "ILLEGAL_ADDRESS") &&

@@ -20,7 +20,8 @@ inline void run_program(const Program& program, const std::vector<Array>& buffer
     if (binding.count_argument) launch.scalars[*binding.count_argument] = buffers[binding.slot].size();
   }
   launch.buffers = device().upload(contents);
-  const Executable::Kernel kernel{"test", find_backend(target.backend).emit_code(descriptor, target)};
+  const Executable::Kernel kernel =
+      stored_kernel("test", descriptor, find_backend(target.backend).emit_code(descriptor, target));
   device().load(target.arch, {&kernel, 1})->record({.launches = {launch}})->run({});
   for (size_t i = 0; !device().is_host() && i < contents.size(); ++i) {
     std::copy_n(device().read(launch.buffers[i]).data(), contents[i].size(), contents[i].data());

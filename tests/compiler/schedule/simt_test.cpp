@@ -32,7 +32,7 @@ std::string chosen_kernels(const Graph& graph, const Bindings& bindings) {
   const Executable executable =
       Compilation(graph, backend).generate(backend.target("subgroup32"), Entries::Main, KernelForm::Descriptor);
   return join(executable.main, " ", [&](const Executable::Dispatch& dispatch) {
-    const std::string& name = executable.kernels[choose_variant(dispatch, bindings).kernel].name;
+    const std::string& name = executable.kernels[choose_variant(dispatch, bindings).launches[0].kernel].name;
     return name.substr(0, name.rfind('_'));
   });
 }

@@ -6,6 +6,7 @@
 namespace rlxc {
 
 constexpr const char* kTokenInput = "input_ids";
+constexpr const char* kLogitsOutput = "logits";
 constexpr const char* kPositionSetting = "position";  // How many tokens the cache holds already.
 constexpr const char* kCapacitySetting = "capacity";  // How many it has room for, if more than one run's.
 constexpr const char* kSkippedSetting = "skipped";    // How many of a run's first positions need no logits.

@@ -288,6 +288,14 @@ Ints slot_sizes(const Executable& executable, const Bindings& bindings, std::opt
   return sizes;
 }
 
+std::vector<int> values_in(const Executable& executable, Storage storage) {
+  std::vector<int> ids;
+  for (int id = 0; id < std::ssize(executable.values); ++id) {
+    if (executable.values[id].storage == storage) ids.push_back(id);
+  }
+  return ids;
+}
+
 int64_t arena_bytes(const Executable& executable, const Bindings& bindings) {
   int64_t total = 0;
   for (const int64_t size : slot_sizes(executable, bindings)) total += aligned_size(size);

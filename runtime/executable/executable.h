@@ -18,7 +18,7 @@ struct Executable {
     Weight,   // Given, by name, when the model is loaded.
     Derived,  // Written once by `init`.
     Arena,    // Lives within one run, in a slot that it shares with values of other lifetimes.
-    State,    // Belongs to a context, and lasts between its runs for as long as its extents stay the same.
+    State,    // Lasts between runs, for as long as its extents stay the same.
     Setting,  // An i64 that the caller may set by name. Changing it records nothing anew.
   };
 
@@ -113,6 +113,8 @@ const Executable::Variant& choose_variant(const Executable::Dispatch& dispatch, 
 size_t count_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings);
 // Those of the variant's kernels, joined by '+', or that of the step's collective.
 std::string name_of(const Executable& executable, const Executable::Dispatch& step, const Executable::Variant& variant);
+
+std::vector<int> values_in(const Executable& executable, Executable::Storage storage);
 
 // Throws unless every reference is in range, every read follows its write, and no live value's slot is reused.
 void validate(const Executable& executable);

@@ -28,7 +28,7 @@ Generator::Generator(const LanguageModel& model, Ints prompt, const GenerationOp
       stop_tokens_(options.stop_tokens),
       last_position_(std::ssize(prompt_) - 1 + std::clamp<int64_t>(options.max_tokens, 0, model.context + 1)),
       context_(model.model),
-      inputs_{{kTokenInput, {DType::I64, {1, 1}, {}}}},
+      inputs_{{model.token_input, {DType::I64, {1, 1}, {}}}},
       sampler_(options, model.vocabulary) {
   if (prompt_.empty()) throw Error("the prompt has no tokens").fix("give at least one");
   if (std::ssize(prompt_) > model.context) {
@@ -70,7 +70,7 @@ void Generator::for_chunks(const std::function<void()>& action) {
 
 std::span<const float> Generator::run() {
   context_.set(kPositionSetting, position_);
-  const Array& logits = context_.run(inputs_)[0];
+  const Array& logits = context_.run(inputs_)[model_.logits_output];
   position_ += inputs_.begin()->second.shape[1];
   return {reinterpret_cast<const float*>(logits.data.data()), logits.data.size() / sizeof(float)};
 }

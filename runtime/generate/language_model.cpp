@@ -1,10 +1,8 @@
 #include "runtime/generate/language_model.h"
 
-#include <algorithm>
-
 #include "runtime/base/file_checks.h"
 #include "runtime/base/json.h"
-#include "runtime/executable/decoder_interface.h"
+#include "runtime/executable/decoder_ports.h"
 
 namespace rlxc {
 namespace {
@@ -22,16 +20,16 @@ Ints read_stop_tokens(const Blob& sidecar) try {
 
 LanguageModel::LanguageModel(const Model& model) : model(model) {
   const Executable& executable = model.executable();
-  const auto capacity = std::ranges::find(executable.symbols, kCapacitySetting, &Symbol::name);
-  const auto is_sequences = [&](int value, int rank) { return executable.values[value].type.shape.rank() == rank; };
-  if (capacity == executable.symbols.end() || executable.inputs.size() != 1 || executable.outputs.size() != 1 ||
-      !is_sequences(executable.inputs[0], 2) || !is_sequences(executable.outputs[0].value, 3)) {
+  const std::optional<DecoderPorts> ports = find_decoder_ports(executable);
+  if (!ports) {
     throw Error("the model is not a decoder with a cache, so it cannot generate")
         .fix("give a GGUF file, a Hugging Face folder, a CK IR file, or a package that was made from one");
   }
-  context = capacity->range.max;
-  most_tokens = executable.values[executable.inputs[0]].type.shape[1].range().max;
-  vocabulary = executable.values[executable.outputs[0].value].type.shape[2].offset();
+  token_input = executable.values[ports->tokens].name;
+  logits_output = ports->logits;
+  context = ports->context;
+  most_tokens = executable.values[ports->tokens].type.shape[1].range().max;
+  vocabulary = ports->vocabulary;
   if (model.sidecars.contains(kGenerationSidecar))
     stop_tokens = read_stop_tokens(model.sidecars.at(kGenerationSidecar));
 

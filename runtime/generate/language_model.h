@@ -15,6 +15,8 @@ class LanguageModel {
   Ints encode(std::string_view text) const;
 
   const Model& model;
+  std::string token_input;   // Its name.
+  size_t logits_output = 0;  // Its position.
   int64_t vocabulary = 0, context = 0;
   int64_t most_tokens = 0;  // In one run.
   Ints stop_tokens;

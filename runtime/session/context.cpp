@@ -16,27 +16,33 @@ constexpr size_t kMaxPlansPerStage = 64;
 
 }  // namespace
 
-Context::Context(const Model& model)
+Context::Context(const Model& model, std::shared_ptr<const State> state)
     : model_(model),
       executable_(model.executable()),
       device_(model.device()),
-      trips_left_(executable_.controls.size()) {
+      trips_left_(executable_.controls.size()),
+      settings_(values_in(executable_, Storage::Setting)),
+      shared_state_(std::move(state)) {
+  if (shared_state_ && &shared_state_->model() != &model) {
+    throw Error("the state belongs to another model").fix("make one for this model");
+  }
   for (const Symbol& symbol : executable_.symbols) {
     key_.bindings[symbol.name] = kUnbound;
     const auto binds = [&](int input) { return std::ranges::count(executable_.values[input].type.shape, Dim(symbol)); };
     if (std::ranges::none_of(executable_.inputs, binds)) free_symbols_[symbol.name] = symbol.range.min;
   }
-  for (const Executable::Value& value : executable_.values) {
-    if (value.storage == Storage::Input) host_inputs_.push_back(Region::of_host({}));
-    if (value.storage != Storage::Setting) continue;
-    settings_[value.name] = device_.allocate_regions({sizeof(int64_t)}, Place::Staging)[0];
-    set(value.name, 0);
-  }
+  for (size_t i = 0; i < executable_.inputs.size(); ++i) host_inputs_.push_back(Region::of_host({}));
+  if (settings_.empty()) return;
+  const Ints size = {kRegionAlignment * std::ssize(settings_)};
+  settings_upload_ = {device_.allocate_regions(size, Place::Staging)[0],
+                      device_.allocate_regions(size, Place::Device)[0]};
+  std::fill_n(settings_upload_.from.bytes().data(), size[0], std::byte{});
 }
 
 void Context::set(std::string_view name, int64_t value) {
-  if (const auto setting = settings_.find(name); setting != settings_.end()) {
-    return Scalar{.integer = value}.store(DType::I64, setting->second.bytes().data());
+  for (size_t i = 0; i < settings_.size(); ++i) {
+    if (executable_.values[settings_[i]].name != name) continue;
+    return Scalar{.integer = value}.store(DType::I64, settings_upload_.from.bytes().data() + kRegionAlignment * i);
   }
   const auto symbol = std::ranges::find(executable_.symbols, name, &Symbol::name);
   if (!free_symbols_.contains(name) || value < symbol->range.min || value > symbol->range.max ||
@@ -70,21 +76,21 @@ bool Context::reserve(std::vector<Region>& regions, const Ints& sizes, Place pla
   return true;
 }
 
-void Context::place_lasting_values(std::vector<Region>& regions, Job& job) {
-  std::vector<size_t> ids;
-  Ints sizes;
-  for (size_t id = 0; id < regions.size(); ++id) {
-    const Executable::Value& value = executable_.values[id];
-    if (value.storage != Storage::State && value.storage != Storage::Setting) continue;
-    ids.push_back(id);
-    sizes.push_back(value.type.bytes().evaluate(bindings()));
-  }
-  reserve(lasting_, sizes, Place::Device);
+void Context::place_state(std::vector<Region>& regions) {
+  const std::vector<int> ids = values_in(executable_, Storage::State);
+  Ints sizes(ids.size());
+  std::ranges::transform(ids, sizes.begin(), [&](int id) { return bytes(id); });
+  if (!shared_state_) reserve(own_state_, sizes, Place::Device);
   for (size_t i = 0; i < ids.size(); ++i) {
-    const Executable::Value& value = executable_.values[ids[i]];
-    regions[ids[i]] = lasting_[i].slice(0, sizes[i]);
-    if (value.storage == Storage::Setting) job.uploads.push_back({settings_.at(value.name), regions[ids[i]]});
+    regions[ids[i]] = shared_state_ ? shared_state_->region(ids[i], bindings()) : own_state_[i].slice(0, sizes[i]);
   }
+}
+
+void Context::place_settings(std::vector<Region>& regions, Job& job) const {
+  for (int64_t i = 0; const int id : settings_) {
+    regions[id] = settings_upload_.to.slice(kRegionAlignment * i++, sizeof(int64_t));
+  }
+  if (!settings_.empty()) job.uploads.push_back(settings_upload_);
 }
 
 int64_t Context::bytes(int value) const { return executable_.values[value].type.bytes().evaluate(bindings()); }
@@ -151,11 +157,11 @@ void Context::plan_ports(const std::vector<Port>& ports, const std::vector<Regio
       const Dim limit = value.index_limit.value_or(0);
       plan.indices.push_back(
           {value.least_index.value_or(0 - limit).evaluate(bindings()), limit.evaluate(bindings()) - 1});
-      plan.inlets.push_back(buffer.memory ? Region() : outside);
+      plan.inputs.push_back(buffer.memory ? Region() : outside);
       if (!is_in_place) job.uploads.push_back({outside, regions[id]});
     } else {
-      plan.outputs.push_back({value.type.dtype, value.type.shape.evaluate(bindings()), {}});
-      plan.outlets.push_back(buffer.memory ? Region() : outside);
+      plan.results.push_back({value.type.dtype, value.type.shape.evaluate(bindings()), {}});
+      plan.outputs.push_back(buffer.memory ? Region() : outside);
       if (!is_in_place) job.downloads.push_back({regions[id], outside});
     }
   }
@@ -177,7 +183,8 @@ Context::Plan Context::make_plan(const Buffers& buffers) {
   std::vector<Region> regions = place_values(ports);
   Plan plan;
   Job job;
-  place_lasting_values(regions, job);
+  place_state(regions);
+  place_settings(regions, job);
   plan_ports(ports, regions, plan, job);
   job.launches = make_launches(executable_.stage(key_.stage), bindings(), regions);
   if (control()) {
@@ -196,10 +203,16 @@ Context::Plan& Context::plan_for(size_t stage, const Buffers& buffers) {
   for (const Region& buffer : buffers)
     key_.buffers.insert(key_.buffers.end(), {buffer.memory ? buffer.address() : 0, static_cast<uint64_t>(buffer.size)});
   if (std::exchange(are_plans_stale_, false)) plans_.clear();
-  if (const auto known = plans_.find(key_); known != plans_.end()) return known->second;
-  if (plans_.size() >= kMaxPlansPerStage * (executable_.controls.size() + 1)) plans_.clear();
-  Plan plan = make_plan(buffers);
-  return plans_.emplace(key_, std::move(plan)).first->second;
+  auto known = plans_.find(key_);
+  if (known == plans_.end()) {
+    if (plans_.size() >= kMaxPlansPerStage * (executable_.controls.size() + 1)) {
+      plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
+    }
+    Plan plan = make_plan(buffers);
+    known = plans_.emplace(key_, std::move(plan)).first;
+  }
+  known->second.last_use = ++plan_uses_;
+  return known->second;
 }
 
 void Context::prepare(const Arrays& inputs) {
@@ -208,16 +221,16 @@ void Context::prepare(const Arrays& inputs) {
 }
 
 void Context::feed(const Plan& plan, const Arrays& inputs) {
-  for (size_t i = 0; i < plan.inlets.size(); ++i) {
-    const Region& inlet = plan.inlets[i];
-    if (!inlet.memory) continue;
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    const Region& place = plan.inputs[i];
+    if (!place.memory) continue;
     const Executable::Value& input = executable_.values[executable_.inputs[i]];
     const Array& given = inputs.find(input.name)->second;
     if (input.index_limit) check_indices(input.name, given, plan.indices[i]);
     if (device_.is_host()) {
-      inlet.memory->point_at(given.data);
+      place.memory->point_at(given.data);
     } else {
-      std::copy_n(given.data.data(), inlet.size, inlet.bytes().data());
+      std::copy_n(given.data.data(), place.size, place.bytes().data());
     }
   }
 }
@@ -233,10 +246,10 @@ void Context::run_stage(Plan& plan, std::span<Interval> times, double start) {
     if (total.end == 0) total.start = total.end = start + own[i].start;
     total.end += own[i].end - own[i].start;
   }
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    const Region& outlet = plan.outlets[i];
-    if (outlet.memory)
-      plan.outputs[i].data = device_.is_host() ? outlet.memory->host.slice(outlet.offset, outlet.size) : outlet.bytes();
+  for (size_t i = 0; i < plan.results.size(); ++i) {
+    const Region& place = plan.outputs[i];
+    if (place.memory)
+      plan.results[i].data = device_.is_host() ? place.memory->host.slice(place.offset, place.size) : place.bytes();
   }
 }
 
@@ -245,7 +258,7 @@ size_t Context::next_stage(const Plan& plan) {
   const Control& last = *control();
   const bool measures = last.kind == Control::Kind::Measure;
   for (int i = 0; i < last.symbols.rank(); ++i) {
-    bind_symbol(last, i, measures ? plan.outputs[0].get(i).integer : plan.extents[i], key_.bindings);
+    bind_symbol(last, i, measures ? plan.results[0].get(i).integer : plan.extents[i], key_.bindings);
   }
   if (last.kind == Control::Kind::Loop) trips_left_[key_.stage] = plan.count;
   const bool jumps = last.kind == Control::Kind::Loop ? plan.count <= 0
@@ -266,7 +279,7 @@ std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> ti
     run_stage(*plan, times, times.empty() ? 0 : std::chrono::duration<double>(Clock::now() - start).count());
   }
   for (const Region& input : host_inputs_) input.memory->host = {};  // Or this would keep them alive.
-  return plan->outputs;
+  return plan->results;
 }
 
 }  // namespace rlxc

@@ -1,13 +1,14 @@
 #pragma once
 
-#include "runtime/session/model.h"
+#include "runtime/session/state.h"
 
 namespace rlxc {
 
 // One caller's memory for running a model, which must outlive it.
 class Context {
  public:
-  explicit Context(const Model& model);
+  // With no `state`, it keeps its own, which grows to fit its runs.
+  explicit Context(const Model& model, std::shared_ptr<const State> state = {});
 
   // For each input and then each output: the device's memory that holds it, if the host does not. It may be empty.
   using Buffers = std::vector<Region>;
@@ -36,12 +37,14 @@ class Context {
   // Everything that depends on a Key alone.
   struct Plan {
     std::vector<Range> indices;   // By input.
-    std::vector<Region> inlets;   // Where the host puts each input,
-    std::vector<Region> outlets;  // and finds each output or measure, unless a buffer holds it.
-    std::vector<Array> outputs;
-    int64_t count = 0;  // These are the control's.
+    std::vector<Region> inputs;   // Where the host puts each input,
+    std::vector<Region> outputs;  // and finds each output or measure, unless a buffer holds it.
+    std::vector<Array> results;   // The outputs, as the caller sees them.
+    // The `count` and the `extents` of the control that ends the stage, evaluated.
+    int64_t count = 0;
     Ints extents;
     std::unique_ptr<Recording> recording;  // Unless there is nothing to do.
+    uint64_t last_use = 0;
   };
 
   // A value that enters or leaves the device.
@@ -58,7 +61,8 @@ class Context {
   int64_t bytes(int value) const;
 
   bool reserve(std::vector<Region>& regions, const Ints& sizes, Place place, bool in_use = false);
-  void place_lasting_values(std::vector<Region>& regions, Job& job);
+  void place_state(std::vector<Region>& regions);
+  void place_settings(std::vector<Region>& regions, Job& job) const;
   std::vector<Port> find_ports(const Buffers& buffers) const;
   std::vector<Region> place_values(const std::vector<Port>& ports);
   void plan_ports(const std::vector<Port>& ports, const std::vector<Region>& regions, Plan& plan, Job& job);
@@ -76,10 +80,13 @@ class Context {
   Key key_;
   Ints trips_left_;  // By control.
   Bindings free_symbols_;
-  std::map<std::string, Region, std::less<>> settings_;  // Where the host writes each.
-  std::vector<Region> arena_, staging_, lasting_;
+  std::vector<int> settings_;
+  Copy settings_upload_;  // They lie in one block, so a run makes one copy for all.
+  std::shared_ptr<const State> shared_state_;
+  std::vector<Region> arena_, staging_, own_state_;
   std::vector<Region> host_inputs_;  // They point at the caller's arrays.
   std::map<Key, Plan> plans_;
+  uint64_t plan_uses_ = 0;
   bool are_plans_stale_ = false;
 };
 

@@ -76,11 +76,11 @@ Model::Model(Executable executable, const Arrays& weights, const Device& device)
     if (!module_->open_transport()) module_ = with_host_collectives(std::move(module_), device);
   }
   const std::vector<bool> lasts = outlives_init(executable_);
-  std::vector<int> lasting;
+  std::vector<int> kept;
   for (int id = 0; id < std::ssize(lasts); ++id) {
-    if (lasts[id]) lasting.push_back(id);
+    if (lasts[id]) kept.push_back(id);
   }
-  place_constants(weights, lasting);
+  place_constants(weights, kept);
   run_init(weights);
 }
 

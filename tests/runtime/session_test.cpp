@@ -37,6 +37,21 @@ Package package_of(const Graph& graph, const std::vector<std::string>& archs) {
   return make_package({{&compilation, archs}}, test::device());
 }
 
+// Its logits are its last output.
+Model small_decoder(bool gives_hidden = false) {
+  decoder::Checkpoint checkpoint;
+  checkpoint.tensors["table"] = {{9, 8}, nullptr, {test::random_array(DType::F32, {9, 8})}};
+  decoder::Writer w(checkpoint, 400, {});
+  const Tensor table = w.shared_matrix("table", 8, 9), heads = decoder::Writer::split_heads(w.embed_tokens(table), 2);
+  const Tensor mixed = decoder::Writer::join_heads(w.attend("cache", heads, heads, heads));
+  if (gives_hidden) w.graph.output("hidden", mixed);
+  return test::compile(w.finish(matmul(w.wanted_positions(mixed), table), {}, {}));
+}
+
+Arrays token_ids(const std::vector<double>& ids) {
+  return {{"input_ids", test::array(DType::I64, {1, std::ssize(ids)}, ids)}};
+}
+
 }  // namespace
 
 TEST_CASE("a repeated run allocates nothing, even after other shapes") {
@@ -53,13 +68,51 @@ TEST_CASE("a repeated run allocates nothing, even after other shapes") {
   CHECK(when_warm > at_start);
 }
 
+TEST_CASE("the 65th shape evicts only the plan that was used longest ago") {
+  const Graph g = small_model();
+  const Model model = test::compile(g);
+  Context context(model);
+  const auto is_recorded = [&](int64_t rows) {
+    const Arrays inputs = test::random_inputs(g, {{"rows", rows}});
+    const int64_t before = allocations;
+    context.run(inputs);
+    return allocations == before;
+  };
+  for (int64_t rows = 65; rows > 1; --rows) CHECK(!is_recorded(rows));
+  CHECK(is_recorded(65));
+  CHECK(!is_recorded(1));
+  for (int64_t rows = 1; rows <= 65; ++rows) CHECK((rows == 64 || is_recorded(rows)));
+  CHECK(!is_recorded(64));
+}
+
+TEST_CASE("one context may decode what another has prefilled") {
+  const Model model = small_decoder();
+  const auto state = std::make_shared<const State>(model, Bindings{{"capacity", 20}});
+  Context prefill(model, state), decode(model, state), alone(model);
+  for (Context* context : {&prefill, &decode, &alone}) context->set("capacity", 20);
+  for (Context* context : {&prefill, &alone}) context->run(token_ids({1, 2, 3}));
+  for (Context* context : {&decode, &alone}) context->set("position", 3);
+  CHECK(test::values(decode.run(token_ids({4}))[0]) == test::values(alone.run(token_ids({4}))[0]));
+
+  CHECK((*state)["cache.keys"].size == 20 * 8 * 4);
+  CHECK_FAILS_WITH((*state)["cache"], "no state");
+  decode.set("capacity", 19);
+  CHECK_FAILS_WITH(decode.run(token_ids({4})), "[1, 2, 20, 4], and this run needs [1, 2, 19, 4]");
+  CHECK_FAILS_WITH(Context(small_decoder(), state), "another model");
+}
+
+TEST_CASE("a decoder with two outputs generates from the one that is named logits") {
+  const Model model = small_decoder(true);
+  const LanguageModel language(model);
+  Generator generator(language, {1, 2, 3}, {});
+  const std::span<const float> logits = generator.next().value_or(Generator::Step()).logits;
+  const std::vector<double> all = test::values(Context(model).run(token_ids({1, 2, 3}))[1]);
+  REQUIRE(logits.size() == 9);
+  for (size_t i = 0; i < logits.size(); ++i) CHECK(logits[i] == doctest::Approx(all[18 + i]));
+}
+
 TEST_CASE("no decode step allocates") {
-  decoder::Checkpoint checkpoint;
-  checkpoint.tensors["table"] = {{9, 8}, nullptr, {test::random_array(DType::F32, {9, 8})}};
-  decoder::Writer w(checkpoint, 400, {});
-  const Tensor table = w.shared_matrix("table", 8, 9), heads = decoder::Writer::split_heads(w.embed_tokens(table), 2);
-  const Tensor mixed = decoder::Writer::join_heads(w.attend("cache", heads, heads, heads));
-  const Model model = test::compile(w.finish(matmul(w.wanted_positions(mixed), table), {}, {}));
+  const Model model = small_decoder();
   const LanguageModel language(model);
   Generator generator(language, {1, 2, 3}, {{.temperature = 1, .top_k = 5, .top_p = 0.9}, 300});
 

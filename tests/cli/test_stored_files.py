@@ -1,8 +1,13 @@
-"""Files of format version 1, as a release wrote them. They are never made again."""
+"""Files of format version 1, as a release wrote them. They are never made again.
+
+A file of NumPy's beside one holds the results that the same release gave.
+"""
+
+import lzma
 
 import numpy as np
 import pytest
-from harness import DIGITS, ROOT
+from harness import DIGITS, ROOT, assert_close
 
 DATA = ROOT / "tests/data"
 IMAGES = np.load(DIGITS / "images.npy")
@@ -42,3 +47,79 @@ def test_a_backward_entry_point(rlxc):
     rlxc.run(DATA / "backward-v1.rlxp", feeds, "--entry=backward")
     with np.load(rlxc.folder / "outputs.npz") as gradients:
         assert {name: x.tolist() for name, x in gradients.items()} == {"x.grad": [2, 30], "w.grad": [5, 70]}
+
+
+def check_results(rlxc, name, *options):
+    with np.load((DATA / name).with_suffix(".npz")) as stored:
+        feeds, expected = (
+            {key.removeprefix(side): x for key, x in stored.items() if key.startswith(side)}
+            for side in ("input.", "output.")
+        )
+    rlxc.run(DATA / name, feeds, *options)
+    with np.load(rlxc.folder / "outputs.npz") as outputs:
+        assert list(outputs) == list(expected)
+        for key, want in expected.items():
+            assert_close(outputs[key], want, 1e-4 if want.dtype.kind == "f" else 0)
+
+
+# These and the texts of the other tests hold every operator and every key.
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("operators-v1.txt", "cpu"),
+        ("operators-v1.txt", "cuda"),
+        ("prepared-cpu-v1.txt", "cpu"),
+        ("prepared-gpu-v1.txt", "cpu"),
+        ("prepared-gpu-v1.txt", "cuda"),
+    ],
+)
+def test_graph_text(rlxc, name, target):
+    check_results(rlxc, name, *rlxc.use(target))
+
+
+@pytest.mark.parametrize("target", ["cuda", "vulkan", "cpu"])
+@pytest.mark.parametrize("name", ["custom-v1.txt", "custom-v1.rlxp"])
+def test_custom_kernels_of_two_outputs(rlxc, name, target):
+    """One kernel's outputs share a type, and the other's do not."""
+    check_results(rlxc, name, *rlxc.use(target))
+
+
+def test_kernel_text(rlxc):
+    scaled, counts = rlxc.run(DATA / "custom-v1.rlxk", {"x": np.float32([2, -4, 6, 8])})
+    assert (scaled.tolist(), counts.tolist()) == ([3, -6, 9, 12], [2, 0, 1])
+
+
+def check_logits(rlxc, model, stored, tolerance, *options):
+    """The prompt is long enough for a decode step's keys to come in several parts."""
+    prompt, want = ",".join(str(7 * n % 24) for n in range(131)), np.load(DATA / stored)
+    report = rlxc.json("generate", model, "--tokens", prompt, "-n", len(want), "--logits", "logits.npy", *options)
+    assert_close(np.load(rlxc.folder / "logits.npy"), want, tolerance)
+    assert report["tokens"] == want.argmax(axis=1).tolist()
+
+
+# The first rounds activations to bytes and both round their cache to f16, which magnifies the last bits of a sum.
+@pytest.mark.parametrize(
+    ("name", "target", "options", "tolerance"),
+    [
+        ("decoder-for-cpu-v1", "cpu", [], 1e-2),
+        ("decoder-for-gpu-v1", "cpu", ["--precision=f32"], 1e-3),
+        ("decoder-for-gpu-v1", "cuda", ["--precision=f32"], 1e-3),
+    ],
+)
+def test_a_decoder_as_graph_text(rlxc, name, target, options, tolerance):
+    check_logits(rlxc, DATA / f"{name}.txt", f"{name}.npy", tolerance, *rlxc.use(target), *options)
+
+
+@pytest.mark.parametrize(("target", "sm"), [("cuda", "80"), ("cuda", "90"), ("vulkan", "")])
+def test_a_quantized_decoder_for_gpus(rlxc, target, sm):
+    (rlxc.folder / "decoder.rlxp").write_bytes(lzma.decompress((DATA / "decoder-gpu-v1.rlxp.xz").read_bytes()))
+    rlxc.environment["PTXSIM_SM"] = sm
+    check_logits(rlxc, "decoder.rlxp", "decoder-gpu-v1.npy", 1e-4, *rlxc.use(target))
+
+
+@pytest.mark.parametrize(("target", "arch"), [("cuda", "sm_80"), ("vulkan", "subgroup8")])
+def test_tuning_records_for_gpus_still_apply(rlxc, target, arch):
+    options, records = (*rlxc.use(target), f"--arch={arch}"), ("--tuning", DATA / "tuning-gpu-v1.json")
+    source = DATA / "convolution-v1.txt", "--emit=source", *options
+    assert rlxc(*source, *records) != rlxc(*source)
+    check_results(rlxc, "convolution-v1.txt", *options, *records)

@@ -140,6 +140,12 @@ def test_each_collective(rlxc, use, target, ranks, dtype):
         np.testing.assert_array_equal(got, want)
 
 
+@pytest.mark.parametrize("name", ["collectives-v1.txt", "collectives-v1.rlxp"])
+def test_collectives_stored_in_version_1(rlxc, name):
+    outputs = Job(rlxc, 2).run(ROOT / "tests/data" / name, {"x": np.float32([[1, 5], [3, 2]])}, "--target=cpu")
+    assert [x.tolist() for x in outputs] == [[[2, 10], [6, 4]], [2, 4], [6, 4]]
+
+
 @pytest.mark.parametrize(
     ("node", "message"),
     [

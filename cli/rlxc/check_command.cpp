@@ -67,7 +67,7 @@ std::vector<Array> read_expected(const std::vector<std::string>& arguments, cons
 void check_model(Compiler compiler, const Options& options, Findings& findings) {
   const Loaded loaded = load_model(compiler.source(options.entry), options);
   const Executable& executable = loaded.model.executable();
-  const Graph& compiled = compiler.compilation_for(executable.target, options.entry).graph();
+  const Compilation& compiled = compiler.compilation_for(executable.target, options.entry);
   findings.where = {{"target", executable.target}, {"arch", executable.arch}, {"device", loaded.device->description()}};
 
   Arrays inputs = read_inputs(options, onnx::parse_tensor_file);
@@ -77,7 +77,8 @@ void check_model(Compiler compiler, const Options& options, Findings& findings) 
   const std::vector<Array> expected = options.expect.empty() ? evaluate(compiler.graph(options.entry), inputs)
                                                              : read_expected(options.expect, executable);
 
-  const double tolerance = options.tolerance.value_or(usual_tolerance(compiled, parse_precision(options.precision)));
+  const double tolerance =
+      options.tolerance.value_or(usual_tolerance(compiled.graph(), parse_precision(options.precision)));
   bool is_ok = true;
   for (size_t i = 0; i < outputs.size(); ++i) {
     findings.verdicts.push_back({executable.outputs[i].name, compare(outputs[i], expected[i]), tolerance});

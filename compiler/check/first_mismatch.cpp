@@ -5,7 +5,6 @@
 
 #include "compiler/graph/build.h"
 #include "compiler/graph/evaluate.h"
-#include "compiler/passes/fusion.h"
 #include "runtime/session/model.h"
 
 namespace rlxc {
@@ -17,16 +16,18 @@ bool is_plain(const Node& node) {
          info(node.op).role != Role::Effect;
 }
 
-// The nodes that make one kernel's result from values that can be read back.
+// The nodes that make one result of a dispatch from values that can be read back.
 struct Excerpt {
+  NodeId root;
+  int value;
   std::set<NodeId> nodes, operands;
 };
 
 class Search {
  public:
-  Search(const Graph& graph, const Executable& executable, const Device& device, const Arrays& inputs,
+  Search(const Compilation& compiled, const Executable& executable, const Device& device, const Arrays& inputs,
          const Bindings& bindings)
-      : graph_(graph),
+      : graph_(compiled.graph()),
         executable_(executable),
         device_(device),
         inputs_(inputs),
@@ -38,28 +39,32 @@ class Search {
         std::ranges::find(executable.controls, Executable::Control::Kind::Loop, &Executable::Control::kind);
     steps_.insert(steps_.end(), executable.main.begin(),
                   loop == executable.controls.end() ? executable.main.end() : executable.main.begin() + loop->position);
-    std::vector<Group> groups = fuse(graph);
+    std::vector<Group> groups = compiled.groups();
     std::ranges::stable_partition(groups, &Group::is_init);
     for (size_t step = 0; step < steps_.size(); ++step) {
-      roots_.push_back(groups[step].root());
       for (const int value : choose_variant(steps_[step], bindings).buffers()) last_use_[value] = step;
-      excerpts_.push_back(excerpt_of(roots_[step]));
-      for (const NodeId operand : excerpts_[step].operands) {
-        if (value_of_.contains(operand)) last_use_[value_of_[operand]] = step;
+      std::vector<Excerpt>& excerpts = excerpts_.emplace_back();
+      for (size_t i = 0; const NodeId output : groups[step].outputs) {
+        const int value = steps_[step].results.at(i++);
+        if (!is_plain(graph_[output])) continue;
+        for (const NodeId operand : excerpts.emplace_back(excerpt_of(output, value)).operands) {
+          if (value_of_.contains(operand)) last_use_[value_of_[operand]] = step;
+        }
       }
-      if (is_plain(graph[roots_[step]])) value_of_[roots_[step]] = steps_[step].results[0];
+      // No sooner: a kernel need not compute one output from another as that was stored.
+      for (const Excerpt& excerpt : excerpts) value_of_[excerpt.root] = excerpt.value;
     }
   }
 
   std::optional<Mismatch> run(double tolerance) {
     for (size_t step = 0; step < steps_.size(); ++step) {
-      const Array result = dispatch(steps_[step]);
-      const auto is_custom = [&](NodeId id) { return graph_[id].op == OpKind::Custom; };
-      if (is_plain(graph_[roots_[step]]) && std::ranges::none_of(excerpts_[step].nodes, is_custom)) {
+      dispatch(steps_[step]);
+      for (const Excerpt& excerpt : excerpts_[step]) {
+        if (std::ranges::any_of(excerpt.nodes, [&](NodeId id) { return graph_[id].op == OpKind::Custom; })) continue;
         Mismatch suspect{name_of(executable_, steps_[step], choose_variant(steps_[step], bindings_)),
                          steps_[step].sources};
-        write_out(excerpts_[step], suspect);
-        suspect.difference = compare(result, evaluate(suspect.graph, suspect.inputs)[0]);
+        write_out(excerpt, suspect);
+        suspect.difference = compare(results_.at(excerpt.value), evaluate(suspect.graph, suspect.inputs)[0]);
         if (suspect.difference.error > tolerance) return suspect;
       }
       std::erase_if(results_, [&](const auto& known) { return last_use_.at(known.first) <= step; });
@@ -68,8 +73,8 @@ class Search {
   }
 
  private:
-  Excerpt excerpt_of(NodeId root) const {
-    Excerpt excerpt;
+  Excerpt excerpt_of(NodeId root, int value) const {
+    Excerpt excerpt{root, value};
     for (std::vector<NodeId> pending = {root}; !pending.empty();) {
       const NodeId id = pending.back();
       pending.pop_back();
@@ -91,13 +96,14 @@ class Search {
   }
 
   // Only the host keeps values between dispatches.
-  Array dispatch(const Executable::Dispatch& step) {
+  void dispatch(const Executable::Dispatch& step) {
     std::vector<Region> regions(executable_.values.size());
     for (const int id : choose_variant(step, bindings_).buffers()) regions[id] = device_.upload({contents(id).data})[0];
     module_->record({.launches = make_launches({&step, 1}, bindings_, regions)})->run({});
-    const TensorType& type = executable_.values[step.results[0]].type;
-    return results_[step.results[0]] = {type.dtype, type.shape.evaluate(bindings_),
-                                        device_.read(regions[step.results[0]])};
+    for (const int id : step.results) {
+      const TensorType& type = executable_.values[id].type;
+      results_[id] = {type.dtype, type.shape.evaluate(bindings_), device_.read(regions[id])};
+    }
   }
 
   // Extents stay symbolic, so that the same kernel is made. Each symbol's least value is the one that it has now.
@@ -116,7 +122,7 @@ class Search {
       copy.source = node.source;
       copies[id] = copy.add(node.op, inputs, node.attributes);
     }
-    copy.output("result", copies.at(*excerpt.nodes.rbegin()));
+    copy.output("result", copies.at(excerpt.root));
   }
 
   // Flat, since an input's extents cannot be expressions; and bf16 as its bits, since NumPy's files lack it.
@@ -137,17 +143,17 @@ class Search {
   const Bindings& bindings_;
   std::unique_ptr<Module> module_;
   std::vector<Executable::Dispatch> steps_;
-  std::vector<NodeId> roots_;
-  std::vector<Excerpt> excerpts_;
-  std::map<NodeId, int> value_of_;  // For the results that can be read back.
+  std::vector<std::vector<Excerpt>> excerpts_;  // By step, for each result that has no layout of its own.
+  std::map<NodeId, int> value_of_;              // For the results that can be read back.
   std::map<int, size_t> last_use_;
   std::map<int, Array> results_;
 };
 
 }  // namespace
 
-std::optional<Mismatch> find_first_mismatch(const Graph& compiled, const Executable& executable, const Device& device,
-                                            const Arrays& inputs, const Bindings& bindings, double tolerance) {
+std::optional<Mismatch> find_first_mismatch(const Compilation& compiled, const Executable& executable,
+                                            const Device& device, const Arrays& inputs, const Bindings& bindings,
+                                            double tolerance) {
   return Search(compiled, executable, device, inputs, bindings).run(tolerance);
 }
 

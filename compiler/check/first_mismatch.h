@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/check/difference.h"
-#include "runtime/session/device.h"
+#include "compiler/driver/compile.h"
 
 namespace rlxc {
 
@@ -13,10 +13,11 @@ struct Mismatch {
   Arrays inputs;  // on what it was given.
 };
 
-// Runs `executable`, made from `compiled`, a dispatch at a time, and returns the first whose result the evaluator does
-// not get from the same operands. A kernel whose result has a layout of its own is judged with the kernel that reads
-// it.
-std::optional<Mismatch> find_first_mismatch(const Graph& compiled, const Executable& executable, const Device& device,
-                                            const Arrays& inputs, const Bindings& bindings, double tolerance);
+// Runs `executable`, made from `compiled`, a dispatch at a time, and returns the first with a result that the evaluator
+// does not get from the same operands. A kernel whose result has a layout of its own is judged with the kernel that
+// reads it.
+std::optional<Mismatch> find_first_mismatch(const Compilation& compiled, const Executable& executable,
+                                            const Device& device, const Arrays& inputs, const Bindings& bindings,
+                                            double tolerance);
 
 }  // namespace rlxc

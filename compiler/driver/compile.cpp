@@ -34,6 +34,27 @@ Dim count_flops(const Graph& graph, const Node& node) {
   return multiplies ? shape.elements() * input(1)[-2] * 2 : 0;
 }
 
+// Of the buffers that its most general variant binds, each once.
+Dim count_bytes(const Graph& graph, const Group& group, const std::vector<Variant>& variants) {
+  std::set<NodeId> buffers(group.outputs.begin(), group.outputs.end());
+  if (variants.empty()) buffers.insert(graph[group.root()].inputs[0]);  // A collective has no kernel.
+  for (const Scheduled& launch : variants.empty() ? std::span<const Scheduled>() : variants.back().launches) {
+    for (const BufferId& buffer : launch.buffers) {
+      if (const NodeId* id = std::get_if<NodeId>(&buffer)) buffers.insert(*id);
+    }
+  }
+  // Without a loop, no more is read of a buffer than there are results.
+  const bool loops =
+      std::ranges::any_of(group.nodes, [&](NodeId id) { return info(graph[id].op).role >= Role::Streamed; });
+  const Dim results = graph[group.root()].type.shape.elements();
+  Dim bytes;
+  for (const NodeId id : buffers) {
+    const Dim elements = graph[id].type.shape.elements();
+    bytes = bytes + (loops ? elements : min(elements, results)) * size_of(graph[id].type.dtype);
+  }
+  return bytes;
+}
+
 // The anchor's name leads. Constants are shared, so their names would mislead.
 std::vector<std::string> source_names(const Graph& graph, const Group& group) {
   std::vector<std::string> names = {graph[group.anchor.value_or(group.root())].source};
@@ -47,7 +68,8 @@ std::vector<std::string> source_names(const Graph& graph, const Group& group) {
 
 class ExecutableWriter {
  public:
-  ExecutableWriter(const Graph& graph, Executable& executable) : graph_(graph), executable_(executable) {}
+  ExecutableWriter(const Graph& graph, const KernelSet& kernels, Executable& executable)
+      : graph_(graph), kernels_(kernels), executable_(executable) {}
 
   int declare(NodeId id, Storage storage) {
     const Node& node = graph_[id];
@@ -68,30 +90,19 @@ class ExecutableWriter {
                                                : Storage::Weight);
   }
 
-  void add_dispatch(const Group& group, std::vector<Executable::Variant> variants) {
-    const bool is_in_place = graph_[group.root()].op == OpKind::Update || values_.contains(group.root());
-    if (!is_in_place) declare(group.root(), group.is_init ? Storage::Derived : Storage::Arena);
-    Executable::Dispatch dispatch{source_names(graph_, group),
-                                  {value(group.root())},
-                                  group.anchor ? count_flops(graph_, graph_[*group.anchor]) : 0,
-                                  0,
-                                  std::move(variants)};
+  void add_dispatch(const Group& group, const std::vector<Variant>& variants) {
+    Executable::Dispatch dispatch{.sources = source_names(graph_, group),
+                                  .bytes = count_bytes(graph_, group, variants)};
+    for (const NodeId id : group.nodes) dispatch.flops = dispatch.flops + count_flops(graph_, graph_[id]);
+    for (const NodeId id : group.outputs) {
+      const bool is_in_place = graph_[id].op == OpKind::Update || values_.contains(id);
+      dispatch.results.push_back(is_in_place ? value(id) : declare(id, storage_for(group)));
+    }
+    for (const Variant& variant : variants) dispatch.variants.push_back(lower(group, variant));
     if (const Node& root = graph_[group.root()]; is_collective(root.op)) {
       dispatch.collective = collective_of(graph_, root);
-      dispatch.variants = {
-          {0, {}, {{Executable::kNoKernel, {0, 0, 0}, {root.inputs[0], group.root()}, {group.root()}}}}};
-    }
-    for (const NodeId buffer : dispatch.variants.back().buffers()) {
-      // Without a loop, no more is read of a buffer than there are results.
-      const Dim elements = graph_[buffer].type.shape.elements(), results = graph_[group.root()].type.shape.elements();
-      dispatch.bytes =
-          dispatch.bytes + (group.anchor ? elements : min(elements, results)) * size_of(graph_[buffer].type.dtype);
-    }
-    for (Executable::Variant& variant : dispatch.variants) {
-      for (Executable::Launch& launch : variant.launches) {
-        for (int& buffer : launch.buffers) buffer = value(buffer);
-        for (int& buffer : launch.writes) buffer = value(buffer);
-      }
+      const std::vector<int> buffers = {value(root.inputs[0]), dispatch.results[0]};
+      dispatch.variants = {{0, {}, {{Executable::kNoKernel, {0, 0, 0}, buffers, dispatch.results}}}};
     }
     (group.is_init ? executable_.init : executable_.main).push_back(std::move(dispatch));
     if (!group.is_init) stages_.push_back(graph_[group.root()].stage);
@@ -116,7 +127,36 @@ class ExecutableWriter {
   }
 
  private:
+  static Storage storage_for(const Group& group) { return group.is_init ? Storage::Derived : Storage::Arena; }
+
+  Executable::Variant lower(const Group& group, const Variant& variant) {
+    Executable::Variant lowered{variant.when.guard()};
+    const auto add_workspace = [&](const TensorType& type) {
+      executable_.values.push_back({"rlxc.workspace", type, storage_for(group)});
+      return lowered.workspaces.emplace_back(std::ssize(executable_.values) - 1);
+    };
+    std::ranges::for_each(variant.workspace, add_workspace);
+    std::map<NodeId, int> intermediates;
+    const auto value_of = [&](const BufferId& buffer) {
+      if (const Workspace* own = std::get_if<Workspace>(&buffer)) return lowered.workspaces.at(own->number);
+      const NodeId id = std::get<NodeId>(buffer);
+      if (!group.contains(id) || std::ranges::count(group.outputs, id) > 0) return value(id);
+      if (!intermediates.contains(id)) intermediates[id] = add_workspace(storage_type(graph_[id]));
+      return intermediates[id];
+    };
+    for (const Scheduled& scheduled : variant.launches) {
+      Executable::Launch& launch =
+          lowered.launches.emplace_back(Executable::Launch{.kernel = kernels_.kernel_of.at(scheduled.program.get()),
+                                                           .grid = scheduled.grid,
+                                                           .scalars = scheduled.scalars});
+      std::ranges::transform(scheduled.buffers, std::back_inserter(launch.buffers), value_of);
+      std::ranges::transform(scheduled.writes(), std::back_inserter(launch.writes), value_of);
+    }
+    return lowered;
+  }
+
   const Graph& graph_;
+  const KernelSet& kernels_;
   Executable& executable_;
   std::map<NodeId, int> values_;
   std::vector<int> stages_;  // By dispatch of `main`.
@@ -156,7 +196,7 @@ Tuning Compilation::tuning_for(const Target& target) const {
   if (known == records_.end()) return {};
   Tuning tuning;
   for (const Group& group : groups_) {
-    const auto record = group.anchor ? known->second.find(tuning_key(graph_, group)) : known->second.end();
+    const auto record = known->second.find(tuning_key(graph_, group));
     if (record != known->second.end()) tuning.insert(*record);
   }
   return tuning;
@@ -181,7 +221,7 @@ Executable Compilation::build(Target target, const Tuning& tuning, Entries entri
   KernelSet set = build_kernels(graph_, groups, backend_, target, tuning, form);
 
   Executable executable{.target = target.backend, .arch = target.arch, .kernels = std::move(set.kernels)};
-  ExecutableWriter writer(graph_, executable);
+  ExecutableWriter writer(graph_, set, executable);
   for (NodeId id = 0; entries != Entries::Init && id < graph_.size(); ++id) {
     if (graph_[id].op != OpKind::Input) continue;
     executable.inputs.push_back(writer.declare(id, Storage::Input));
@@ -189,7 +229,7 @@ Executable Compilation::build(Target target, const Tuning& tuning, Entries entri
     executable.values.back().index_limit = index_limits_.at(id).limit;
     if (index_limits_.at(id).is_unsigned) executable.values.back().least_index = 0;
   }
-  for (size_t i = 0; i < groups.size(); ++i) writer.add_dispatch(groups[i], std::move(set.variants[i]));
+  for (size_t i = 0; i < groups.size(); ++i) writer.add_dispatch(groups[i], set.variants[i]);
   if (entries != Entries::Init) {
     executable.symbols = graph_.symbols;
     executable.requirements = graph_.requirements;

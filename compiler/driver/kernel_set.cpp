@@ -26,10 +26,27 @@ struct Signature {
       text += operation_text(graph[id].op, inputs, graph[id].attributes) + "\n";
     }
     for (const NodeId id : nodes) text += fmt::format("{} {}\n", graph[id].type, storage_type(graph[id]));
+    if (group.outputs.size() > 1) text += "outputs " + positions(group.outputs);
+    for (const Group& part : group.parts) text += "part " + positions(part.nodes);
   }
 
   std::string kind() const { return fmt::format("{:016x}", checksum(text)); }
   int position(NodeId id) const { return static_cast<int>(std::ranges::find(nodes, id) - nodes.begin()); }
+  std::string positions(const std::vector<NodeId>& ids) const {
+    return join(ids, " ", [&](NodeId id) { return position(id); }) + "\n";
+  }
+
+  // The variants of an equal group, made to name this one's nodes.
+  std::vector<Variant> adopt(std::vector<Variant> variants, const Signature& model) const {
+    for (Variant& variant : variants) {
+      for (Scheduled& launch : variant.launches) {
+        for (BufferId& buffer : launch.buffers) {
+          if (NodeId* id = std::get_if<NodeId>(&buffer)) *id = nodes.at(model.position(*id));
+        }
+      }
+    }
+    return variants;
+  }
 };
 
 Executable::Kernel emit(const std::string& name, const Program& program, const Backend& backend, const Target& target,
@@ -53,33 +70,29 @@ KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, co
   std::unordered_map<std::string, size_t> first_with;
   for (size_t i = 0; i < groups.size(); ++i) first_with.emplace(signatures.emplace_back(graph, groups[i]).text, i);
 
-  std::vector<std::vector<Scheduled>> schedules(groups.size());
+  KernelSet set{.variants = std::vector<std::vector<Variant>>(groups.size())};
   in_parallel(groups.size(), [&](size_t i) {
     if (first_with.at(signatures[i].text) != i || is_collective(graph[groups[i].root()].op)) return;
     const auto record = tuning.find(signatures[i].kind());
     Knobs knobs{record == tuning.end() ? Knobs::Values() : record->second};
-    schedules[i] = backend.schedule(graph, groups[i], target, knobs);
+    set.variants[i] = backend.schedule(graph, groups[i], target, knobs);
   });
 
-  KernelSet set;
   std::vector<const Program*> programs;
   std::map<uint64_t, int> kernel_with;
+  const auto add_kernel = [&](const Scheduled& launch) {
+    const Program* program = launch.program.get();
+    if (set.kernel_of.contains(program)) return;
+    const auto [kernel, is_new] = kernel_with.emplace(content_hash(*program), static_cast<int>(programs.size()));
+    set.kernel_of[program] = kernel->second;
+    if (!is_new) return;
+    set.kernels.push_back({fmt::format("{}_{}", launch.name, kernel->second)});
+    programs.push_back(program);
+  };
   for (size_t i = 0; i < groups.size(); ++i) {
     const size_t model = first_with.at(signatures[i].text);
-    std::vector<Executable::Variant>& variants =
-        set.variants.emplace_back(model == i ? std::vector<Executable::Variant>() : set.variants[model]);
-    for (const auto& [name, program, grid, scalars, buffers, guard] : schedules[i]) {
-      const auto [kernel, is_new] = kernel_with.emplace(content_hash(program), static_cast<int>(programs.size()));
-      if (is_new) {
-        set.kernels.push_back({fmt::format("{}_{}", name, kernel->second)});
-        programs.push_back(&program);
-      }
-      variants.push_back({guard, {}, {{kernel->second, grid, buffers, {groups[i].root()}, scalars}}});
-    }
-    for (Executable::Variant& variant : variants) {
-      for (int& buffer : variant.launches[0].buffers) buffer = signatures[i].nodes[signatures[model].position(buffer)];
-      variant.launches[0].writes = {groups[i].root()};
-    }
+    if (model != i) set.variants[i] = signatures[i].adopt(set.variants[model], signatures[model]);
+    for (const Variant& variant : set.variants[i]) std::ranges::for_each(variant.launches, add_kernel);
   }
   in_parallel(programs.size(),
               [&](size_t i) { set.kernels[i] = emit(set.kernels[i].name, *programs[i], backend, target, form); });

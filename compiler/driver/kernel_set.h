@@ -6,7 +6,8 @@ namespace rlxc {
 
 struct KernelSet {
   std::vector<Executable::Kernel> kernels;
-  std::vector<std::vector<Executable::Variant>> variants;  // For each group. Their buffers are still nodes.
+  std::vector<std::vector<Variant>> variants;  // For each group.
+  std::map<const Program*, int> kernel_of;     // For the Programs of those.
 };
 
 // Groups of one kind have the same kernels, in any graph.

@@ -102,7 +102,7 @@ class Fuser {
     const Node& node = graph_[id];
     if (must_store_[id] || !can_fuse(id)) {
       uses_[id] = {{static_cast<int>(groups_.size()), 0, Reading::Once}};
-      groups_.push_back({{}, {}, node.is_constant});
+      groups_.push_back({.outputs = {id}, .is_init = node.is_constant});
     }
     for (const Use& use : uses_[id]) {
       Group& group = groups_[use.group];
@@ -111,7 +111,7 @@ class Fuser {
       for (size_t position = 0; position < node.inputs.size(); ++position) read_input(node, position, use);
     }
     // This one runs first, and clears the result.
-    if (node.op == OpKind::Custom) groups_.push_back({{id}, {}, node.is_constant});
+    if (node.op == OpKind::Custom) groups_.push_back({{id}, {id}, {}, node.is_constant});
   }
 
   void read_input(const Node& node, size_t position, Use use) {

@@ -4,11 +4,13 @@
 
 namespace rlxc {
 
-// The nodes of one kernel. Only the last, its root, reaches memory.
+// The nodes of one dispatch. Only its outputs are sure to reach memory.
 struct Group {
-  std::vector<NodeId> nodes;     // In graph order. Views and other cheap nodes may be in several groups.
-  std::optional<NodeId> anchor;  // The one node that loops. What follows it is applied to its results as they appear.
-  bool is_init = false;          // It depends on no input.
+  std::vector<NodeId> nodes;    // In graph order. Views and other cheap nodes may be in several groups.
+  std::vector<NodeId> outputs;  // In graph order, ending with the last node, the root. Every in-place write is one.
+  std::optional<NodeId> anchor = {};  // The node that loops. What follows it is applied to its results as they appear.
+  bool is_init = false;               // It depends on no input.
+  std::vector<Group> parts = {};      // If it was merged from groups: those, in an order in which they can run.
 
   NodeId root() const { return nodes.back(); }
   bool contains(NodeId node) const;

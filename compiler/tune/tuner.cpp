@@ -57,11 +57,17 @@ Tuner::Tuner(const Compilation& compilation, const Device& device, Target target
 // Knobs that give equal text make no difference for these inputs. Those that do not fit the device give none.
 std::optional<std::string> Tuner::describe_launch(const Kind& kind, Knobs& knobs) const try {
   std::string text;
-  for (const Scheduled& variant : compilation_.backend().schedule(compilation_.graph(), *kind.group, target_, knobs)) {
-    lower_for_emit(variant.program, target_);
-    if (!text.empty() || variant.guard.evaluate(bindings_) != 0) continue;
-    text = fmt::format("{} {} {}", content_hash(variant.program), join(variant.grid.evaluate(bindings_)),
-                       join(variant.scalars.evaluate(bindings_)));
+  std::set<const Program*> lowered;
+  const std::vector<Variant> variants =
+      compilation_.backend().schedule(compilation_.graph(), *kind.group, target_, knobs);
+  for (const Variant& variant : variants) {
+    const bool is_chosen = text.empty() && variant.when.holds(bindings_);
+    for (const Scheduled& launch : variant.launches) {
+      if (lowered.insert(launch.program.get()).second) lower_for_emit(*launch.program, target_);
+      if (!is_chosen) continue;
+      text += fmt::format("{} {} {}\n", content_hash(*launch.program), join(launch.grid.evaluate(bindings_)),
+                          join(launch.scalars.evaluate(bindings_)));
+    }
   }
   return text;
 } catch (const Error&) {

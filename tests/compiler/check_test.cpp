@@ -26,7 +26,7 @@ TEST_CASE("a fault that is planted in one kernel is found, and reproduced" * doc
   const Compilation sound(graph, test::backend()), faulty(three_layers(OpKind::Cos), test::backend());
   const Arrays inputs = test::random_inputs(graph, {{"rows", 5}});
   const auto search = [&](const Compilation& compilation) {
-    return find_first_mismatch(sound.graph(), compilation.generate(test::targets().front()), test::device(), inputs,
+    return find_first_mismatch(sound, compilation.generate(test::targets().front()), test::device(), inputs,
                                {{"rows", 5}}, 1e-4);
   };
   CHECK(!search(sound));

@@ -63,9 +63,9 @@ Scheduled schedule_custom(const Graph& graph, const Group& group, const Target& 
   auto [program, scalars] = custom::write_program(instance, inputs);
   check_subgroups(program, target);
   check_room(program, target);
-  std::vector<NodeId> buffers(kernel.outputs.size(), group.root());
+  std::vector<BufferId> buffers(kernel.outputs.size(), group.root());
   buffers.insert(buffers.end(), node.inputs.begin(), node.inputs.end());
-  return {"custom", std::move(program), instance.grid(), scalars, buffers};
+  return {"custom", std::make_shared<Program>(std::move(program)), instance.grid(), scalars, buffers};
 } catch (const Error& error) {
   throw error.within("the kernel of '{}'", graph[group.root()].source);
 }

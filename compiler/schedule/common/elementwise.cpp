@@ -45,8 +45,8 @@ Scheduled schedule_transposing(const Graph& graph, const Group& group, const Tar
     });
   });
   Scheduled scheduled = w.finish("transpose");
-  if (target.index_type == DType::I32)
-    scheduled.guard = tasks.elements() / kMostNarrowElements;  // They may outnumber elements.
+  // The tasks may outnumber the elements.
+  if (target.index_type == DType::I32) scheduled.needs = less(tasks.elements(), kMostNarrowElements);
   return scheduled;
 }
 

@@ -59,6 +59,10 @@ void require_f32(const GroupWriter& w) {
 }
 
 GroupWriter::GroupWriter(const Graph& graph, const Group& group, const Target& target)
+    : GroupWriter(graph, group, target, {group.outputs.begin(), group.outputs.end()}) {}
+
+GroupWriter::GroupWriter(const Graph& graph, const Group& group, const Target& target,
+                         const std::vector<BufferId>& results)
     : WorkMapper(target), graph_(graph), group_(group), anchor_(group.anchor.value_or(group.root())) {
   // It runs once, so compiling it costs more than running it. But a GPU's tiles need their constants, and it has no
   // room for all those of a concat. Finding bit fields takes divisions, which are slow unless by constants.
@@ -66,15 +70,22 @@ GroupWriter::GroupWriter(const Graph& graph, const Group& group, const Target& t
   const auto reads_bytes = [&](NodeId id) { return graph[id].op == OpKind::FromBytes; };
   is_generic = group.is_init && std::ranges::none_of(group.nodes, reads_bytes) &&
                !(target.is_simt() && std::ranges::any_of(group.nodes, needs_constants));
-  buffer_nodes_.push_back(group.root());
-  k.output("result", storage_type(graph[group.root()]).dtype);
+  for (const BufferId& id : results) {
+    k.output(buffers_.empty() ? "result" : fmt::format("result{}", buffers_.size()), stored_dtype(id));
+    buffers_.push_back(id);
+  }
 }
 
-Buffer GroupWriter::buffer(NodeId id) {
-  const auto slot = static_cast<uint32_t>(std::ranges::find(buffer_nodes_, id) - buffer_nodes_.begin());
-  const DType dtype = storage_type(graph_[id]).dtype;
-  if (slot < buffer_nodes_.size()) return {&k, slot, dtype};
-  buffer_nodes_.push_back(id);
+DType GroupWriter::stored_dtype(const BufferId& id) const {
+  const NodeId* node = std::get_if<NodeId>(&id);
+  return node ? storage_type(graph_[*node]).dtype : std::get<Workspace>(id).type.dtype;
+}
+
+Buffer GroupWriter::buffer(const BufferId& id) {
+  const auto slot = static_cast<uint32_t>(std::ranges::find(buffers_, id) - buffers_.begin());
+  const DType dtype = stored_dtype(id);
+  if (slot < buffers_.size()) return {&k, slot, dtype};
+  buffers_.push_back(id);
   return k.input(fmt::format("input{}", slot), dtype);
 }
 
@@ -205,10 +216,18 @@ void GroupWriter::prefetch_output(const Index& index) {
 
 void GroupWriter::store_root(const Dim& offset, Value x) { store(result(), offset, cast(x, result().dtype)); }
 
+Value GroupWriter::read(const Workspace& workspace, const Index& index) {
+  return load(buffer(workspace), workspace.type.shape.flatten(index));
+}
+
+void GroupWriter::write(const Workspace& workspace, const Index& index, Value x) {
+  store(buffer(workspace), workspace.type.shape.flatten(index), x);
+}
+
 Scheduled GroupWriter::finish(const std::string& name) {
   Program program = k.finish();
   program.checks_bounds = false;  // The loops prove their bounds and mask their tails.
-  return {name, std::move(program), grid, scalars, buffer_nodes_};
+  return {name, std::make_shared<Program>(std::move(program)), grid, scalars, buffers_};
 }
 
 }  // namespace rlxc

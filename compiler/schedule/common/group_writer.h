@@ -1,18 +1,10 @@
 #pragma once
 
 #include "compiler/passes/fusion.h"
+#include "compiler/schedule/common/variant.h"
 #include "compiler/schedule/common/work_mapper.h"
 
 namespace rlxc {
-
-// One way to compute a group: a Program, and how to launch it.
-struct Scheduled {
-  std::string name;
-  Program program;
-  Shape grid, scalars;
-  std::vector<NodeId> buffers;
-  Dim guard = 0;  // It applies where this is 0.
-};
 
 // 16-bit floats are computed in f32, and rounded when they are stored or cast.
 constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
@@ -21,7 +13,9 @@ constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::F32 :
 // that was fused into its loads and stores.
 class GroupWriter : public WorkMapper {
  public:
+  // The kernel writes the group's outputs or, as one launch of several, `results`.
   GroupWriter(const Graph& graph, const Group& group, const Target& target);
+  GroupWriter(const Graph& graph, const Group& group, const Target& target, const std::vector<BufferId>& results);
 
   const Graph& graph() const { return graph_; }
   const Node& anchor() const { return graph_[anchor_]; }  // The root, if no node of the group loops.
@@ -39,17 +33,20 @@ class GroupWriter : public WorkMapper {
   };
   std::optional<Place> locate(size_t position, const Index& index);
   const Node& input_node(size_t position) const { return graph_[anchor().inputs[position]]; }
-  Buffer buffer(NodeId id);
+  Buffer buffer(const BufferId& id);  // It is writable if it is one of the results.
   Buffer result() { return buffer(group_.root()); }
   // Takes an element of the anchor through the rest of the group, and stores it.
   void output(const Index& index, Value x);
   void prefetch_output(const Index& index);  // The memory that `output` will write, and that of any residual it adds.
   Value element(NodeId id, const Index& index);
   void store_root(const Dim& offset, Value x);
+  Value read(const Workspace& workspace, const Index& index);
+  void write(const Workspace& workspace, const Index& index, Value x);
 
   Scheduled finish(const std::string& name);
 
  private:
+  DType stored_dtype(const BufferId& id) const;
   Value compute(NodeId id, const Index& index);
   Value compute_indexed(const Node& node, const Index& index);
   Value operand(const Node& node, size_t position, const Index& index);
@@ -58,7 +55,7 @@ class GroupWriter : public WorkMapper {
   const Graph& graph_;
   const Group& group_;
   NodeId anchor_;
-  std::vector<NodeId> buffer_nodes_;
+  std::vector<BufferId> buffers_;
   std::map<NodeId, Value> known_;  // At the index of the elementwise nodes being computed.
   Value anchor_value_;
 };

@@ -27,19 +27,24 @@ void add_compensated(const Var& total, const Var& excess, Value term) {
 
 }  // namespace
 
+Shape reduced_extents(const Graph& graph, const Node& reduce) {
+  Shape extents = Shape::filled(reduce.type.shape.rank(), 1);
+  for (const int64_t axis : reduce.attributes.axes) extents[axis] = graph[reduce.inputs[0]].type.shape[axis];
+  return extents;
+}
+
 // Lanes run along the last axis, whether that is reduced or kept.
-Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& target) {
-  GroupWriter w(graph, group, target);
+Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& target, const ReductionSplit& splits) {
+  GroupWriter w = splits.writer(graph, group, target);
   const OpKind op = w.anchor().attributes.combine;
   const Shape& kept = w.shape();
-  Shape reduced = Shape::filled(kept.rank(), 1);
-  for (const int64_t axis : w.anchor().attributes.axes) reduced[axis] = w.input_shape(0)[axis];
+  const Shape reduced = reduced_extents(graph, w.anchor());
   const bool folds = reduced[-1] != 1;
   const bool is_long_sum =
       op == OpKind::Add && w.dtype() == DType::F32 && !proves_at_most(reduced.elements(), kLongestSingleSum);
   const auto combine = [&](Value a, Value b) { return elementwise(op, {a, b}); };
 
-  w.form_teams(kept, reduced);
+  const Dim split = w.form_split_teams(kept, reduced, splits.count);
   w.for_elements(kept.drop_back(1), kept[-1], reduced.elements(), [&](const Index& row, const Dim& column) {
     const Index index = row.append({column});
     const Value identity = w.k.constant(w.dtype(), identity_of(op, w.dtype()));
@@ -51,7 +56,7 @@ Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& 
       is_long_sum ? add_compensated(total, excess, term) : total.set(combine(total.get(), term));
     });
     const Value result = w.reduce_team(folds ? reduce_lanes(total.get(), combine) : total.get(), combine);
-    w.once_per_team([&] { w.output(index, result); });
+    w.once_per_team([&] { splits.output(w, split, index, result); });
   });
   return w.finish("reduce");
 }

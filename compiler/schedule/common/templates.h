@@ -2,7 +2,7 @@
 
 // The templates that are bound by memory, which every target shares.
 
-#include "compiler/schedule/common/group_writer.h"
+#include "compiler/schedule/common/split_reduction.h"
 
 namespace rlxc {
 
@@ -11,8 +11,12 @@ constexpr int64_t kMostNarrowElements = 0x7f000000;
 
 using Template = Scheduled(const Graph&, const Group&, const Target&);
 
-Template schedule_elementwise, schedule_pack, schedule_reduce, schedule_scan, schedule_softmax, schedule_norm,
-    schedule_window, schedule_update, schedule_scatter, schedule_sort, schedule_attention_merge;
+Template schedule_elementwise, schedule_pack, schedule_scan, schedule_softmax, schedule_norm, schedule_window,
+    schedule_update, schedule_scatter, schedule_sort, schedule_attention_merge;
+
+Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& target,
+                          const ReductionSplit& splits = {});
+Shape reduced_extents(const Graph& graph, const Node& reduce);  // 1 on the axes that it keeps.
 
 // The one of those that suits the group.
 Template schedule_common;

@@ -28,7 +28,7 @@ int WorkMapper::lanes_along(const Dim& extent) const {
 void WorkMapper::form_teams(const Shape& results, const Shape& terms) {
   if (!target.is_simt()) return;
   const int threads = std::min(kThreads, target.max_invocations);
-  const Range range = (terms.elements() / lanes_along(terms[-1])).range();
+  const Range range = (terms.elements() / lanes_along(terms[-1]) / splits_).range();
   const bool are_tasks_few = proves_at_most(results.elements(), target.processors);
   const int64_t vectors = are_tasks_few ? range.max : std::clamp(kTypicalVectors, range.min, range.max);
   const int64_t wanted = vectors / kVectorsPerMember + (vectors % kVectorsPerMember != 0);
@@ -39,6 +39,12 @@ void WorkMapper::form_teams(const Shape& results, const Shape& terms) {
     team_.size = power_of_two_up_to(wanted, threads / kSectorThreads);
     team_.stride = threads / team_.size;
   }
+}
+
+Dim WorkMapper::form_split_teams(const Shape& results, const Shape& terms, int splits) {
+  splits_ = splits;
+  form_teams(results, terms);
+  return split_ = group(1, splits);
 }
 
 Dim WorkMapper::use_threads(int count) {
@@ -89,8 +95,10 @@ void WorkMapper::for_reduction(const Shape& terms, const std::function<void(cons
   }
   const Shape vectors = terms.with(-1, terms[-1] / lanes);
   const Dim count = vectors.elements();
-  for_range(ceil_div(count % team_.size == 0 ? count : count - member_, team_.size), [&](const Dim& turn) {
-    const Index vector = vectors.unflatten(bounded(turn * team_.size + member_, count));
+  const int workers = team_.size * splits_;
+  const Dim worker = split_ * team_.size + member_;
+  for_range(ceil_div(count % workers == 0 ? count : count - worker, workers), [&](const Dim& turn) {
+    const Index vector = vectors.unflatten(bounded(turn * workers + worker, count));
     if (lanes == 1) return body(vector);  // The task's own lanes stay.
     with_lanes(lanes, [&](const Dim& lane) { body(vector.with(-1, bounded(vector[-1] * lanes + lane, terms[-1]))); });
   });

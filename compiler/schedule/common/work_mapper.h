@@ -23,6 +23,8 @@ class WorkMapper : public Indexer {
 
   // Sizes the teams for tasks that make `results`, each from `terms`. Without it, each thread works alone.
   void form_teams(const Shape& results, const Shape& terms);
+  // The same, where `splits` teams in different workgroups share each task. Returns the number of this one.
+  Dim form_split_teams(const Shape& results, const Shape& terms, int splits);
 
   // A task is a row, or a vector of a row's columns.
   void for_rows(const Shape& rows, const Dim& work_per_row, const std::function<void(const Index&)>& body);
@@ -47,8 +49,9 @@ class WorkMapper : public Indexer {
   Value reduce_in_memory(Value x, Team team, const Combine& combine);
 
   int threads_ = 1;
+  int splits_ = 1;
   Team team_;
-  Dim thread_, member_;
+  Dim thread_, member_, split_;
   std::map<Type, Buffer> scratch_;
 };
 

@@ -101,39 +101,38 @@ AttentionSchedule choose_streaming(const Target& target, Knobs& knobs) {
   return {tile, knobs.pick("keys", kAttentionKeys, {32, 48, 96}), knobs.pick("unroll", kUnroll, {1, 2, 8})};
 }
 
-std::vector<Scheduled> schedule_contraction(const Graph& graph, const Group& group, const Target& target,
-                                            Knobs& knobs) {
+std::vector<Variant> schedule_contraction(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   const Contraction sizes(graph, node);
   const bool has_bytes = graph[node.inputs[0]].op == OpKind::Quantize;
-  std::vector<Scheduled> variants;
+  std::vector<Variant> variants;
   if (sizes.taps.elements() == 1 && sizes.fewest_rows() == 1) {
     const MatmulSchedule schedule = (has_bytes ? choose_byte_gemv : choose_gemv)(sizes, target, knobs);
-    Scheduled& gemv = variants.emplace_back(schedule_matmul(graph, group, target, schedule));
-    gemv.name = "gemv";
-    gemv.guard = sizes.rows.elements() - 1;
-    if (gemv.guard == 0) return variants;
+    Variant& gemv = variants.emplace_back(schedule_matmul(graph, group, target, schedule));
+    gemv.launches[0].name = "gemv";
+    gemv.when = less(sizes.rows.elements(), 2);
+    if (gemv.when.is_always()) return variants;
   }
-  variants.push_back(
+  variants.emplace_back(
       schedule_matmul(graph, group, target, (has_bytes ? choose_byte_matmul : choose_matmul)(sizes, target, knobs)));
   return variants;
 }
 
-std::vector<Scheduled> attention_variants(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
+std::vector<Variant> attention_variants(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
-  std::vector<Scheduled> variants;
+  std::vector<Variant> variants;
   if (node.inputs.size() > kParts) {
-    variants.push_back(schedule_attention_merge(graph, group, target));
-    variants[0].guard = node.type.shape[-2] - 1;
-    if (variants[0].guard == 0) return variants;
+    variants.emplace_back(schedule_attention_merge(graph, group, target));
+    variants[0].when = less(node.type.shape[-2], 2);
+    if (variants[0].when.is_always()) return variants;
   }
-  variants.push_back(schedule_attention(graph, group, target, choose_streaming(target, knobs)));
+  variants.emplace_back(schedule_attention(graph, group, target, choose_streaming(target, knobs)));
   return variants;
 }
 
 }  // namespace
 
-std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
+std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   // clang-format off
   switch (graph[group.anchor.value_or(group.root())].op) {
     using enum OpKind;

@@ -12,8 +12,7 @@ namespace rlxc {
 // bytes to meet quantized weights, and small integers in pairs. Gives attention its parts.
 Graph prepare_for_simd(const Graph& graph, Precision precision);
 
-// The last variant has no guard.
-std::vector<Scheduled> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
+std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
 
 // A block of results that stays in registers: `rows` by `vectors` vectors.
 struct TileShape {

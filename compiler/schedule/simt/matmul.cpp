@@ -9,13 +9,21 @@ namespace {
 
 class BlockMatmulTemplate {
  public:
-  BlockMatmulTemplate(const Graph& graph, const Group& group, const Target& target, const BlockMatmulSchedule& schedule)
-      : w_(graph, group, target), schedule_(schedule), sizes_(graph, w_.anchor()), rows_(sizes_.rows.elements()) {}
+  BlockMatmulTemplate(const Graph& graph, const Group& group, const Target& target, const BlockMatmulSchedule& schedule,
+                      const ReductionSplit& splits)
+      : w_(splits.writer(graph, group, target)),
+        schedule_(schedule),
+        splits_(splits),
+        sizes_(graph, w_.anchor()),
+        rows_(sizes_.rows.elements()) {}
 
   Scheduled build() {
     const BlockShape& block = schedule_.block;
     w_.use_threads(block.threads(w_.target));
-    batch_ = sizes_.batch.unflatten(w_.group(2, sizes_.batch.elements()));
+    const Shape layers = sizes_.batch.append({splits_.count});
+    const Index layer = layers.unflatten(w_.group(2, layers.elements()));
+    batch_ = layer.drop_back(1);
+    split_ = layer[-1];
     first_row_ = w_.group(1, ceil_div(rows_, block.rows)) * block.rows;
     first_column_ = w_.group(0, ceil_div(sizes_.columns, block.columns)) * block.columns;
     const std::unique_ptr<TileMma> product = TileMma::make(w_, block);
@@ -55,15 +63,15 @@ class BlockMatmulTemplate {
   // thread has finished both filling this step's tiles and reading the last step's, which are the next to be filled.
   void multiply(TileMma& product) {
     const int depth = schedule_.depth;
-    const Dim steps = ceil_div(sizes_.depth(), depth);
+    const Dim steps = ceil_div(sizes_.depth(), depth * splits_.count), first_k = split_ * steps * depth;
     const int stages = steps == 1 ? 1 : schedule_.stages;
     std::array loaders = {TileLoader(w_, product.left_tile(depth), 0, sizes_.channels, stages,
                                      [&](auto& step, auto& row, auto& column) {
-                                       return input_at(first_row_ + row, step * depth + column);
+                                       return input_at(first_row_ + row, first_k + step * depth + column);
                                      }),
                           TileLoader(w_, product.right_tile(depth), 1, readable_columns(), stages,
                                      [&](auto& step, auto& row, auto& column) {
-                                       return weight_at(step * depth + row, first_column_ + column);
+                                       return weight_at(first_k + step * depth + row, first_column_ + column);
                                      })};
     const auto lead = [](const TileLoader& loader) { return std::max(loader.stages() - 1, 1); };
     const int most_lead = std::max(lead(loaders[0]), lead(loaders[1]));
@@ -94,7 +102,7 @@ class BlockMatmulTemplate {
         const Index at_row = row_index(row);
         for (int j = 0; j < grid.vectors; ++j) {
           w_.with_vector(first_column_ + grid.column(j), sizes_.columns, grid.lanes, [&](const Dim& column) {
-            w_.output(sizes_.result_index(batch_, at_row, column), product.cell(i, j).get());
+            splits_.output(w_, split_, sizes_.result_index(batch_, at_row, column), product.cell(i, j).get());
           });
         }
       });
@@ -103,27 +111,28 @@ class BlockMatmulTemplate {
 
   GroupWriter w_;
   const BlockMatmulSchedule& schedule_;
+  const ReductionSplit& splits_;
   Contraction sizes_;
   Dim rows_;
   Index batch_;
-  Dim first_row_, first_column_;
+  Dim split_, first_row_, first_column_;
 };
 
 }  // namespace
 
 Scheduled schedule_block_matmul(const Graph& graph, const Group& group, const Target& target,
-                                const BlockMatmulSchedule& schedule) {
-  return BlockMatmulTemplate(graph, group, target, schedule).build();
+                                const BlockMatmulSchedule& schedule, const ReductionSplit& splits) {
+  return BlockMatmulTemplate(graph, group, target, schedule, splits).build();
 }
 
 // One row reads each weight once, so shared memory would gain nothing. A team splits the depth of each few columns.
-Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target) {
-  GroupWriter w(graph, group, target);
+Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target, const ReductionSplit& splits) {
+  GroupWriter w = splits.writer(graph, group, target);
   const Contraction sizes(graph, w.anchor());
   const Shape rows = sizes.batch.append(sizes.rows);
   // Quantized weights share their words and scales, so a thread takes a whole run of them.
   const int64_t run = w.input_node(1).op == OpKind::Unpack ? kBlockSize : 1;
-  w.form_teams(sizes.batch.append({sizes.columns}), {sizes.channels, 1});
+  const Dim split = w.form_split_teams(sizes.batch.append({sizes.columns}), {sizes.channels, 1}, splits.count);
   w.for_elements(rows, sizes.columns, 0, [&](const Index& at, const Dim& column) {
     const Index batch = at.slice(0, sizes.batch.rank()), row = at.drop_front(sizes.batch.rank());
     const Var sum = w.k.var(w.number(0), w.lanes());
@@ -135,7 +144,7 @@ Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& ta
       }
     });
     const Value total = w.reduce_team(sum.get(), std::plus<>());
-    w.once_per_team([&] { w.output(sizes.result_index(batch, row, column), total); });
+    w.once_per_team([&] { splits.output(w, split, sizes.result_index(batch, row, column), total); });
   });
   return w.finish("gemv");
 }

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "compiler/graph/indexing.h"
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/common/templates.h"
+#include "compiler/schedule/simt/variant_list.h"
 
 namespace rlxc {
 namespace {
@@ -16,47 +16,9 @@ namespace {
 constexpr int kScalarColumnWorkers = 8;  // The threads whose 16-byte reads are served together.
 constexpr int kScalarThreads = 128;
 constexpr int kMostFeatures = 128;
-
-// The variants of one dispatch. Each is built only if it can ever be chosen.
-class Variants {
- public:
-  using Build = std::function<Scheduled(const Target&)>;
-
-  Variants(const Graph& graph, const Group& group, const Target& target) : target_(target) {
-    std::vector<Dim> sizes;
-    for (const NodeId id : group.nodes) {
-      std::vector<NodeId> touched = graph[id].inputs;
-      touched.push_back(id);
-      for (const NodeId node : touched) {
-        const Dim size = storage_type(graph[node]).shape.elements();
-        if (!proves_below(size, kMostNarrowElements) && std::ranges::count(sizes, size) == 0) sizes.push_back(size);
-      }
-    }
-    for (const Dim& size : sizes) too_large_ = too_large_ + size / kMostNarrowElements;
-  }
-
-  // These apply where `guard`, which is never negative, is 0. The first indexes in 32 bits, so it also needs every
-  // tensor to be small enough.
-  void add(const Dim& guard, const Build& build) { add(guard + too_large_, DType::I32, build); }
-  std::vector<Scheduled> finish(const Build& build) {
-    add(0, DType::I64, build);
-    return std::move(variants_);
-  }
-
- private:
-  void add(const Dim& guard, DType index_type, const Build& build) {
-    if (guard.range().min > 0 || (!variants_.empty() && variants_.back().guard == 0)) return;
-    Target target = target_;
-    target.index_type = index_type;
-    Scheduled& variant = variants_.emplace_back(build(target));
-    variant.guard = (guard + variant.guard).range().max == 0 ? 0 : guard + variant.guard;
-    if (index_type == DType::I64) variant.name += "_wide";
-  }
-
-  const Target& target_;
-  Dim too_large_;
-  std::vector<Scheduled> variants_;
-};
+// A reduction is split across workgroups only if its axis is at least this long.
+constexpr int64_t kDeepProduct = 8192, kLongReduction = 1 << 17;
+constexpr int kProductSplits = 16;
 
 // The matrix unit that may multiply operands of `dtype`.
 std::optional<MatrixShape> matrix_for(const Target& target, DType dtype) {
@@ -113,27 +75,49 @@ int fewest_large_blocks(int standard, Knobs& knobs) {
   return knobs.pick("fewest_large_blocks", standard, {1, 16 * standard});
 }
 
-void add_contraction(Variants& variants, Variants::Build& fallback, const Graph& graph, const Group& group,
+void add_contraction(VariantList& variants, VariantList::Build& fallback, const Graph& graph, const Group& group,
                      const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   const Contraction sizes(graph, node);
   const Dim rows = sizes.rows.elements();
-  if (node.op == OpKind::MatMul && sizes.fewest_rows() == 1) {
-    variants.add(rows / 2, [&](const Target& narrow) { return schedule_gemv(graph, group, narrow); });
-  }
   const auto with = [&](const BlockMatmulSchedule& schedule) {
     return [&, schedule](const Target& indexed) { return schedule_block_matmul(graph, group, indexed, schedule); };
   };
   // The weights' type is the model's own, even where the activations are kept wider.
   const std::optional<MatrixShape> matrix = matrix_for(target, graph[node.inputs[1]].type.dtype);
   const BlockMatmulSchedule large = tuned(large_matmul(sizes, target, matrix, node.type.dtype), "large", knobs);
-  fallback = with(tuned(small_matmul(sizes, target, matrix, node.type.dtype), "small", knobs));
+  const BlockMatmulSchedule small = tuned(small_matmul(sizes, target, matrix, node.type.dtype), "small", knobs);
+  fallback = with(small);
+
+  // Split-K across workgroups, for products that have too few small blocks even so.
+  const Dim small_blocks = max(sizes.batch.elements(), 1) * max(ceil_div(rows, small.block.rows), 1) *
+                           max(ceil_div(sizes.columns, small.block.columns), 1);
+  const Condition is_deep = node.op == OpKind::MatMul
+                                ? at_most(kDeepProduct, sizes.depth()) && at_most(small_blocks, target.processors / 8)
+                                : Condition::never();
+  const auto add_split = [&](const Condition& when, const auto& schedule_partials) {
+    variants.add(when && is_deep, [&](const Target& narrow) {
+      return split_reduction(graph, group, narrow, knobs.pick("k_splits", kProductSplits, {4, 64}), OpKind::Add,
+                             std::bind_front(schedule_partials, narrow));
+    });
+  };
+  if (node.op == OpKind::MatMul && sizes.fewest_rows() == 1) {
+    const auto gemv = [&](const Target& narrow, const ReductionSplit& splits = {}) {
+      return schedule_gemv(graph, group, narrow, splits);
+    };
+    add_split(less(rows, 2), gemv);
+    variants.add(less(rows, 2), gemv);
+  }
+  add_split({}, [&](const Target& narrow, const ReductionSplit& splits) {
+    return schedule_block_matmul(graph, group, narrow, small, splits);
+  });
+
   const Dim blocks =
       sizes.batch.elements() * (rows / (large.block.rows / 2)) * ceil_div(sizes.columns, large.block.columns);
   // Small tiles run at about half the speed, or a quarter beside a matrix unit, so they pay only while large ones would
   // leave that much of the device idle. The count is in half blocks.
-  variants.add(blocks / fewest_large_blocks(matrix ? target.processors / 2 : target.processors, knobs), fallback);
-  variants.add(0, with(large));
+  variants.add(less(blocks, fewest_large_blocks(matrix ? target.processors / 2 : target.processors, knobs)), fallback);
+  variants.add({}, with(large));
 }
 
 // The largest blocks of at most `height` rows to a worker that fit in shared memory.
@@ -163,7 +147,7 @@ BlockAttentionSchedule choose_attention(const Graph& graph, const Node& node, co
   }
 }
 
-void add_attention(Variants& variants, Variants::Build& fallback, const Graph& graph, const Group& group,
+void add_attention(VariantList& variants, VariantList::Build& fallback, const Graph& graph, const Group& group,
                    const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   const auto with = [&](const BlockAttentionSchedule& schedule) {
@@ -173,20 +157,32 @@ void add_attention(Variants& variants, Variants::Build& fallback, const Graph& g
                                large = choose_attention(graph, node, target, knobs.pick("large_height", 4, {2}));
   fallback = with(small);
   if (node.inputs.size() > kParts) {
-    variants.add(node.type.shape[-2] / 2,
+    variants.add(less(node.type.shape[-2], 2),
                  [&](const Target& narrow) { return schedule_attention_merge(graph, group, narrow); });
   }
   const Dim blocks = node.type.shape.drop_back(2).elements() * (node.type.shape[-2] / large.scores.rows);
   if (small.scores.rows != large.scores.rows)
-    variants.add(blocks / fewest_large_blocks(target.processors, knobs), fallback);
-  variants.add(0, with(large));
+    variants.add(less(blocks, fewest_large_blocks(target.processors, knobs)), fallback);
+  variants.add({}, with(large));
+}
+
+void add_long_reduction(VariantList& variants, const Graph& graph, const Group& group, const Target& target,
+                        Knobs& knobs) {
+  const Node& node = graph[*group.anchor];
+  const Condition is_long = at_most(kLongReduction, reduced_extents(graph, node).elements()) &&
+                            at_most(node.type.shape.elements(), target.processors / 2);
+  variants.add(is_long, [&](const Target& narrow) {
+    const int count = knobs.pick("splits", target.processors, {target.processors / 4, 4 * target.processors});
+    return split_reduction(graph, group, narrow, count, node.attributes.combine,
+                           [&](const ReductionSplit& splits) { return schedule_reduce(graph, group, narrow, splits); });
+  });
 }
 
 }  // namespace
 
-std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
-  Variants variants(graph, group, target);
-  Variants::Build fallback = [&](const Target& indexed) { return schedule_common(graph, group, indexed); };
+std::vector<Variant> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
+  VariantList variants(graph, group, target);
+  VariantList::Build fallback = [&](const Target& indexed) { return schedule_common(graph, group, indexed); };
   const OpKind op = graph[group.anchor.value_or(group.root())].op;
   if (op == OpKind::AttentionParts) {
     fallback = [&](const Target& indexed) { return schedule_block_attention_parts(graph, group, indexed); };
@@ -196,7 +192,8 @@ std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, con
   } else if (op == OpKind::Attention) {
     add_attention(variants, fallback, graph, group, target, knobs);
   } else {
-    variants.add(0, fallback);
+    if (op == OpKind::Reduce) add_long_reduction(variants, graph, group, target, knobs);
+    variants.add({}, fallback);
   }
   return variants.finish(fallback);
 }

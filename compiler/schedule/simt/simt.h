@@ -2,16 +2,15 @@
 
 // The schedules for processors that run many threads in groups: tiles in shared memory, subgroups, matrix units.
 
-#include "compiler/schedule/common/group_writer.h"
 #include "compiler/schedule/common/knobs.h"
+#include "compiler/schedule/common/split_reduction.h"
 
 namespace rlxc {
 
-// Narrows weights where `precision` allows it, aligns their rows, and splits sums that would leave a GPU idle.
+// Narrows weights where `precision` allows it, and aligns their rows.
 Graph prepare_for_simt(const Graph& graph, Precision precision);
 
-// The last variant has no guard.
-std::vector<Scheduled> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
+std::vector<Variant> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
 
 // How a workgroup shares out a block of sums. Its workers are threads or, with a matrix unit, subgroups.
 struct BlockShape {
@@ -37,9 +36,10 @@ struct BlockAttentionSchedule {
 };
 
 Scheduled schedule_block_attention_parts(const Graph& graph, const Group& group, const Target& target);
-Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target);
+Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target,
+                        const ReductionSplit& splits = {});
 Scheduled schedule_block_matmul(const Graph& graph, const Group& group, const Target& target,
-                                const BlockMatmulSchedule& schedule);
+                                const BlockMatmulSchedule& schedule, const ReductionSplit& splits = {});
 Scheduled schedule_block_attention(const Graph& graph, const Group& group, const Target& target,
                                    const BlockAttentionSchedule& schedule);
 

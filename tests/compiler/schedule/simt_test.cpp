@@ -32,8 +32,10 @@ std::string chosen_kernels(const Graph& graph, const Bindings& bindings) {
   const Executable executable =
       Compilation(graph, backend).generate(backend.target("subgroup32"), Entries::Main, KernelForm::Descriptor);
   return join(executable.main, " ", [&](const Executable::Dispatch& dispatch) {
-    const std::string& name = executable.kernels[choose_variant(dispatch, bindings).launches[0].kernel].name;
-    return name.substr(0, name.rfind('_'));
+    return join(choose_variant(dispatch, bindings).launches, "+", [&](const Executable::Launch& launch) {
+      const std::string& name = executable.kernels[launch.kernel].name;
+      return name.substr(0, name.rfind('_'));
+    });
   });
 }
 
@@ -55,21 +57,26 @@ TEST_CASE("a GPU's variant suits the shape, and indexes in 32 bits only where th
 
 TEST_CASE("a sum with few results and many terms is split across workgroups") {
   Graph g;
-  const Tensor x = g.input("x", {F32, {4, 8192}});
+  const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 8192}});
   g.output("product", matmul(x, test::random_weight(g, {8192, 8})) + 1);
-  g.output("sum", reduce(g.input("long", {F32, {3, 50'001}}), Add, {0, 1}));
-  CHECK(chosen_kernels(g, {}) == "matmul32x32 reduce reduce reduce");
+  g.output("sum", reduce(g.input("long", {F32, {3, g.symbol({"n"})}}), Add, {0, 1}));
+  CHECK(chosen_kernels(g, {{"m", 1}, {"n", 50'001}}) == "gemv+combine_splits reduce+combine_splits");
+  CHECK(chosen_kernels(g, {{"m", 4}, {"n", 1000}}) == "matmul32x32+combine_splits reduce");
+  CHECK(chosen_kernels(g, {{"m", 1000}, {"n", 0}}) == "matmul32x32 reduce");
 }
 
 TEST_SUITE_BEGIN("backend");
 
 TEST_CASE("deep products and long reductions are right") {
   Graph g;
-  g.output("product", matmul(g.input("x", {F32, {2, 2, 8192}}), test::random_weight(g, {8192, 3}) * 0.01) + 1);
+  const Tensor rows = g.input("x", {F32, {g.symbol({"m", {1, 4}}), 8200}});
+  g.output("product", matmul(rows, test::random_weight(g, {8200, 3}) * 0.01) + 1);
+  g.output("batched", matmul(g.input("a", {F32, {2, 2, 8193}}), g.input("b", {F32, {2, 8193, 4}}) * 0.01));
   const Tensor x = g.input("long", {F32, {2, 3, 50'001}});
   g.output("sum", reduce(x * x, Add, {1, 2}));
   g.output("lowest", reduce(x + 5, Min, {0, 1, 2}));
-  test::check_shapes(g);
+  g.output("columns", reduce(g.input("tall", {F16, {131'073, 4}}), Max, {0}));
+  test::check_shapes(g, {{{"m", 1}}, {{"m", 3}}});
 }
 
 TEST_CASE("matmul fills several blocks each way, over several steps") {

@@ -123,7 +123,7 @@ Arrays random_inputs(const Graph& graph, const Bindings& bindings) {
   Arrays inputs;
   for (const Node& node : graph.nodes) {
     if (node.op == OpKind::Input)
-      inputs[node.attributes.name] = random_array(node.type.dtype, node.type.shape.evaluate(bindings));
+      inputs[node.name()] = random_array(node.type.dtype, node.type.shape.evaluate(bindings));
   }
   return inputs;
 }

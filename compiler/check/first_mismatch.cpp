@@ -118,7 +118,7 @@ class Search {
       const Node& node = graph_[id];
       std::vector<NodeId> inputs = node.inputs;
       for (NodeId& input : inputs) input = copies.at(input).id;
-      if (node.op == OpKind::Weight) copy.weights[node.attributes.name] = graph_.weights.at(node.attributes.name);
+      if (node.op == OpKind::Weight) copy.weights[node.name()] = graph_.weights.at(node.name());
       copy.source = node.source;
       copies[id] = copy.add(node.op, inputs, node.attributes);
     }
@@ -128,12 +128,12 @@ class Search {
   // Flat, since an input's extents cannot be expressions; and bf16 as its bits, since NumPy's files lack it.
   Tensor add_operand(NodeId id, Mismatch& suspect) const {
     const Node& node = graph_[id];
-    const Array array = node.op == OpKind::Input ? inputs_.at(node.attributes.name) : results_.at(value_of_.at(id));
+    const Array array = node.op == OpKind::Input ? inputs_.at(node.name()) : results_.at(value_of_.at(id));
     const std::string name = fmt::format("operand{}", suspect.inputs.size());
     const Array& flat =
         suspect.inputs[name] = {array.dtype == DType::BF16 ? DType::U16 : array.dtype, {array.size()}, array.data};
     const Tensor shaped = reshape(suspect.graph.input(name, flat.type()), node.type.shape);
-    return flat.dtype == array.dtype ? shaped : make(OpKind::Bitcast, {shaped}, {.dtype = array.dtype});
+    return flat.dtype == array.dtype ? shaped : bitcast(shaped, array.dtype);
   }
 
   const Graph& graph_;

@@ -20,13 +20,8 @@ Tensor scrambled(Graph& g, const Shape& shape, int least, int count) {
   return make(Rem, {(position * position + position * 37) >> 2, like(position, count)}) + least;
 }
 
-Attributes three_by_three(const Shape& image, OpKind combine = Add) {
-  return {.shape = image.slice(1, 3),
-          .starts = {-1, -1},
-          .steps = {1, 1},
-          .window = {3, 3},
-          .dilations = {1, 1},
-          .combine = combine};
+WindowAttrs three_by_three(const Shape& image) {
+  return {.shape = image.slice(1, 3), .starts = {-1, -1}, .steps = {1, 1}, .window = {3, 3}, .dilations = {1, 1}};
 }
 
 Tensor math(Graph& g) {
@@ -38,17 +33,17 @@ Tensor math(Graph& g) {
 
 Tensor integers(Graph& g) {
   const Tensor a = cast(floats(g, {999}) * 1000, DType::I64), b = cast(scrambled(g, {999}, -9, 19), DType::I64);
-  return concat({a / b, make(Rem, {a, b}), a >> 3, make(Scan, {minimum(a, b)})}, 0);
+  return concat({a / b, make(Rem, {a, b}), a >> 3, scan(minimum(a, b), Add, 0)}, 0);
 }
 
 Tensor movement(Graph& g) {
   const Tensor rows = gather(floats(g, {50, 36}), scrambled(g, {3, 41}, -50, 100), 0);
-  return make(Pad, {transpose(rows, {2, 0, 1}), like(rows, 7)}, {.shape = {38, 3, 44}, .starts = {-1, 0, -2}});
+  return pad(transpose(rows, {2, 0, 1}), like(rows, 7), {.shape = {38, 3, 44}, .starts = {-1, 0, -2}});
 }
 
 Tensor reductions(Graph& g) {
   const Tensor x = floats(g, {37, 300});
-  return make(Softmax, {x}) * 50 + make(LayerNorm, {x}, {.real = 1e-5}) + mean(x, {0}) + reduce(x, Max, {1});
+  return make(Softmax, {x}) * 50 + normalize(LayerNorm, x, 1e-5) + mean(x, {0}) + reduce(x, Max, {1});
 }
 
 Tensor product(Graph& g, int64_t rows, DType dtype) {
@@ -69,14 +64,13 @@ Tensor quantized_product(Graph& g) {
 
 Tensor convolution(Graph& g) {
   const Tensor x = floats(g, {2, 9, 11, 16});
-  const Tensor y = make(Conv, {x, floats(g, {1, 144, 24})}, three_by_three(x.shape()));
-  return make(Pool, {make(DepthwiseConv, {y, floats(g, {9, 24})}, three_by_three(y.shape()))},
-              three_by_three(y.shape(), Max));
+  const Tensor y = conv(x, floats(g, {1, 144, 24}), three_by_three(x.shape()));
+  return pool(depthwise_conv(y, floats(g, {9, 24}), three_by_three(y.shape())), three_by_three(y.shape()), Max);
 }
 
-Tensor attention(Graph& g, int64_t queries) {
+Tensor masked_attention(Graph& g, int64_t queries) {
   const Tensor q = floats(g, {2, queries, 32}), k = floats(g, {2, 150, 32}), v = floats(g, {2, 150, 32});
-  return make(Attention, {q, k, v, floats(g, {queries, 150})}, {.real = 0.2});
+  return attention({q, k, v, floats(g, {queries, 150})}, {.scale = 0.2});
 }
 
 }  // namespace
@@ -97,8 +91,8 @@ std::vector<std::pair<std::string, Graph>> self_test_graphs() {
   add("matmul_f16", product, 70, DType::F16);
   add("quantized_gemv", quantized_product);
   add("convolution", convolution);
-  add("attention", attention, 45);
-  add("attention_parts", attention, 1);
+  add("attention", masked_attention, 45);
+  add("attention_parts", masked_attention, 1);
   return graphs;
 }
 

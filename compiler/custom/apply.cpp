@@ -68,7 +68,7 @@ Tensor output_of(Tensor result, const Instance& instance, int64_t position) {
   const Shape shape = instance.resolve(type.shape);
   const int size = size_of(type.dtype) / size_of(result.dtype());
   const Tensor part = slice(result, 0, instance.output_starts[position] * size, shape.elements() * size);
-  return reshape(size == 1 ? cast(part, type.dtype) : make(OpKind::FromBytes, {part}, {.dtype = type.dtype}), shape);
+  return reshape(size == 1 ? cast(part, type.dtype) : from_bytes(part, type.dtype), shape);
 }
 
 }  // namespace
@@ -94,8 +94,8 @@ std::vector<Tensor> apply(Graph& graph, const Definition& kernel, const std::vec
   write_program(instance, types);  // For its errors, which belong with the model's.
 
   const auto& [dtype, shape] = instance.result;
-  const Tensor result = graph.apply(
-      OpKind::Custom, buffers, {.name = kernel.body.plain_text(), .dtype = dtype, .shape = shape, .starts = values});
+  const Tensor result =
+      graph.apply(OpKind::Custom, buffers, CustomAttrs{kernel.body.plain_text(), values, {dtype, shape}});
   if (kernel.outputs.size() == 1) return {result};
   std::vector<Tensor> outputs;
   while (outputs.size() < kernel.outputs.size()) outputs.push_back(output_of(result, instance, std::ssize(outputs)));

@@ -73,8 +73,7 @@ class ExecutableWriter {
 
   int declare(NodeId id, Storage storage) {
     const Node& node = graph_[id];
-    const std::string name =
-        info(node.op).role == Role::Stored ? node.attributes.name : fmt::format("rlxc.value.{}", id);
+    const std::string name = info(node.op).role == Role::Stored ? node.name() : fmt::format("rlxc.value.{}", id);
     executable_.values.push_back({name, storage_type(node), storage});
     return values_[id] = static_cast<int>(executable_.values.size()) - 1;
   }
@@ -119,7 +118,7 @@ class ExecutableWriter {
         .position = static_cast<int>(std::ranges::upper_bound(stages_, node.stage) - stages_.begin()),
         .value = node.op == OpKind::Measure ? value(found.node) : 0,
         .partner = found.partner,
-        .count = node.attributes.extent,
+        .count = node.op == OpKind::Measure ? 0 : node.attrs<CountAttrs>().count,
         .symbols = found.symbols,
         .extents = found.extents};
     for (const auto& [from, to] : found.moves) control.moves.push_back({value(from), value(to)});
@@ -178,8 +177,7 @@ Compilation::Compilation(const Graph& source, const Backend& backend, Precision 
 std::vector<std::string> Compilation::portable_archs() const {
   const bool has_halves = std::ranges::any_of(graph_.nodes, [](const Node& node) { return is_half(node.type.dtype); });
   const auto multiplies_integers = [](const Node& node) {
-    return node.op == OpKind::Quantize ||
-           ((node.op == OpKind::MatMul || node.op == OpKind::Conv) && node.attributes.extent == kPaired);
+    return node.op == OpKind::Quantize || node.attributes.is_paired();
   };
   return backend_.portable_archs({precision_ >= Precision::F16 || (has_halves && precision_ != Precision::F32),
                                   std::ranges::any_of(graph_.nodes, multiplies_integers)});

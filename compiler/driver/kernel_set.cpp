@@ -23,7 +23,7 @@ struct Signature {
         if (position(input) == std::ssize(nodes)) nodes.push_back(input);
         input = position(input);
       }
-      text += operation_text(graph[id].op, inputs, graph[id].attributes) + "\n";
+      text += version1_operation_text(graph[id].op, inputs, graph[id].attributes) + "\n";
     }
     for (const NodeId id : nodes) text += fmt::format("{} {}\n", graph[id].type, storage_type(graph[id]));
     if (group.outputs.size() > 1) text += "outputs " + positions(group.outputs);

@@ -7,7 +7,7 @@ namespace rlxc {
 
 Tensor constant(Graph& graph, DType dtype, Scalar value) {
   if (is_float(dtype)) value = Scalar::of(dtype, value.real);
-  return graph.apply(OpKind::Constant, {}, {.dtype = dtype, .integer = value.integer, .real = value.real});
+  return graph.apply(OpKind::Constant, {}, ConstantAttrs{dtype, value});
 }
 
 Tensor like(Tensor other, double value) {
@@ -16,18 +16,18 @@ Tensor like(Tensor other, double value) {
 
 Tensor extent(Graph& graph, const Dim& value, DType dtype) {
   if (value.is_constant()) return constant(graph, dtype, Scalar::of(dtype, value.offset()));
-  return graph.apply(OpKind::Extent, {}, {.dtype = dtype, .extent = value});
+  return graph.apply(OpKind::Extent, {}, ExtentAttrs{dtype, value});
 }
 
 Tensor iota(Graph& graph, const Shape& shape, int64_t axis) {
-  const Tensor positions = graph.apply(OpKind::Iota, {}, {.extent = shape[axis]});
+  const Tensor positions = graph.apply(OpKind::Iota, {}, CountAttrs{shape[axis]});
   return reshape(positions, Shape::filled(shape.rank(), 1).with(axis, shape[axis]));
 }
 
 std::optional<double> constant_value(Tensor x) {
   if (x.is(OpKind::Broadcast)) x = x.input(0);
   if (!x.is(OpKind::Constant)) return {};
-  return Scalar{x.attributes().real, x.attributes().integer}.as_real(x.dtype());
+  return x.attrs<ConstantAttrs>().value.as_real(x.dtype());
 }
 
 Tensor with_rank(Tensor x, int rank) {
@@ -45,13 +45,67 @@ Tensor slice(Tensor x, int64_t axis, const Dim& start, const Dim& count, int64_t
   Ints steps(x.rank(), 1);
   steps.at(axis) = step;
   const Shape starts = Shape::filled(x.rank(), 0).with(axis, start);
-  return make(OpKind::Slice, {x}, {.shape = x.shape().with(axis, count), .starts = starts, .steps = steps});
+  return slice(x, {.shape = x.shape().with(axis, count), .starts = starts, .steps = steps});
+}
+
+Tensor slice(Tensor x, const SliceAttrs& part) { return make(OpKind::Slice, {x}, part); }
+Tensor pad(Tensor x, Tensor fill, const PadAttrs& padding) { return make(OpKind::Pad, {x, fill}, padding); }
+Tensor pack(Tensor matrix, const Panels& panels) { return make(OpKind::Pack, {matrix}, panels); }
+
+Tensor update(Tensor state, Tensor values, Tensor position, int64_t axis, Tensor adds) {
+  std::vector<Tensor> inputs = {state, values, position};
+  if (adds) inputs.push_back(adds);
+  return make(OpKind::Update, inputs, AxisAttrs{axis});
 }
 
 Tensor mean(Tensor x, const Ints& axes) {
   const Tensor sum = reduce(widen(x), OpKind::Add, axes);
   return cast(sum / extent(*x.graph, x.shape().pick(axes).elements(), sum.dtype()), x.dtype());
 }
+
+Tensor scan(Tensor x, OpKind combine, int64_t axis) { return make(OpKind::Scan, {x}, ScanAttrs{axis, combine}); }
+
+Tensor scatter(Tensor table, Tensor rows, Tensor updates, OpKind combine) {
+  return make(OpKind::Scatter, {table, rows, updates}, ScatterAttrs{combine});
+}
+
+Tensor argsort(Tensor x, const SortAttrs& order) { return make(OpKind::Sort, {x}, order); }
+Tensor matmul(Tensor a, Tensor b, const MatMulAttrs& attrs) { return make(OpKind::MatMul, {a, b}, attrs); }
+
+Tensor conv(Tensor image, Tensor weights, const WindowAttrs& window, bool is_paired) {
+  return make(OpKind::Conv, {image, weights}, ConvAttrs{window, is_paired});
+}
+
+Tensor depthwise_conv(Tensor image, Tensor weights, const WindowAttrs& window) {
+  return make(OpKind::DepthwiseConv, {image, weights}, window);
+}
+
+Tensor pool(Tensor image, const WindowAttrs& window, OpKind combine) {
+  return make(OpKind::Pool, {image}, PoolAttrs{window, combine});
+}
+
+Tensor to_tiles(Tensor image, const TileAttrs& tiles) { return make(OpKind::ToTiles, {image}, tiles); }
+
+Tensor from_tiles(Tensor tiles, const Shape& image, int64_t size) {
+  return make(OpKind::FromTiles, {tiles}, TileAttrs{image, {0, 0}, size});
+}
+
+Tensor normalize(OpKind norm, Tensor x, double epsilon) { return make(norm, {x}, NormAttrs{epsilon}); }
+
+AttentionInputs AttentionInputs::of(std::span<const Tensor> inputs, const AttentionAttrs& attrs) {
+  return {inputs[kQueries], inputs[kKeys], inputs[kValues], attrs.has_mask ? inputs[kMask] : Tensor(),
+          attrs.has_kv_length ? inputs[attrs.kv_length_input()] : Tensor()};
+}
+
+Tensor attention(const AttentionInputs& inputs, AttentionAttrs attrs) {
+  std::vector<Tensor> present = {inputs.q, inputs.k, inputs.v, inputs.mask, inputs.kv_length};
+  std::erase(present, Tensor());
+  attrs.has_mask = static_cast<bool>(inputs.mask);
+  attrs.has_kv_length = static_cast<bool>(inputs.kv_length);
+  return make(OpKind::Attention, present, attrs);
+}
+
+Tensor collective(OpKind op, Tensor x, const CollectiveAttrs& attrs) { return make(op, {x}, attrs); }
 
 Tensor log1p(Tensor x) {
   const Tensor sum = x + 1;

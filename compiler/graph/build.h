@@ -6,8 +6,14 @@
 
 namespace rlxc {
 
+// Outside this folder, an operator that has attributes is built by its own function below.
 inline Tensor make(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes = {}) {
   return inputs.at(0).graph->apply(op, inputs, attributes);
+}
+
+// The operator and attributes of `y`, applied to other inputs.
+inline Tensor with_inputs(Tensor y, const std::vector<Tensor>& inputs) {
+  return make(y.node().op, inputs, y.attributes());
 }
 
 Tensor constant(Graph& graph, DType dtype, Scalar value);
@@ -40,28 +46,56 @@ inline Tensor is_nan(Tensor x) { return ~equal(x, x); }
 inline Tensor exp(Tensor x) { return make(OpKind::Exp, {x}); }
 inline Tensor sqrt(Tensor x) { return make(OpKind::Sqrt, {x}); }
 inline Tensor select(Tensor condition, Tensor a, Tensor b) { return make(OpKind::Select, {condition, a, b}); }
-inline Tensor cast(Tensor x, DType dtype) { return make(OpKind::Cast, {x}, {.dtype = dtype}); }
+inline Tensor cast(Tensor x, DType dtype) { return make(OpKind::Cast, {x}, DTypeAttrs{dtype}); }
+inline Tensor bitcast(Tensor x, DType dtype) { return make(OpKind::Bitcast, {x}, DTypeAttrs{dtype}); }
+inline Tensor from_bytes(Tensor bytes, DType dtype) { return make(OpKind::FromBytes, {bytes}, DTypeAttrs{dtype}); }
 inline Tensor widen(Tensor x) { return is_half(x.dtype()) ? cast(x, DType::F32) : x; }
-inline Tensor matmul(Tensor a, Tensor b) { return make(OpKind::MatMul, {a, b}); }
 
-inline Tensor reshape(Tensor x, const Shape& shape) { return make(OpKind::Reshape, {x}, {.shape = shape}); }
-inline Tensor broadcast(Tensor x, const Shape& shape) { return make(OpKind::Broadcast, {x}, {.shape = shape}); }
-inline Tensor transpose(Tensor x, const Ints& axes) { return make(OpKind::Transpose, {x}, {.axes = axes}); }
+inline Tensor reshape(Tensor x, const Shape& shape) { return make(OpKind::Reshape, {x}, ShapeAttrs{shape}); }
+inline Tensor broadcast(Tensor x, const Shape& shape) { return make(OpKind::Broadcast, {x}, ShapeAttrs{shape}); }
+inline Tensor transpose(Tensor x, const Ints& axes) { return make(OpKind::Transpose, {x}, TransposeAttrs{axes}); }
 inline Tensor concat(const std::vector<Tensor>& parts, int64_t axis) {
-  return make(OpKind::Concat, parts, {.axis = axis});
+  return make(OpKind::Concat, parts, AxisAttrs{axis});
 }
 inline Tensor gather(Tensor x, Tensor indices, int64_t axis) {
-  return make(OpKind::Gather, {x, indices}, {.axis = axis});
+  return make(OpKind::Gather, {x, indices}, AxisAttrs{axis});
 }
 Tensor with_rank(Tensor x, int rank);  // Adds leading axes of extent 1.
 Tensor move_axis(Tensor x, int64_t from, int64_t to);
 Tensor slice(Tensor x, int64_t axis, const Dim& start, const Dim& count, int64_t step = 1);
+Tensor slice(Tensor x, const SliceAttrs& part);
+Tensor pad(Tensor x, Tensor fill, const PadAttrs& padding);
+Tensor pack(Tensor matrix, const Panels& panels);
+// `state` with `values` written from `position` along `axis`. If the i64 `adds` is not 0, they are added instead.
+Tensor update(Tensor state, Tensor values, Tensor position, int64_t axis = 0, Tensor adds = {});
 
 // The reduced axes stay, with extent 1.
 inline Tensor reduce(Tensor x, OpKind combine, const Ints& axes) {
-  return make(OpKind::Reduce, {x}, {.axes = axes, .combine = combine});
+  return make(OpKind::Reduce, {x}, ReduceAttrs{axes, combine});
 }
 Tensor mean(Tensor x, const Ints& axes);
+Tensor scan(Tensor x, OpKind combine, int64_t axis);
+Tensor scatter(Tensor table, Tensor rows, Tensor updates, OpKind combine = OpKind::Add);
+Tensor argsort(Tensor x, const SortAttrs& order);
+
+Tensor matmul(Tensor a, Tensor b, const MatMulAttrs& attrs);
+inline Tensor matmul(Tensor a, Tensor b) { return matmul(a, b, {}); }
+Tensor conv(Tensor image, Tensor weights, const WindowAttrs& window, bool is_paired = false);
+Tensor depthwise_conv(Tensor image, Tensor weights, const WindowAttrs& window);
+Tensor pool(Tensor image, const WindowAttrs& window, OpKind combine = OpKind::Add);
+Tensor to_tiles(Tensor image, const TileAttrs& tiles);
+Tensor from_tiles(Tensor tiles, const Shape& image, int64_t size);
+
+Tensor normalize(OpKind norm, Tensor x, double epsilon);  // By LayerNorm or RmsNorm.
+
+struct AttentionInputs {
+  Tensor q, k, v, mask = {}, kv_length = {};
+
+  static AttentionInputs of(std::span<const Tensor> inputs, const AttentionAttrs& attrs);
+};
+Tensor attention(const AttentionInputs& inputs, AttentionAttrs attrs);
+
+Tensor collective(OpKind op, Tensor x, const CollectiveAttrs& attrs);
 
 Tensor log1p(Tensor x);  // log(1 + x), without losing a small x in the sum.
 

@@ -3,20 +3,19 @@
 namespace rlxc {
 
 Collective collective_of(const Graph& graph, const Node& node) {
-  const OpKind combine = node.attributes.combine;
+  const auto [ranks, root, combine] = node.attrs<CollectiveAttrs>();
   return {static_cast<Collective::Kind>(static_cast<int>(node.op) - static_cast<int>(OpKind::AllReduce)),
-          graph[node.inputs[0]].type, node.attributes.extent.offset(), node.attributes.integer,
+          graph[node.inputs[0]].type, ranks, root,
           combine == OpKind::Min   ? Collective::Combine::Min
           : combine == OpKind::Max ? Collective::Combine::Max
                                    : Collective::Combine::Add};
 }
 
 TensorType infer_collective(const OpView& op) try {
-  const OpKind combine = op.attributes().combine;
+  const OpKind combine = op.attributes().combine();
   if (combine != OpKind::Add && combine != OpKind::Min && combine != OpKind::Max) {
     throw Error("it cannot combine by {}", combine).fix("use add, min or max");
   }
-  if (!op.attributes().extent.is_constant()) throw Error("its number of ranks varies").fix("make its extent a number");
   if (op.graph[op.node.inputs[0]].op == OpKind::Pack) throw Error("its input is a pack").fix("pack its result instead");
   return collective_of(op.graph, op.node).result();
 } catch (const Error& error) {

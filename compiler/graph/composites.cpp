@@ -52,25 +52,25 @@ Tensor decompose_rope(std::span<const Tensor> inputs, const Attributes&) {
 Tensor decompose_softmax(std::span<const Tensor> inputs, const Attributes&) { return softmax(inputs[0]); }
 
 Tensor decompose_layer_norm(std::span<const Tensor> inputs, const Attributes& norm) {
-  return rms_norm(inputs[0] - mean(inputs[0], {inputs[0].rank() - 1}), norm.real);
+  return rms_norm(inputs[0] - mean(inputs[0], {inputs[0].rank() - 1}), norm.as<NormAttrs>().epsilon);
 }
 
 Tensor decompose_rms_norm(std::span<const Tensor> inputs, const Attributes& norm) {
-  return rms_norm(inputs[0], norm.real);
+  return rms_norm(inputs[0], norm.as<NormAttrs>().epsilon);
 }
 
-Tensor decompose_attention(std::span<const Tensor> inputs, const Attributes& attention) {
-  const Tensor keys = inputs[1];
-  Tensor scores = matmul(inputs[0], move_axis(keys, keys.rank() - 1, keys.rank() - 2)) * attention.real;
-  if (inputs.size() > kMask) scores = scores + inputs[kMask];
-  Tensor values = inputs[kValues];
-  if (inputs.size() > kLiveKeys) {
-    const Tensor exists = iota(*keys.graph, {keys.shape()[-2]}, 0) < inputs[kLiveKeys];
+Tensor decompose_attention(std::span<const Tensor> inputs, const Attributes& attributes) {
+  const auto& attrs = attributes.as<AttentionAttrs>();
+  auto [queries, keys, values, mask, kv_length] = AttentionInputs::of(inputs, attrs);
+  Tensor scores = matmul(queries, move_axis(keys, keys.rank() - 1, keys.rank() - 2)) * attrs.scale;
+  if (mask) scores = scores + mask;
+  if (kv_length) {
+    const Tensor exists = iota(*keys.graph, {keys.shape()[-2]}, 0) < kv_length;
     scores = select(exists, scores, like(scores, -HUGE_VAL));
     values = select(reshape(exists, {keys.shape()[-2], 1}), values, like(values, 0));
   }
   Tensor weights = softmax(scores);
-  if (attention.zero_empty_rows) weights = select(is_nan(weights), like(weights, 0), weights);
+  if (attrs.zero_empty_rows) weights = select(is_nan(weights), like(weights, 0), weights);
   return matmul(weights, values);
 }
 

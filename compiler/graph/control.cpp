@@ -9,7 +9,7 @@ namespace {
 
 void add_move(const Graph& graph, NodeId assign, const std::map<std::string, NodeId>& variables, ControlNode& control) {
   const auto& [dtype, shape] = graph[assign].type;
-  const std::string& name = graph[assign].attributes.name;
+  const std::string& name = graph[assign].name();
   const auto unfit = [&] {
     return Error("there is no variable '{}' that can hold {}", name, graph[assign].type)
         .fix("declare one of that type, with a symbol for each extent that changes");
@@ -32,7 +32,7 @@ void check_spares_inputs(const Graph& graph, const std::vector<ControlNode>& con
     if (input.op != OpKind::Input) continue;
     for (const ControlNode& control : controls) {
       if (std::ranges::find_first_of(control.symbols, input.type.shape) == control.symbols.end()) continue;
-      throw Error("node '{}' sets an extent of input '{}'", graph[control.node].source, input.attributes.name)
+      throw Error("node '{}' sets an extent of input '{}'", graph[control.node].source, input.name())
           .fix("give it a symbol of its own");
     }
   }
@@ -51,19 +51,27 @@ Dim new_symbol(Graph& graph, Range range) {
   return graph.symbol({name, range});
 }
 
+Tensor declare_variable(Graph& graph, const std::string& name, const TensorType& type) {
+  return graph.apply(OpKind::Variable, {}, DeclarationAttrs{name, type});
+}
+
+void assign_variable(const std::string& name, Tensor value) { make(OpKind::Assign, {value}, NameAttrs{name}); }
+void begin_loop(Graph& graph, const Dim& trips) { graph.apply(OpKind::Loop, {}, CountAttrs{trips}); }
+void end_loop(Graph& graph, const Dim& goes_on) { graph.apply(OpKind::Repeat, {}, CountAttrs{goes_on}); }
+
 Shape measure(Tensor counts, Range range) {
   const Dim size = counts.shape().elements();
   range.max = std::clamp<int64_t>(range.max, range.min + 1, INT32_MAX);  // With one value it would be no symbol.
   Shape symbols;
   while (symbols.rank() < size.offset()) symbols.push_back(new_symbol(*counts.graph, range));
-  make(OpKind::Measure, {reshape(cast(counts, DType::I64), {size})}, {.starts = symbols});
+  make(OpKind::Measure, {reshape(cast(counts, DType::I64), {size})}, MeasureAttrs{symbols});
   return symbols;
 }
 
 std::vector<ControlNode> find_controls(const Graph& graph) {
   std::map<std::string, NodeId> variables;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].op == OpKind::Variable) variables[graph[id].attributes.name] = id;
+    if (graph[id].op == OpKind::Variable) variables[graph[id].name()] = id;
   }
   std::vector<ControlNode> controls;
   std::vector<int> open;
@@ -71,7 +79,7 @@ std::vector<ControlNode> find_controls(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.op == OpKind::Assign) add_move(graph, id, variables, next);
-    if (node.op == OpKind::Measure) controls.push_back({.node = id, .symbols = node.attributes.starts});
+    if (node.op == OpKind::Measure) controls.push_back({.node = id, .symbols = node.attrs<MeasureAttrs>().symbols});
     if (node.op == OpKind::Loop) open.push_back(node.stage);
     if (node.op == OpKind::Repeat) {
       next.partner = open.back();

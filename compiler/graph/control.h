@@ -4,10 +4,10 @@
 //
 //   assign zeros name=sum                     An assignment takes effect at the next loop or repeat.
 //   assign 0 name=i
-//   loop extent=rows                          The nodes up to its repeat run that many times: for a branch, 0 or 1.
+//   loop count=rows                           The nodes up to its repeat run that many times: for a branch, 0 or 1.
 //   assign (sum + gather(x, i)) name=sum      `sum` and `i` are variables, the only values that outlast a trip.
 //   assign (i + 1) name=i
-//   repeat extent=1                           With an extent of 0, the loop would stop early.
+//   repeat count=1                            With a count of 0, the loop would stop early.
 //
 // Where a variable's extent is a symbol, an assignment sets that too. A measure sets symbols to computed values. A
 // graph refuses to read what a loop computed once that loop has ended, so the passes need not know about any of this.
@@ -23,6 +23,11 @@ constexpr bool is_control(OpKind op) { return op == OpKind::Measure || op == OpK
 bool has_effect(const Graph& graph, const Node& node);
 
 Dim new_symbol(Graph& graph, Range range = {});
+
+Tensor declare_variable(Graph& graph, const std::string& name, const TensorType& type);
+void assign_variable(const std::string& name, Tensor value);
+void begin_loop(Graph& graph, const Dim& trips);
+void end_loop(Graph& graph, const Dim& goes_on = 1);
 
 // A symbol for each element of a tensor of fixed extents. A value outside the range is an error at run time.
 Shape measure(Tensor counts, Range range = {});

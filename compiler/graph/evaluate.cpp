@@ -24,19 +24,14 @@ Bindings bind_symbols(const Graph& graph, const Arrays& inputs) {
   for (const Node& node : graph.nodes) {
     for (int axis = 0; node.op == OpKind::Input && axis < node.type.shape.rank(); ++axis) {
       const Dim::Atom* symbol = node.type.shape[axis].as_atom();
-      if (symbol) bindings[symbol->name] = inputs.at(node.attributes.name).shape.at(axis);
+      if (symbol) bindings[symbol->name] = inputs.at(node.name()).shape.at(axis);
     }
   }
   return bindings;
 }
 
 ExactArray compute(const Node& node, const Bindings& bindings, const std::vector<ExactArray>& values) {
-  Evaluation e{node.attributes,
-               bindings,
-               {},
-               node.type.dtype,
-               node.type.shape.evaluate(bindings),
-               node.attributes.starts.evaluate(bindings)};
+  Evaluation e(node, bindings);
   for (const NodeId input : node.inputs) e.inputs.push_back(&values[input]);
   const OpInfo& row = info(node.op);
   if (row.role == Role::Stored) return exact(Array::zeros(e.dtype, e.shape));
@@ -89,7 +84,7 @@ class Evaluator {
   void load(NodeId id) {
     const Node& node = graph_[id];
     if (!is_given(node) || !values_[id].elements.empty()) return;
-    const std::string& name = node.attributes.name;
+    const std::string& name = node.name();
     values_[id] = exact(node.op == OpKind::Input ? inputs_.at(name) : graph_.weights.at(name).array);
   }
 
@@ -107,7 +102,7 @@ class Evaluator {
   // Returns the node after which to go on.
   NodeId follow(const Node& node) {
     const auto& [id, partner, moves, symbols, extents] = controls_[node.stage];
-    const int64_t count = node.attributes.extent.evaluate(bindings_);
+    const int64_t count = node.op == OpKind::Measure ? 0 : node.attrs<CountAttrs>().count.evaluate(bindings_);
     Ints sizes = extents.evaluate(bindings_);
     for (const Scalar& measured : values_[id].elements) sizes.push_back(measured.integer);
     for (int i = 0; i < symbols.rank(); ++i) bindings_[symbols[i].as_atom()->name] = sizes[i];

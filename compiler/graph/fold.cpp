@@ -14,7 +14,7 @@ constexpr ptrdiff_t kMostConcatParts = 64;
 
 Tensor unbroadcast(Tensor x) { return x.is(Broadcast) ? x.input(0) : x; }
 
-Scalar scalar_of(Tensor x) { return {x.attributes().real, x.attributes().integer}; }
+Scalar scalar_of(Tensor x) { return x.attrs<ConstantAttrs>().value; }
 
 Tensor fold_constants(Tensor x, const std::vector<Tensor>& inputs) {
   if (!std::ranges::all_of(inputs, [](Tensor input) { return input.is(Constant); })) return {};
@@ -37,7 +37,7 @@ Tensor fold_elementwise(Tensor x) {
   const OpKind op = x.node().op;
   std::vector<Tensor> inputs = x.inputs();
   std::ranges::transform(inputs, inputs.begin(), unbroadcast);
-  if (inputs != x.inputs()) return make(op, inputs, x.attributes());
+  if (inputs != x.inputs()) return with_inputs(x, inputs);
   if (const Tensor folded = fold_constants(x, inputs)) return folded;
   if (op == Cast && inputs[0].dtype() == x.dtype()) return inputs[0];
   if (op == Select && inputs[0].is(Constant)) return inputs[scalar_of(inputs[0]).integer ? 1 : 2];
@@ -55,7 +55,7 @@ Tensor fold_elementwise(Tensor x) {
 
 Tensor fold_view(Tensor x) {
   const Tensor input = x.input(0);
-  const Attributes& view = x.attributes();
+
   if (x.is(Broadcast)) {
     return input.is(Broadcast) ? broadcast(input.input(0), x.shape()) : x.shape() == input.shape() ? input : Tensor();
   }
@@ -64,12 +64,12 @@ Tensor fold_view(Tensor x) {
     return input.is(Reshape) ? reshape(input.input(0), x.shape()) : x.shape() == input.shape() ? input : Tensor();
   }
   if (x.is(Slice)) {
-    const bool whole = x.shape() == input.shape() && std::ranges::count(view.steps, 1) == x.rank();
+    const bool whole = x.shape() == input.shape() && std::ranges::count(x.attrs<SliceAttrs>().steps, 1) == x.rank();
     return whole ? input : Tensor();
   }
-  Ints axes = view.axes;
+  Ints axes = x.attrs<TransposeAttrs>().axes;
   if (input.is(Transpose)) {
-    for (int64_t& axis : axes) axis = input.attributes().axes[axis];
+    for (int64_t& axis : axes) axis = input.attrs<TransposeAttrs>().axes[axis];
     return transpose(input.input(0), axes);
   }
   std::erase_if(axes, [&](int64_t axis) { return input.shape()[axis] == 1; });
@@ -87,11 +87,12 @@ Tensor concat_runs(const std::vector<Tensor>& parts, int64_t axis) {
 }
 
 Tensor fold_concat(Tensor x) {
+  const int64_t axis = x.attrs<AxisAttrs>().axis;
   std::vector<Tensor> parts = x.inputs();
-  std::erase_if(parts, [&](Tensor part) { return part.shape()[x.attributes().axis] == 0; });
+  std::erase_if(parts, [&](Tensor part) { return part.shape()[axis] == 0; });
   if (parts.size() <= 1) return reshape(parts.empty() ? x.input(0) : parts[0], x.shape());
-  if (std::ssize(parts) > kMostConcatParts) return concat_runs(parts, x.attributes().axis);
-  return parts.size() < x.node().inputs.size() ? concat(parts, x.attributes().axis) : Tensor();
+  if (std::ssize(parts) > kMostConcatParts) return concat_runs(parts, axis);
+  return parts.size() < x.node().inputs.size() ? concat(parts, axis) : Tensor();
 }
 
 }  // namespace
@@ -104,7 +105,7 @@ Tensor fold(Tensor x) {
     return folded ? broadcast(folded, x.shape()) : folded;
   }
   if (x.is(Concat)) return fold_concat(x);
-  const bool unchanged = x.is(Reduce) || (x.is(Pad) && x.attributes().starts == Shape::filled(x.rank(), 0));
+  const bool unchanged = x.is(Reduce) || (x.is(Pad) && x.attrs<PadAttrs>().starts == Shape::filled(x.rank(), 0));
   return unchanged && x.shape() == x.input(0).shape() ? x.input(0) : Tensor();
 }
 

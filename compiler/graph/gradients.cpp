@@ -87,14 +87,14 @@ void propagate(Graph& graph, const std::vector<Seed>& seeds, const std::set<Node
 Tensor accumulate(const std::string& name, Tensor gradient) {
   Graph& graph = *gradient.graph;
   const Tensor values = with_rank(gradient, 1);
-  const Tensor state = graph.add(OpKind::State, {}, {.name = name, .dtype = values.dtype(), .shape = values.shape()});
-  const Tensor adds = graph.apply(OpKind::Setting, {}, {.name = kAccumulatesSetting});
-  return reshape(make(OpKind::Update, {state, values, extent(graph, 0), adds}), gradient.shape());
+  const Tensor state = graph.state(name, values.node().type);
+  const Tensor adds = graph.setting(kAccumulatesSetting);
+  return reshape(update(state, values, extent(graph, 0), 0, adds), gradient.shape());
 }
 
 }  // namespace
 
-Tensor variable(Tensor x) { return x.graph->add(OpKind::Cast, {x.id}, {.dtype = x.dtype()}); }
+Tensor variable(Tensor x) { return x.graph->add(OpKind::Cast, {x.id}, DTypeAttrs{x.dtype()}); }
 
 std::vector<Tensor> pull_back(const Seed& seed, const std::vector<Tensor>& variables) {
   std::set<NodeId> ids;
@@ -124,8 +124,7 @@ Seed seed_from_input(const std::string& name, Tensor y) {
         {declared[axis], y.shape()[axis], true, fmt::format("'{}' has the shape of '{}'", graph.source, name)});
   }
   const Tensor given = graph.input(graph.source, {y.dtype(), declared});
-  return {y, make(OpKind::Slice, {given},
-                  {.shape = y.shape(), .starts = Shape::filled(y.rank(), 0), .steps = Ints(y.rank(), 1)})};
+  return {y, slice(given, {.shape = y.shape(), .starts = Shape::filled(y.rank(), 0), .steps = Ints(y.rank(), 1)})};
 }
 
 void output_gradients(Graph& graph, const std::vector<Seed>& seeds) {
@@ -136,14 +135,14 @@ void output_gradients(Graph& graph, const std::vector<Seed>& seeds) {
       throw Error("node '{}' is a loop or a branch that is decided at run time, and has no derivative", node.source)
           .fix("export the model with it unrolled, or fix its length with --dim");
     }
-    const bool is_learned = node.op == OpKind::Weight && !graph.weights.at(node.attributes.name).is_table;
+    const bool is_learned = node.op == OpKind::Weight && !graph.weights.at(node.name()).is_table;
     if (is_float(node.type.dtype) && (is_learned || node.op == OpKind::Input)) variables.insert(id);
   }
   std::map<NodeId, Graph::Output> outputs;
   propagate(graph, seeds, variables, [&](const Seed& found) {
     const auto [x, gradient] = found;
-    const std::string name = gradient_name(x.attributes().name);
-    if (x.is(OpKind::Weight)) graph.nodes[x.id].attributes.integer = 1;
+    const std::string name = gradient_name(x.node().name());
+    if (x.is(OpKind::Weight)) graph.nodes[x.id].attributes.as<WeightAttrs>().is_mutable = true;
     outputs[x.id] = {name, (x.is(OpKind::Weight) ? accumulate(name, gradient) : cast(gradient, x.dtype())).id};
   });
   if (outputs.empty()) {

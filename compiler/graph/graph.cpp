@@ -28,25 +28,31 @@ Dim Graph::symbol(const Symbol& symbol) {
 }
 
 Tensor Graph::input(const std::string& name, const TensorType& type) {
-  return add(OpKind::Input, {}, {.name = name, .dtype = type.dtype, .shape = type.shape});
+  return add(OpKind::Input, {}, DeclarationAttrs{name, type});
 }
+
+Tensor Graph::state(const std::string& name, const TensorType& type) {
+  return add(OpKind::State, {}, DeclarationAttrs{name, type});
+}
+
+Tensor Graph::setting(const std::string& name) { return apply(OpKind::Setting, {}, NameAttrs{name}); }
 
 Tensor Graph::weight(const std::string& name, Weight weight) {
   const TensorType type = weight.array.type();
   std::string unique = name;
   while (unique.empty() || weights.contains(unique)) unique = fmt::format("{}#{}", unique, size());
   weights[unique] = std::move(weight);
-  return add(OpKind::Weight, {}, {.name = unique, .dtype = type.dtype, .shape = type.shape});
+  return add(OpKind::Weight, {}, WeightAttrs{{unique, type}});
 }
 
 Tensor Graph::add(OpKind op, std::vector<NodeId> inputs, Attributes attributes) {
+  if (attributes.is<NoAttrs>()) attributes = info(op).default_attributes();
   Node node{op, std::move(inputs), std::move(attributes), {}, source, stage()};
   node.type = infer(OpView{*this, node});
   const Role role = info(op).role;
-  const bool is_constant_weight = op == OpKind::Weight && node.attributes.integer == 0;
+  const bool is_constant_weight = op == OpKind::Weight && !node.attrs<WeightAttrs>().is_mutable;
   node.is_constant = (is_constant_weight || (role != Role::Stored && role != Role::Effect && !is_collective(op))) &&
-                     node.type.shape.is_static() && node.attributes.extent.is_constant() &&
-                     node.attributes.starts.is_static() &&
+                     node.type.shape.is_static() && node.attributes.other_dims().is_static() &&
                      std::ranges::all_of(node.inputs, [&](NodeId input) { return nodes[input].is_constant; });
   if (is_control(op)) end_stage(node);
   nodes.push_back(std::move(node));
@@ -102,7 +108,7 @@ void Graph::remove_dead_nodes() {
   std::vector<NodeId> renamed(size());
   std::deque<Node> kept;
   for (NodeId id = 0; id < size(); ++id) {
-    if (!live[id] && nodes[id].op == OpKind::Weight) weights.erase(nodes[id].attributes.name);
+    if (!live[id] && nodes[id].op == OpKind::Weight) weights.erase(nodes[id].name());
     if (!live[id]) continue;
     for (NodeId& input : nodes[id].inputs) input = renamed[input];
     renamed[id] = static_cast<NodeId>(kept.size());
@@ -147,8 +153,8 @@ void verify(const Graph& graph) {
       throw Error("{} '{}' is declared {} but gives {}", node.op, node.source, node.type, type)
           .fix("declare it {}", type);
     }
-    if (info(node.op).role == Role::Stored) check_unique(info(node.op).name, node.attributes.name);
-    if (node.op == OpKind::Update) check_unique("update of", graph[node.inputs[0]].attributes.name);
+    if (info(node.op).role == Role::Stored) check_unique(info(node.op).name, node.name());
+    if (node.op == OpKind::Update) check_unique("update of", graph[node.inputs[0]].name());
   }
   for (const auto& [name, node] : graph.outputs) {
     check_unique("output", name);

@@ -5,7 +5,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "compiler/graph/ops.h"
+#include "compiler/graph/attributes.h"
 #include "runtime/base/array.h"
 
 namespace rlxc {
@@ -20,6 +20,12 @@ struct Node {
   std::string source;        // The node of the user's model that it came from.
   int stage = 0;             // How many measures, loops and repeats precede it.
   bool is_constant = false;  // It is the same in every run.
+
+  template <class T>
+  const T& attrs() const {
+    return attributes.as<T>();
+  }
+  const std::string& name() const { return attributes.name(); }  // Of a stored value, or of what an assign writes.
 };
 
 // Past the importer, only the evaluator and the runtime read `array`'s bytes.
@@ -40,6 +46,10 @@ struct Tensor {
 
   const Node& node() const;
   const Attributes& attributes() const { return node().attributes; }
+  template <class T>
+  const T& attrs() const {
+    return attributes().as<T>();
+  }
   bool is(OpKind op) const { return node().op == op; }
   DType dtype() const { return node().type.dtype; }
   const Shape& shape() const { return node().type.shape; }
@@ -62,9 +72,11 @@ class Graph {
   Dim symbol(const Symbol& symbol);  // The first declaration of a name holds.
   Tensor input(const std::string& name, const TensorType& type);
   Tensor weight(const std::string& name, Weight weight);
+  Tensor state(const std::string& name, const TensorType& type);
+  Tensor setting(const std::string& name);
   void output(const std::string& name, Tensor value) { outputs.push_back({name, value.id}); }
 
-  // Checks a node and appends it as it is.
+  // Checks a node and appends it as it is. With no attributes, it has its operator's defaults.
   Tensor add(OpKind op, std::vector<NodeId> inputs, Attributes attributes);
   // Like `add`, but reuses an equal node and folds what is locally redundant.
   Tensor apply(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes = {});

@@ -13,15 +13,16 @@ Index broadcast_index(const Shape& shape, const Index& index) {
 
 Index source_index(const Graph& graph, const Node& view, const Index& index) {
   const Shape& input = graph[view.inputs[0]].type.shape;
-  const Attributes& attributes = view.attributes;
+
   if (view.op == OpKind::Broadcast) return broadcast_index(input, index);
   if (view.op == OpKind::Reshape) return reindex(index, view.type.shape, input);
   Index source = index;
   for (int axis = 0; axis < index.rank(); ++axis) {
     if (view.op == OpKind::Transpose) {
-      source[attributes.axes[axis]] = index[axis];
+      source[view.attrs<TransposeAttrs>().axes[axis]] = index[axis];
     } else {
-      source[axis] = attributes.starts[axis] + index[axis] * attributes.steps[axis];
+      const auto& slice = view.attrs<SliceAttrs>();
+      source[axis] = slice.starts[axis] + index[axis] * slice.steps[axis];
     }
   }
   return source;
@@ -40,17 +41,19 @@ Index reindex(const Index& index, const Shape& from, const Shape& to) {
 
 TensorType storage_type(const Node& node) {
   const Shape& shape = node.type.shape;
-  const Dim& width = node.attributes.extent;
+
   if (node.op == OpKind::Quantize) return {DType::I32, shape.with(-1, shape[-1] / kBlockSize * kBlockWords)};
   if (node.op != OpKind::Pack) return node.type;
+  const int64_t width = node.attrs<Panels>().width;
   return {node.type.dtype, shape.drop_back(2).append({ceil_div(shape[-1], width), shape[-2], width})};
 }
 
 Dim storage_offset(const Node& node, const Index& index) {
   const Shape stored = storage_type(node).shape;
-  const Dim& width = node.attributes.extent;
+
   if (node.op == OpKind::Quantize) return stored.flatten(index.with(-1, index[-1] / kBlockSize * kBlockWords));
   if (node.op != OpKind::Pack) return stored.flatten(index);
+  const int64_t width = node.attrs<Panels>().width;
   return stored.flatten(index.drop_back(2).append({index[-1] / width, index[-2], index[-1] % width}));
 }
 

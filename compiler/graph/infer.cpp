@@ -51,7 +51,7 @@ void check(const OpView& op, bool holds, std::string_view need) {
 DType common_dtype(const OpView& op, size_t first = 0) {
   const bool multiplies = op.node.op == OpKind::MatMul || op.node.op == OpKind::Conv;
   const bool takes_narrow_weights = multiplies && op.dtype(0) == DType::F32;
-  if (multiplies && op.attributes().extent == kPaired) check(op, op.dtype(0) == DType::I32, "its pairs as i32");
+  if (op.attributes().is_paired()) check(op, op.dtype(0) == DType::I32, "its pairs as i32");
   for (size_t i = first; i < op.node.inputs.size(); ++i) {
     check(op, op.dtype(i) == op.dtype(first) || (takes_narrow_weights && is_half(op.dtype(i))), "inputs of one type");
   }
@@ -75,13 +75,12 @@ void check_broadcasts_to(const OpView& op, const Shape& from, const Shape& to) {
 
 bool is_count(const OpView& op, size_t input) { return op.dtype(input) == DType::I64 && op.shape(input).rank() == 0; }
 
-int64_t checked_axis(const OpView& op) {
-  check(op, op.attributes().axis >= 0 && op.attributes().axis < op.shape(0).rank(), "an axis within its input's rank");
-  return op.attributes().axis;
+int64_t checked_axis(const OpView& op, int64_t axis) {
+  check(op, axis >= 0 && axis < op.shape(0).rank(), "an axis within its input's rank");
+  return axis;
 }
 
-void check_axes(const OpView& op) {
-  const Ints& axes = op.attributes().axes;
+void check_axes(const OpView& op, const Ints& axes) {
   const auto valid = [&](int64_t axis) {
     return axis >= 0 && axis < op.shape(0).rank() && std::ranges::count(axes, axis) == 1;
   };
@@ -89,22 +88,22 @@ void check_axes(const OpView& op) {
 }
 
 void check_combine(const OpView& op) {
-  const OpKind combine = op.attributes().combine;
+  const OpKind combine = op.attributes().combine();
   const bool arithmetic = (combine == OpKind::Add || combine == OpKind::Mul) && op.dtype(0) != DType::Bool;
   check(op, arithmetic || combine == OpKind::Min || combine == OpKind::Max, "add, mul, min or max over numbers");
 }
 
 int64_t checked_tile_side(const OpView& op, int rank) {
-  const Attributes& tiles = op.attributes();
+  const auto& tiles = op.attrs<TileAttrs>();
   check(op,
         op.shape(0).rank() == rank && tiles.shape.rank() == 2 && tiles.starts.rank() == 2 &&
-            (tiles.integer == 2 || tiles.integer == 4),
+            (tiles.size == 2 || tiles.size == 4),
         "two spatial axes, and tiles of 2 or 4 results");
-  return tiles.integer + 2;
+  return tiles.size + 2;
 }
 
 TensorType window_type(const OpView& op, const Dim& channels) {
-  const Attributes& window = op.attributes();
+  const WindowAttrs& window = op.attributes().window();
   const int spatial = op.shape(0).rank() - 2;
   const auto valid = [&](const Ints& sizes) {
     return std::ssize(sizes) == spatial &&
@@ -125,6 +124,9 @@ TensorType infer(const OpView& op) {
   if (count < row.min_inputs || count > row.max_inputs) {
     throw op.error("it has {} inputs", count).fix("give it {}", row.min_inputs);
   }
+  if (!op.attributes().has_type_of(row.default_attributes())) {
+    throw op.error("it has another operator's attributes").fix("build it with its function in compiler/graph/build.h");
+  }
   for (const NodeId input : op.node.inputs) {
     if (input < 0 || input >= op.graph.size()) throw op.error("%{} is not defined yet", input).fix("define it earlier");
   }
@@ -144,7 +146,7 @@ TensorType infer(const OpView& op) {
   if (type.shape.rank() > kMaxRank) {
     throw op.error("its result has {} axes", type.shape.rank()).fix("use at most {}", kMaxRank);
   }
-  for (const Dim& extent : op.attributes().shape) check_at_most(op, 0, extent, "an extent cannot be negative");
+  for (const Dim& extent : op.attributes().shape()) check_at_most(op, 0, extent, "an extent cannot be negative");
   type.bytes();  // Throws if it overflows.
   return type;
 }
@@ -168,18 +170,21 @@ Shape broadcast_shapes(Graph& graph, const std::vector<Shape>& shapes, const std
 }
 
 TensorType infer_declared(const OpView& op) {
-  for (const Dim& dim : op.attributes().shape) {
+  const bool is_weight = op.node.op == OpKind::Weight;
+  const TensorType& type = (is_weight ? op.attrs<WeightAttrs>().declaration : op.attrs<DeclarationAttrs>()).type;
+  for (const Dim& dim : type.shape) {
     if (dim.is_constant() || dim.is_symbol()) continue;
     throw op.error("its extent {} is an expression", dim).fix("use a number or a symbol");
   }
-  return {op.attributes().dtype, op.attributes().shape};
+  return type;
 }
 
-TensorType infer_state(const OpView& op) { return {op.attributes().dtype, op.attributes().shape}; }
+TensorType infer_state(const OpView& op) { return op.attrs<DeclarationAttrs>().type; }
+TensorType infer_custom(const OpView& op) { return op.attrs<CustomAttrs>().type; }
 TensorType infer_setting(const OpView& /*op*/) { return {DType::I64, {}}; }
 
 TensorType infer_measure(const OpView& op) {
-  const Shape& symbols = op.attributes().starts;
+  const Shape& symbols = op.attrs<MeasureAttrs>().symbols;
   check(op,
         op.dtype(0) == DType::I64 && op.shape(0) == Shape{symbols.rank()} &&
             std::ranges::all_of(symbols, &Dim::is_symbol),
@@ -187,21 +192,22 @@ TensorType infer_measure(const OpView& op) {
   return {DType::I64, op.shape(0)};
 }
 
-TensorType infer_scalar(const OpView& op) { return {op.attributes().dtype, {}}; }
+TensorType infer_constant(const OpView& op) { return {op.attrs<ConstantAttrs>().dtype, {}}; }
+TensorType infer_extent(const OpView& op) { return {op.attrs<ExtentAttrs>().dtype, {}}; }
 
 TensorType infer_iota(const OpView& op) {
-  check_at_most(op, 0, op.attributes().extent, "an extent cannot be negative");
-  return {DType::I64, {op.attributes().extent}};
+  check_at_most(op, 0, op.attrs<CountAttrs>().count, "an extent cannot be negative");
+  return {DType::I64, {op.attrs<CountAttrs>().count}};
 }
 
 TensorType infer_elementwise(const OpView& op) { return {common_dtype(op), common_shape(op)}; }
 
 TensorType infer_comparison(const OpView& op) { return {DType::Bool, infer_elementwise(op).shape}; }
 
-TensorType infer_cast(const OpView& op) { return {op.attributes().dtype, op.shape(0)}; }
+TensorType infer_cast(const OpView& op) { return {op.attrs<DTypeAttrs>().dtype, op.shape(0)}; }
 
 TensorType infer_bitcast(const OpView& op) {
-  const DType dtype = op.attributes().dtype;
+  const DType dtype = op.attrs<DTypeAttrs>().dtype;
   check(op, dtype != DType::Bool && size_of(dtype) == size_of(op.dtype(0)), "numbers of one size");
   return infer_cast(op);
 }
@@ -212,23 +218,24 @@ TensorType infer_select(const OpView& op) {
 }
 
 TensorType infer_reshape(const OpView& op) {
-  same_extent(op, op.shape(0).elements(), op.attributes().shape.elements(), "the element counts");
-  return {op.dtype(0), op.attributes().shape};
+  same_extent(op, op.shape(0).elements(), op.attrs<ShapeAttrs>().shape.elements(), "the element counts");
+  return {op.dtype(0), op.attrs<ShapeAttrs>().shape};
 }
 
 TensorType infer_transpose(const OpView& op) {
-  check_axes(op);
-  check(op, std::ssize(op.attributes().axes) == op.shape(0).rank(), "a permutation of all its input's axes");
-  return {op.dtype(0), op.shape(0).pick(op.attributes().axes)};
+  const Ints& axes = op.attrs<TransposeAttrs>().axes;
+  check_axes(op, axes);
+  check(op, std::ssize(axes) == op.shape(0).rank(), "a permutation of all its input's axes");
+  return {op.dtype(0), op.shape(0).pick(axes)};
 }
 
 TensorType infer_broadcast(const OpView& op) {
-  check_broadcasts_to(op, op.shape(0), op.attributes().shape);
-  return {op.dtype(0), op.attributes().shape};
+  check_broadcasts_to(op, op.shape(0), op.attrs<ShapeAttrs>().shape);
+  return {op.dtype(0), op.attrs<ShapeAttrs>().shape};
 }
 
 TensorType infer_slice(const OpView& op) {
-  const Attributes& slice = op.attributes();
+  const auto& slice = op.attrs<SliceAttrs>();
   const Shape& whole = op.shape(0);
   const int rank = whole.rank();
   check(op, slice.shape.rank() == rank && slice.starts.rank() == rank && std::ssize(slice.steps) == rank,
@@ -246,13 +253,15 @@ TensorType infer_slice(const OpView& op) {
 
 TensorType infer_pad(const OpView& op) {
   const int rank = op.shape(0).rank();
-  check(op, op.attributes().shape.rank() == rank && op.attributes().starts.rank() == rank && op.shape(1).rank() == 0,
+  check(op,
+        op.attrs<PadAttrs>().shape.rank() == rank && op.attrs<PadAttrs>().starts.rank() == rank &&
+            op.shape(1).rank() == 0,
         "a start and extent for each axis, and a scalar fill");
-  return {common_dtype(op), op.attributes().shape};
+  return {common_dtype(op), op.attrs<PadAttrs>().shape};
 }
 
 TensorType infer_concat(const OpView& op) {
-  const int64_t joined = checked_axis(op);
+  const int64_t joined = checked_axis(op, op.attrs<AxisAttrs>().axis);
   Shape shape = op.shape(0);
   for (size_t i = 1; i < op.node.inputs.size(); ++i) {
     check(op, op.shape(i).rank() == shape.rank(), "inputs of one rank");
@@ -265,7 +274,7 @@ TensorType infer_concat(const OpView& op) {
 }
 
 TensorType infer_gather(const OpView& op) {
-  const int64_t axis = checked_axis(op);
+  const int64_t axis = checked_axis(op, op.attrs<AxisAttrs>().axis);
   const Shape& table = op.shape(0);
   check(op, is_integer(op.dtype(1)), "integer indices");
   const Shape shape = table.slice(0, axis).append(op.shape(1)).append(table.drop_front(axis + 1));
@@ -274,7 +283,7 @@ TensorType infer_gather(const OpView& op) {
 }
 
 TensorType infer_update(const OpView& op) {
-  const int64_t written = checked_axis(op);
+  const int64_t written = checked_axis(op, op.attrs<AxisAttrs>().axis);
   const Shape &state = op.shape(0), &values = op.shape(1);
   check(op, op.dtype(1) == op.dtype(0) && values.rank() == state.rank() && is_count(op, 2),
         "values of its state's type and rank, and a scalar i64 position");
@@ -287,7 +296,7 @@ TensorType infer_update(const OpView& op) {
 }
 
 TensorType infer_from_bytes(const OpView& op) {
-  const DType dtype = op.attributes().dtype;
+  const DType dtype = op.attrs<DTypeAttrs>().dtype;
   const Shape& bytes = op.shape(0);
   check(op, op.dtype(0) == DType::U8 && dtype != DType::Bool && bytes.rank() > 0 && bytes[-1] % size_of(dtype) == 0,
         "rows of u8 that make whole numbers");
@@ -297,14 +306,14 @@ TensorType infer_from_bytes(const OpView& op) {
 TensorType infer_unpack(const OpView& op) {
   const Shape& low = op.shape(0);
   check(op, op.dtype(0) == DType::I32 && low.rank() == 2 && low.is_static() && low[0] != 0 && low[0] % kLowBits == 0,
-        "whole runs of codes");
-  const Dim runs = low[0] / kLowBits, depth = runs * kBlockSize;
+        "whole blocks of codes");
+  const Dim blocks = low[0] / kLowBits, depth = blocks * kBlockSize;
   for (size_t field = 1; field < op.node.inputs.size(); ++field) {
     const Shape& shape = op.shape(field);
     if (shape.rank() == 0) continue;
     check(op, shape.rank() == 2 && shape.is_static() && shape[0] != 0 && shape[1] == low[1], "fields of one width");
     const bool fits = field == static_cast<size_t>(Field::High)
-                          ? op.dtype(field) == DType::I32 && shape[0] % runs == 0 && low[0] % shape[0] == 0
+                          ? op.dtype(field) == DType::I32 && shape[0] % blocks == 0 && low[0] % shape[0] == 0
                           : depth % (shape[0] * (kBlockSize / 2)) == 0;
     check(op, fits, "1, 2 or 4 high bits, and scales for multiples of 16 codes");
   }
@@ -313,12 +322,12 @@ TensorType infer_unpack(const OpView& op) {
 
 TensorType infer_quantize(const OpView& op) {
   check(op, op.dtype(0) == DType::F32 && op.shape(0).rank() > 0 && op.shape(0)[-1] % kBlockSize == 0,
-        "rows of f32 in whole runs of 32");
+        "rows of f32 in whole blocks of 32");
   return {DType::F32, op.shape(0)};
 }
 
 TensorType infer_dequantize(const OpView& op) {
-  const QuantizedFormat* format = find_quantized_format(op.attributes().name);
+  const QuantizedFormat* format = find_quantized_format(op.attrs<DequantizeAttrs>().format);
   const Shape& blocks = op.shape(0);
   check(op, format && op.dtype(0) == DType::U8 && blocks.rank() == 3 && blocks[2] == format->block_bytes,
         "a known format, and rows of its blocks");
@@ -326,21 +335,21 @@ TensorType infer_dequantize(const OpView& op) {
 }
 
 TensorType infer_pack(const OpView& op) {
-  const Dim& width = op.attributes().extent;
-  check(op, op.shape(0).rank() >= 2 && width.is_constant() && width.offset() > 0, "a matrix and a panel width");
+  check(op, op.shape(0).rank() >= 2 && op.attrs<Panels>().width > 0, "a matrix and a panel width");
   return {op.dtype(0), op.shape(0)};
 }
 
 TensorType infer_reduce(const OpView& op) {
-  check_axes(op);
+  const Ints& axes = op.attrs<ReduceAttrs>().axes;
+  check_axes(op, axes);
   check_combine(op);
   Shape shape = op.shape(0);
-  for (const int64_t axis : op.attributes().axes) shape[axis] = 1;
+  for (const int64_t axis : axes) shape[axis] = 1;
   return {op.dtype(0), shape};
 }
 
 TensorType infer_scan(const OpView& op) {
-  checked_axis(op);
+  checked_axis(op, op.attrs<ScanAttrs>().axis);
   check_combine(op);
   return {op.dtype(0), op.shape(0)};
 }
@@ -349,7 +358,7 @@ TensorType infer_scatter(const OpView& op) {
   const Shape &table = op.shape(0), &updates = op.shape(2);
   check(op, table.rank() == 3 && updates.rank() == 3 && op.dtype(1) == DType::I64 && op.dtype(2) == op.dtype(0),
         "i64 rows, and a table and updates of 3 axes and one type");
-  if (op.attributes().combine != OpKind::Update) check_combine(op);
+  if (op.attributes().combine() != OpKind::Update) check_combine(op);
   for (const int axis : {0, 2}) same_extent(op, table[axis], updates[axis], "the other extents");
   check_broadcasts_to(op, op.shape(1), updates);
   return {op.dtype(0), table};
@@ -357,9 +366,9 @@ TensorType infer_scatter(const OpView& op) {
 
 TensorType infer_sort(const OpView& op) {
   const Shape rows = infer_rows(op).shape;
-  check_at_most(op, 0, op.attributes().extent, "an extent cannot be negative");
-  check_at_most(op, op.attributes().extent, rows[-1], "it cannot pick more elements than a row has");
-  return {DType::I64, rows.with(-1, op.attributes().extent)};
+  check_at_most(op, 0, op.attrs<SortAttrs>().k, "an extent cannot be negative");
+  check_at_most(op, op.attrs<SortAttrs>().k, rows[-1], "it cannot pick more elements than a row has");
+  return {DType::I64, rows.with(-1, op.attrs<SortAttrs>().k)};
 }
 
 // [..., M, K] x [..., K, N] -> [..., M, N]. Leading axes broadcast.
@@ -374,15 +383,15 @@ TensorType infer_conv(const OpView& op) {
   const Shape &x = op.shape(0), &w = op.shape(1);
   check(op, x.rank() >= 3 && w.rank() == 3 && w.is_static(), "an image, and weights of 3 fixed extents");
   TensorType type = window_type(op, w[0] * w[2]);
-  const Dim taps = Shape::of(op.attributes().window).elements();
+  const Dim taps = Shape::of(op.attributes().window().window).elements();
   check(op, w[1] % taps == 0, "weights for each tap");
   same_extent(op, x[-1], w[0] * (w[1] / taps), "the channels of the image and of the weights");
   return type;
 }
 
 TensorType infer_depthwise(const OpView& op) {
-  check(op, op.shape(0).rank() >= 3 && op.attributes().combine == OpKind::Add, "an image to sum over");
-  check(op, op.shape(1).rank() == 2 && op.shape(1)[0] == Shape::of(op.attributes().window).elements(),
+  check(op, op.shape(0).rank() >= 3, "an image");
+  check(op, op.shape(1).rank() == 2 && op.shape(1)[0] == Shape::of(op.attributes().window().window).elements(),
         "weights for each tap");
   return window_type(op,
                      same_extent(op, op.shape(0)[-1], op.shape(1)[1], "the channels of the image and of the weights"));
@@ -396,14 +405,15 @@ TensorType infer_pool(const OpView& op) {
 
 TensorType infer_to_tiles(const OpView& op) {
   const int64_t side = checked_tile_side(op, 4);
-  return {op.dtype(0), Shape{op.shape(0)[0]}.append(op.attributes().shape).append({side, side, op.shape(0)[-1]})};
+  return {op.dtype(0), Shape{op.shape(0)[0]}.append(op.attrs<TileAttrs>().shape).append({side, side, op.shape(0)[-1]})};
 }
 
 TensorType infer_from_tiles(const OpView& op) {
   const int64_t side = checked_tile_side(op, 6);
-  const Shape &tiles = op.shape(0), &image = op.attributes().shape;
+  const Shape &tiles = op.shape(0), &image = op.attrs<TileAttrs>().shape;
   const Shape expected = {ceil_div(image[0], side - 2), ceil_div(image[1], side - 2), side, side};
-  check(op, tiles.slice(1, 5) == expected && op.attributes().starts == Shape{0, 0}, "tiles that just cover its result");
+  check(op, tiles.slice(1, 5) == expected && op.attrs<TileAttrs>().starts == Shape{0, 0},
+        "tiles that just cover its result");
   return {op.dtype(0), Shape{tiles[0]}.append(image).append({tiles[-1]})};
 }
 
@@ -428,14 +438,16 @@ TensorType infer_attention(const OpView& op) {
   same_extent(op, k[-2], v[-2], "the numbers of keys and values");
   const Shape batch = common_shape(op, 2);
   const size_t count = op.node.inputs.size();
-  if (count > kMask) check_broadcasts_to(op, op.shape(kMask), batch.append({q[-2], k[-2]}));
-  if (count > kLiveKeys) check(op, is_count(op, kLiveKeys), "a scalar i64 for the number of keys");
+  const auto& attrs = op.attrs<AttentionAttrs>();
+  check(op, std::min<size_t>(count, kParts) == attrs.input_count(), "the inputs that has_mask and has_kv_length name");
+  if (attrs.has_mask) check_broadcasts_to(op, op.shape(kMask), batch.append({q[-2], k[-2]}));
+  if (attrs.has_kv_length) check(op, is_count(op, attrs.kv_length_input()), "a scalar i64 for the number of keys");
   if (count > kParts) {
     const std::vector<NodeId>& parted = op.graph[op.node.inputs[kParts]].inputs;
     check(op, std::equal(parted.begin(), parted.end(), op.node.inputs.begin()), "the parts of its own inputs");
   }
   const DType dtype = op.dtype(kQueries);
-  for (size_t i = kKeys; i < std::min<size_t>(count, kLiveKeys); ++i) {
+  for (size_t i = kKeys; i < attrs.kv_length_input(); ++i) {
     check(op, op.dtype(i) == dtype || (dtype == DType::F32 && is_half(op.dtype(i))), "inputs of one type");
   }
   return {dtype, batch.append({q[-2], v[-1]})};
@@ -444,9 +456,9 @@ TensorType infer_attention(const OpView& op) {
 // Four more columns hold each part's weights, and keep the rows aligned.
 TensorType infer_attention_parts(const OpView& op) {
   const Shape whole = infer_attention(op).shape;
-  const int64_t keys = op.attributes().integer;
+  const int64_t keys = op.attrs<AttentionAttrs>().part_keys;
   check(op, keys >= 64 && keys <= 128 && keys % 64 == 0, "parts of 64 or 128 keys");
-  return {DType::F32, whole.drop_back(2).append({op.attributes().extent, whole[-1] + 4})};
+  return {DType::F32, whole.drop_back(2).append({op.attrs<AttentionAttrs>().parts, whole[-1] + 4})};
 }
 
 }  // namespace rlxc

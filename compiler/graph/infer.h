@@ -10,6 +10,10 @@ struct OpView {
   const Node& node;
 
   const Attributes& attributes() const { return node.attributes; }
+  template <class T>
+  const T& attrs() const {
+    return attributes().as<T>();
+  }
   DType dtype(size_t input) const { return graph[node.inputs[input]].type.dtype; }
   const Shape& shape(size_t input) const { return graph[node.inputs[input]].type.shape; }
 
@@ -27,11 +31,11 @@ TensorType infer(const OpView& op);
 Shape broadcast_shapes(Graph& graph, const std::vector<Shape>& shapes, const std::string& label);
 
 using Infer = TensorType(const OpView&);
-Infer infer_declared, infer_measure, infer_scalar, infer_iota, infer_elementwise, infer_comparison, infer_cast,
-    infer_select, infer_reshape, infer_transpose, infer_broadcast, infer_slice, infer_pad, infer_concat, infer_gather,
-    infer_pack, infer_reduce, infer_scan, infer_matmul, infer_conv, infer_depthwise, infer_pool, infer_to_tiles,
-    infer_from_tiles, infer_rope, infer_rows, infer_attention, infer_attention_parts, infer_state, infer_setting,
-    infer_update, infer_from_bytes, infer_unpack, infer_quantize, infer_dequantize, infer_bitcast, infer_scatter,
-    infer_sort;
+Infer infer_declared, infer_measure, infer_constant, infer_extent, infer_custom, infer_iota, infer_elementwise,
+    infer_comparison, infer_cast, infer_select, infer_reshape, infer_transpose, infer_broadcast, infer_slice, infer_pad,
+    infer_concat, infer_gather, infer_pack, infer_reduce, infer_scan, infer_matmul, infer_conv, infer_depthwise,
+    infer_pool, infer_to_tiles, infer_from_tiles, infer_rope, infer_rows, infer_attention, infer_attention_parts,
+    infer_state, infer_setting, infer_update, infer_from_bytes, infer_unpack, infer_quantize, infer_dequantize,
+    infer_bitcast, infer_scatter, infer_sort;
 
 }  // namespace rlxc

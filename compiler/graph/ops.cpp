@@ -79,47 +79,60 @@ Scalar refuse_custom(const Evaluation& /*evaluation*/, const Ints& /*index*/) {
   throw Error("the evaluator cannot run a custom kernel").fix("compare the model's results on two targets");
 }
 
+template <class Attrs>
+Attributes defaults() {
+  return Attrs{};
+}
+
 constexpr OpInfo elementwise(std::string_view name, int inputs, DTypes dtypes, decltype(OpInfo::element) element,
                              Derivative* derivative = nullptr) {
-  return {name, inputs, inputs, Role::Elementwise, dtypes, infer_elementwise, element, nullptr, nullptr, derivative};
+  return {name,    inputs,  inputs,  Role::Elementwise, dtypes, defaults<NoAttrs>, infer_elementwise,
+          element, nullptr, nullptr, derivative};
 }
 
 constexpr OpInfo comparison(std::string_view name, decltype(OpInfo::element) element) {
-  return {name, 2, 2, Role::Elementwise, DTypes::Any, infer_comparison, element};
+  return {name, 2, 2, Role::Elementwise, DTypes::Any, defaults<NoAttrs>, infer_comparison, element};
 }
 
-constexpr OpInfo primitive(std::string_view name, int inputs, Role role, DTypes dtypes, decltype(OpInfo::infer) infer,
-                           decltype(OpInfo::reference) reference, Derivative* derivative = nullptr) {
-  const int fewest = inputs < 0 ? -inputs : inputs, most = inputs < 0 ? INT32_MAX : inputs;
-  return {name, fewest, most, role, dtypes, infer, nullptr, reference, nullptr, derivative};
+// How many inputs an operator takes.
+struct Arity {
+  constexpr Arity(int count) : Arity(count, count) {}
+  constexpr Arity(int fewest, int most) : min(fewest), max(most) {}
+  int min, max;
+};
+
+template <class Attrs = NoAttrs>
+constexpr OpInfo primitive(std::string_view name, Arity inputs, Role role, DTypes dtypes, Infer* infer,
+                           Reference* reference, Derivative* derivative = nullptr) {
+  return {name, inputs.min, inputs.max, role, dtypes, defaults<Attrs>, infer, nullptr, reference, nullptr, derivative};
 }
 
-constexpr OpInfo composite(std::string_view name, int inputs, Role role, decltype(OpInfo::infer) infer,
-                           decltype(OpInfo::decompose) decompose, Derivative* derivative, int optional_inputs = 0) {
-  return {name, inputs, inputs + optional_inputs, role, DTypes::Float, infer, nullptr, nullptr, decompose, derivative};
+template <class Attrs = NoAttrs>
+constexpr OpInfo composite(std::string_view name, Arity inputs, Role role, Infer* infer, Decompose* decompose,
+                           Derivative* derivative, DTypes dtypes = DTypes::Float) {
+  return {name, inputs.min, inputs.max, role, dtypes, defaults<Attrs>, infer, nullptr, nullptr, decompose, derivative};
 }
 
-constexpr int kOneOrMore = -1;
+constexpr int kAnyNumber = INT32_MAX;
 
 using enum Role;
 using enum DTypes;
 
 constexpr auto kOps = std::to_array<OpInfo>({
-    primitive("input", 0, Stored, Any, infer_declared, nullptr),  // name, dtype, shape
-    // name, dtype, shape. If integer is set, it may change before any run, so `init` computes nothing from it.
-    primitive("weight", 0, Stored, Any, infer_declared, nullptr),
-    // name, dtype, shape. It lasts from one run to the next, and only one `update` may read it.
-    primitive("state", 0, Stored, Any, infer_state, nullptr),
-    primitive("setting", 0, Stored, Any, infer_setting, nullptr),  // name. An i64 that the caller may set; else 0.
-    primitive("variable", 0, Stored, Any, infer_state, nullptr),   // name, dtype, shape. See control.h.
-    primitive("constant", 0, Generated, Any, infer_scalar, eval_constant),  // dtype; integer or real
-    primitive("extent", 0, Generated, Any, infer_scalar, eval_extent),      // dtype, extent
-    primitive("iota", 0, Generated, Any, infer_iota, eval_iota),            // The i64s below extent.
+    primitive<DeclarationAttrs>("input", 0, Stored, Any, infer_declared, nullptr),
+    primitive<WeightAttrs>("weight", 0, Stored, Any, infer_declared, nullptr),
+    // It lasts from one run to the next, and only one `update` may read it.
+    primitive<DeclarationAttrs>("state", 0, Stored, Any, infer_state, nullptr),
+    primitive<NameAttrs>("setting", 0, Stored, Any, infer_setting, nullptr),  // An i64 that the caller may set; else 0.
+    primitive<DeclarationAttrs>("variable", 0, Stored, Any, infer_state, nullptr),  // See control.h.
+    primitive<ConstantAttrs>("constant", 0, Generated, Any, infer_constant, eval_constant),
+    primitive<ExtentAttrs>("extent", 0, Generated, Any, infer_extent, eval_extent),
+    primitive<CountAttrs>("iota", 0, Generated, Any, infer_iota, eval_iota),  // The i64s below its count.
 
-    primitive("measure", 1, Effect, Integer, infer_measure, eval_reshape),  // starts, the symbols
-    primitive("assign", 1, Effect, Any, infer_elementwise, eval_reshape),   // name, the variable's
-    primitive("loop", 0, Effect, Any, infer_setting, nullptr),              // extent
-    primitive("repeat", 0, Effect, Any, infer_setting, nullptr),            // extent
+    primitive<MeasureAttrs>("measure", 1, Effect, Integer, infer_measure, eval_reshape),
+    primitive<NameAttrs>("assign", 1, Effect, Any, infer_elementwise, eval_reshape),
+    primitive<CountAttrs>("loop", 0, Effect, Any, infer_setting, nullptr),
+    primitive<CountAttrs>("repeat", 0, Effect, Any, infer_setting, nullptr),
 
     elementwise("neg", 1, Number, negate, derive_neg),
     elementwise("abs", 1, Number, magnitude, derive_abs),
@@ -132,8 +145,9 @@ constexpr auto kOps = std::to_array<OpInfo>({
     elementwise("erf", 1, Float, real<std::erf>, derive_erf),
     elementwise("sin", 1, Float, real<std::sin>, derive_sin),
     elementwise("cos", 1, Float, real<std::cos>, derive_cos),
-    primitive("cast", 1, Elementwise, Any, infer_cast, eval_cast, derive_cast),  // dtype
-    primitive("bitcast", 1, Elementwise, Number, infer_bitcast, eval_bitcast),   // dtype, of the same size
+    primitive<DTypeAttrs>("cast", 1, Elementwise, Any, infer_cast, eval_cast, derive_cast),
+    primitive<DTypeAttrs>("bitcast", 1, Elementwise, Number, infer_bitcast,
+                          eval_bitcast),  // To a type of the same size.
     elementwise("add", 2, Number, arithmetic<std::plus<>>, derive_copy),
     elementwise("sub", 2, Number, arithmetic<std::minus<>>, derive_sub),
     elementwise("mul", 2, Number, arithmetic<std::multiplies<>>, derive_mul),
@@ -152,71 +166,69 @@ constexpr auto kOps = std::to_array<OpInfo>({
     comparison("less_equal", compare<std::less_equal<>>),
     primitive("select", 3, Elementwise, Any, infer_select, eval_select, derive_select),
 
-    primitive("reshape", 1, View, Any, infer_reshape, eval_reshape, derive_reshape),          // shape
-    primitive("transpose", 1, View, Any, infer_transpose, eval_transpose, derive_transpose),  // axes
-    primitive("broadcast", 1, View, Any, infer_broadcast, eval_broadcast, derive_copy),       // shape
-    primitive("slice", 1, View, Any, infer_slice, eval_slice, derive_slice),                  // shape, starts, steps
-    primitive("pad", 2, Indexed, Any, infer_pad, eval_pad, derive_pad),  // shape, starts; input 1 fills
-    primitive("concat", kOneOrMore, Indexed, Any, infer_concat, eval_concat, derive_concat),  // axis
-    // axis. A negative index counts from the end; one out of range is clamped.
-    primitive("gather", 2, Indexed, Any, infer_gather, eval_gather, derive_gather),
-    // axis. A state or variable, in which input 1 is written in place from the position in input 2, clamped to fit.
+    primitive<ShapeAttrs>("reshape", 1, View, Any, infer_reshape, eval_reshape, derive_reshape),
+    primitive<TransposeAttrs>("transpose", 1, View, Any, infer_transpose, eval_transpose, derive_transpose),
+    primitive<ShapeAttrs>("broadcast", 1, View, Any, infer_broadcast, eval_broadcast, derive_copy),
+    primitive<SliceAttrs>("slice", 1, View, Any, infer_slice, eval_slice, derive_slice),
+    primitive<PadAttrs>("pad", 2, Indexed, Any, infer_pad, eval_pad, derive_pad),  // Input 1 fills.
+    primitive<AxisAttrs>("concat", {1, kAnyNumber}, Indexed, Any, infer_concat, eval_concat, derive_concat),
+    // A negative index counts from the end; one out of range is clamped.
+    primitive<AxisAttrs>("gather", 2, Indexed, Any, infer_gather, eval_gather, derive_gather),
+    // A state or variable, in which input 1 is written in place from the position in input 2, clamped to fit.
     // If there is an input 3 and it is not 0, the values are added to what is there.
-    OpInfo{"update", 3, 4, Streamed, Any, infer_update, nullptr, eval_update},
-    // The kinds of Collective, in order. extent, the number of ranks; combine; integer, the root.
-    primitive("all_reduce", 1, Tiled, Any, infer_collective, refuse_collective),
-    primitive("all_gather", 1, Tiled, Any, infer_collective, refuse_collective),
-    primitive("reduce_scatter", 1, Tiled, Any, infer_collective, refuse_collective),
-    primitive("broadcast_from", 1, Tiled, Any, infer_collective, refuse_collective),
-    // The same values, stored in panels of `extent` columns: [..., K, N] as [..., N / extent, K, extent].
-    primitive("pack", 1, Streamed, Any, infer_pack, eval_reshape, derive_copy),
+    primitive<AxisAttrs>("update", {3, 4}, Streamed, Any, infer_update, eval_update),
+    // The kinds of Collective, in order.
+    primitive<CollectiveAttrs>("all_reduce", 1, Tiled, Any, infer_collective, refuse_collective),
+    primitive<CollectiveAttrs>("all_gather", 1, Tiled, Any, infer_collective, refuse_collective),
+    primitive<CollectiveAttrs>("reduce_scatter", 1, Tiled, Any, infer_collective, refuse_collective),
+    primitive<CollectiveAttrs>("broadcast_from", 1, Tiled, Any, infer_collective, refuse_collective),
+    // The same values, stored in panels.
+    primitive<Panels>("pack", 1, Streamed, Any, infer_pack, eval_reshape, derive_copy),
 
-    primitive("from_bytes", 1, Indexed, Integer, infer_from_bytes, eval_from_bytes),  // dtype, little-endian along rows
-    primitive("unpack", 6, Indexed, Integer, infer_unpack, eval_unpack),  // integer, the zero. See quantized.h.
-    // Each run of 32 along a row, rounded to 127ths of its largest size and stored as bytes. Only a matmul reads it.
+    primitive<DTypeAttrs>("from_bytes", 1, Indexed, Integer, infer_from_bytes,
+                          eval_from_bytes),                                            // Little-endian, along rows.
+    primitive<UnpackAttrs>("unpack", 6, Indexed, Integer, infer_unpack, eval_unpack),  // See quantized.h.
+    // Each block of 32 along a row, rounded to 127ths of its largest size and stored as bytes. Only a matmul reads it.
     primitive("quantize", 1, Streamed, Float, infer_quantize, eval_quantize),
-    primitive("reduce", 1, Streamed, Any, infer_reduce, eval_reduce,
-              derive_reduce),  // axes, which are kept with extent 1; combine
-    primitive("scan", 1, Streamed, Number, infer_scan, eval_scan,
-              derive_scan),  // axis, combine; it includes each element
-    // combine, where `update` replaces. Into [A, N, C] go updates of [A, M, C], in order, at the i64 rows that input 1
+    primitive<ReduceAttrs>("reduce", 1, Streamed, Any, infer_reduce, eval_reduce,
+                           derive_reduce),  // The axes stay, with extent 1.
+    primitive<ScanAttrs>("scan", 1, Streamed, Number, infer_scan, eval_scan,
+                         derive_scan),  // It is inclusive.
+    // Into [A, N, C] go updates of [A, M, C], in order, at the i64 rows that input 1
     // gives. That broadcasts to the updates, and a row outside [0, N) is skipped.
-    primitive("scatter", 3, Tiled, Any, infer_scatter, eval_scatter, derive_scatter),
-    // Where the `extent` largest of each row are or, if integer is set, the smallest. It is stable; NaN is largest.
-    primitive("sort", 1, Tiled, Number, infer_sort, eval_sort),
-    // Here and in conv, f32 may meet 16-bit weights. Unless integer is set, what meets an `unpack` may be quantized.
-    // For extent, see kPaired.
-    primitive("matmul", 2, Tiled, Number, infer_matmul, eval_matmul, derive_matmul),
-    // Windows slide over [batch, spatial..., channels] and skip what lies outside it. They take shape, starts, steps,
-    // window and dilations. Conv's weights are [groups, taps * inputs per group, outputs per group], and a depthwise
-    // one's are [taps, channels].
-    primitive("conv", 2, Tiled, Number, infer_conv, eval_conv, derive_conv),
-    primitive("depthwise_conv", 2, Tiled, Number, infer_depthwise, eval_pool, derive_depthwise),
-    primitive("pool", 1, Tiled, Number, infer_pool, eval_pool, derive_pool),  // combine
-    // Winograd's transforms, between an image and [batch, tile row, tile column, integer + 2, integer + 2, channels].
-    // Tile (0, 0) lies at starts; shape counts the result's tiles or pixels.
-    primitive("to_tiles", 1, Tiled, Float, infer_to_tiles, eval_to_tiles),
-    primitive("from_tiles", 1, Tiled, Float, infer_from_tiles, eval_from_tiles),
+    primitive<ScatterAttrs>("scatter", 3, Tiled, Any, infer_scatter, eval_scatter, derive_scatter),
+    // Where the k largest or smallest of each row are. It is stable; NaN is largest.
+    primitive<SortAttrs>("sort", 1, Tiled, Number, infer_sort, eval_sort),
+    // Here and in conv, f32 may meet 16-bit weights.
+    primitive<MatMulAttrs>("matmul", 2, Tiled, Number, infer_matmul, eval_matmul, derive_matmul),
+    // Windows slide over [batch, spatial..., channels] and skip what lies outside it. Conv's weights are
+    // [groups, taps * inputs per group, outputs per group], and a depthwise one's are [taps, channels].
+    primitive<ConvAttrs>("conv", 2, Tiled, Number, infer_conv, eval_conv, derive_conv),
+    primitive<WindowAttrs>("depthwise_conv", 2, Tiled, Number, infer_depthwise, eval_pool, derive_depthwise),
+    primitive<PoolAttrs>("pool", 1, Tiled, Number, infer_pool, eval_pool, derive_pool),
+    // Winograd's transforms, between an image and [batch, tile row, tile column, size + 2, size + 2, channels].
+    primitive<TileAttrs>("to_tiles", 1, Tiled, Float, infer_to_tiles, eval_to_tiles),
+    primitive<TileAttrs>("from_tiles", 1, Tiled, Float, infer_from_tiles, eval_from_tiles),
 
-    // What an attention's first query makes of each of `extent` runs of `integer` keys. Only that attention reads it.
-    primitive("attention_parts", 5, Tiled, Float, infer_attention_parts, nullptr),
+    // What an attention's first query makes of each of its parts. Only that attention reads it.
+    primitive<AttentionAttrs>("attention_parts", 5, Tiled, Float, infer_attention_parts, nullptr),
     composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid, derive_sigmoid),
     composite("silu", 1, Elementwise, infer_elementwise, decompose_silu, derive_silu),
     composite("gelu", 1, Elementwise, infer_elementwise, decompose_gelu, derive_gelu),
     composite("gelu_tanh", 1, Elementwise, infer_elementwise, decompose_gelu_tanh, derive_gelu_tanh),
-    // name, the format. From u8[rows, blocks, bytes] to f32[rows, values].
-    OpInfo{"dequantize", 1, 1, Indexed, Integer, infer_dequantize, nullptr, nullptr, decompose_dequantize},
+    // From u8[rows, blocks, bytes] to f32[rows, values].
+    composite<DequantizeAttrs>("dequantize", 1, Indexed, infer_dequantize, decompose_dequantize, nullptr, Integer),
     composite("rope", 3, Indexed, infer_rope, decompose_rope, derive_rope),  // x, cos, sin
-    // These three work along the last axis. A norm's scale and bias are separate nodes; real is its epsilon.
+    // These three work along the last axis. A norm's scale and bias are separate nodes.
     composite("softmax", 1, Tiled, infer_rows, decompose_softmax, derive_softmax),
-    composite("layer_norm", 1, Tiled, infer_rows, decompose_layer_norm, derive_norm),
-    composite("rms_norm", 1, Tiled, infer_rows, decompose_rms_norm, derive_norm),
-    // real, which scales the scores; zero_empty_rows. It may also take a mask to add to them, the number of keys that
-    // exist, and its attention_parts. Queries of f32 may meet 16-bit keys and values.
-    composite("attention", 3, Tiled, infer_attention, decompose_attention, derive_attention, 3),
+    composite<NormAttrs>("layer_norm", 1, Tiled, infer_rows, decompose_layer_norm, derive_norm),
+    composite<NormAttrs>("rms_norm", 1, Tiled, infer_rows, decompose_rms_norm, derive_norm),
+    // Queries, keys and values. It may also take a mask to add to the scores, the number of keys that exist, and its
+    // attention_parts. Queries of f32 may meet 16-bit keys and values.
+    composite<AttentionAttrs>("attention", {3, 6}, Tiled, infer_attention, decompose_attention, derive_attention),
 
-    // A user's kernel: name, its text; starts, the values of its extents and attributes; dtype, shape.
-    OpInfo{"custom", 0, INT32_MAX, Tiled, Any, infer_state, nullptr, refuse_custom},
+    // A user's kernel.
+    primitive<CustomAttrs>("custom", {0, kAnyNumber}, Tiled, Any, infer_custom, refuse_custom),
 });
 static_assert(kOps.size() == static_cast<size_t>(OpKind::Custom) + 1);
 

@@ -23,25 +23,6 @@ enum class OpKind : uint8_t {
 };
 // clang-format on
 
-enum AttentionInput : uint8_t { kQueries, kKeys, kValues, kMask, kLiveKeys, kParts };
-
-// An operator uses the few that its row names; the others keep their defaults.
-struct Attributes {
-  std::string name = {};
-  DType dtype = DType::F32;
-  Shape shape = {};  // The result's extents; for a window, only the spatial ones.
-  Dim extent = {};
-  int64_t integer = 0;
-  double real = 0;  // A constant's value, a norm's epsilon, or attention's scale.
-  int64_t axis = 0;
-  Ints axes = {};
-  Shape starts = {};  // Per axis, the input position under result position 0: negative when there is padding.
-  Ints steps = {};
-  Ints window = {}, dilations = {};
-  OpKind combine = OpKind::Add;
-  bool zero_empty_rows = false;
-};
-
 // How a value comes about, which decides what it can fuse with.
 enum class Role : uint8_t {
   Stored,       // It is in memory already.
@@ -56,6 +37,7 @@ enum class Role : uint8_t {
 
 enum class DTypes : uint8_t { Any, Number, Float, Bits, Integer };
 
+class Attributes;
 struct Tensor;
 struct OpView;
 struct Evaluation;
@@ -65,6 +47,7 @@ struct OpInfo {
   int min_inputs, max_inputs;
   Role role;
   DTypes dtypes;
+  Attributes (*default_attributes)();
   TensorType (*infer)(const OpView&);
   // One of the following gives the meaning of an operator whose result a graph can see.
   Scalar (*element)(DType operand_type, Scalar a, Scalar b) = nullptr;

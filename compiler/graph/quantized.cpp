@@ -15,7 +15,7 @@ using Fields = QuantizedFormat::Fields;
 constexpr int kEachByte = 0x01010101;
 
 Tensor stored_at(Tensor blocks, int64_t offset, int64_t count, DType dtype) {
-  return make(OpKind::FromBytes, {slice(blocks, 2, offset, count * size_of(dtype))}, {.dtype = dtype});
+  return from_bytes(slice(blocks, 2, offset, count * size_of(dtype)), dtype);
 }
 
 Tensor half_at(Tensor blocks, int64_t offset) { return stored_at(blocks, offset, 1, DType::F16); }
@@ -147,13 +147,13 @@ Tensor dequantize(const QuantizedFormat& format, Tensor bytes, const Shape& shap
                 bytes.node().type)
         .fix("check the tensor's format and shape");
   }
-  return reshape(make(OpKind::Dequantize, {reshape(bytes, blocks)}, {.name = std::string(format.name)}), shape);
+  return reshape(make(OpKind::Dequantize, {reshape(bytes, blocks)}, DequantizeAttrs{std::string(format.name)}), shape);
 }
 
 Tensor in_panels(Tensor matrix) {
   const bool is_done =
-      matrix.is(OpKind::Unpack) || (matrix.is(OpKind::Pack) && matrix.attributes().extent == kPanelWidth);
-  return is_done ? matrix : make(OpKind::Pack, {matrix}, {.extent = kPanelWidth});
+      matrix.is(OpKind::Unpack) || (matrix.is(OpKind::Pack) && matrix.attrs<Panels>() == Panels{kPanelWidth});
+  return is_done ? matrix : pack(matrix, {kPanelWidth});
 }
 
 Tensor unpack(const Fields& fields, int high_bits, int zero) {
@@ -166,11 +166,11 @@ Tensor unpack(const Fields& fields, int high_bits, int zero) {
               {columns(interleave(low, kLowBits), DType::I32, 0), columns(interleave(high, high_bits), DType::I32, 0),
                columns(scale, DType::F16, 1), columns(sub_scale, DType::I8, 1), columns(min, DType::F16, 0),
                columns(sub_min, DType::I8, 1)},
-              {.integer = zero});
+              UnpackAttrs{zero});
 }
 
 Tensor decompose_dequantize(std::span<const Tensor> inputs, const Attributes& attributes) {
-  const QuantizedFormat& format = *find_quantized_format(attributes.name);
+  const QuantizedFormat& format = *find_quantized_format(attributes.as<DequantizeAttrs>().format);
   return transpose(unpack(format.split(inputs[0]), format.high_bits, format.zero), {1, 0});
 }
 

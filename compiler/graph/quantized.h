@@ -20,9 +20,6 @@ constexpr int64_t kPanelWidth = 16;
 
 constexpr int64_t kBlockSize = 32, kLowBits = 4;
 
-// As the extent of a matmul or conv of i32: each word holds two i16s, and both products are added.
-constexpr int64_t kPaired = 2;
-
 // The inputs of `unpack`. A field that a format lacks is a scalar.
 enum class Field : uint8_t { Low, High, Scale, SubScale, Min, SubMin };
 

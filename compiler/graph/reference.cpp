@@ -29,9 +29,10 @@ int64_t position_in(const ExactArray& array, const Ints& index) {
 // Adds the products of `count` elements along a row of input 0 and down a column of input 1.
 Scalar add_dot(const Evaluation& e, const Ints& left, const Ints& right, int64_t count, Scalar sum) {
   const int64_t row = position_in(e[0], left), column = position_in(e[1], right), stride = e[1].shape.back();
+  const bool is_paired = e.attributes.is_paired();
   for (int64_t i = 0; i < count; ++i) {
     const Scalar a = e[0].elements[row + i], b = e[1].elements[column + i * stride];
-    if (e.attributes.extent == kPaired) {
+    if (is_paired) {
       const auto half = [](Scalar word, int shift) {
         return Scalar{.integer = static_cast<int16_t>(word.integer >> shift)};
       };
@@ -50,13 +51,14 @@ bool inside(const Ints& index, const Ints& shape) {
 
 // Calls `body` with the number and the image index of each tap of the window at `index` that lies inside the image.
 void for_each_tap(const Evaluation& e, const Ints& index, const std::function<void(int64_t, Ints&)>& body) {
-  const Attributes& window = e.attributes;
+  const WindowAttrs& window = e.attributes.window();
   int64_t number = 0;
   for_each_index(window.window, [&](const Ints& tap) {
     Ints source = index;
     source.back() = 0;
     for (size_t axis = 0; axis < tap.size(); ++axis) {
-      source[axis + 1] = e.starts[axis] + index[axis + 1] * window.steps[axis] + tap[axis] * window.dilations[axis];
+      source[axis + 1] =
+          window.starts[axis].offset() + index[axis + 1] * window.steps[axis] + tap[axis] * window.dilations[axis];
     }
     if (inside(source, e[0].shape)) body(number, source);
     ++number;
@@ -64,6 +66,11 @@ void for_each_tap(const Evaluation& e, const Ints& index, const std::function<vo
 }
 
 }  // namespace
+
+Evaluation::Evaluation(const Node& node, const Bindings& bindings)
+    : attributes(node.attributes), dtype(node.type.dtype), shape(node.type.shape.evaluate(bindings)) {
+  attributes.transform_dims([&](const Dim& dim) { return dim.evaluate(bindings); });
+}
 
 Scalar ExactArray::at(const Ints& index) const { return elements.at(position_in(*this, index)); }
 
@@ -81,10 +88,10 @@ void for_each_index(const Ints& shape, const std::function<void(const Ints&)>& b
   }
 }
 
-Scalar eval_constant(const Evaluation& e, const Ints&) { return {e.attributes.real, e.attributes.integer}; }
+Scalar eval_constant(const Evaluation& e, const Ints&) { return e.attrs<ConstantAttrs>().value; }
 
 Scalar eval_extent(const Evaluation& e, const Ints&) {
-  return Scalar::of(e.dtype, e.attributes.extent.evaluate(e.bindings));
+  return Scalar::of(e.dtype, e.attrs<ExtentAttrs>().value.offset());
 }
 
 Scalar eval_iota(const Evaluation&, const Ints& index) { return {.integer = index[0]}; }
@@ -107,26 +114,27 @@ Scalar eval_reshape(const Evaluation& e, const Ints& index) {
 
 Scalar eval_transpose(const Evaluation& e, const Ints& index) {
   Ints source(index.size());
-  for (size_t axis = 0; axis < index.size(); ++axis) source[e.attributes.axes[axis]] = index[axis];
+  for (size_t axis = 0; axis < index.size(); ++axis) source[e.attrs<TransposeAttrs>().axes[axis]] = index[axis];
   return e[0].at(source);
 }
 
 Scalar eval_broadcast(const Evaluation& e, const Ints& index) { return e[0].at(index); }
 
 Scalar eval_slice(const Evaluation& e, const Ints& index) {
-  Ints source = e.starts;
-  for (size_t axis = 0; axis < index.size(); ++axis) source[axis] += index[axis] * e.attributes.steps[axis];
+  const auto& slice = e.attrs<SliceAttrs>();
+  Ints source = slice.starts.evaluate({});
+  for (size_t axis = 0; axis < index.size(); ++axis) source[axis] += index[axis] * slice.steps[axis];
   return e[0].at(source);
 }
 
 Scalar eval_pad(const Evaluation& e, const Ints& index) {
-  Ints source = e.starts;
+  Ints source = e.attrs<PadAttrs>().starts.evaluate({});
   for (size_t axis = 0; axis < index.size(); ++axis) source[axis] += index[axis];
   return inside(source, e[0].shape) ? e[0].at(source) : e[1].at({});
 }
 
 Scalar eval_concat(const Evaluation& e, const Ints& index) {
-  const int64_t axis = e.attributes.axis;
+  const int64_t axis = e.attrs<AxisAttrs>().axis;
   Ints source = index;
   size_t part = 0;
   for (; source[axis] >= e[part].shape[axis]; ++part) source[axis] -= e[part].shape[axis];
@@ -134,8 +142,9 @@ Scalar eval_concat(const Evaluation& e, const Ints& index) {
 }
 
 Scalar eval_gather(const Evaluation& e, const Ints& index) {
-  const auto first = index.begin() + e.attributes.axis, last = first + std::ssize(e[1].shape);
-  const int64_t chosen = e[1].at(Ints(first, last)).integer, extent = e[0].shape[e.attributes.axis];
+  const int64_t axis = e.attrs<AxisAttrs>().axis;
+  const auto first = index.begin() + axis, last = first + std::ssize(e[1].shape);
+  const int64_t chosen = e[1].at(Ints(first, last)).integer, extent = e[0].shape[axis];
   Ints source(index.begin(), first);
   source.push_back(std::clamp<int64_t>(chosen < 0 ? chosen + extent : chosen, 0, extent - 1));
   source.insert(source.end(), last, index.end());
@@ -143,7 +152,7 @@ Scalar eval_gather(const Evaluation& e, const Ints& index) {
 }
 
 Scalar eval_update(const Evaluation& e, const Ints& index) {
-  const int64_t axis = e.attributes.axis;
+  const int64_t axis = e.attrs<AxisAttrs>().axis;
   Ints source = index;
   source[axis] -= std::clamp<int64_t>(e[2].at({}).integer, 0, e.shape[axis] - e[1].shape[axis]);
   if (!inside(source, e[1].shape)) return e[0].at(index);
@@ -174,7 +183,8 @@ Scalar eval_unpack(const Evaluation& e, const Ints& index) {
     const ExactArray& values = e[static_cast<size_t>(field)];
     return values.at({values.shape.empty() ? 0 : k * values.shape[0] / depth, index[1]}).as_real(values.dtype);
   };
-  const auto centred = static_cast<double>(code(Field::Low) + (code(Field::High) << kLowBits) - e.attributes.integer);
+  const auto centred =
+      static_cast<double>(code(Field::Low) + (code(Field::High) << kLowBits) - e.attrs<UnpackAttrs>().zero_point);
   return {.real =
               factor(Field::Scale) * factor(Field::SubScale) * centred + factor(Field::Min) * factor(Field::SubMin)};
 }
@@ -190,26 +200,26 @@ Scalar eval_quantize(const Evaluation& e, const Ints& index) {
 }
 
 Scalar eval_reduce(const Evaluation& e, const Ints& index) {
+  const auto& attrs = e.attrs<ReduceAttrs>();
   Ints reduced(index.size(), 1);
-  for (const int64_t axis : e.attributes.axes) reduced[axis] = e[0].shape[axis];
-  Scalar total = identity_of(e.attributes.combine, e.dtype);
+  for (const int64_t axis : attrs.axes) reduced[axis] = e[0].shape[axis];
+  Scalar total = identity_of(attrs.combine, e.dtype);
   for_each_index(reduced, [&](Ints source) {
     std::ranges::transform(source, index, source.begin(), std::plus());
-    total = combine(e.attributes.combine, e, total, e[0].at(source));
+    total = combine(attrs.combine, e, total, e[0].at(source));
   });
   return total;
 }
 
 Scalar eval_scan(const Evaluation& e, const Ints& index) {
-  Scalar total = identity_of(e.attributes.combine, e.dtype);
-  for (Ints source = index; source[e.attributes.axis] >= 0; --source[e.attributes.axis]) {
-    total = combine(e.attributes.combine, e, total, e[0].at(source));
-  }
+  const auto [axis, op] = e.attrs<ScanAttrs>();
+  Scalar total = identity_of(op, e.dtype);
+  for (Ints source = index; source[axis] >= 0; --source[axis]) total = combine(op, e, total, e[0].at(source));
   return total;
 }
 
 Scalar eval_scatter(const Evaluation& e, const Ints& index) {
-  const OpKind op = e.attributes.combine;
+  const OpKind op = e.attributes.combine();
   Scalar value = e[0].at(index);
   for (Ints update = {index[0], 0, index[2]}; update[1] < e[2].shape[1]; ++update[1]) {
     if (e[1].at(update).integer != index[1]) continue;
@@ -228,8 +238,9 @@ Scalar eval_sort(const Evaluation& e, const Ints& index) {
   };
   Ints order(e[0].shape.back());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(
-      order, [&](int64_t a, int64_t b) { return e.attributes.integer ? is_smaller(a, b) : is_smaller(b, a); });
+  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+    return e.attrs<SortAttrs>().is_ascending ? is_smaller(a, b) : is_smaller(b, a);
+  });
   return {.integer = order[index.back()]};
 }
 
@@ -252,30 +263,30 @@ Scalar eval_conv(const Evaluation& e, const Ints& index) {
 
 // A depthwise convolution is a pool with a weight for each tap.
 Scalar eval_pool(const Evaluation& e, const Ints& index) {
-  Scalar total = identity_of(e.attributes.combine, e.dtype);
+  Scalar total = identity_of(e.attributes.combine(), e.dtype);
   for_each_tap(e, index, [&](int64_t tap, Ints& source) {
     source.back() = index.back();
     const Scalar value = e[0].at(source);
     total = e.inputs.size() == 2 ? multiply_add(e, value, e[1].at({tap, index.back()}), total)
-                                 : combine(e.attributes.combine, e, total, value);
+                                 : combine(e.attributes.combine(), e, total, value);
   });
   return total;
 }
 
 Scalar eval_to_tiles(const Evaluation& e, const Ints& index) {
-  const int64_t size = e.attributes.integer;
+  const int64_t size = e.attrs<TileAttrs>().size;
+  const Ints starts = e.attrs<TileAttrs>().starts.evaluate({});
   const Winograd::Matrix matrix = Winograd(size).input;
   double sum = 0;
   for_each_index({size + 2, size + 2}, [&](const Ints& at) {
-    const Ints pixel = {index[0], e.starts[0] + index[1] * size + at[0], e.starts[1] + index[2] * size + at[1],
-                        index[5]};
+    const Ints pixel = {index[0], starts[0] + index[1] * size + at[0], starts[1] + index[2] * size + at[1], index[5]};
     if (inside(pixel, e[0].shape)) sum += matrix[index[3]][at[0]] * matrix[index[4]][at[1]] * e[0].at(pixel).real;
   });
   return {.real = sum};
 }
 
 Scalar eval_from_tiles(const Evaluation& e, const Ints& index) {
-  const int64_t size = e.attributes.integer;
+  const int64_t size = e.attrs<TileAttrs>().size;
   const Winograd::Matrix matrix = Winograd(size).output;
   double sum = 0;
   for_each_index({size + 2, size + 2}, [&](const Ints& at) {

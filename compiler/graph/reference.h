@@ -19,12 +19,17 @@ struct ExactArray {
 
 // One node with its inputs and symbols known.
 struct Evaluation {
-  const Attributes& attributes;
-  const Bindings& bindings;
-  std::vector<const ExactArray*> inputs;
-  DType dtype;
-  Ints shape, starts;
+  Evaluation(const Node& node, const Bindings& bindings);
 
+  Attributes attributes;  // Each of its Dims is a number.
+  DType dtype;
+  Ints shape;
+  std::vector<const ExactArray*> inputs;
+
+  template <class T>
+  const T& attrs() const {
+    return attributes.as<T>();
+  }
   const ExactArray& operator[](size_t input) const { return *inputs[input]; }
 };
 

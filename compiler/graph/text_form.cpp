@@ -1,6 +1,6 @@
 #include "compiler/graph/text_form.h"
 
-#include <cmath>
+#include <algorithm>
 #include <filesystem>
 
 #include "compiler/graph/control.h"
@@ -9,36 +9,102 @@
 namespace rlxc {
 namespace {
 
-constexpr int64_t kVersion = 1;
-
-template <class Field>
-void for_attributes(Field field) {
-#define RLXC_FIELD(name) field(#name, &Attributes::name)
-  RLXC_FIELD(name), RLXC_FIELD(dtype), RLXC_FIELD(shape), RLXC_FIELD(extent), RLXC_FIELD(integer), RLXC_FIELD(real);
-  RLXC_FIELD(axis), RLXC_FIELD(axes), RLXC_FIELD(starts), RLXC_FIELD(steps), RLXC_FIELD(window);
-  RLXC_FIELD(dilations), RLXC_FIELD(combine), RLXC_FIELD(zero_empty_rows);
-#undef RLXC_FIELD
-}
+constexpr int64_t kVersion = 2;
 
 std::string show(const std::string& name) { return quote(name); }
 std::string show(const Ints& values) { return "[" + join(values) + "]"; }
 std::string show(bool flag) { return flag ? "1" : "0"; }
 std::string show(const auto& value) { return fmt::format("{}", value); }
 
-bool differs(double value, double standard) { return value != standard || std::signbit(value); }
-bool differs(const auto& value, const auto& standard) { return value != standard; }
+// Calls `visit` with each key of version 1, in the order in which it was written.
+void for_version1_keys(const auto& visit) {
+  visit("name", &V1::name), visit("dtype", &V1::dtype), visit("shape", &V1::shape), visit("extent", &V1::extent);
+  visit("integer", &V1::integer), visit("real", &V1::real), visit("axis", &V1::axis), visit("axes", &V1::axes);
+  visit("starts", &V1::starts), visit("steps", &V1::steps), visit("window", &V1::window);
+  visit("dilations", &V1::dilations), visit("combine", &V1::combine), visit("zero_empty_rows", &V1::zero_empty_rows);
+}
+
+// Between a member and its version 1 key, whose type may differ. The one flag that was an extent is `paired`, as 2.
+template <class To, class From>
+void convert_key(To& to, const From& from) {
+  if constexpr (std::is_same_v<To, bool> && std::is_same_v<From, Dim>) {
+    to = from == 2;
+  } else if constexpr (std::is_same_v<To, Dim> && std::is_same_v<From, bool>) {
+    to = from ? 2 : 0;
+  } else if constexpr (std::is_same_v<To, int64_t> && std::is_same_v<From, Dim>) {
+    if (!from.is_constant()) throw Error("the extent {} varies", from).fix("make it a number");
+    to = from.offset();
+  } else {
+    to = static_cast<To>(from);
+  }
+}
+
+// Keys that the operator has no use for are ignored.
+Attributes from_version1(OpKind op, size_t inputs, const V1& old) {
+  Attributes attributes = info(op).default_attributes();
+  const auto visit = [&](std::string_view /*key*/, auto& member, auto... was) { (convert_key(member, old.*was), ...); };
+  Attributes::fields(attributes, visit);
+  if (attributes.is<AttentionAttrs>()) {  // Its optional inputs were counted.
+    auto& attention = attributes.as<AttentionAttrs>();
+    attention.has_mask = inputs > kMask;
+    attention.has_kv_length = inputs > attention.kv_length_input();
+  }
+  return attributes;
+}
+
+// " key=value" for each attribute.
+std::vector<std::string> spell(const Attributes& attributes) {
+  std::vector<std::string> pairs;
+  const auto visit = [&](std::string_view key, const auto& member, auto... /*was*/) {
+    pairs.push_back(fmt::format(" {}={}", key, show(member)));
+  };
+  Attributes::fields(attributes, visit);
+  return pairs;
+}
+
+std::vector<std::string> spell(const V1& old) {
+  std::vector<std::string> pairs;
+  for_version1_keys(
+      [&](std::string_view key, auto member) { pairs.push_back(fmt::format(" {}={}", key, show(old.*member))); });
+  return pairs;
+}
+
+std::string differences(const std::vector<std::string>& pairs, const std::vector<std::string>& defaults) {
+  std::string text;
+  for (size_t i = 0; i < pairs.size(); ++i) text += i < defaults.size() && pairs[i] == defaults[i] ? "" : pairs[i];
+  return text;
+}
+
+// "`k` (`extent`) `ascending` (`integer`)"
+std::string describe_keys(OpKind op) {
+  const V1 old;
+  std::string text;
+  const auto visit = [&](std::string_view key, const auto& /*member*/, auto... was) {
+    text += fmt::format(" `{}`", key);
+    for_version1_keys([&](std::string_view old_key, [[maybe_unused]] auto member) {
+      const bool is_its_key = ((static_cast<const void*>(&(old.*was)) == &(old.*member)) || ...);
+      if (is_its_key && old_key != key) text += fmt::format(" (`{}`)", old_key);
+    });
+  };
+  const Attributes defaults = info(op).default_attributes();
+  Attributes::fields(defaults, visit);
+  return text;
+}
 
 // Editors on Windows put a byte-order mark first.
-Scanner scan(std::string_view text) { return Scanner(text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text); }
+Scanner without_mark(std::string_view text) {
+  return Scanner(text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text);
+}
 
 class Parser {
  public:
-  Parser(std::string_view text, std::filesystem::path folder) : text_(scan(text)), folder_(std::move(folder)) {}
+  Parser(std::string_view text, std::filesystem::path folder) : text_(without_mark(text)), folder_(std::move(folder)) {}
 
   Graph parse() {
     text_.expect("rlxc-graph");
-    if (const int64_t version = text_.integer(); version != kVersion) {
-      throw Error("the graph text has version {}, and this rlxc reads version {}", version, kVersion)
+    version_ = text_.integer();
+    if (version_ < 1 || version_ > kVersion) {
+      throw Error("the graph text has version {}, and this rlxc reads versions 1 to {}", version_, kVersion)
           .fix("upgrade rlxc");
     }
     while (!text_.accept("end")) statement();
@@ -78,25 +144,41 @@ class Parser {
     const OpKind op = parse_op(text_.name());
     std::vector<NodeId> inputs;
     while (text_.peek() == '%') inputs.push_back(reference());
-    Attributes attributes;
-    while (!text_.accept(":")) attribute(attributes);
+    const Attributes attributes = version_ == 1 ? from_version1(op, inputs.size(), version1_keys()) : keys_of(op);
     const TensorType type = TensorType::parse(text_, graph_.symbols);
     graph_.source = text_.accept("from") ? text_.name() : "";
-    if (op == OpKind::Weight) weight(attributes.name, type);
+    if (op == OpKind::Weight) weight(attributes.name(), type);
     const NodeId id = graph_.add(op, inputs, attributes).id;
     graph_.nodes[id].type = type;  // For `verify` to compare.
     if (!labels_.emplace(label, id).second) throw Error("%{} is defined twice", label).fix("number each node once");
   }
 
-  void attribute(Attributes& attributes) {
-    bool known = false;
-    for_attributes([&](const char* key, auto member) {
-      if (known || !text_.accept(key)) return;
-      known = true;
-      text_.expect("=");
-      read(attributes.*member);
+  // Reads up to the colon. `for_keys` offers each key that may occur to its argument, with where the value goes.
+  void keys(const auto& for_keys) {
+    while (!text_.accept(":")) {
+      bool is_known = false;
+      for_keys([&](std::string_view key, auto& member, auto... /*was*/) {
+        if (is_known || !text_.accept(key)) return;
+        is_known = true;
+        text_.expect("=");
+        read(member);
+      });
+      if (!is_known) throw text_.error("an attribute of this operator, or ':'");
+    }
+  }
+
+  Attributes keys_of(OpKind op) {
+    Attributes attributes = info(op).default_attributes();
+    keys([&](const auto& offer) { Attributes::fields(attributes, offer); });
+    return attributes;
+  }
+
+  V1 version1_keys() {
+    V1 old;
+    keys([&](const auto& offer) {
+      for_version1_keys([&](std::string_view key, auto member) { offer(key, old.*member); });
     });
-    if (!known) throw text_.error("an attribute or ':'");
+    return old;
   }
 
   void weight(const std::string& name, const TensorType& type) {
@@ -145,6 +227,7 @@ class Parser {
   }
 
   Scanner text_;
+  int64_t version_ = 0;
   std::filesystem::path folder_;
   Graph graph_;
   std::map<int64_t, NodeId> labels_;
@@ -154,13 +237,35 @@ class Parser {
 }  // namespace
 
 std::string operation_text(OpKind op, const std::vector<NodeId>& inputs, const Attributes& attributes) {
-  static const Attributes defaults;
   std::string text = to_string(op);
   for (const NodeId input : inputs) text += fmt::format(" %{}", input);
-  for_attributes([&](const char* key, auto member) {
-    if (differs(attributes.*member, defaults.*member)) text += fmt::format(" {}={}", key, show(attributes.*member));
-  });
-  return text;
+  return attributes.is<NoAttrs>() ? text : text + differences(spell(attributes), spell(info(op).default_attributes()));
+}
+
+std::string version1_operation_text(OpKind op, const std::vector<NodeId>& inputs, const Attributes& attributes) {
+  static const std::vector<std::string> defaults = spell(V1());
+  if (attributes.is<NoAttrs>()) return operation_text(op, inputs, {});
+  V1 old;
+  const auto visit = [&](std::string_view /*key*/, const auto& member, auto... was) {
+    (convert_key(old.*was, member), ...);
+  };
+  Attributes::fields(attributes, visit);
+  return operation_text(op, inputs, {}) + differences(spell(old), defaults) +
+         differences(spell(attributes), spell(from_version1(op, inputs.size(), old)));
+}
+
+std::string operator_table() {
+  std::vector<std::pair<std::string, std::string>> rows;  // The keys, and the operators that have just those.
+  for (int number = 0; number <= static_cast<int>(OpKind::Custom); ++number) {
+    const auto op = static_cast<OpKind>(number);
+    const std::string keys = describe_keys(op);
+    auto row = std::ranges::find_if(rows, [&](const auto& known) { return known.first == keys; });
+    if (row == rows.end()) row = rows.insert(row, {keys, ""});
+    row->second += fmt::format(" `{}`", op);
+  }
+  std::string table = "| operators | keys (in version 1) |\n|---|---|\n";
+  for (const auto& [keys, operators] : rows) table += fmt::format("|{} |{} |\n", operators, keys);
+  return table;
 }
 
 std::string to_text(const Graph& graph, WeightText weights) {
@@ -179,7 +284,7 @@ std::string to_text(const Graph& graph, WeightText weights) {
     text += fmt::format("%{} = {} : {}", id++, operation_text(node.op, node.inputs, node.attributes), node.type);
     if (!node.source.empty()) text += " from " + quote(node.source);
     if (node.op == OpKind::Weight && weights == WeightText::Located) {
-      const Weight& weight = graph.weights.at(node.attributes.name);
+      const Weight& weight = graph.weights.at(node.name());
       text += weight.file.empty()
                   ? " bytes " + quote(weight.array.data.view())
                   : fmt::format(" file {} {}", quote(std::filesystem::absolute(weight.file).string()), weight.offset);
@@ -190,7 +295,7 @@ std::string to_text(const Graph& graph, WeightText weights) {
   return text + "end\n";
 }
 
-bool is_graph_text(std::string_view text) { return scan(text).accept("rlxc-graph"); }
+bool is_graph_text(std::string_view text) { return without_mark(text).accept("rlxc-graph"); }
 
 Graph parse_graph(std::string_view text, const std::string& folder) { return Parser(text, folder).parse(); }
 

@@ -1,5 +1,5 @@
 // Convolutions and pools. A window's taps are gathered into patches, [batch, pixels, taps, channels], and the gradients
-// of those are scattered back. Where windows move a pixel at a time, the same operator turned round does that quicker.
+// of those are scattered back. Where windows move a pixel at a time, the same operator, transposed, does that quicker.
 
 #include <algorithm>
 #include <cmath>
@@ -14,9 +14,9 @@ class Windows {
  public:
   explicit Windows(Tensor y)
       : batch(y.shape()[0]),
-        pixels(y.attributes().shape.elements()),
-        taps(Shape::of(y.attributes().window).elements()),
-        window_(y.attributes()),
+        pixels(y.attributes().window().shape.elements()),
+        taps(Shape::of(y.attributes().window().window).elements()),
+        window_(y.attributes().window()),
         image_(widen(y.input(0))),
         extents_(image_.shape().slice(1, image_.rank() - 1)),
         flat_{batch, extents_.elements(), image_.shape()[-1]} {}
@@ -34,14 +34,14 @@ class Windows {
     const Dim count = pixels * at.shape()[2];
     const Tensor updates = reshape(broadcast(values, {batch, pixels, at.shape()[2], flat_[2]}), flat_.with(1, count));
     const Tensor rows = reshape(at, {at.shape()[0], count, at.shape()[3]});
-    return reshape(make(OpKind::Scatter, {zeros(values, flat_), rows, updates}), image_.shape());
+    return reshape(rlxc::scatter(zeros(values, flat_), rows, updates), image_.shape());
   }
 
   bool are_dense() const { return std::ranges::count(window_.steps, 1) == extents_.rank(); }
 
   // For dense windows: those over the result that reach each pixel of the image, with their taps in reverse.
-  Attributes turned_round() const {
-    Attributes back = window_;
+  WindowAttrs transposed() const {
+    WindowAttrs back = window_;
     back.shape = extents_;
     for (int axis = 0; axis < extents_.rank(); ++axis) {
       back.starts[axis] = (1 - window_.window[axis]) * window_.dilations[axis] - window_.starts[axis];
@@ -70,7 +70,7 @@ class Windows {
   Dim batch, pixels, taps;
 
  private:
-  const Attributes& window_;
+  const WindowAttrs& window_;
   Tensor image_;
   Shape extents_, flat_;
 };
@@ -84,7 +84,7 @@ Tensor derive_conv(Tensor y, Tensor g, size_t input) {
   if (input == 0 && w.are_dense()) {
     const Tensor reversed = w.reverse_taps(reshape(weights, {groups, w.taps, inputs, outputs}), 1);
     const Tensor back = reshape(transpose(reversed, {0, 1, 3, 2}), {groups, w.taps * outputs, inputs});
-    return make(OpKind::Conv, {g, back}, w.turned_round());
+    return conv(g, back, w.transposed());
   }
 
   const Dim rows = w.batch * w.pixels;
@@ -101,16 +101,16 @@ Tensor derive_depthwise(Tensor y, Tensor g, size_t input) {
   const Windows w(y);
   if (input == 1) return w.patches(0) * w.per_pixel(g);
   const Tensor weights = widen(y.input(1));
-  return w.are_dense() ? make(OpKind::DepthwiseConv, {g, w.reverse_taps(weights, 0)}, w.turned_round())
+  return w.are_dense() ? depthwise_conv(g, w.reverse_taps(weights, 0), w.transposed())
                        : w.scatter(w.positions(), w.per_pixel(g) * weights);
 }
 
 Tensor derive_pool(Tensor y, Tensor g, size_t) {
   const Windows w(y);
-  const OpKind op = y.attributes().combine;
+  const OpKind op = y.attributes().combine();
   if (op == OpKind::Mul) throw no_derivative_for(op);
   if (op == OpKind::Add) {
-    return w.are_dense() ? make(OpKind::Pool, {g}, w.turned_round()) : w.scatter(w.positions(), w.per_pixel(g));
+    return w.are_dense() ? pool(g, w.transposed()) : w.scatter(w.positions(), w.per_pixel(g));
   }
   // Of the taps that tie, the first takes the gradient.
   const Tensor wins = equal(w.patches(NAN), w.per_pixel(widen(y)));

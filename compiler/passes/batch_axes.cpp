@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/build.h"
 #include "compiler/passes/element_formula.h"
 
 namespace rlxc {
@@ -19,21 +20,23 @@ struct Rows {
 // The axis of a node's result that an axis of one of its inputs becomes, if the node keeps its positions apart.
 std::optional<int64_t> carried_axis(const Node& node, size_t position, int axis, int rank) {
   using enum OpKind;
-  const Attributes& attributes = node.attributes;
   const int result_rank = node.type.shape.rank(), from_back = axis - rank, aligned = result_rank + from_back;
   const auto keep_if = [&](bool is_apart) { return is_apart ? std::optional<int64_t>(aligned) : std::nullopt; };
   if (info(node.op).role == Role::Elementwise) return aligned;
   // clang-format off
   switch (node.op) {
     case Broadcast: case Pack: return aligned;
-    case Transpose: return std::ranges::find(attributes.axes, axis) - attributes.axes.begin();
-    case Slice: return keep_if(attributes.starts[axis] == 0 && attributes.steps[axis] == 1);
-    case Pad: return keep_if(attributes.starts[axis] == 0);
-    case Concat: case Scan: case Update: return keep_if(axis != attributes.axis);
-    case Reduce: return keep_if(std::ranges::count(attributes.axes, axis) == 0);
-    case Gather:
-      if (position == 1) return attributes.axis + axis;
-      return axis < attributes.axis ? axis : keep_if(axis > attributes.axis);
+    case Transpose: return inverse(node.attrs<TransposeAttrs>().axes)[axis];
+    case Slice: return keep_if(node.attrs<SliceAttrs>().starts[axis] == 0 && node.attrs<SliceAttrs>().steps[axis] == 1);
+    case Pad: return keep_if(node.attrs<PadAttrs>().starts[axis] == 0);
+    case Concat: case Update: return keep_if(axis != node.attrs<AxisAttrs>().axis);
+    case Scan: return keep_if(axis != node.attrs<ScanAttrs>().axis);
+    case Reduce: return keep_if(std::ranges::count(node.attrs<ReduceAttrs>().axes, axis) == 0);
+    case Gather: {
+      const int64_t gathered = node.attrs<AxisAttrs>().axis;
+      if (position == 1) return gathered + axis;
+      return axis < gathered ? axis : keep_if(axis > gathered);
+    }
     case Scatter: return keep_if(from_back != -2);
     case Sort: case Softmax: case LayerNorm: case RmsNorm: case Rope: case Quantize: case FromBytes:
       return keep_if(from_back != -1);
@@ -83,6 +86,9 @@ class RowTracer {
   }
 
   bool varies(const Dim& dim) const { return !dim.is_constant() && with_batch(dim, 1) != dim; }
+  bool varies(const Shape& dims) const {
+    return std::ranges::any_of(dims, [&](const Dim& dim) { return varies(dim); });
+  }
   bool is_proportional(const Dim& dim) const { return with_batch(dim, batch_) == with_batch(dim, 1) * batch_; }
   Dim extent(const Node& node, int64_t axis) const { return with_batch(node.type.shape[axis], batch_); }
 
@@ -94,7 +100,7 @@ class RowTracer {
   // Whether it is only computed from the rows' numbers or their count. That is harmless until something uses it.
   bool counts_rows(const Node& node) const {
     const Role role = info(node.op).role;
-    if (role == Role::Generated) return varies(node.attributes.extent);
+    if (role == Role::Generated) return varies(node.attributes.other_dims());
     return (role == Role::Elementwise || role == Role::View || node.op == OpKind::Concat) &&
            std::ranges::any_of(node.inputs, [&](NodeId input) { return counts_rows_[input]; });
   }
@@ -103,7 +109,7 @@ class RowTracer {
   bool gathers_from_own_row(const Node& node, int result_axis) const {
     if (node.op != OpKind::Gather) return false;
     const std::optional<Rows>& table = rows_[node.inputs[0]];
-    const int64_t axis = node.attributes.axis;
+    const int64_t axis = node.attrs<AxisAttrs>().axis;
     if (!table || table->axis != axis || table->run * batch_ != extent(graph_[node.inputs[0]], axis)) return false;
     Index index;
     for (const Dim& limit : graph_[node.inputs[1]].type.shape) {
@@ -125,9 +131,7 @@ class RowTracer {
     const auto is_varying = [&](const Dim& dim) { return varies(dim); };
     const Shape& shape = node.type.shape;
     const auto count = std::ranges::count_if(shape, is_varying);
-    if (count > 1 || varies(node.attributes.extent) || std::ranges::any_of(node.attributes.starts, is_varying)) {
-      return false;
-    }
+    if (count > 1 || varies(node.attributes.other_dims())) return false;
     const int axis = static_cast<int>(std::ranges::find_if(shape, is_varying) - shape.begin());
     if (std::ranges::any_of(node.inputs, [&](NodeId input) { return counts_rows_[input]; })) {
       rows = {axis, 1};

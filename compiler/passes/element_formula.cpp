@@ -17,8 +17,8 @@ class FormulaReader {
     const Node& node = graph_[id];
     if (++visits_ > kMostFormulaVisits || (node.type.dtype != DType::I64 && node.op != Less)) return {};
     if (node.op == Iota) return index[0];
-    if (node.op == Extent) return node.attributes.extent;
-    if (node.op == Constant) return node.attributes.integer;
+    if (node.op == Extent) return node.attrs<ExtentAttrs>().value;
+    if (node.op == Constant) return node.attrs<ConstantAttrs>().value.integer;
     if (node.op == Concat) return read_part(node, index);
     if (info(node.op).role == Role::View) return read(node.inputs[0], source_index(graph_, node, index));
     if (node.op != Add && node.op != Mul && node.op != Less && node.op != Select) return {};
@@ -38,9 +38,9 @@ class FormulaReader {
 
  private:
   std::optional<Dim> read_part(const Node& concat, Index index) {
-    Dim& position = index[concat.attributes.axis];
+    Dim& position = index[concat.attrs<AxisAttrs>().axis];
     for (const NodeId part : concat.inputs) {
-      const Dim& extent = graph_[part].type.shape[concat.attributes.axis];
+      const Dim& extent = graph_[part].type.shape[concat.attrs<AxisAttrs>().axis];
       if (proves_below(position, extent)) return read(part, index);
       if (!proves_at_most(extent, position)) break;
       position = position - extent;

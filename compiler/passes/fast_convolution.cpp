@@ -14,8 +14,9 @@ Shape tiles_of(const Shape& image, int64_t size) { return {ceil_div(image[0], si
 
 // The side of a tile of results, or 0 if the convolution is better done directly.
 int64_t tile_size(Tensor y) {
-  const Attributes& window = y.attributes();
-  if (!y.is(OpKind::Conv) || y.dtype() != DType::F32 || window.window != Ints{3, 3}) return 0;
+  if (!y.is(OpKind::Conv) || y.dtype() != DType::F32) return 0;
+  const WindowAttrs& window = y.attributes().window();
+  if (window.window != Ints{3, 3}) return 0;
   if (window.steps != Ints{1, 1} || window.dilations != Ints{1, 1} || y.input(1).shape()[0] != 1) return 0;
   if (!proves_at_most(kFewestChannels, min(y.shape()[-1], y.input(0).shape()[-1]))) return 0;
   for (const int64_t size : {4, 2}) {
@@ -49,14 +50,13 @@ Graph use_winograd(const Graph& graph) {
   return rewrite(graph, [](Tensor y) -> Tensor {
     const int64_t size = tile_size(y);
     if (size == 0) return {};
-    const Attributes& window = y.attributes();
-    const Tensor tiles = make(OpKind::ToTiles, {y.input(0)},
-                              {.shape = tiles_of(window.shape, size), .integer = size, .starts = window.starts});
+    const WindowAttrs& window = y.attributes().window();
+    const Tensor tiles =
+        to_tiles(y.input(0), {.shape = tiles_of(window.shape, size), .starts = window.starts, .size = size});
     const Tensor rows =
         reshape(tiles, {tiles.shape().slice(0, 3).elements(), (size + 2) * (size + 2), tiles.shape()[-1]});
     const Tensor products = move_axis(matmul(move_axis(rows, 1, 0), transform_filters(y.input(1), size)), 0, 1);
-    return make(OpKind::FromTiles, {reshape(products, tiles.shape().with(-1, y.shape()[-1]))},
-                {.shape = window.shape, .integer = size, .starts = {0, 0}});
+    return from_tiles(reshape(products, tiles.shape().with(-1, y.shape()[-1])), window.shape, size);
   });
 }
 

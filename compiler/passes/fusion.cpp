@@ -62,7 +62,7 @@ std::optional<Index> follow_to_root(const Graph& graph, const Group& group, Node
         places[id] = reindex(places[input], from, to);
         if (gives_up && is_tangled(places[id])) return {};
       } else if (node.op == OpKind::Transpose) {
-        places[id] = places[input].pick(node.attributes.axes);
+        places[id] = places[input].pick(node.attrs<TransposeAttrs>().axes);
       } else if (info(node.op).role == Role::Effect ||
                  (info(node.op).role == Role::Elementwise && !expands(from, to))) {
         places[id] = Shape::filled(to.rank() - from.rank(), 0).append(places[input]);
@@ -120,7 +120,8 @@ class Fuser {
     if (role != Role::Elementwise) use.path = ++paths_;
     if (role == Role::Tiled) {
       const bool attends = node.op == OpKind::Attention || node.op == OpKind::AttentionParts;
-      use.reading = attends && position == kMask ? Reading::AsMask : Reading::Repeatedly;
+      use.reading =
+          attends && position == kMask && node.attrs<AttentionAttrs>().has_mask ? Reading::AsMask : Reading::Repeatedly;
       const bool is_readable = use.reading == Reading::AsMask || has_dense_rows(input) || reads_panels(node, position);
       must_store_[input] = must_store_[input] || !is_readable;
     }

@@ -6,7 +6,7 @@ std::map<NodeId, IndexLimit> limit_indices(Graph& graph) {
   std::map<NodeId, IndexLimit> limits;
   for (const Node& node : graph.nodes) {
     if (node.op != OpKind::Gather) continue;
-    const Dim limit = graph[node.inputs[0]].type.shape[node.attributes.axis];
+    const Dim limit = graph[node.inputs[0]].type.shape[node.attrs<AxisAttrs>().axis];
     Tensor indices{&graph, node.inputs[1]};
     const bool is_unsigned = !is_signed(indices.dtype());
     while (indices.is(OpKind::Reshape) || indices.is(OpKind::Transpose) || indices.is(OpKind::Broadcast) ||

@@ -9,20 +9,19 @@ namespace {
 
 using enum OpKind;
 
-// The attributes with which an operator does to x what `attributes` did to transpose(x, order).
-Attributes untransposed(Tensor y, const Ints& order) {
-  Attributes attributes = y.attributes();
+// Does to `inputs` what `y` does to their transposes by `order`.
+Tensor untransposed(Tensor y, const std::vector<Tensor>& inputs, const Ints& order) {
   const Ints back = inverse(order);
-  if (y.is(Concat)) attributes.axis = order[attributes.axis];
-  for (int64_t& axis : attributes.axes) axis = order[axis];
-  if (y.is(Pad) || y.is(Slice)) {
-    attributes.shape = attributes.shape.pick(back);
-    attributes.starts = attributes.starts.pick(back);
+  if (y.is(Concat)) return concat(inputs, order[y.attrs<AxisAttrs>().axis]);
+  if (y.is(Pad)) return pad(inputs[0], inputs[1], {y.shape().pick(back), y.attrs<PadAttrs>().starts.pick(back)});
+  if (y.is(Slice)) {
+    const auto& [shape, starts, steps] = y.attrs<SliceAttrs>();
+    return slice(inputs[0], {shape.pick(back), starts.pick(back), Shape::of(steps).pick(back).evaluate({})});
   }
-  for (size_t axis = 0; axis < attributes.steps.size(); ++axis) {
-    attributes.steps[axis] = y.attributes().steps[back[axis]];
-  }
-  return attributes;
+  if (!y.is(Reduce)) return with_inputs(y, inputs);
+  auto [axes, combine] = y.attrs<ReduceAttrs>();
+  for (int64_t& axis : axes) axis = order[axis];
+  return reduce(inputs[0], combine, axes);
 }
 
 Tensor sink(Tensor y) {
@@ -33,11 +32,11 @@ Tensor sink(Tensor y) {
     return x.is(Transpose) && !x.input(0).is(Weight) && (!elementwise || x.shape() == y.shape());
   });
   if (leader == inputs.end()) return {};
-  const Ints order = leader->attributes().axes;
+  const Ints order = leader->attrs<TransposeAttrs>().axes;
   for (Tensor& input : inputs) {
     if (input.rank() > 0) input = transpose(with_rank(input, y.rank()), inverse(order));
   }
-  return transpose(make(y.node().op, inputs, untransposed(y, order)), order);
+  return transpose(untransposed(y, inputs, order), order);
 }
 
 }  // namespace

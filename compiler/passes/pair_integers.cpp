@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "compiler/graph/build.h"
-#include "compiler/graph/quantized.h"
 
 namespace rlxc {
 namespace {
@@ -24,9 +23,8 @@ Tensor pair_along(Tensor x, int axis, const Dim& runs) {
   const Dim length = x.shape()[axis] / runs, half = ceil_div(length, 2);
   const Shape split = x.shape().slice(0, axis).append({runs, length}).append(x.shape().drop_front(axis + 1));
   const Tensor narrow = reshape(cast(x, DType::I16), split), low = slice(narrow, axis + 1, 0, half);
-  const Attributes rest{.shape = low.shape(), .starts = Shape::filled(split.rank(), 0).with(axis + 1, half)};
-  const Tensor high =
-      half * 2 == length ? slice(narrow, axis + 1, half, half) : make(OpKind::Pad, {narrow, like(narrow, 0)}, rest);
+  const PadAttrs rest{.shape = low.shape(), .starts = Shape::filled(split.rank(), 0).with(axis + 1, half)};
+  const Tensor high = half * 2 == length ? slice(narrow, axis + 1, half, half) : pad(narrow, like(narrow, 0), rest);
   const Tensor words = cast(high, DType::I32) << 16;
   return reshape(words | (cast(low, DType::I32) & like(words, UINT16_MAX)), x.shape().with(axis, runs * half));
 }
@@ -37,12 +35,12 @@ Graph pair_integers(const Graph& graph) {
   return rewrite(graph, [](Tensor y) -> Tensor {
     if ((!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) || y.dtype() != DType::I32) return {};
     const Tensor x = y.input(0), weights = y.input(1);
-    if (y.attributes().extent == kPaired || size_bound(x) > INT16_MAX || size_bound(weights) > INT16_MAX) return {};
-    Attributes attributes = y.attributes();
-    attributes.extent = kPaired;
-    const Dim groups = y.is(OpKind::Conv) ? weights.shape()[0] : 1, taps = Shape::of(attributes.window).elements();
-    return make(y.node().op, {pair_along(x, x.rank() - 1, groups), pair_along(weights, weights.rank() - 2, taps)},
-                attributes);
+    if (y.attributes().is_paired() || size_bound(x) > INT16_MAX || size_bound(weights) > INT16_MAX) return {};
+    const bool is_conv = y.is(OpKind::Conv);
+    const Dim taps = is_conv ? Shape::of(y.attributes().window().window).elements() : 1;
+    const Tensor a = pair_along(x, x.rank() - 1, is_conv ? weights.shape()[0] : 1);
+    const Tensor b = pair_along(weights, weights.rank() - 2, taps);
+    return is_conv ? conv(a, b, y.attributes().window(), true) : matmul(a, b, {.is_paired = true});
   });
 }
 

@@ -22,10 +22,10 @@ Tensor as_mean(Tensor y) {
   if (y.is(Cast) && is_half(y.dtype())) y = y.input(0);
   const bool by_symbol = y.is(Div) && y.input(1).is(Extent);
   const auto [sum, factor] = by_symbol ? std::pair(y.input(0), 1.0) : peel_scale(y);
-  if (!sum.is(Reduce) || sum.attributes().combine != Add) return {};
-  const Dim count = sum.input(0).shape().pick(sum.attributes().axes).elements();
+  if (!sum.is(Reduce) || sum.attributes().combine() != Add) return {};
+  const Dim count = sum.input(0).shape().pick(sum.attrs<ReduceAttrs>().axes).elements();
   const bool divides = by_symbol
-                           ? y.input(1).attributes().extent == count
+                           ? y.input(1).attrs<ExtentAttrs>().value == count
                            : count.is_constant() && std::abs(factor * static_cast<double>(count.offset()) - 1) < 1e-6;
   return divides ? sum : Tensor();
 }
@@ -37,10 +37,10 @@ Tensor match_norm(Tensor x, Tensor root) {
     const Tensor squares = as_mean(variance);
     const std::optional<double> epsilon = constant_value(offset);
     if (!squares || !epsilon || squares.input(0) != widen(x * x)) return {};
-    const Ints& axes = squares.attributes().axes;
+    const Ints& axes = squares.attrs<ReduceAttrs>().axes;
     const Tensor centre = x.is(Sub) ? as_mean(x.input(1)) : Tensor();
-    const bool centred = centre && centre.attributes().axes == axes && centre.input(0) == widen(x.input(0));
-    return apply_along(centred ? LayerNorm : RmsNorm, centred ? x.input(0) : x, axes, {.real = *epsilon});
+    const bool centred = centre && centre.attrs<ReduceAttrs>().axes == axes && centre.input(0) == widen(x.input(0));
+    return apply_along(centred ? LayerNorm : RmsNorm, centred ? x.input(0) : x, axes, NormAttrs{*epsilon});
   });
 }
 
@@ -48,7 +48,7 @@ Tensor match_norm(Tensor x, Tensor root) {
 Tensor match_softmax(Tensor weights, Tensor sum) {
   if (!weights.is(Exp) || !weights.input(0).is(Sub) || !sum.is(Reduce)) return {};
   const Tensor x = weights.input(0).input(0);
-  const Ints& axes = sum.attributes().axes;
+  const Ints& axes = sum.attrs<ReduceAttrs>().axes;
   if (x.shape() != weights.shape() || weights.input(0).input(1) != reduce(x, Max, axes) ||
       sum != reduce(weights, Add, axes)) {
     return {};
@@ -69,7 +69,8 @@ Tensor recognize_quotient(Tensor y) {
 
 // x, if `y` is concat(-second half of x, first half of x).
 Tensor as_rotated(Tensor y) {
-  if (!y.is(Concat) || y.node().inputs.size() != 2 || y.attributes().axis != y.rank() - 1 || !y.input(1).is(Slice)) {
+  if (!y.is(Concat) || y.node().inputs.size() != 2 || y.attrs<AxisAttrs>().axis != y.rank() - 1 ||
+      !y.input(1).is(Slice)) {
     return {};
   }
   const Tensor x = y.input(1).input(0);
@@ -81,8 +82,8 @@ Tensor as_rotated(Tensor y) {
 
 // x * cos + rotated(x) * sin
 Tensor recognize_rope(Tensor y) {
-  return either_order(y, Add, [&](Tensor straight, Tensor turned) {
-    return either_order(turned, Mul, [&](Tensor rotated, Tensor sin) {
+  return either_order(y, Add, [&](Tensor straight, Tensor rotated_term) {
+    return either_order(rotated_term, Mul, [&](Tensor rotated, Tensor sin) {
       return either_order(straight, Mul, [&](Tensor x, Tensor cos) {
         return as_rotated(rotated) == x && x.shape() == y.shape() ? make(Rope, {x, cos, sin}) : Tensor();
       });
@@ -97,7 +98,7 @@ std::pair<Tensor, double> peel_scale(Tensor y) {
   while (is_float(y.dtype()) && (y.is(Mul) || y.is(Div))) {
     const int side = y.is(Mul) && y.input(0).is(Constant) ? 0 : 1;
     if (!y.input(side).is(Constant)) break;
-    const double value = y.input(side).attributes().real;
+    const double value = y.input(side).attrs<ConstantAttrs>().value.real;
     factor = y.is(Mul) ? factor * value : factor / value;
     y = y.input(1 - side);
   }

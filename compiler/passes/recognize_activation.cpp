@@ -35,7 +35,7 @@ bool is_analytic(Tensor y) { return is_curved(y) || y.is(Add) || y.is(Sub) || y.
 
 // The value of `y` where `x` is `at`; NaN if it depends on anything else.
 double value_at(Tensor y, Tensor x, double at, int depth = 0) {
-  if (y == x || y.is(Constant)) return y == x ? at : y.attributes().real;
+  if (y == x || y.is(Constant)) return y == x ? at : y.attrs<ConstantAttrs>().value.real;
   if (!is_analytic(y) || depth == kMaxDepth) return NAN;
   const double a = value_at(y.input(0), x, at, depth + 1);
   if (std::isnan(a) || y.is(Sigmoid)) return sigmoid(a);

@@ -34,7 +34,7 @@ Tensor unscaled(Tensor y, double& scale, int depth = 0) {
   const auto [x, factor] = peel_scale(y);
   scale *= factor;
   if (info(x.node().op).role != Role::View || depth == kMaxScoreDepth) return x;
-  return make(x.node().op, {unscaled(x.input(0), scale, depth + 1)}, x.attributes());
+  return with_inputs(x, {unscaled(x.input(0), scale, depth + 1)});
 }
 
 std::optional<Scores> match_scores(Tensor y, int depth = 0);
@@ -93,9 +93,9 @@ Tensor recognize_attention(Tensor y) {
 
   const int rank = scores->transposed_keys.rank();
   const Tensor keys = move_axis(unscaled(scores->transposed_keys, scores->scale), rank - 1, rank - 2);
-  std::vector<Tensor> inputs = {unscaled(scores->queries, scores->scale), keys, values};
-  if (scores->mask && constant_value(scores->mask) != 0) inputs.push_back(scores->mask);
-  return make(Attention, inputs, {.real = scores->scale, .zero_empty_rows = zeroes_nan});
+  AttentionInputs inputs = {unscaled(scores->queries, scores->scale), keys, values};
+  if (scores->mask && constant_value(scores->mask) != 0) inputs.mask = scores->mask;
+  return attention(inputs, {.scale = scores->scale, .zero_empty_rows = zeroes_nan});
 }
 
 }  // namespace rlxc

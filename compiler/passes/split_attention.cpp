@@ -10,12 +10,13 @@ Tensor with_attention_parts(Tensor attention, int64_t part_keys) {
   const bool may_be_alone = queries.range().min <= 1 && queries.range().max >= 1;
   if (!may_be_alone || keys == queries || inputs.size() > kParts || attention.dtype() == DType::F64) return {};
 
-  if (inputs.size() == kMask) inputs.push_back(like(attention, 0));
-  if (inputs.size() == kLiveKeys) inputs.push_back(extent(*attention.graph, keys));
+  AttentionAttrs attrs = attention.attrs<AttentionAttrs>();
+  if (!std::exchange(attrs.has_mask, true)) inputs.insert(inputs.begin() + kMask, like(attention, 0));
+  if (!std::exchange(attrs.has_kv_length, true)) inputs.push_back(extent(*attention.graph, keys));
   const Dim parts = ceil_div(keys, part_keys) * min(queries, max(2 - queries, 0));
-  inputs.push_back(make(OpKind::AttentionParts, inputs,
-                        {.extent = parts, .integer = part_keys, .real = attention.attributes().real}));
-  return make(OpKind::Attention, inputs, attention.attributes());
+  inputs.push_back(
+      make(OpKind::AttentionParts, inputs, AttentionAttrs{attrs.scale, false, true, true, parts, part_keys}));
+  return make(OpKind::Attention, inputs, attrs);
 }
 
 }  // namespace rlxc

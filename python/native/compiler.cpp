@@ -69,9 +69,9 @@ Source parse_source(const nb::bytes& onnx, const Options& options) {
 Source bind_source(const GraphBuilder& builder, const std::map<std::string, nb::object>& weights) {
   Graph graph = builder.graph;
   for (Node& node : graph.nodes) {
-    if (node.op != OpKind::Input || !weights.contains(node.attributes.name)) continue;
+    if (node.op != OpKind::Input || !weights.contains(node.name())) continue;
     node.op = OpKind::Weight;
-    graph.weights[node.attributes.name] = {View::of(weights.at(node.attributes.name)).on_host()};
+    graph.weights[node.name()] = {View::of(weights.at(node.name())).on_host()};
   }
   graph.remove_dead_nodes();
   return {std::move(graph)};

@@ -21,8 +21,8 @@ void check_fused_and_apart(Graph g, const std::vector<Arrays>& inputs) {
   test::check_against_evaluator(g, inputs);
 }
 
-Attributes sliding(int64_t results, int64_t start, int64_t taps, OpKind combine = Add) {
-  return {.shape = {results}, .starts = {start}, .steps = {1}, .window = {taps}, .dilations = {1}, .combine = combine};
+WindowAttrs sliding(int64_t results, int64_t start, int64_t taps) {
+  return {.shape = {results}, .starts = {start}, .steps = {1}, .window = {taps}, .dilations = {1}};
 }
 
 }  // namespace
@@ -35,19 +35,19 @@ TEST_CASE("a fused value that is an output, or has a second reader, is still the
   const Tensor active = maximum(hidden, like(x, 0));
   g.output("hidden", hidden);
   g.output("y", reduce(active, Add, {1}) + active);
-  g.output("same", g.add(Mul, {g.add(Cast, {x.id}, {.dtype = F32}).id, like(x, 1).id}, {}));
+  g.output("same", g.add(Mul, {g.add(Cast, {x.id}, DTypeAttrs{F32}).id, like(x, 1).id}, {}));
   test::check_shapes(g);
 }
 
 TEST_CASE("only what is shaped like a bias or a scale is taken for one") {
   Graph g;
   const Tensor x = g.input("x", {F32, {1, 4, 4}}), rows = reshape(x, {4, 4});
-  const Tensor grouped = make(Conv, {x, test::random_weight(g, {2, 6, 2})}, sliding(4, -1, 3));
+  const Tensor grouped = conv(x, test::random_weight(g, {2, 6, 2}), sliding(4, -1, 3));
   g.output("grouped", grouped + test::random_weight(g, {1, 4, 4}));
   g.output("column", matmul(rows, test::random_weight(g, {4, 4})) + test::random_weight(g, {4, 1}));
   g.output("wider", matmul(rows, test::random_weight(g, {4, 4})) + test::random_weight(g, {2, 1, 4}));
-  g.output("scaled rows", decompose(make(LayerNorm, {rows}, {.real = 1e-5})) * test::random_weight(g, {4, 1}));
-  g.output("wider norm", decompose(make(RmsNorm, {rows}, {.real = 1e-5})) * test::random_weight(g, {2, 1, 4}));
+  g.output("scaled rows", decompose(normalize(LayerNorm, rows, 1e-5)) * test::random_weight(g, {4, 1}));
+  g.output("wider norm", decompose(normalize(RmsNorm, rows, 1e-5)) * test::random_weight(g, {2, 1, 4}));
   g.remove_dead_nodes();
   check_fused_and_apart(g, {test::random_inputs(g)});
 }
@@ -55,8 +55,8 @@ TEST_CASE("only what is shaped like a bias or a scale is taken for one") {
 TEST_CASE("zeros padded before a max pool count, unlike its own padding") {
   Graph g;
   const Tensor x = g.input("x", {F32, {1, 3, 1}});
-  const Tensor padded = make(Pad, {x, like(x, 0)}, {.shape = {1, 5, 1}, .starts = {0, -1, 0}});
-  g.output("y", make(Pool, {padded}, sliding(4, 0, 2, Max)));
+  const Tensor padded = pad(x, like(x, 0), {.shape = {1, 5, 1}, .starts = {0, -1, 0}});
+  g.output("y", pool(padded, sliding(4, 0, 2), Max));
   const Model model = test::compile(g);
   CHECK(test::values(Context(model).run({{"x", test::array(F32, {1, 3, 1}, {-1, -2, -3})}})[0]) ==
         std::vector<double>{0, -1, -2, 0});
@@ -75,8 +75,8 @@ TEST_CASE("with f32 precision, activations beyond the range of f16 meet f16 weig
   const Tensor x = g.input("x", {F32, {1, 8, 16}}), keys = g.input("keys", {F16, {8, 16}});
   const auto eighths = [&](const Ints& shape) { return g.weight("w", {test::array(F16, shape, {0.125})}); };
   g.output("product", matmul(x, eighths({16, 8})));
-  g.output("conv", make(Conv, {x, eighths({1, 32, 8})}, sliding(7, 0, 2)));
-  g.output("attention", make(Attention, {x, keys, keys}, {.real = 1e-6}));
+  g.output("conv", conv(x, eighths({1, 32, 8}), sliding(7, 0, 2)));
+  g.output("attention", attention({x, keys, keys}, {.scale = 1e-6}));
   const Arrays inputs = {{"x", test::array(F32, {1, 8, 16}, {70'001})}, {"keys", test::random_array(F16, {8, 16})}};
   test::check_against_evaluator(g, {inputs}, 1e-5, Precision::F32);
 }

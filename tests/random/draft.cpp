@@ -86,7 +86,7 @@ int64_t Draft::largest(const Dim& dim) const {
   return most;
 }
 
-Tensor Draft::as(Tensor x, DType dtype) { return x.dtype() == dtype ? x : add(OpKind::Cast, {x}, {.dtype = dtype}); }
+Tensor Draft::as(Tensor x, DType dtype) { return x.dtype() == dtype ? x : add(OpKind::Cast, {x}, DTypeAttrs{dtype}); }
 
 Tensor Draft::recent(Takes takes, int least_rank) {
   if (!results.empty() && chance(93)) {
@@ -103,7 +103,7 @@ Tensor Draft::recent_of_rank(Takes takes, int rank) {
   Shape extents = x.shape();
   while (extents.rank() < rank) extents = Shape{1}.append(extents);
   while (extents.rank() > rank) extents = extents.drop_front(1).with(0, extents[0] * extents[1]);
-  return extents == x.shape() ? x : add(OpKind::Reshape, {x}, {.shape = extents});
+  return extents == x.shape() ? x : add(OpKind::Reshape, {x}, ShapeAttrs{extents});
 }
 
 Tensor Draft::operand(DType dtype, const Shape& shape) {
@@ -114,7 +114,7 @@ Tensor Draft::operand(DType dtype, const Shape& shape) {
   const Scalar value =
       chance(50) ? Scalar::of(dtype, one_of<double>({0, 1, 2, 3, -1, 0.5, -0.5})) : scalar(dtype, mix());
   const Tensor single = constant(graph(), dtype, value);
-  return shape.rank() == 0 ? single : add(OpKind::Broadcast, {single}, {.shape = shape});
+  return shape.rank() == 0 ? single : add(OpKind::Broadcast, {single}, ShapeAttrs{shape});
 }
 
 Tensor Draft::broadcastable(DType dtype, const Shape& to) {
@@ -127,7 +127,7 @@ Tensor Draft::broadcastable(DType dtype, const Shape& to) {
 Tensor Draft::fresh(DType dtype, const Shape& shape, Mix mix) {
   if (shape.rank() > 1 && chance(12)) {
     const Ints order = permutation(shape.rank());
-    return add(OpKind::Transpose, {fresh(dtype, shape.pick(order), mix)}, {.axes = inverse(order)});
+    return add(OpKind::Transpose, {fresh(dtype, shape.pick(order), mix)}, TransposeAttrs{inverse(order)});
   }
   // An input's extents cannot be expressions, so those are cut from fixed ones.
   Shape whole, starts;
@@ -137,7 +137,9 @@ Tensor Draft::fresh(DType dtype, const Shape& shape, Mix mix) {
     whole.push_back(is_cut ? starts[-1] + std::max<int64_t>(largest(dim), 0) : dim);
   }
   const Tensor x = declare(dtype, whole, mix);
-  return whole == shape ? x : add(OpKind::Slice, {x}, {.shape = shape, .starts = starts, .steps = Ints(x.rank(), 1)});
+  return whole == shape
+             ? x
+             : add(OpKind::Slice, {x}, SliceAttrs{.shape = shape, .starts = starts, .steps = Ints(x.rank(), 1)});
 }
 
 Tensor Draft::declare(DType dtype, const Shape& shape, Mix mix) {

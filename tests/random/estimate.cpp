@@ -78,13 +78,13 @@ class Analysis {
     std::vector<ExactArray> values;
     values.reserve(inputs_.size());
     for (const Estimate* input : inputs_) values.push_back(input->value);
-    result_.value = evaluated(values, y.dtype(), y.attributes().combine);
+    result_.value = evaluated(values, y.dtype(), y.attributes().combine());
     result_.error = {DType::F64, result_.value.shape, std::vector<Scalar>(result_.value.elements.size())};
   }
 
   Estimate finish() {
     using enum OpKind;
-    const OpKind combine = y_.attributes().combine;
+    const OpKind combine = y_.attributes().combine();
     const bool combines = op_ == Reduce || op_ == Scan || op_ == Pool || op_ == Scatter;
     const bool sums = op_ == MatMul || op_ == Conv || op_ == DepthwiseConv;
     if (info(op_).role == Role::Elementwise) {
@@ -119,10 +119,12 @@ class Analysis {
   bool is_given(size_t input) const { return y_.input(input).node().inputs.empty(); }
 
   ExactArray evaluated(const std::vector<ExactArray>& operands, DType dtype, OpKind combine) const {
-    Attributes attributes = y_.attributes();
-    attributes.combine = combine;
-    Evaluation e{
-        attributes, bindings_, {}, dtype, y_.shape().evaluate(bindings_), attributes.starts.evaluate(bindings_)};
+    Evaluation e(y_.node(), bindings_);
+    e.dtype = dtype;
+    if (op_ == OpKind::Reduce) e.attributes.as<ReduceAttrs>().combine = combine;
+    if (op_ == OpKind::Scan) e.attributes.as<ScanAttrs>().combine = combine;
+    if (op_ == OpKind::Pool) e.attributes.as<PoolAttrs>().combine = combine;
+    if (op_ == OpKind::Scatter) e.attributes.as<ScatterAttrs>().combine = combine;
     for (const ExactArray& operand : operands) e.inputs.push_back(&operand);
     const OpInfo& row = info(op_);
     ExactArray result{dtype, e.shape, {}};
@@ -154,7 +156,7 @@ class Analysis {
 
   // In any order, n roundings lose at most n last places of what the terms' sizes come to.
   void accumulate() {
-    const OpKind combine = y_.attributes().combine;
+    const OpKind combine = y_.attributes().combine();
     const bool is_product = combine == OpKind::Mul;
     const auto size_of_term = [&](Ball x) { return std::isfinite(x.value.real) ? std::abs(x.value.real) : is_product; };
     const ExactArray counts = over([](Ball) { return 1.0; }, OpKind::Add), plain = over(size_of_term, combine);
@@ -183,7 +185,7 @@ class Analysis {
   }
 
   bool may_use_winograd() const {
-    return op_ == OpKind::Conv && y_.attributes().window == Ints{3, 3} &&
+    return op_ == OpKind::Conv && y_.attributes().window().window == Ints{3, 3} &&
            std::min(inputs_[0]->value.shape.back(), result_.value.shape.back()) >= 32;
   }
 
@@ -297,8 +299,8 @@ const Estimate& Estimator::operator[](NodeId id) {
   if (const auto known = estimates_.find(id); known != estimates_.end()) return known->second;
   const Tensor y{&graph_, id};
   const OpInfo& row = info(y.node().op);
-  if (y.is(OpKind::Input)) return estimates_[id] = stored(run_.inputs.at(y.attributes().name), 0);
-  if (y.is(OpKind::Weight)) return estimates_[id] = stored(graph_.weights.at(y.attributes().name).array, 0);
+  if (y.is(OpKind::Input)) return estimates_[id] = stored(run_.inputs.at(y.node().name()), 0);
+  if (y.is(OpKind::Weight)) return estimates_[id] = stored(graph_.weights.at(y.node().name()).array, 0);
   if (row.role == Role::Stored) {
     const Array zeros = Array::zeros(y.dtype(), y.shape().evaluate(run_.bindings));
     return estimates_[id] = stored(zeros, y.is(OpKind::State) ? kUnknown : 0);

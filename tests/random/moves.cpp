@@ -69,7 +69,7 @@ Tensor choose(Draft& d) {
 
 Tensor convert(Draft& d) {
   const Tensor x = d.recent();
-  return d.add(Cast, {x}, {.dtype = d.dtype(Takes::Any)});
+  return d.add(Cast, {x}, DTypeAttrs{d.dtype(Takes::Any)});
 }
 
 Tensor reinterpret(Draft& d) {
@@ -77,11 +77,11 @@ Tensor reinterpret(Draft& d) {
   if (d.chance(30)) {
     const Shape shape = d.shape(d.between(1, 2));
     return d.add(FromBytes, {d.fresh(DType::U8, shape.with(-1, shape[-1] * size_of(dtype)), Mix::Wide)},
-                 {.dtype = dtype});
+                 DTypeAttrs{dtype});
   }
   const Tensor x = d.recent(Takes::Number);
   while (size_of(dtype) != size_of(x.dtype())) dtype = d.dtype(Takes::Number);
-  return d.add(Bitcast, {x}, {.dtype = dtype});
+  return d.add(Bitcast, {x}, DTypeAttrs{dtype});
 }
 
 Tensor count(Draft& d) {
@@ -90,7 +90,7 @@ Tensor count(Draft& d) {
   const Tensor counted = d.chance(60)
                              ? iota(d.graph(), x.shape(), axis)
                              : extent(d.graph(), x.shape()[axis], d.one_of({DType::I64, DType::I32, DType::F32}));
-  const Tensor numbers = d.add(Cast, {counted}, {.dtype = x.dtype()});
+  const Tensor numbers = d.add(Cast, {counted}, DTypeAttrs{x.dtype()});
   return d.add(d.one_of({Add, Mul, Less}), {x, numbers});
 }
 
@@ -107,12 +107,12 @@ Tensor regroup(Draft& d) {
     if (shape.rank() == 0 || (shape.rank() < 5 && d.chance(60))) shape.push_back(1);
     shape[-1] = shape[-1] * factor;
   }
-  return d.add(Reshape, {x}, {.shape = shape});
+  return d.add(Reshape, {x}, ShapeAttrs{shape});
 }
 
 Tensor permute(Draft& d) {
   const Tensor x = d.recent(Takes::Any, 2);
-  return d.add(Transpose, {x}, {.axes = d.permutation(x.rank())});
+  return d.add(Transpose, {x}, TransposeAttrs{d.permutation(x.rank())});
 }
 
 // Transposes between reshapes, which no algebra can undo.
@@ -120,7 +120,7 @@ Tensor shuffle(Draft& d) {
   Tensor x = d.recent(Takes::Any, 2);
   const Shape shape = x.shape();
   for (int64_t turns = d.between(1, 8); turns > 0; --turns) {
-    x = d.add(Reshape, {d.add(Transpose, {x}, {.axes = d.permutation(x.rank())})}, {.shape = shape});
+    x = d.add(Reshape, {d.add(Transpose, {x}, TransposeAttrs{d.permutation(x.rank())})}, ShapeAttrs{shape});
   }
   return x;
 }
@@ -129,12 +129,12 @@ Tensor expand(Draft& d) {
   const Tensor x = d.recent();
   Shape shape = d.shape(d.below(2));
   for (const Dim& dim : x.shape()) shape.push_back(dim == 1 ? d.extent() : dim);
-  return d.add(Broadcast, {x}, {.shape = shape});
+  return d.add(Broadcast, {x}, ShapeAttrs{shape});
 }
 
 Tensor cut(Draft& d) {
   const Tensor x = d.recent(Takes::Any, 1);
-  Attributes slice;
+  SliceAttrs slice;
   for (const Dim& dim : x.shape()) {
     const bool is_whole = d.chance(45);
     const int64_t step = is_whole ? 1 : d.one_of({1, 1, 1, 2, 3, -1, -1, -2});
@@ -149,7 +149,7 @@ Tensor cut(Draft& d) {
 
 Tensor pad(Draft& d) {
   const Tensor x = d.recent(Takes::Any, 1);
-  Attributes pad;
+  PadAttrs pad;
   for (const Dim& dim : x.shape()) {
     const bool is_padded = d.chance(55);
     pad.starts.push_back(!is_padded ? 0 : d.chance(15) ? 0 - d.extent() : d.between(-3, 1));
@@ -166,7 +166,7 @@ Tensor join_parts(Draft& d) {
     const Tensor part = d.operand(x.dtype(), d.chance(40) ? x.shape() : x.shape().with(axis, d.extent()));
     parts.insert(parts.begin() + d.between(0, std::ssize(parts)), part);
   }
-  return d.add(Concat, parts, {.axis = axis});
+  return d.add(Concat, parts, AxisAttrs{axis});
 }
 
 Tensor look_up(Draft& d) {
@@ -175,17 +175,16 @@ Tensor look_up(Draft& d) {
   const Tensor indices = d.chance(25) ? d.recent(Takes::Integer) : d.operand(d.dtype(Takes::Integer), shape);
   // An input that indexes directly is checked against the table, and these may be out of range.
   const Tensor computed = d.add(Xor, {indices, like(indices, 1)});
-  return d.add(Gather, {table, computed}, {.axis = d.below(table.rank())});
+  return d.add(Gather, {table, computed}, AxisAttrs{d.below(table.rank())});
 }
 
 Tensor in_state(Draft& d, Tensor rows, int64_t axis, Tensor position) {
   const Shape shape = rows.shape().with(axis, rows.shape()[axis] + d.below(3));
-  const Tensor state =
-      d.add(State, {}, {.name = fmt::format("s{}", d.graph().size()), .dtype = rows.dtype(), .shape = shape});
-  return d.add(Update, {state, rows, position}, {.axis = axis});
+  const Tensor state = d.add(State, {}, DeclarationAttrs{fmt::format("s{}", d.graph().size()), {rows.dtype(), shape}});
+  return d.add(Update, {state, rows, position}, AxisAttrs{axis});
 }
 
-Tensor zero_setting(Draft& d) { return d.add(Setting, {}, {.name = fmt::format("p{}", d.graph().size())}); }
+Tensor zero_setting(Draft& d) { return d.add(Setting, {}, NameAttrs{fmt::format("p{}", d.graph().size())}); }
 
 Tensor store(Draft& d) {
   const Tensor rows = d.recent(Takes::Any, 1), position = d.chance(25) ? zero_setting(d) : d.operand(DType::I64, {});
@@ -196,21 +195,21 @@ Tensor reduction(Draft& d) {
   const Tensor x = d.recent(Takes::Any, 1);
   Ints axes = d.permutation(x.rank());
   axes.resize(d.chance(60) ? 1 : d.between(0, x.rank()));
-  return d.add(Reduce, {x}, {.axes = axes, .combine = combine_for(d, x.dtype())});
+  return d.add(Reduce, {x}, ReduceAttrs{.axes = axes, .combine = combine_for(d, x.dtype())});
 }
 
 Tensor scan(Draft& d) {
   const Tensor x = d.recent(Takes::Number, 1);
   const int64_t axis = d.below(x.rank());
   limit_work(d, x.shape().elements() * x.shape()[axis] * 4);
-  return d.add(Scan, {x}, {.axis = axis, .combine = combine_for(d, x.dtype())});
+  return d.add(Scan, {x}, ScanAttrs{.axis = axis, .combine = combine_for(d, x.dtype())});
 }
 
 Tensor scatter(Draft& d) {
   const Tensor table = d.recent_of_rank(Takes::Any, 3);
   const Shape shape = table.shape().with(1, d.extent());
   limit_work(d, table.shape().elements() * shape[1] * 2);
-  const Attributes how{.combine = d.chance(40) ? Update : combine_for(d, table.dtype())};
+  const ScatterAttrs how{.combine = d.chance(40) ? Update : combine_for(d, table.dtype())};
   return d.add(Scatter, {table, d.broadcastable(DType::I64, shape), d.operand(table.dtype(), shape)}, how);
 }
 
@@ -218,7 +217,7 @@ Tensor sort(Draft& d) {
   const Tensor x = d.recent(Takes::Number, 1);
   const Dim length = x.shape()[-1], kept = d.chance(40) ? length : min(length, d.extent());
   limit_work(d, x.shape().drop_back(1).elements() * kept * length * 20);
-  return d.add(Sort, {x}, {.extent = kept, .integer = d.below(2)});
+  return d.add(Sort, {x}, SortAttrs{kept, d.below(2) == 1});
 }
 
 // Narrowing the activations to meet such weights is allowed by default, and forbidden here.
@@ -242,8 +241,8 @@ Tensor product(Draft& d) {
   return y;
 }
 
-Attributes window_over(Draft& d, const Shape& image) {
-  Attributes window;
+WindowAttrs window_over(Draft& d, const Shape& image) {
+  WindowAttrs window;
   for (const Dim& dim : image.slice(1, image.rank() - 1)) {
     window.window.push_back(d.one_of({1, 1, 2, 3, 3, 3, 4, 9}));
     window.steps.push_back(d.one_of({1, 1, 1, 2, 3}));
@@ -259,17 +258,14 @@ Attributes window_over(Draft& d, const Shape& image) {
 Tensor slide(Draft& d) {
   const OpKind op = d.one_of({Conv, Conv, DepthwiseConv, Pool});
   const Tensor x = d.recent_of_rank(op == Pool ? Takes::Number : Takes::Float, d.one_of({3, 3, 4, 4, 4, 5}));
-  Attributes window = window_over(d, x.shape());
+  const WindowAttrs window = window_over(d, x.shape());
   const Dim taps = Shape::of(window.window).elements(), channels = x.shape()[-1];
   limit_work(d, x.shape()[0] * window.shape.elements() * channels * taps * 8);
   if (op == DepthwiseConv) return d.add(op, {x, d.operand(x.dtype(), {taps, channels})}, window);
-  if (op == Pool) {
-    window.combine = combine_for(d, x.dtype());
-    return d.add(op, {x}, window);
-  }
+  if (op == Pool) return d.add(op, {x}, PoolAttrs{window, combine_for(d, x.dtype())});
   const int64_t wanted = d.one_of({1, 1, 2, 3}), groups = channels % wanted == 0 ? wanted : 1;
   const Shape filters = {groups, taps * channels / groups, d.extent()};
-  const Tensor y = d.add(op, {x, d.operand(weight_type(d, x.dtype()), filters)}, window);
+  const Tensor y = d.add(op, {x, d.operand(weight_type(d, x.dtype()), filters)}, ConvAttrs{window});
   limit_work(d, y.shape().elements() * (filters[1] + taps * 8));
   return y;
 }
@@ -281,14 +277,16 @@ Tensor wide_convolution(Draft& d) {
   const Shape shape = {x.shape()[1] + 2 * border - 2, x.shape()[2] + 2 * border - 2};
   limit_work(d, shape.elements() * 2000);
   const Tensor filters = d.fresh(DType::F32, {1, x.shape()[3] * 9, d.between(32, 35)}, Mix::Plain);
-  return d.add(Conv, {x, filters},
-               {.shape = shape, .starts = {-border, -border}, .steps = {1, 1}, .window = {3, 3}, .dilations = {1, 1}});
+  return d.add(
+      Conv, {x, filters},
+      ConvAttrs{
+          {.shape = shape, .starts = {-border, -border}, .steps = {1, 1}, .window = {3, 3}, .dilations = {1, 1}}});
 }
 
 Tensor along_rows(Draft& d) {
   const OpKind op = d.one_of({Softmax, LayerNorm, RmsNorm});
   const Tensor x = d.recent(takes_of(op), 1);
-  return perhaps_spelled(d, d.add(op, {x}, {.real = op == Softmax ? 0 : d.one_of({1e-5, 0.25})}));
+  return perhaps_spelled(d, op == Softmax ? d.add(op, {x}) : d.add(op, {x}, NormAttrs{d.one_of({1e-5, 0.25})}));
 }
 
 Tensor rope(Draft& d) {
@@ -326,7 +324,7 @@ Tensor attention(Draft& d) {
     inputs.push_back(attention_mask(d, q.dtype(), scores));
     if (d.chance(25)) inputs.push_back(d.operand(DType::I64, {}));
   }
-  const Attributes how{.real = d.one_of({0.125, 0.3, 1.0}), .zero_empty_rows = d.chance(50)};
+  const AttentionAttrs how{d.one_of({0.125, 0.3, 1.0}), d.chance(50), inputs.size() > kMask, inputs.size() > kMask + 1};
   return perhaps_spelled(d, d.add(Attention, inputs, how));
 }
 
@@ -336,11 +334,11 @@ Tensor quantized(Draft& d) {
   const Array bytes = Array::zeros(DType::U8, {rows, blocks, format.block_bytes});
   // With no odd byte's top exponent bits set, every scale is finite.
   for (int64_t i = 0; i < bytes.size(); ++i) bytes.set(i, {.integer = d.below(256) & (i % 2 == 1 ? 0x9f : 0xff)});
-  const Tensor weights = d.add(Dequantize, {d.graph().weight("q", {bytes})}, {.name = std::string(format.name)});
+  const Tensor weights = d.add(Dequantize, {d.graph().weight("q", {bytes})}, DequantizeAttrs{std::string(format.name)});
   d.trial.precision = Precision::F32;
   if (d.chance(35)) return weights;
   const Tensor x = d.operand(DType::F32, {d.extent(), weights.shape()[1]});
-  return d.add(MatMul, {x, d.add(Transpose, {weights}, {.axes = {1, 0}})});
+  return d.add(MatMul, {x, d.add(Transpose, {weights}, TransposeAttrs{{1, 0}})});
 }
 
 struct Choice {

@@ -13,8 +13,8 @@ Trial rebuilt(const Trial& trial, const std::string& fixed = "") {
   for (NodeId id = old.size(); id-- > 0;) {
     for (const NodeId input : old[id].inputs) live[input] = live[input] || live[id];
   }
-  const auto fix = [&](Dim& dim) {
-    dim = dim.substitute([&](const Dim::Atom& symbol) {
+  const auto fix = [&](const Dim& dim) {
+    return dim.substitute([&](const Dim::Atom& symbol) {
       return symbol.name == fixed ? std::optional<Dim>(trial.runs[0].bindings.at(fixed)) : std::nullopt;
     });
   };
@@ -26,12 +26,9 @@ Trial rebuilt(const Trial& trial, const std::string& fixed = "") {
   for (NodeId id = 0; id < old.size(); ++id) {
     if (!live[id]) continue;
     Node node = old[id];
-    const std::string name = node.attributes.name;
+    const std::string name = info(node.op).role == Role::Stored ? node.name() : "";
     for (NodeId& input : node.inputs) input = renamed[input];
-    for (Shape* dims : {&node.attributes.shape, &node.attributes.starts}) {
-      for (int axis = 0; axis < dims->rank(); ++axis) fix((*dims)[axis]);
-    }
-    fix(node.attributes.extent);
+    node.attributes.transform_dims(fix);
     renamed[id] = copy.graph.add(node.op, node.inputs, node.attributes).id;
     if (node.op == OpKind::Weight) copy.graph.weights[name] = old.weights.at(name);
     for (size_t run = 0; node.op == OpKind::Input && run < copy.runs.size(); ++run) {
@@ -54,7 +51,7 @@ void give(Trial& trial, NodeId id) {
   }
   node.op = OpKind::Input;
   node.inputs = {};
-  node.attributes = {.name = name, .dtype = node.type.dtype, .shape = node.type.shape};
+  node.attributes = DeclarationAttrs{name, node.type};
 }
 
 void bypass(Graph& graph, NodeId id, NodeId by) {

@@ -19,7 +19,7 @@ bool has_buffer(const File& file, std::string_view name) {
 }
 
 Tensor normalized(Tensor x, Tensor gain, const Config& config) {
-  return make(OpKind::RmsNorm, {x}, {.real = config.epsilon}) * gain;
+  return normalize(OpKind::RmsNorm, x, config.epsilon) * gain;
 }
 
 Call::Call(const File& file, size_t position, Memory& memory, decoder::Writer& writer)

@@ -41,7 +41,7 @@ class Transformer {
 
  private:
   Tensor among_ranks(OpKind collective, Tensor x) const {
-    return make(collective, {x}, {.extent = model_.part->ranks});
+    return rlxc::collective(collective, x, {.ranks = model_.part->ranks});
   }
 
   Tensor embed(Tensor matrix) {
@@ -58,7 +58,7 @@ class Transformer {
 
   Tensor norm(Tensor x, const std::string& name) {
     const int64_t size = x.shape()[-1].offset();
-    const Tensor gain = w_.vector(name + ".weight", size), y = make(model_.norm, {x}, {.real = model_.epsilon}) * gain;
+    const Tensor gain = w_.vector(name + ".weight", size), y = normalize(model_.norm, x, model_.epsilon) * gain;
     return model_.norm == OpKind::LayerNorm ? y + w_.vector(name + ".bias", size) : y;
   }
 

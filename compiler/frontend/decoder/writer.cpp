@@ -50,7 +50,7 @@ Writer::Writer(const Checkpoint& checkpoint, int64_t context, const Options& opt
   capacity_ = max(graph.symbol({kCapacitySetting, positions}), tokens_);
   skipped_ = min(graph.symbol({kSkippedSetting, positions}), tokens_);
   ids_ = graph.input(kTokenInput, {DType::I64, {batch, tokens_}});
-  position_ = has_cache_ ? graph.add(OpKind::Setting, {}, {.name = kPositionSetting}) : extent(graph, 0);
+  position_ = has_cache_ ? graph.setting(kPositionSetting) : extent(graph, 0);
 }
 
 const StoredTensor& Writer::take(const std::string& name, const Ints& shape) {
@@ -132,8 +132,8 @@ Tensor Writer::append(const std::string& name, Tensor rows) {
   const Shape shape = rows.shape().with(2, capacity_);
   Tensor cache = rows;
   if (has_cache_) {
-    const Tensor state = graph.add(OpKind::State, {}, {.name = name, .dtype = cache_type_, .shape = shape});
-    cache = make(OpKind::Update, {state, cast(rows, cache_type_), position_}, {.axis = 2});
+    const Tensor state = graph.state(name, {cache_type_, shape});
+    cache = update(state, cast(rows, cache_type_), position_, 2);
   }
   return reshape(cache, {shape[0], shape[1], 1, shape[2], shape[3]});
 }
@@ -150,9 +150,8 @@ Tensor Writer::attend(const std::string& cache, Tensor queries, Tensor keys, Ten
   const Shape& shape = queries.shape();
   const Tensor grouped = reshape(queries, {shape[0], keys.shape()[1], shape[1] / keys.shape()[1], shape[2], shape[3]});
   const Tensor key_cache = append(cache + ".keys", keys), value_cache = append(cache + ".values", values);
-  const Tensor result =
-      make(OpKind::Attention, {grouped, key_cache, value_cache, mask, position_ + extent(graph, tokens_)},
-           {.real = 1 / std::sqrt(static_cast<double>(shape[3].offset()))});
+  const Tensor result = attention({grouped, key_cache, value_cache, mask, position_ + extent(graph, tokens_)},
+                                  {.scale = 1 / std::sqrt(static_cast<double>(shape[3].offset()))});
   return reshape(result, shape.with(-1, values.shape()[-1]));
 }
 

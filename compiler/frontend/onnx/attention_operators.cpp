@@ -57,9 +57,9 @@ struct Heads {
   // The fused kernel has no cap, so with one the scores are stored.
   Tensor attend(Call& c) const {
     if (c.real("softcap", 0) > 0) return cast(matmul(stages(c)[3], widen(repeated(values))), queries.dtype());
-    std::vector<Tensor> inputs = {queries, repeated(keys), repeated(values)};
-    if (mask != like(mask, 0)) inputs.push_back(mask);
-    return make(OpKind::Attention, inputs, {.real = scale(c), .zero_empty_rows = true});
+    AttentionInputs inputs = {queries, repeated(keys), repeated(values)};
+    if (mask != like(mask, 0)) inputs.mask = mask;
+    return attention(inputs, {.scale = scale(c), .zero_empty_rows = true});
   }
 
   Tensor repeated(Tensor x) const { return cast(repeat_heads(x, queries.shape()[1]), queries.dtype()); }

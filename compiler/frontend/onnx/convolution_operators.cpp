@@ -43,14 +43,14 @@ Tensor split_phases(Tensor filters, int64_t axis, int64_t step, int64_t dilation
 }
 
 // The part of the whole transposed convolution that is kept: its starts and its shape.
-Attributes transposed_crop(Call& c, const Window& window) {
+PadAttrs transposed_crop(Call& c, const Window& window) {
   const auto& [attributes, padded] = window;
   const int rank = padded.rank();
   const Ints extra = c.integers("output_padding", Ints(rank, 0)), wanted = c.integers("output_shape");
   c.need(std::ssize(extra) == rank && (wanted.empty() || std::ssize(wanted) >= rank),
          "an output_padding and an output_shape for each spatial axis");
   const std::string_view mode = c.text("auto_pad", "NOTSET");
-  Attributes crop;
+  PadAttrs crop;
   for (int axis = 0; axis < rank; ++axis) {
     const Dim size = c[0].shape()[axis + 2], step = attributes.steps[axis];
     const Dim whole = (size - 1) * step + (attributes.window[axis] - 1) * attributes.dilations[axis] + 1 + extra[axis];
@@ -70,13 +70,13 @@ Attributes transposed_crop(Call& c, const Window& window) {
 // with an output channel for each phase, whose results are then interleaved. No zeros are put between the pixels.
 Results transposed_convolution(Call& c) {
   const Window window = filter_window(c, c[0], c[1].shape());
-  const Attributes crop = transposed_crop(c, window);
+  const PadAttrs crop = transposed_crop(c, window);
   const Ints& steps = window.attributes.steps;
   const int rank = crop.shape.rank();
   const Dim groups = c.integer("group", 1), inputs = c[1].shape()[0] / groups, outputs = c[1].shape()[1];
 
   Tensor filters = reshape(c[1], Shape{groups, inputs}.append(c[1].shape().drop_front(1)));
-  Attributes plain{.steps = Ints(rank, 1), .dilations = Ints(rank, 1)};
+  WindowAttrs plain{.steps = Ints(rank, 1), .dilations = Ints(rank, 1)};
   Ints filter_order = {0, 1, 2}, result_order = {0};
   Shape interleaved;
   for (int axis = 0; axis < rank; ++axis) {
@@ -94,7 +94,7 @@ Results transposed_convolution(Call& c) {
   const Shape phases = Shape::of(steps).append({outputs}), batch = {c[0].shape()[0]};
   const Tensor weights = reshape(transpose(filters, filter_order),
                                  {groups, Shape::of(plain.window).elements() * inputs, phases.elements()});
-  Tensor y = make(OpKind::Conv, {channels_last(c[0]), weights}, plain);
+  Tensor y = conv(channels_last(c[0]), weights, plain);
   y = transpose(reshape(y, batch.append(plain.shape).append({groups}).append(phases)), result_order);
   y = reshape(y, batch.append(interleaved).append({groups * outputs}));
   for (int axis = 0; axis < rank; ++axis) y = slice(y, axis + 1, crop.starts[axis] % steps[axis], crop.shape[axis]);
@@ -103,7 +103,7 @@ Results transposed_convolution(Call& c) {
 
 // Each tap is sampled where its offset puts it, and a matmul does the rest.
 Results deformable_convolution(Call& c) {
-  const Attributes window = filter_window(c, c[0], c[1].shape()).attributes;
+  const WindowAttrs window = filter_window(c, c[0], c[1].shape()).attributes;
   const int64_t groups = c.integer("group", 1), fields = c.integer("offset_group", 1);
   c.need(fields > 0, "a positive offset_group");
   const Shape image = spatial_extents(c, c[0]), grid = Shape::of(window.window).append(window.shape);
@@ -132,7 +132,7 @@ Results columns_to_image(Call& c) {
   const Dim batch = c[0].shape()[0], channels = c[0].shape()[1] / positions.shape()[0];
   const Tensor updates = reshape(widen(c[0]), {batch * channels, positions.shape().elements(), 1});
   const Tensor zeros = broadcast(like(updates, 0), updates.shape().with(1, image.elements()));
-  const Tensor sums = make(OpKind::Scatter, {zeros, along(positions, 1, 3), updates});
+  const Tensor sums = scatter(zeros, along(positions, 1, 3), updates);
   return cast(reshape(sums, Shape{batch, channels}.append(image)), c[0].dtype());
 }
 
@@ -140,13 +140,14 @@ Results columns_to_image(Call& c) {
 
 Tensor convolve(Call& c, Tensor x, Tensor filters) {
   const Shape& shape = filters.shape();
-  const Attributes window = filter_window(c, x, shape).attributes;
+  const WindowAttrs window = filter_window(c, x, shape).attributes;
   const int64_t groups = c.integer("group", 1);
   if (groups == 1 || shape[0] != groups || shape[1] != 1) {
-    return make(OpKind::Conv, {channels_last(x), grouped_weights(filters, groups)}, window);
+    const Tensor image = channels_last(x);
+    return conv(image, grouped_weights(filters, groups), window);
   }
   const Tensor weights = swap_last(reshape(filters, {groups, shape.drop_front(2).elements()}));
-  return make(OpKind::DepthwiseConv, {channels_last(x), weights}, window);
+  return depthwise_conv(channels_last(x), weights, window);
 }
 
 Operators convolution_operators() {

@@ -26,8 +26,8 @@ Tensor stack(std::vector<Tensor> parts, int64_t axis) {
 }
 
 Tensor pad_axis(Tensor x, int64_t axis, const Dim& start, const Dim& count, double fill) {
-  return make(OpKind::Pad, {x, like(x, fill)},
-              {.shape = x.shape().with(axis, count), .starts = Shape::filled(x.rank(), 0).with(axis, start)});
+  return pad(x, like(x, fill),
+             {.shape = x.shape().with(axis, count), .starts = Shape::filled(x.rank(), 0).with(axis, start)});
 }
 
 Tensor wrapped(Tensor index, const Dim& size) {

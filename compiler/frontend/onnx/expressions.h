@@ -26,7 +26,6 @@ inline Tensor rounded(Tensor x) { return make(OpKind::Round, {x}); }
 inline Tensor rounded_down(Tensor x) { return make(OpKind::Floor, {x}); }
 inline Tensor logarithm(Tensor x) { return make(OpKind::Log, {x}); }
 inline Tensor raised(Tensor x, double exponent) { return make(OpKind::Pow, {x, like(x, exponent)}); }
-inline Tensor bitcast(Tensor x, DType dtype) { return make(OpKind::Bitcast, {x}, {.dtype = dtype}); }
 inline Tensor clamp(Tensor x, double low, double high) { return minimum(maximum(x, like(x, low)), like(x, high)); }
 inline Tensor or_zero(Tensor condition, Tensor x) { return select(condition, x, like(x, 0)); }
 inline Tensor is_within(Tensor index, const Dim& size) { return (index > -1) & (index < number(index, size)); }

@@ -112,7 +112,7 @@ Results pad(Call& c) {
   const auto amount = [&](size_t i) {
     return amounts[i] ? extent(c.graph, amounts[i].value_or(0)) : cast(entry(along(c[1], 0, 1), 0, i), DType::I64);
   };
-  Attributes padded{.shape = x.shape(), .starts = Shape::filled(x.rank(), 0)};
+  PadAttrs padded{.shape = x.shape(), .starts = Shape::filled(x.rank(), 0)};
   for (size_t i = 0; i < axes.size(); ++i) {
     const std::optional<Dim>&before = amounts[i], &after = amounts[i + axes.size()];
     const Dim size = x.shape()[axes[i]];
@@ -125,7 +125,7 @@ Results pad(Call& c) {
       x = pad_by_gather(mode, x, axes[i], count, front, back, fill);
     }
   }
-  return make(OpKind::Pad, {x, fill}, padded);
+  return pad(x, fill, padded);
 }
 
 Results gather_operator(Call& c) {

@@ -25,14 +25,11 @@ struct Variables {
   int stage = graph.stage();
 
   std::string name(size_t number) const { return fmt::format("variable{}.{}", stage, number); }
-  void assign(size_t number, Tensor value) const { make(OpKind::Assign, {value}, {.name = name(number)}); }
+  void assign(size_t number, Tensor value) const { assign_variable(name(number), value); }
   Tensor declare(size_t number, DType dtype, const Shape& shape) const {
-    return graph.apply(OpKind::Variable, {}, {.name = name(number), .dtype = dtype, .shape = shape});
+    return declare_variable(graph, name(number), {dtype, shape});
   }
 };
-
-void begin_loop(Graph& graph, const Dim& trips) { graph.apply(OpKind::Loop, {}, {.extent = trips}); }
-void end_loop(Graph& graph, const Dim& goes_on = 1) { graph.apply(OpKind::Repeat, {}, {.extent = goes_on}); }
 
 std::optional<Results> unroll(Call& c, int64_t trips, std::vector<Tensor> carried, const LoopBody& body) {
   std::vector<std::vector<Tensor>> collected;
@@ -146,12 +143,12 @@ class LoopWriter {
       begin_loop(graph_, measure(equal(counter, number(counter, room)), {0, 1})[0]);
       for (size_t i = 0; i < rows.size(); ++i) {
         const Shape larger = Shape{room * 2 + kFirstRows}.append(rows[i].shape());
-        variables.assign(initial_.size() + i, make(OpKind::Pad, {tables[i], like(tables[i], 0)},
-                                                   {.shape = larger, .starts = Shape::filled(larger.rank(), 0)}));
+        variables.assign(initial_.size() + i, pad(tables[i], like(tables[i], 0),
+                                                  {.shape = larger, .starts = Shape::filled(larger.rank(), 0)}));
       }
       end_loop(graph_);
     }
-    for (size_t i = 0; i < rows.size(); ++i) make(OpKind::Update, {tables[i], insert_axis(rows[i], 0), counter});
+    for (size_t i = 0; i < rows.size(); ++i) update(tables[i], insert_axis(rows[i], 0), counter);
     return tables;
   }
 

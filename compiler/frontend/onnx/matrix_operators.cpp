@@ -32,7 +32,7 @@ Results determinant(Call& c) {
   Tensor result = broadcast(like(rest, 1), {batch.elements(), 1, 1});
   c.need(rest.shape()[-1].is_constant() && rest.shape()[-1].offset() <= 1024, "matrices of a fixed size, at most 1024");
   for (int64_t size = rest.shape()[-1].offset(); size > 0; --size) {
-    const Tensor best = make(OpKind::Sort, {swap_last(magnitude(slice(rest, 2, 0, 1)))}, {.extent = 1});
+    const Tensor best = argsort(swap_last(magnitude(slice(rest, 2, 0, 1))), {.k = 1});
     const Tensor is_best = equal(iota(c.graph, rest.shape(), 1), best);
     const Tensor row = reduce(or_zero(is_best, rest), OpKind::Add, {1}), pivot = slice(row, 2, 0, 1);
     const Tensor others = slice(select(is_best, slice(rest, 1, 0, 1), rest), 1, 1, size - 1);

@@ -10,7 +10,7 @@ Results trailing_norm(Call& c) {
   c.ignore({"stash_type"});
   const Ints axes = count_up(c.axis(c.integer("axis", -1), c[0].rank()), c[0].rank());
   const double epsilon = c.real("epsilon", 1e-5F);
-  const Tensor y = c.plus(cast(apply_along(Norm, c[0], axes, {.real = epsilon}), c[1].dtype()) * c[1], 2);
+  const Tensor y = c.plus(cast(apply_along(Norm, c[0], axes, NormAttrs{epsilon}), c[1].dtype()) * c[1], 2);
   if (Norm == OpKind::RmsNorm || (!c.wants(1) && !c.wants(2))) return y;
   const Tensor x = cast(c[0], DType::F32), centre = mean(x, axes);
   return {y, centre, like(x, 1) / sqrt(mean((x - centre) * (x - centre), axes) + epsilon)};
@@ -36,7 +36,7 @@ Tensor grouped_norm(Call& c, std::optional<int64_t> groups) {
   c.need(shape.rank() >= 2 && groups.value_or(1) > 0, "a channel axis and at least one group");
   const Dim count = groups ? *groups : shape[1];
   const Tensor rows = reshape(widen(c[0]), {shape[0], count, shape.drop_front(1).elements() / count});
-  Tensor y = make(OpKind::LayerNorm, {rows}, {.real = c.real("epsilon", 1e-5F)});
+  Tensor y = normalize(OpKind::LayerNorm, rows, c.real("epsilon", 1e-5F));
   if (c.opset >= 21) y = reshape(y, shape);  // Before that, the parameters were for each group.
   return cast(reshape(y * per_channel(c, 1, y) + per_channel(c, 2, y), shape), c[0].dtype());
 }
@@ -61,8 +61,7 @@ Results local_response_norm(Call& c) {
   c.need(shape.rank() >= 2 && size > 0, "a channel axis and a positive size");
   const Tensor x = reshape(widen(c[0]), {shape[0], shape[1], shape.drop_front(2).elements()});
   const Tensor sums =
-      make(OpKind::Pool, {x * x},
-           {.shape = {shape[1]}, .starts = {(1 - size) / 2}, .steps = {1}, .window = {size}, .dilations = {1}});
+      pool(x * x, {.shape = {shape[1]}, .starts = {(1 - size) / 2}, .steps = {1}, .window = {size}, .dilations = {1}});
   const Tensor divisor = raised(sums / size * c.real("alpha", 1e-4F) + c.real("bias", 1), c.real("beta", 0.75));
   return cast(reshape(x / divisor, shape), c[0].dtype());
 }
@@ -72,7 +71,7 @@ Results skip_norm(Call& c) {
   constexpr bool kHasShift = Norm == OpKind::LayerNorm;
   c.need(!c.wants(1) && !c.wants(2), "no mean or deviation output, which are for training");
   const Tensor sum = c.plus(c[0] + c[1], kHasShift ? 4 : 3);
-  const Tensor y = make(Norm, {sum}, {.real = c.real("epsilon", kMicrosoftEpsilon)}) * c[2];
+  const Tensor y = normalize(Norm, sum, c.real("epsilon", kMicrosoftEpsilon)) * c[2];
   return {kHasShift ? c.plus(y, 3) : y, {}, {}, sum};
 }
 
@@ -83,7 +82,7 @@ Results embedding_norm(Call& c) {
   Tensor sum = gather(c[2], c[0], 0) + gather(c[3], c.has(8) ? c[8] : iota(c.graph, c[0].shape(), 1), 0);
   if (c.has(1)) sum = sum + gather(c[4], c[1], 0);
   const Tensor flags = c.has(7) ? c[7] : broadcast(like(c[0], 0), c[0].shape());
-  return {make(OpKind::LayerNorm, {sum}, {.real = c.real("epsilon", kMicrosoftEpsilon)}) * c[5] + c[6],
+  return {normalize(OpKind::LayerNorm, sum, c.real("epsilon", kMicrosoftEpsilon)) * c[5] + c[6],
           entry(reduce(flags, OpKind::Add, {1}), 1, 0), sum};
 }
 

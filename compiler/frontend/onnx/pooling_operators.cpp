@@ -7,7 +7,7 @@ Window pool_window(Call& c) { return read_window(c, spatial_extents(c, c[0]), c.
 Ints spatial_axes(Call& c) { return count_up(2, c[0].rank()); }
 
 // Where in the flattened input each maximum first occurs.
-Tensor pooled_indices(Call& c, const Attributes& window, Tensor maxima) {
+Tensor pooled_indices(Call& c, const WindowAttrs& window, Tensor maxima) {
   const Shape image = spatial_extents(c, c[0]);
   const Dim planes = c[0].shape()[0] * c[0].shape()[1];
   const Tensor positions = flat_tap_positions(c.graph, window, image);
@@ -25,9 +25,8 @@ Tensor pooled_indices(Call& c, const Attributes& window, Tensor maxima) {
 
 Results max_pool(Call& c) {
   c.ignore({"storage_order"});
-  Attributes window = pool_window(c).attributes;
-  window.combine = OpKind::Max;
-  const Tensor y = channels_first(make(OpKind::Pool, {channels_last(c[0])}, window));
+  const WindowAttrs window = pool_window(c).attributes;
+  const Tensor y = channels_first(pool(channels_last(c[0]), window, OpKind::Max));
   return {y, c.wants(1) ? pooled_indices(c, window, y) : Tensor()};
 }
 
@@ -40,21 +39,21 @@ Results max_unpool(Call& c) {
   }
   if (c.has(2)) shape = c.dims(2);
   const Tensor zeros = broadcast(like(c[0], 0), {1, shape.elements(), 1});
-  return reshape(make(OpKind::Scatter, {zeros, along(c[1], 1, 3), along(c[0], 1, 3)}, {.combine = OpKind::Update}),
-                 shape);
+  const Tensor rows = along(c[1], 1, 3);
+  return reshape(scatter(zeros, rows, along(c[0], 1, 3), OpKind::Update), shape);
 }
 
 // The divisor is the same pool over an image of ones, which covers the padding if that counts.
 Results average_pool(Call& c) {
   const auto [window, padded] = pool_window(c);
-  const Tensor sums = make(OpKind::Pool, {channels_last(widen(c[0]))}, window);
+  const Tensor sums = pool(channels_last(widen(c[0])), window);
   const bool counts_padding = c.integer("count_include_pad", 0) != 0;
   const Shape image = counts_padding ? padded : c[0].shape().drop_front(2);
   Tensor counts = extent(c.graph, Shape::of(window.window).elements(), sums.dtype());
   if (image != padded || c.integer("ceil_mode", 0)) {
-    Attributes over_ones = window;
+    WindowAttrs over_ones = window;
     if (counts_padding) over_ones.starts = Shape::filled(padded.rank(), 0);
-    counts = make(OpKind::Pool, {broadcast(like(sums, 1), Shape{1}.append(image).append({1}))}, over_ones);
+    counts = pool(broadcast(like(sums, 1), Shape{1}.append(image).append({1})), over_ones);
   }
   return channels_first(cast(sums / counts, c[0].dtype()));
 }
@@ -65,8 +64,8 @@ Tensor lp_pool(Call& c, const std::function<Tensor(Tensor)>& sum) {
 }
 
 Results windowed_lp_pool(Call& c) {
-  const Attributes window = pool_window(c).attributes;
-  return lp_pool(c, [&](Tensor x) { return channels_first(make(OpKind::Pool, {channels_last(x)}, window)); });
+  const WindowAttrs window = pool_window(c).attributes;
+  return lp_pool(c, [&](Tensor x) { return channels_first(pool(channels_last(x), window)); });
 }
 
 Results global_lp_pool(Call& c) {

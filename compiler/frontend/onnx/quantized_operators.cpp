@@ -120,7 +120,7 @@ Tensor blocked_weights(Call& c) {
     const Tensor centred = zeros ? cast(codes, DType::F32) - zeros : cast(codes, DType::F32) - middle;
     return swap_last(reshape(centred * widen(scales), {columns, depth}));
   }
-  const auto quads = [](Tensor bytes) { return make(OpKind::FromBytes, {bytes}, {.dtype = DType::I32}); };
+  const auto quads = [](Tensor bytes) { return from_bytes(bytes, DType::I32); };
   const int high_bits = std::max(width - static_cast<int>(kLowBits), 0);
   return unpack({.low = quads(high_bits ? codes & 15 : codes),
                  .scale = scales,
@@ -134,8 +134,8 @@ Results blocked_matmul(Call& c) {
   c.need(c[0].rank() >= 1, "an input that is not a scalar");
   c.need_equal(c[0].shape()[-1], c.integer("K"), "rows of K elements");
   const Tensor weights = blocked_weights(c), x = with_rank(widen(c[0]), 2);
-  const Tensor y = make(OpKind::MatMul, {pad_axis(x, x.rank() - 1, 0, weights.shape()[0]), weights},
-                        {.integer = c.integer("accuracy_level", 0) != kAllowsBytes});
+  const Tensor y = matmul(pad_axis(x, x.rank() - 1, 0, weights.shape()[0]), weights,
+                          {.is_exact = c.integer("accuracy_level", 0) != kAllowsBytes});
   return c.plus(cast(reshape(y, c[0].shape().with(-1, y.shape()[-1])), c[0].dtype()), 5);
 }
 

@@ -54,7 +54,7 @@ Results bernoulli(Call& c) {
 Results multinomial(Call& c) {
   c.need(c[0].rank() == 2, "a matrix of log-probabilities");
   const Tensor weights = insert_axis(make(OpKind::Softmax, {cast(c[0], DType::F32)}), 1);
-  const Tensor totals = make(OpKind::Scan, {weights}, {.axis = 2});
+  const Tensor totals = scan(weights, OpKind::Add, 2);
   const Tensor draws = draw(c, {c[0].shape()[0], c.integer("sample_size", 1), 1}) * reduce(totals, OpKind::Max, {2});
   return cast(entry(reduce(cast(totals < draws, DType::I32), OpKind::Add, {2}), 2, 0), c.dtype("dtype", DType::I32));
 }

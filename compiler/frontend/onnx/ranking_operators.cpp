@@ -26,7 +26,7 @@ Results hardmax(Call& c) {
 
 // One thread sorts a row. So a long one is cut into runs, whose winners then meet in a final.
 Tensor best_positions(Tensor x, const Dim& count, bool is_ascending) {
-  const auto sort = [&](Tensor rows) { return make(OpKind::Sort, {rows}, {.extent = count, .integer = is_ascending}); };
+  const auto sort = [&](Tensor rows) { return argsort(rows, {.k = count, .is_ascending = is_ascending}); };
   const int last = x.rank() - 1;
   const Dim run = max(count * kEntrantsPerWinner, kShortestRun), runs = ceil_div(x.shape()[last], run);
   if (!count.is_constant() || count == 0 || proves_at_most(runs, 4)) return sort(x);

@@ -50,7 +50,7 @@ Results cumulative(Call& c) {
   const auto oriented = [&](Tensor x) { return c.integer("reverse", 0) ? reversed(x, axis) : x; };
   const Tensor x =
       pad_axis(oriented(c[0]), axis, c.integer("exclusive", 0) ? -1 : 0, c[0].shape()[axis], Combine == Mul);
-  return oriented(make(Scan, {x}, {.axis = axis, .combine = Combine}));
+  return oriented(scan(x, Combine, axis));
 }
 
 Ints softmax_axes(Call& c) {

@@ -11,8 +11,8 @@ Tensor scatter_along(Tensor table, Tensor rows, Tensor updates, int64_t axis, Op
     return reshape(x,
                    {x.shape().slice(0, axis).elements(), x.shape()[axis], x.shape().drop_front(axis + 1).elements()});
   };
-  return reshape(make(OpKind::Scatter, {grouped(table), grouped(rows), grouped(updates)}, {.combine = combine}),
-                 table.shape());
+  const Tensor grouped_table = grouped(table), grouped_rows = grouped(rows);
+  return reshape(scatter(grouped_table, grouped_rows, grouped(updates), combine), table.shape());
 }
 
 Tensor scatter_reducing(Call& c, Tensor table, Tensor rows, Tensor updates, int64_t axis) {
@@ -31,9 +31,9 @@ Results scatter_elements(Call& c) {
   c.need(c[1].rank() == c[0].rank() && c[2].rank() == c[0].rank() && is_integer(c[1].dtype()),
          "integer indices and updates of its table's rank");
   // The updates may cover only a corner of the other axes.
-  const Attributes whole{.shape = c[0].shape().with(axis, c[1].shape()[axis]), .starts = Shape::filled(c[0].rank(), 0)};
-  const Tensor rows = make(OpKind::Pad, {wrapped(c[1], c[0].shape()[axis]), extent(c.graph, -1)}, whole);
-  const Tensor updates = make(OpKind::Pad, {broadcast(c[2], c[1].shape()), like(c[2], 0)}, whole);
+  const PadAttrs whole{.shape = c[0].shape().with(axis, c[1].shape()[axis]), .starts = Shape::filled(c[0].rank(), 0)};
+  const Tensor indices = wrapped(c[1], c[0].shape()[axis]), rows = pad(indices, extent(c.graph, -1), whole);
+  const Tensor values = broadcast(c[2], c[1].shape()), updates = pad(values, like(c[2], 0), whole);
   return scatter_reducing(c, c[0], rows, updates, axis);
 }
 

@@ -14,11 +14,12 @@ Tensor flat(Tensor x) { return along(x, 0, 1); }
 Tensor invert(Tensor places, const Dim& count) {
   const auto column = [](Tensor vector) { return along(vector, 1, 3); };
   const Tensor zeros = broadcast(like(places, 0), {1, count, 1}), own = iota(*places.graph, places.shape(), 0);
-  return flat(make(OpKind::Scatter, {zeros, column(places), column(own)}, {.combine = OpKind::Update}));
+  const Tensor rows = column(places);
+  return flat(scatter(zeros, rows, column(own), OpKind::Update));
 }
 
 // For each flag of a vector, how many up to and including it are set, less 1.
-Tensor number_set(Tensor flags) { return make(OpKind::Scan, {cast(flags, DType::I64)}) - 1; }
+Tensor number_set(Tensor flags) { return scan(cast(flags, DType::I64), OpKind::Add, 0) - 1; }
 
 Tensor find_set(Tensor flags) {
   const Dim count = measure(reduce(cast(flags, DType::I64), OpKind::Add, {0}), {0, flags.shape()[0].range().max})[0];
@@ -47,7 +48,7 @@ Results compress(Call& c) {
   return gather(x, find_set(slice(c[1], 0, 0, min(c[1].shape()[0], x.shape()[axis]))), axis);
 }
 
-Tensor ascending(Tensor keys) { return make(OpKind::Sort, {keys}, {.extent = keys.shape()[0], .integer = 1}); }
+Tensor ascending(Tensor keys) { return argsort(keys, {.k = keys.shape()[0], .is_ascending = true}); }
 
 // Sorting is stable, so to sort by each column in turn, from the last, sorts the rows.
 Tensor order_rows(Call& c, Tensor rows) {
@@ -68,7 +69,7 @@ Results unique(Call& c) {
   const Tensor differs = flat(reduce(~equal(sorted, pad_axis(sorted, 0, -1, size)), OpKind::Max, {1}));
   const Tensor starts_run = differs | equals(iota(c.graph, {size}, 0), 0), starts = find_set(starts_run);
   const Dim count = starts.shape()[0];
-  const Tensor ends = make(OpKind::Pad, {starts, number(starts, size)}, {.shape = {count}, .starts = {1}});
+  const Tensor ends = pad(starts, number(starts, size), {.shape = {count}, .starts = {1}});
   Tensor firsts = gather(order, starts, 0), runs = gather(number_set(starts_run), invert(order, size), 0);
   Tensor counts = ends - starts;
   if (c.integer("sorted", 1) == 0) {

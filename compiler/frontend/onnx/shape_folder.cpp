@@ -87,7 +87,7 @@ std::optional<std::vector<double>> ShapeFolder::reals(Tensor x) const {
     const Node& node = graph_[id];
     std::vector<Tensor> inputs(node.inputs.size());
     std::ranges::transform(node.inputs, inputs.begin(), [&](NodeId input) { return copies.at(input); });
-    copy = node.op == OpKind::Weight ? part.weight(node.attributes.name, graph_.weights.at(node.attributes.name))
+    copy = node.op == OpKind::Weight ? part.weight(node.name(), graph_.weights.at(node.name()))
                                      : part.apply(node.op, inputs, node.attributes);
   }
   part.output("values", copies.at(x.id));
@@ -122,19 +122,19 @@ std::optional<Dim> ShapeFolder::input(const Node& node, size_t position, const I
 }
 
 std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) const {
-  const Attributes& attributes = node.attributes;
   const DType dtype = node.type.dtype;
   const auto shape = [&](size_t position) -> const Shape& { return graph_[node.inputs[position]].type.shape; };
   if (info(node.op).role == Role::View) {
-    return attributes.starts.is_static() ? input(node, 0, source_index(graph_, node, index)) : std::optional<Dim>();
+    return node.attributes.other_dims().is_static() ? input(node, 0, source_index(graph_, node, index))
+                                                    : std::optional<Dim>();
   }
   switch (node.op) {
     case OpKind::Weight:
-      return whole_number(dtype, graph_.weights.at(attributes.name).array.get(node.type.shape.flatten(index).offset()));
+      return whole_number(dtype, graph_.weights.at(node.name()).array.get(node.type.shape.flatten(index).offset()));
     case Constant:
-      return whole_number(dtype, {attributes.real, attributes.integer});
+      return whole_number(dtype, node.attrs<ConstantAttrs>().value);
     case Extent:
-      return attributes.extent;
+      return node.attrs<ExtentAttrs>().value;
     case Iota:
       return index[0];
     case Cast: {
@@ -147,24 +147,26 @@ std::optional<Dim> ShapeFolder::element(const Node& node, const Index& index) co
       return condition && condition->is_constant() ? input(node, condition == 0 ? 2 : 1, index) : std::optional<Dim>();
     }
     case Concat: {
-      Dim position = index[attributes.axis];
+      const int64_t axis = node.attrs<AxisAttrs>().axis;
+      Dim position = index[axis];
       size_t part = 0;
-      while (proves_at_most(shape(part)[attributes.axis], position)) {
-        position = position - shape(part++)[attributes.axis];
+      while (proves_at_most(shape(part)[axis], position)) {
+        position = position - shape(part++)[axis];
       }
-      return input(node, part, index.with(attributes.axis, position));
+      return input(node, part, index.with(axis, position));
     }
     case Gather: {
-      const int64_t axis = attributes.axis, end = axis + shape(1).rank(), size = shape(0)[axis].offset();
+      const int64_t axis = node.attrs<AxisAttrs>().axis, end = axis + shape(1).rank(), size = shape(0)[axis].offset();
       const Dim chosen = input(node, 1, index.slice(axis, end)).value_or(size);
       if (!chosen.is_constant() || chosen.offset() < -size || chosen.offset() >= size) return {};
       return input(node, 0, index.slice(0, axis).append({chosen % size}).append(index.drop_front(end)));
     }
     case Reduce: {
-      std::optional<Dim> total =
-          node.type.shape.elements() == 1 ? whole_number(dtype, identity_of(attributes.combine, dtype)) : std::nullopt;
+      std::optional<Dim> total = node.type.shape.elements() == 1
+                                     ? whole_number(dtype, identity_of(node.attributes.combine(), dtype))
+                                     : std::nullopt;
       for (int64_t i = 0; total && i < shape(0).elements().offset(); ++i) {
-        total = compute(attributes.combine, dtype, total, input(node, 0, shape(0).unflatten(i)));
+        total = compute(node.attributes.combine(), dtype, total, input(node, 0, shape(0).unflatten(i)));
       }
       return total;
     }

@@ -11,7 +11,7 @@ Window read_window(Call& c, const Shape& image, const Ints& sizes) {
                  .window = sizes,
                  .dilations = c.integers("dilations", Ints(rank, 1))},
                 {}};
-  Attributes& attributes = window.attributes;
+  WindowAttrs& attributes = window.attributes;
   const auto valid = [](const Ints& values, size_t count, int64_t least) {
     return values.size() == count &&
            std::ranges::all_of(values, [&](int64_t value) { return value >= least && value <= INT32_MAX; });
@@ -42,13 +42,13 @@ Window read_window(Call& c, const Shape& image, const Ints& sizes) {
   return window;
 }
 
-Tensor tap_positions(Graph& graph, const Attributes& window, int axis) {
+Tensor tap_positions(Graph& graph, const WindowAttrs& window, int axis) {
   const Shape shape = Shape::of(window.window).append(window.shape);
   return iota(graph, shape, axis) * Dim(window.dilations[axis]) +
          iota(graph, shape, axis + window.shape.rank()) * Dim(window.steps[axis]) + window.starts[axis];
 }
 
-Tensor flat_tap_positions(Graph& graph, const Attributes& window, const Shape& image) {
+Tensor flat_tap_positions(Graph& graph, const WindowAttrs& window, const Shape& image) {
   Tensor flat = extent(graph, 0), is_inside = constant(graph, DType::Bool, {.integer = 1});
   for (int axis = 0; axis < image.rank(); ++axis) {
     const Tensor position = tap_positions(graph, window, axis);

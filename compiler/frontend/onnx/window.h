@@ -7,7 +7,7 @@
 namespace rlxc::onnx {
 
 struct Window {
-  Attributes attributes;
+  WindowAttrs attributes;
   Shape padded;  // The image's spatial extents with its padding.
 };
 
@@ -15,10 +15,10 @@ struct Window {
 Window read_window(Call& c, const Shape& image, const Ints& sizes);
 
 // Where the window's taps lie along one spatial axis, shaped to broadcast against [taps..., results...].
-Tensor tap_positions(Graph& graph, const Attributes& window, int axis);
+Tensor tap_positions(Graph& graph, const WindowAttrs& window, int axis);
 
 // The same as [taps, results] for the flattened image, with -1 for what lies outside it.
-Tensor flat_tap_positions(Graph& graph, const Attributes& window, const Shape& image);
+Tensor flat_tap_positions(Graph& graph, const WindowAttrs& window, const Shape& image);
 
 Shape spatial_extents(Call& c, Tensor x);
 

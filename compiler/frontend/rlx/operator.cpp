@@ -59,7 +59,7 @@ Tensor as_indices(Tensor x) { return cast(x, DType::I64); }
 
 Tensor pad_axis(Tensor x, int64_t axis, const Dim& before, const Dim& size, double fill) {
   const Shape starts = Shape::filled(x.rank(), 0).with(axis, 0 - before);
-  return make(OpKind::Pad, {x, like(x, fill)}, {.shape = x.shape().with(axis, size), .starts = starts});
+  return pad(x, like(x, fill), {.shape = x.shape().with(axis, size), .starts = starts});
 }
 
 Tensor along_axis(const Call& c, Tensor values, Tensor x, int64_t axis) {

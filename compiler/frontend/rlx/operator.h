@@ -106,7 +106,7 @@ Variants reduction_variants();
 OpKind combiner_of(std::string_view reduction);
 
 std::vector<Field> convolution_fields(const std::vector<Field>& more = {});
-Attributes convolution_window(const Call& c);  // Checks the image and the filters too.
+WindowAttrs convolution_window(const Call& c);  // Checks the image and the filters too.
 
 Tensor as_indices(Tensor x);  // RLX often keeps them in f32.
 

@@ -68,8 +68,8 @@ Tensor packed_product(const Call& c) {
   if (c.has("block_size")) return matmul(c[0], decode_integer_blocks(c, k, n));
   const QuantizedFormat& format = gguf_format(c.text("scheme"));
   c.need_operands(2);
-  return make(OpKind::MatMul, {c[0], transpose(dequantize(format, c[1], {n, k}), {1, 0})},
-              {.integer = 1});  // RLX defines it in f32.
+  return matmul(c[0], transpose(dequantize(format, c[1], {n, k}), {1, 0}),
+                {.is_exact = true});  // RLX defines it in f32.
 }
 
 Scalar as_f32(Real number) { return {.real = number.value}; }
@@ -117,7 +117,7 @@ Tensor integer_product(const Call& c) {
 
 // Conv is for floats, which would round the sums, so this is a product with the image's patches.
 Tensor integer_convolution(const Call& c) {
-  const Attributes window = convolution_window(c);
+  const WindowAttrs window = convolution_window(c);
   const Shape &image = c[0].shape(), &filters = c[1].shape();
   const int64_t groups = c.integer("groups");
   c.need(image[1] == filters[1] * groups, "as many channels in the image as in the filters");

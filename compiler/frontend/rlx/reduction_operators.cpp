@@ -67,7 +67,7 @@ Tensor top_k(const Call& c) {
 
 Tensor cumulative_sum(const Call& c) {
   const int64_t axis = c.axis();
-  return make(Scan, {pad_axis(c[0], axis, c.integer("exclusive"), c[0].shape()[axis])}, {.axis = axis});
+  return scan(pad_axis(c[0], axis, c.integer("exclusive"), c[0].shape()[axis]), Add, axis);
 }
 
 Tensor softmax(const Call& c) { return apply_along(Softmax, c[0], {c.axis()}); }
@@ -79,7 +79,7 @@ Tensor scale_and_shift(const Call& c, Tensor y, int64_t axis) {
 }
 
 Tensor normalise(const Call& c, OpKind norm, Tensor x, int64_t axis) {
-  return scale_and_shift(c, apply_along(norm, x, {axis}, {.real = c.real("eps")}), axis);
+  return scale_and_shift(c, apply_along(norm, x, {axis}, NormAttrs{c.real("eps")}), axis);
 }
 
 // The scale's size tells whether it is over the axis alone or, as in ONNX, over all from there on.
@@ -111,7 +111,7 @@ Tensor group_norm(const Call& c) {
   const int64_t groups = c.integer("num_groups");
   c.need(shape.rank() >= 2 && groups > 0 && shape[1] % groups == 0, "channels that the groups divide");
   const Tensor rows = reshape(c[0], {shape[0], groups, shape.drop_front(1).elements() / groups});
-  return scale_and_shift(c, reshape(make(LayerNorm, {rows}, {.real = c.real("eps")}), shape), 1);
+  return scale_and_shift(c, reshape(normalize(LayerNorm, rows, c.real("eps")), shape), 1);
 }
 
 Tensor batch_norm(const Call& c) {

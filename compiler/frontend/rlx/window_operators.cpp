@@ -17,11 +17,11 @@ Ints per_axis(const Call& c, std::string_view field, int64_t least) {
   return values;
 }
 
-Attributes read_window(const Call& c) {
+WindowAttrs read_window(const Call& c) {
   c.need(c[0].rank() == 4, "an NCHW image");
-  Attributes window{.steps = per_axis(c, "stride", 1),
-                    .window = per_axis(c, "kernel_size", 1),
-                    .dilations = c.has("dilation") ? per_axis(c, "dilation", 1) : Ints{1, 1}};
+  WindowAttrs window{.steps = per_axis(c, "stride", 1),
+                     .window = per_axis(c, "kernel_size", 1),
+                     .dilations = c.has("dilation") ? per_axis(c, "dilation", 1) : Ints{1, 1}};
   const Ints padding = per_axis(c, "padding", 0);
   for (const int axis : {0, 1}) {
     const int64_t reach = (window.window[axis] - 1) * window.dilations[axis] + 1;
@@ -32,14 +32,14 @@ Attributes read_window(const Call& c) {
 }
 
 // `filters` is [groups, outputs per group, inputs per group, height, width].
-Tensor convolve(Tensor image, Tensor filters, const Attributes& window) {
+Tensor convolve(Tensor image, Tensor filters, const WindowAttrs& window) {
   const Shape& shape = filters.shape();
   const Dim taps = shape[3] * shape[4];
   if (shape[0] != 1 && shape[1] == 1 && shape[2] == 1) {
-    return make(OpKind::DepthwiseConv, {image, transpose(reshape(filters, {shape[0], taps}), {1, 0})}, window);
+    return depthwise_conv(image, transpose(reshape(filters, {shape[0], taps}), {1, 0}), window);
   }
   const Tensor weights = reshape(transpose(filters, {0, 3, 4, 2, 1}), {shape[0], taps * shape[2], shape[1]});
-  return make(OpKind::Conv, {image, weights}, window);
+  return conv(image, weights, window);
 }
 
 Tensor grouped_filters(const Call& c) {
@@ -48,7 +48,7 @@ Tensor grouped_filters(const Call& c) {
 }
 
 Tensor convolve_operands(const Call& c) {
-  const Attributes window = convolution_window(c);
+  const WindowAttrs window = convolution_window(c);
   return convolve(channels_last(c[0]), grouped_filters(c), window);
 }
 
@@ -62,7 +62,7 @@ Tensor fused_convolution(const Call& c) {
 
 // A convolution with mirrored filters, over the image with stride - 1 zeros after each pixel.
 Tensor transposed_convolution(const Call& c) {
-  Attributes window = convolution_window(c);
+  WindowAttrs window = convolution_window(c);
   const Ints strides = std::exchange(window.steps, {1, 1}), extra = per_axis(c, "output_padding", 0);
   Tensor image = channels_last(c[0]), filters = transpose(grouped_filters(c), {0, 2, 1, 3, 4});
   for (const int axis : {0, 1}) {
@@ -79,10 +79,10 @@ Tensor transposed_convolution(const Call& c) {
 }
 
 Tensor pool(const Call& c) {
-  Attributes window = read_window(c);
-  window.combine = combiner_of(c.text("kind"));
-  if (c.text("kind") != "Mean") return channels_first(make(OpKind::Pool, {channels_last(c[0])}, window));
-  const Tensor sums = make(OpKind::Pool, {channels_last(widen(c[0]))}, window);
+  const WindowAttrs window = read_window(c);
+  const OpKind combine = combiner_of(c.text("kind"));
+  if (c.text("kind") != "Mean") return channels_first(pool(channels_last(c[0]), window, combine));
+  const Tensor sums = pool(channels_last(widen(c[0])), window);
   return channels_first(cast(sums / extent(c.graph, Shape::of(window.window).elements(), sums.dtype()), c[0].dtype()));
 }
 
@@ -95,8 +95,8 @@ std::vector<Field> convolution_fields(const std::vector<Field>& more) {
   return fields;
 }
 
-Attributes convolution_window(const Call& c) {
-  Attributes window = read_window(c);
+WindowAttrs convolution_window(const Call& c) {
+  WindowAttrs window = read_window(c);
   const Shape& filters = c[1].shape();
   const int64_t groups = c.integer("groups");
   c.need(filters.rank() == 4 && filters.is_static() && filters.drop_front(2) == Shape::of(window.window),

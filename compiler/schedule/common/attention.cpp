@@ -16,8 +16,10 @@ enum PartWeight : uint8_t { kTop, kTotal };
 
 Dim kv_length(GroupWriter& w) {
   const Dim& keys = w.input_shape(kKeys)[-2];
-  if (w.anchor().inputs.size() <= kLiveKeys) return keys;
-  return w.bind(cast(larger(smaller(w.input(kLiveKeys, {}), w.argument(keys)), 0), w.target.index_type), keys + 1);
+  const auto& attrs = w.anchor().attrs<AttentionAttrs>();
+  if (!attrs.has_kv_length) return keys;
+  return w.bind(cast(larger(smaller(w.input(attrs.kv_length_input(), {}), w.argument(keys)), 0), w.target.index_type),
+                keys + 1);
 }
 
 void store_part_weights(GroupWriter& w, const Index& part, Value top, Value total) {
@@ -34,7 +36,8 @@ Scheduled schedule_attention_merge(const Graph& graph, const Group& group, const
 
   GroupWriter w(graph, group, wide);
   const Dim most = w.input_shape(kParts)[-2];
-  const Dim parts = w.bind(w.value(ceil_div(kv_length(w), w.input_node(kParts).attributes.integer)), most + 1);
+  const Dim parts =
+      w.bind(w.value(ceil_div(kv_length(w), w.input_node(kParts).attrs<AttentionAttrs>().part_keys)), most + 1);
   const Shape results = shape.with(-2, 1);
   w.form_teams(results, {most, 1});
   w.for_elements(results.drop_back(1), size, most, [&](const Index& row, const Dim& feature) {

@@ -35,7 +35,8 @@ Dim kv_length(GroupWriter& w);
 void store_part_weights(GroupWriter& w, const Index& part, Value top, Value total);
 
 inline Value weighted_mean(GroupWriter& w, Value sum, Value total) {
-  const Value is_defined = w.anchor().attributes.zero_empty_rows ? total > 0 : w.below(0, w.input_shape(1)[-2]);
+  const Value is_defined =
+      w.anchor().attrs<AttentionAttrs>().zero_empty_rows ? total > 0 : w.below(0, w.input_shape(1)[-2]);
   return select(is_defined, sum * (1 / total), 0.0);
 }
 

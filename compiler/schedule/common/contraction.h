@@ -13,7 +13,7 @@ class Contraction {
     const bool shares_weights = weights.drop_back(2).elements() == 1;
     batch = is_conv() ? Shape{weights[0]} : shares_weights ? Shape() : result.drop_back(2);
     rows = is_conv() || shares_weights ? result.drop_back(1) : Shape{result[-2]};
-    taps = Shape::of(node.attributes.window);
+    if (is_conv()) taps = Shape::of(node.attributes.window().window);
     channels = weights[-2] / taps.elements();
     columns = weights[-1];
     weight_padding_ = Shape::filled(std::max(weights.rank() - 2 - batch.rank(), 0), 0);
@@ -23,7 +23,7 @@ class Contraction {
     if (!is_conv()) return at_batch.append(row).append({channel});
     Index pixel = row;
     for (int axis = 0; axis < tap.rank(); ++axis) {
-      const Attributes& window = node_.attributes;
+      const WindowAttrs& window = node_.attributes.window();
       pixel[axis + 1] = window.starts[axis] + row[axis + 1] * window.steps[axis] + tap[axis] * window.dilations[axis];
     }
     return pixel.append({at_batch[0] * channels + channel});

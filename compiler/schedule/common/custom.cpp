@@ -52,9 +52,9 @@ Scheduled schedule_clear(const Graph& graph, const Group& group, const Target& t
 
 Scheduled schedule_custom(const Graph& graph, const Group& group, const Target& target) try {
   const Node& node = graph[group.root()];
-  const custom::Definition kernel(node.attributes.name);
-  check_fits(node.attributes.starts.rank() == std::ssize(kernel.parameters));
-  const custom::Instance instance(kernel, node.attributes.starts);
+  const custom::Definition kernel(node.attrs<CustomAttrs>().text);
+  check_fits(node.attrs<CustomAttrs>().parameters.rank() == std::ssize(kernel.parameters));
+  const custom::Instance instance(kernel, node.attrs<CustomAttrs>().parameters);
   std::vector<TensorType> inputs(node.inputs.size());
   std::ranges::transform(node.inputs, inputs.begin(), [&](NodeId input) { return graph[input].type; });
   const auto same_dtype = [](const TensorType& given, const auto& port) { return given.dtype == port.type.dtype; };

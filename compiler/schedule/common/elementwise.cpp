@@ -108,7 +108,7 @@ Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& ta
 
 Scheduled schedule_update(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group, target);
-  const int64_t axis = w.anchor().attributes.axis;
+  const int64_t axis = w.anchor().attrs<AxisAttrs>().axis;
   const Shape& values = w.input_shape(1);
   const Dim room = w.shape()[axis] - values[axis];
   const Dim first = w.bind(cast(larger(smaller(w.input(2, {}), w.argument(room)), 0), target.index_type), room + 1);

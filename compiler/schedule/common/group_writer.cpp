@@ -122,8 +122,8 @@ Value GroupWriter::compute(NodeId id, const Index& index) {
   const DType dtype = compute_type(node.type.dtype);
   if (id == anchor_ && anchor_value_) return anchor_value_;
   if (!group_.contains(id)) return cast(load(buffer(id), storage_offset(node, index)), dtype);
-  if (node.op == OpKind::Constant) return k.constant(dtype, Scalar{node.attributes.real, node.attributes.integer});
-  if (node.op == OpKind::Extent) return cast(argument(node.attributes.extent), dtype);
+  if (node.op == OpKind::Constant) return k.constant(dtype, node.attrs<ConstantAttrs>().value);
+  if (node.op == OpKind::Extent) return cast(argument(node.attrs<ExtentAttrs>().value), dtype);
   if (node.op == OpKind::Iota) return cast(value(index[0]), dtype);
   const Role role = info(node.op).role;
   if (role == Role::View) {
@@ -150,7 +150,7 @@ Value GroupWriter::compute(NodeId id, const Index& index) {
 }
 
 Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
-  const int64_t axis = node.attributes.axis;
+  const int64_t axis = node.attributes.is<AxisAttrs>() ? node.attrs<AxisAttrs>().axis : 0;
   const auto extents = [&](size_t position) -> const Shape& { return graph_[node.inputs[position]].type.shape; };
   if (node.op == OpKind::Gather) {
     const int64_t end = axis + extents(1).rank();
@@ -180,8 +180,8 @@ Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
     Value inside = k.constant(DType::Bool, 1);
     Index source;
     for (int i = 0; i < index.rank(); ++i) {
-      inside = inside & within(index[i] + node.attributes.starts[i], extents(0)[i]);
-      source.push_back(bounded(index[i] + node.attributes.starts[i], extents(0)[i]));
+      inside = inside & within(index[i] + node.attrs<PadAttrs>().starts[i], extents(0)[i]);
+      source.push_back(bounded(index[i] + node.attrs<PadAttrs>().starts[i], extents(0)[i]));
     }
     const Value fill = operand(node, 1, {});
     return extents(0).elements() == 0 ? fill : operand_if(inside, node, 0, source, fill);

@@ -29,14 +29,14 @@ void add_compensated(const Var& total, const Var& excess, Value term) {
 
 Shape reduced_extents(const Graph& graph, const Node& reduce) {
   Shape extents = Shape::filled(reduce.type.shape.rank(), 1);
-  for (const int64_t axis : reduce.attributes.axes) extents[axis] = graph[reduce.inputs[0]].type.shape[axis];
+  for (const int64_t axis : reduce.attrs<ReduceAttrs>().axes) extents[axis] = graph[reduce.inputs[0]].type.shape[axis];
   return extents;
 }
 
 // Lanes run along the last axis, whether that is reduced or kept.
 Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& target, const ReductionSplit& splits) {
   GroupWriter w = splits.writer(graph, group, target);
-  const OpKind op = w.anchor().attributes.combine;
+  const OpKind op = w.anchor().attributes.combine();
   const Shape& kept = w.shape();
   const Shape reduced = reduced_extents(graph, w.anchor());
   const bool folds = reduced[-1] != 1;
@@ -63,9 +63,9 @@ Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& 
 
 Scheduled schedule_scan(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group, target);
-  const int64_t axis = w.anchor().attributes.axis;
+  const int64_t axis = w.anchor().attrs<ScanAttrs>().axis;
   w.for_rows(w.shape().with(axis, 1), w.shape()[axis], [&](const Index& line) {
-    const OpKind combine = w.anchor().attributes.combine;
+    const OpKind combine = w.anchor().attributes.combine();
     const Var total = w.k.var(w.k.constant(w.dtype(), identity_of(combine, w.dtype())));
     w.for_range(w.shape()[axis], [&](const Dim& position) {
       total.set(elementwise(combine, {total.get(), w.input(0, line.with(axis, position))}));
@@ -106,7 +106,7 @@ Scheduled schedule_norm(const Graph& graph, const Group& group, const Target& ta
       const Value deviation = centred(column);
       return deviation * deviation;
     });
-    const Value scale = 1 / unary(Opcode::Sqrt, variance + w.anchor().attributes.real);
+    const Value scale = 1 / unary(Opcode::Sqrt, variance + w.anchor().attrs<NormAttrs>().epsilon);
     w.for_reduction({columns}, [&](const Index& column) { w.output(row.append(column), centred(column[0]) * scale); });
   });
   return w.finish(to_string(w.anchor().op));

@@ -8,7 +8,7 @@ namespace rlxc {
 Scheduled schedule_scatter(const Graph& graph, const Group& group, const Target& target) {
   constexpr int64_t kFewestRows = 32;
   GroupWriter w(graph, group, target);
-  const OpKind combine = w.anchor().attributes.combine;
+  const OpKind combine = w.anchor().attributes.combine();
   const Shape& shape = w.shape();
   const Dim rows = shape[1], updates = w.input_shape(2)[1];
   const Dim block = max(updates, kFewestRows);  // Then the search costs no more than the copy.

@@ -42,7 +42,7 @@ class RowHeap {
     };
     const auto is_smaller = [](Value x, Value y) { return (x < y) | (equal(x, x) & ~equal(y, y)); };
     Value x = key(a), y = key(b);
-    if (w_.anchor().attributes.integer == 0) std::swap(x, y);
+    if (!w_.anchor().attrs<SortAttrs>().is_ascending) std::swap(x, y);
     return is_smaller(x, y) | (~is_smaller(y, x) & (a < b));
   }
 

@@ -34,7 +34,7 @@ Value Unpacker::quad(const Index& index) const {
 
 Value Unpacker::weight(const Index& index) const {
   const Value code = shift_down(quad(index), index[0] % 4 * 8) & 255;
-  return fma(scale(index), cast(code - node_.attributes.integer, DType::F32), minimum(index));
+  return fma(scale(index), cast(code - node_.attrs<UnpackAttrs>().zero_point, DType::F32), minimum(index));
 }
 
 }  // namespace rlxc

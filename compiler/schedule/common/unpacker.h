@@ -19,7 +19,9 @@ class Unpacker {
 
   // A weight is scale * code + offset.
   Value scale(const Index& index) const { return real(Field::Scale, index) * real(Field::SubScale, index); }
-  Value offset(const Index& index) const { return fma(scale(index), -node_.attributes.integer, minimum(index)); }
+  Value offset(const Index& index) const {
+    return fma(scale(index), -node_.attrs<UnpackAttrs>().zero_point, minimum(index));
+  }
 
   Value weight(const Index& index) const;
 

@@ -13,7 +13,7 @@ class WindowTemplate {
  public:
   WindowTemplate(const Graph& graph, const Group& group, const Target& target)
       : w_(graph, group, target),
-        window_(w_.anchor().attributes),
+        window_(w_.anchor().attributes.window()),
         taps_(Shape::of(window_.window)),
         unrolled_(window_.window.back() <= kMaxUnrolledTaps ? window_.window.back() : 1),
         pixels_(proves_below(w_.shape()[-2], kPixels) ? 1 : kPixels) {}
@@ -27,7 +27,7 @@ class WindowTemplate {
   }
 
  private:
-  Value identity() { return w_.k.constant(w_.dtype(), identity_of(window_.combine, w_.dtype())); }
+  Value identity() { return w_.k.constant(w_.dtype(), identity_of(w_.anchor().attributes.combine(), w_.dtype())); }
 
   void make_pixels(const Index& first) {
     std::vector<Var> totals;
@@ -67,13 +67,13 @@ class WindowTemplate {
       for (int pixel = 0; pixel < pixels_; ++pixel) {
         const Value x = input(pixel * window_.steps.back() + tap * window_.dilations.back()),
                     total = totals[pixel].get();
-        totals[pixel].set(weight ? fma(x, weight, total) : elementwise(window_.combine, {total, x}));
+        totals[pixel].set(weight ? fma(x, weight, total) : elementwise(w_.anchor().attributes.combine(), {total, x}));
       }
     }
   }
 
   GroupWriter w_;
-  const Attributes& window_;
+  const WindowAttrs& window_;
   Shape taps_;
   int64_t unrolled_, pixels_;
 };

@@ -46,7 +46,7 @@ class AttentionTemplate {
         key_size_(w_.input_shape(0)[-1].offset()),
         value_size_(w_.shape()[-1].offset()),
         value_tiles_(ceil_div(value_size_, tile_.rows).offset()),
-        has_mask_(w_.anchor().inputs.size() > kMask),
+        has_mask_(w_.anchor().attrs<AttentionAttrs>().has_mask),
         transposes_mask_(has_mask_ &&
                          mask_gathers(graph, group, target, kQueryAxis) > mask_gathers(graph, group, target, kKeyAxis)),
         queries_(w_.k.shared("queries", DType::F32, padded(key_size_) * block_)),
@@ -140,7 +140,7 @@ class AttentionTemplate {
       const Dim query = w_.clamped(first_query_ + offset, w_.shape()[-2]);
       w_.for_lanes(key_size_, lanes_, [&](const Dim& feature) {
         w_.store(queries_, in_square(offset, feature),
-                 w_.input(0, head_.append({query, feature})) * w_.anchor().attributes.real);
+                 w_.input(0, head_.append({query, feature})) * w_.anchor().attrs<AttentionAttrs>().scale);
       });
     });
     transpose_squares(queries_, key_size_);

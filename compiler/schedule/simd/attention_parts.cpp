@@ -25,7 +25,7 @@ class PartTemplate {
       : w_(graph, group, target),
         lanes_(target.lanes),
         sharing_(count_sharing_heads(w_)),
-        part_keys_(w_.anchor().attributes.integer),
+        part_keys_(w_.anchor().attrs<AttentionAttrs>().part_keys),
         scores_(w_.k.shared("scores", DType::F32, sharing_ * part_keys_)) {}
 
   Scheduled build() {
@@ -97,7 +97,7 @@ class PartTemplate {
       });
       for (int head = 0; head < sharing_; ++head) {
         const Dim place = head * part_keys_ + offset;
-        const Value score = reduce_lanes(sums[head], std::plus<>()) * w_.anchor().attributes.real;
+        const Value score = reduce_lanes(sums[head], std::plus<>()) * w_.anchor().attrs<AttentionAttrs>().scale;
         w_.store(scores_, place, apply_mask(score, w_.load(scores_, place)));
       }
     });

@@ -178,7 +178,7 @@ class MatmulTemplate {
       tile.add_product(
           [&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, first_channel + offset)); },
           [&](int vector) { return w_.input(1, sizes_.weight_index(batch_, step, columns[vector])); },
-          w_.anchor().attributes.extent == kPaired ? Opcode::DotPairs : Opcode::Fma);
+          w_.anchor().attributes.is_paired() ? Opcode::DotPairs : Opcode::Fma);
     };
     const bool prefetches =
         schedule_.prefetches && !schedule_.rows_outside && rows.size() > 1 && weights_.op == OpKind::Pack;

@@ -11,24 +11,25 @@ namespace {
 constexpr int kPartKeys = 64;
 
 // A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
-Tensor with_border(Tensor image, Attributes& window) {
-  Attributes pad{.shape = image.shape(), .starts = Shape{0}.append(window.starts).append({0})};
+Tensor with_border(Tensor image, WindowAttrs& window) {
+  PadAttrs border{.shape = image.shape(), .starts = Shape{0}.append(window.starts).append({0})};
   bool is_needed = false;
   for (int axis = 0; axis < window.shape.rank(); ++axis) {
     const Dim reach =
         (window.shape[axis] - 1) * window.steps[axis] + (window.window[axis] - 1) * window.dilations[axis] + 1;
     if (window.starts[axis] == 0 && proves_at_most(reach, image.shape()[axis + 1])) continue;
-    pad.shape[axis + 1] = max(reach, 0);
+    border.shape[axis + 1] = max(reach, 0);
     window.starts[axis] = 0;
     is_needed = true;
   }
-  return is_needed ? make(OpKind::Pad, {image, like(image, 0)}, pad) : image;
+  return is_needed ? pad(image, like(image, 0), border) : image;
 }
 
 // A left operand whose columns lie dense is copied into panels, which is several times quicker than transposing it.
 Tensor without_transposing(Tensor x) {
   const int last = x.rank() - 1;
-  if (!x.is(OpKind::Transpose) || x.attributes().axes[last - 1] != last || proves_below(x.shape()[-2], kPanelWidth)) {
+  if (!x.is(OpKind::Transpose) || x.attrs<TransposeAttrs>().axes[last - 1] != last ||
+      proves_below(x.shape()[-2], kPanelWidth)) {
     return x;
   }
   return move_axis(in_panels(move_axis(x, last, last - 1)), last, last - 1);
@@ -40,12 +41,16 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
   return rewrite(pair_integers(use_winograd(graph)), [&](Tensor y) -> Tensor {
     if (y.is(OpKind::Dequantize)) return decompose(y);
     if (y.is(OpKind::Attention)) return with_attention_parts(y, kPartKeys);
-    if (!y.is(OpKind::MatMul) && !y.is(OpKind::Conv)) return {};
-    Attributes attributes = y.attributes();
-    Tensor x = y.is(OpKind::Conv) ? with_border(y.input(0), attributes) : without_transposing(y.input(0));
-    const bool may_round = precision != Precision::F32 && attributes.integer == 0;
+    if (y.is(OpKind::Conv)) {
+      auto [window, is_paired] = y.attrs<ConvAttrs>();
+      const Tensor image = with_border(y.input(0), window);
+      return conv(image, in_panels(y.input(1)), window, is_paired);
+    }
+    if (!y.is(OpKind::MatMul)) return {};
+    Tensor x = without_transposing(y.input(0));
+    const bool may_round = precision != Precision::F32 && !y.attrs<MatMulAttrs>().is_exact;
     if (may_round && y.input(1).is(OpKind::Unpack) && !x.is(OpKind::Quantize)) x = make(OpKind::Quantize, {x});
-    return make(y.node().op, {x, in_panels(y.input(1))}, attributes);
+    return with_inputs(y, {x, in_panels(y.input(1))});
   });
 }
 

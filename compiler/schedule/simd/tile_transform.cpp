@@ -23,9 +23,9 @@ std::vector<Value> multiply(const Winograd::Matrix& matrix, const std::function<
 
 Scheduled schedule_tile_transform(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group, target);
-  const Attributes& attributes = w.anchor().attributes;
+  const auto& attributes = w.anchor().attrs<TileAttrs>();
   const bool to_tiles = w.anchor().op == OpKind::ToTiles;
-  const int64_t size = attributes.integer, side = size + 2, lanes = target.lanes;
+  const int64_t size = attributes.size, side = size + 2, lanes = target.lanes;
   const Winograd::Matrix matrix = to_tiles ? Winograd(size).input : Winograd(size).output;
   const Shape &tiles = to_tiles ? w.shape() : w.input_shape(0), &image = to_tiles ? w.input_shape(0) : w.shape();
   const Buffer staged = w.k.shared("rows", w.dtype(), side * side * lanes);

@@ -75,7 +75,7 @@ class BlockAttentionTemplate {
 
   // Returns whether any of these keys can matter to any of the block's queries.
   Value read_mask() {
-    if (w_.anchor().inputs.size() <= kMask) return w_.k.constant(DType::Bool, 1);
+    if (!w_.anchor().attrs<AttentionAttrs>().has_mask) return w_.k.constant(DType::Bool, 1);
     std::vector<Value> highest(top_.size(), w_.number(-HUGE_VAL));
     for_score_cells([&](int i, int, const Dim& key) {
       const Dim query = w_.clamped(first_query_ + scores_->grid().row(i), queries_);
@@ -133,7 +133,7 @@ class BlockAttentionTemplate {
   void update_softmax() {
     auto mask = masks_.begin();
     for_score_cells([&](int i, int j, const Dim& key) {
-      const Value score = scores_->cell(i, j) * w_.anchor().attributes.real;
+      const Value score = scores_->cell(i, j) * w_.anchor().attrs<AttentionAttrs>().scale;
       scores_->cell(i, j).set(
           select(w_.below(key, keys_), masks_.empty() ? score : apply_mask(score, *mask++), -HUGE_VAL));
     });

@@ -15,7 +15,7 @@ Value score_of(GroupWriter& w, const Index& head, const Dim& key) {
   w.for_lanes(size, w.lanes_along(size), [&](const Dim& feature) {
     sum.set(fma(w.input(kQueries, head.append({0, feature})), w.input(kKeys, head.append({key, feature})), sum));
   });
-  return apply_mask(reduce_lanes(sum.get(), std::plus<>()) * w.anchor().attributes.real,
+  return apply_mask(reduce_lanes(sum.get(), std::plus<>()) * w.anchor().attrs<AttentionAttrs>().scale,
                     w.input(kMask, head.append({0, key})));
 }
 
@@ -50,7 +50,7 @@ void sum_values(GroupWriter& w, const Index& head, const Dim& part, const Dim& c
 
 Scheduled schedule_block_attention_parts(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group, target);
-  const Team all{static_cast<int>(w.anchor().attributes.integer)};
+  const Team all{static_cast<int>(w.anchor().attrs<AttentionAttrs>().part_keys)};
   const Dim thread = w.use_threads(all.size);
   const Index head = w.shape().drop_back(2).unflatten(w.group(1, w.shape().drop_back(2).elements()));
   const Dim part = w.group(0, w.shape()[-2]), live = kv_length(w), first = part * all.size;

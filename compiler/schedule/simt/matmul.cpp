@@ -50,8 +50,9 @@ class BlockMatmulTemplate {
 
   // Packed weights go on, as zeros, to the end of their last panel.
   Dim readable_columns() const {
-    const Dim& panel = w_.input_node(1).attributes.extent;
-    return w_.input_node(1).op == OpKind::Pack ? ceil_div(sizes_.columns, panel) * panel : sizes_.columns;
+    if (w_.input_node(1).op != OpKind::Pack) return sizes_.columns;
+    const int64_t panel = w_.input_node(1).attrs<Panels>().width;
+    return ceil_div(sizes_.columns, panel) * panel;
   }
 
   TileLoader::Element weight_at(const Dim& depth, const Dim& column) {

@@ -29,7 +29,7 @@ Tensor prepared(Tensor weights, Precision precision) {
   }
   const Dim& columns = weights.shape()[-1];
   const bool is_ragged = columns % kAlignedColumns != 0 && proves_below(kPanelColumns, columns);
-  return is_ragged ? make(Pack, {weights}, {.extent = kPanelColumns}) : weights;
+  return is_ragged ? pack(weights, {kPanelColumns}) : weights;
 }
 
 }  // namespace
@@ -39,11 +39,11 @@ Graph prepare_for_simt(const Graph& graph, Precision precision) {
     if (y.is(Dequantize)) return decompose(y);
     if (y.is(Attention)) return with_attention_parts(y, kKeysPerPart);
     if (!y.is(MatMul) && !y.is(Conv)) return {};
-    if (y.attributes().extent == kPaired) {
+    if (y.attributes().is_paired()) {
       throw Error("'{}' multiplies pairs of integers, which only a CPU does", y.node().source)
           .fix("compile from the original model, not from the graph text of another target");
     }
-    return make(y.node().op, {y.input(0), prepared(y.input(1), precision)}, y.attributes());
+    return with_inputs(y, {y.input(0), prepared(y.input(1), precision)});
   });
 }
 

@@ -173,7 +173,7 @@ void add_long_reduction(VariantList& variants, const Graph& graph, const Group& 
                             at_most(node.type.shape.elements(), target.processors / 2);
   variants.add(is_long, [&](const Target& narrow) {
     const int count = knobs.pick("splits", target.processors, {target.processors / 4, 4 * target.processors});
-    return split_reduction(graph, group, narrow, count, node.attributes.combine,
+    return split_reduction(graph, group, narrow, count, node.attributes.combine(),
                            [&](const ReductionSplit& splits) { return schedule_reduce(graph, group, narrow, splits); });
   });
 }

@@ -67,7 +67,7 @@ TEST_CASE("a profile that is unknown says which there are") {
 TEST_CASE("kernels fit the profiles of GPUs that are not at hand" * doctest::test_suite("vulkan")) {
   Graph g;
   const Tensor x = g.input("x", {F32, {g.symbol({"n", {1, 99'999}}), 128}});
-  g.output("y", make(OpKind::Attention, {matmul(x, test::random_weight(g, {128, 128})), x, x}, {.real = 1}));
+  g.output("y", attention({matmul(x, test::random_weight(g, {128, 128})), x, x}, {.scale = 1}));
   const Backend& backend = find_backend("vulkan");
   const Compilation compilation(g, backend, Precision::F16);
   for (const char* arch : {"subgroup64", "subgroup32-mma16x16x16", "subgroup64-mma16x16x16", "subgroup16-mma8x16x16"}) {

@@ -44,7 +44,7 @@ std::vector<Differentiable> differentiables() {
   for (const OpKind op : {Neg, Abs, Exp, Tanh, Erf, Sin, Cos, Sigmoid, Silu, Gelu, GeluTanh, Softmax})
     plain(op, {{2, 5}});
   for (const OpKind op : {Add, Sub, Mul, Div, Rem, Min, Max}) plain(op, {{2, 1, 3}, {4, 1}});
-  for (const OpKind op : {LayerNorm, RmsNorm}) plain(op, {{2, 5}}, {.real = 0.1});
+  for (const OpKind op : {LayerNorm, RmsNorm}) plain(op, {{2, 5}}, NormAttrs{0.1});
   for (const OpKind op : {Sqrt, Log})
     all.push_back({to_string(op), {{5}}, [=](X x) { return make(op, {x[0] + 1.5}); }});
   for (const OpKind op : {Floor, Round}) all.push_back({to_string(op), {{5}}, [=](X x) { return make(op, x) * x[0]; }});
@@ -53,43 +53,41 @@ std::vector<Differentiable> differentiables() {
   all.push_back(
       {"a NaN that is not chosen", {{9}, {}}, [](X x) { return select(x[0] < like(x[0], 0), x[1], sqrt(x[0])); }});
 
-  plain(Reshape, {{2, 6}}, {.shape = {3, 4}});
-  plain(Transpose, {{2, 3, 4}}, {.axes = {1, 2, 0}});
-  plain(Broadcast, {{3, 1}}, {.shape = {2, 3, 4}});
-  plain(Slice, {{7, 8, 2}}, {.shape = {3, 3, 2}, .starts = {1, 7, 1}, .steps = {2, -3, -1}});
-  plain(Pad, {{3, 4}, {}}, {.shape = {6, 2}, .starts = {-2, 1}});
-  plain(Concat, {{2, 3}, {2, 1}, {2, 2}}, {.axis = 1});
-  plain(Pack, {{2, 3}}, {.extent = 16});
+  plain(Reshape, {{2, 6}}, ShapeAttrs{{3, 4}});
+  plain(Transpose, {{2, 3, 4}}, TransposeAttrs{{1, 2, 0}});
+  plain(Broadcast, {{3, 1}}, ShapeAttrs{{2, 3, 4}});
+  plain(Slice, {{7, 8, 2}}, SliceAttrs{.shape = {3, 3, 2}, .starts = {1, 7, 1}, .steps = {2, -3, -1}});
+  plain(Pad, {{3, 4}, {}}, PadAttrs{.shape = {6, 2}, .starts = {-2, 1}});
+  plain(Concat, {{2, 3}, {2, 1}, {2, 2}}, AxisAttrs{1});
+  plain(Pack, {{2, 3}}, Panels{16});
   plain(Rope, {{2, 3, 4}, {3, 4}, {3, 1}});
   plain(Rope, {{3, 4}, {4}, {3, 4}});
   all.push_back({"gather", {{2, 3, 2}}, [](X x) { return gather(x[0], scattered_rows(x[0], {2, 4}), 1); }});
   for (const OpKind op : {Add, Update, Min, Max}) {
     all.push_back({"scatter " + to_string(op), {{2, 4, 3}, {2, 9, 3}}, [=](X x) {
-                     return make(Scatter, {x[0], scattered_rows(x[0], {1, 9, 3}), x[1]}, {.combine = op});
+                     return scatter(x[0], scattered_rows(x[0], {1, 9, 3}), x[1], op);
                    }});
   }
 
-  for (const OpKind op : {Add, Mul, Min, Max}) plain(Reduce, {{2, 3, 2}}, {.axes = {0, 2}, .combine = op});
-  for (const OpKind op : {Add, Mul}) plain(Scan, {{2, 5, 2}}, {.axis = 1, .combine = op});
+  for (const OpKind op : {Add, Mul, Min, Max}) plain(Reduce, {{2, 3, 2}}, ReduceAttrs{{0, 2}, op});
+  for (const OpKind op : {Add, Mul}) plain(Scan, {{2, 5, 2}}, ScanAttrs{1, op});
   plain(MatMul, {{2, 3, 4}, {4, 17}});
   plain(MatMul, {{2, 1, 3, 17}, {3, 17, 2}});
   all.push_back({"linear", {{2, 3, 4}, {19, 4}}, [](X x) { return matmul(x[0], transpose(x[1], {1, 0})); }});
-  plain(Attention, {{2, 2, 3, 4}, {2, 1, 5, 4}, {2, 1, 5, 2}, {3, 5}}, {.real = 0.7});
-  all.push_back(
-      {"attention that hides keys", {{3, 4}, {5, 4}, {5, 2}}, [](X x) {
-         Graph& g = *x[0].graph;
-         const Tensor mask = select(iota(g, {3, 5}, 1) < iota(g, {3, 5}, 0) * 3, like(x[0], 0), like(x[0], -HUGE_VAL));
-         return make(Attention, {x[0], x[1], x[2], mask, extent(g, 4)}, {.real = 0.7, .zero_empty_rows = true});
-       }});
+  plain(Attention, {{2, 2, 3, 4}, {2, 1, 5, 4}, {2, 1, 5, 2}, {3, 5}}, AttentionAttrs{.scale = 0.7, .has_mask = true});
+  all.push_back({"attention that hides keys", {{3, 4}, {5, 4}, {5, 2}}, [](X x) {
+                   Graph& g = *x[0].graph;
+                   const Tensor mask =
+                       select(iota(g, {3, 5}, 1) < iota(g, {3, 5}, 0) * 3, like(x[0], 0), like(x[0], -HUGE_VAL));
+                   return attention({x[0], x[1], x[2], mask, extent(g, 4)}, {.scale = 0.7, .zero_empty_rows = true});
+                 }});
 
   for (const int64_t step : {1, 2}) {
-    Attributes window{.shape = {3, 4}, .starts = {-1, -2}, .steps = {step, 1}, .window = {2, 3}, .dilations = {1, 2}};
-    plain(Conv, {{2, 4, 5, 4}, {2, 12, 3}}, window);
+    const WindowAttrs window{
+        .shape = {3, 4}, .starts = {-1, -2}, .steps = {step, 1}, .window = {2, 3}, .dilations = {1, 2}};
+    plain(Conv, {{2, 4, 5, 4}, {2, 12, 3}}, ConvAttrs{window});
     plain(DepthwiseConv, {{2, 4, 5, 3}, {6, 3}}, window);
-    for (const OpKind op : {Add, Min, Max}) {
-      window.combine = op;
-      plain(Pool, {{2, 4, 5, 2}}, window);
-    }
+    for (const OpKind op : {Add, Min, Max}) plain(Pool, {{2, 4, 5, 2}}, PoolAttrs{window, op});
   }
   return all;
 }
@@ -141,8 +139,10 @@ TEST_CASE("every derivative agrees with finite differences") {
 
 TEST_CASE("the derivative of a product divides by no zero") {
   for (const OpKind op : {OpKind::Reduce, OpKind::Scan}) {
-    const Differentiable product{
-        "", {{3, 4}}, [=](auto& x) { return make(op, x, {.axis = 1, .axes = {1}, .combine = OpKind::Mul}); }};
+    const Differentiable product{"", {{3, 4}}, [=](auto& x) {
+                                   return op == OpKind::Scan ? scan(x[0], OpKind::Mul, 1)
+                                                             : reduce(x[0], OpKind::Mul, {1});
+                                 }};
     check_by_differences(product.graph(DType::F64),
                          {{"0", test::array(DType::F64, {3, 4}, {2, 0, 3, 4, 0, 2, 0, 5, 2, 3, 4, 0})}});
   }
@@ -166,7 +166,7 @@ TEST_CASE("the kernels of the derivatives that move, sum or slide agree with the
 TEST_CASE("an operator with no derivative is named, unless no gradient passes through it") {
   Graph g;
   const Tensor x = g.input("x", {DType::F32, {4}});
-  const auto running_maximum = [&](Tensor of) { return make(OpKind::Scan, {of}, {.combine = OpKind::Max}); };
+  const auto running_maximum = [&](Tensor of) { return scan(of, OpKind::Max, 0); };
   g.source = "peaks";
   g.output("y", x * running_maximum(cast(iota(g, {4}, 0), DType::F32)));
   CHECK(backward_of(g)->outputs.size() == 1);

@@ -27,12 +27,12 @@ TEST_CASE("the evaluator gives results worked by hand") {
   const Tensor m = literal(g, F32, {2, 3}, {1, 2, 3, 4, 5, 6});
   CHECK(evaluated(matmul(m, transpose(m, {1, 0}))) == Values{14, 32, 32, 77});
   CHECK(evaluated(reduce(m, OpKind::Mul, {0})) == Values{4, 10, 18});
-  CHECK(evaluated(make(OpKind::Scan, {m}, {.axis = 1})) == Values{1, 3, 6, 4, 9, 15});
+  CHECK(evaluated(scan(m, OpKind::Add, 1)) == Values{1, 3, 6, 4, 9, 15});
   CHECK(evaluated(slice(m, 1, 2, 2, -2)) == Values{3, 1, 6, 4});
   CHECK(evaluated(gather(m, literal(g, I32, {3}, {-1, 0, 9}), 1)) == Values{3, 1, 3, 6, 4, 6});
-  const Attributes window{.shape = {3}, .starts = {-1}, .steps = {1}, .window = {2}, .dilations = {1}};
+  const WindowAttrs window{.shape = {3}, .starts = {-1}, .steps = {1}, .window = {2}, .dilations = {1}};
   const Tensor image = literal(g, F32, {1, 3, 1}, {1, 2, 3});
-  CHECK(evaluated(make(OpKind::Conv, {image, literal(g, F32, {1, 2, 1}, {10, 1})}, window)) == Values{1, 12, 23});
+  CHECK(evaluated(conv(image, literal(g, F32, {1, 2, 1}, {10, 1}), window)) == Values{1, 12, 23});
 
   const Tensor a = literal(g, I32, {4}, {-11, -7, 5, INT32_MIN}), b = literal(g, I32, {4}, {3, 3, 0, -1});
   CHECK(evaluated(a / b) == Values{-3, -2, -1, INT32_MIN});
@@ -60,7 +60,7 @@ TEST_CASE("graph text parses back to the same graph") {
   const Dim n = g.symbol({"n \"rows\"", {0, 64}, 2});
   g.source = "caf\xc3\xa9 # not a comment\n";
   const Tensor x = g.input("x", {F32, {n, 4}}) + slice(test::random_weight(g, {32, 4}), 0, 0, min(n, 32));
-  g.output("y", select(x < like(x, -0.0), like(x, -HUGE_VAL), make(OpKind::RmsNorm, {x}, {.real = 1e-12})));
+  g.output("y", select(x < like(x, -0.0), like(x, -HUGE_VAL), normalize(OpKind::RmsNorm, x, 1e-12)));
   g.remove_dead_nodes();
   const std::string text = to_text(g);
   CHECK(to_text(parse_graph(text)) == text);
@@ -82,7 +82,33 @@ TEST_CASE("graph text of version 1 stays readable, however an editor saved it") 
   };
   CHECK_FAILS_WITH(parse_with("f32[n, 1]", "f32[n, 2]"), "is declared f32[n, 2] but gives f32[n, 1]");
   CHECK_FAILS_WITH(parse_with("reduce %0", "reduce %3"), "line 5");
-  CHECK_FAILS_WITH(parse_with("graph 1", "graph 2"), "version 2");
+  CHECK_FAILS_WITH(parse_with("graph 1", "graph 3"), "version 3");
+}
+
+TEST_CASE("version 1 keys are translated, and those that an operator has no use for are ignored") {
+  const std::string nodes =
+      "%0 = input name=x dtype=i32 shape=[2, 2] axis=3 : i32[2, 2]\n"
+      "%1 = matmul %0 %0 extent=2 real=4 : i32[2, 2]\n"
+      "%2 = matmul %1 %0 extent=5 integer=7 : i32[2, 2]\n"
+      "%3 = sort %2 extent=1 integer=1 window=[3] : i64[2, 1]\n"
+      "%4 = cast %3 : f32[2, 1]\n"
+      "%5 = attention %4 %4 %4 %4 : f32[2, 1]\n"
+      "output y %5 end";
+  const Graph g = parse_graph("rlxc-graph 1 " + nodes);
+  const auto both = [&](NodeId id) {
+    return operation_text(g[id].op, {}, g[id].attributes) + "; " +
+           version1_operation_text(g[id].op, g[id].inputs, g[id].attributes);
+  };
+  CHECK(both(1) == "matmul paired=1; matmul %0 %0 extent=2");
+  CHECK(both(2) == "matmul exact=1; matmul %1 %0 integer=1");
+  CHECK(both(3) == "sort k=1 ascending=1; sort %2 extent=1 integer=1");
+  CHECK(both(5) == "attention scale=0 has_mask=1; attention %4 %4 %4 %4");
+  CHECK_FAILS_WITH(parse_graph("rlxc-graph 2 " + nodes), "an attribute of this operator");
+}
+
+TEST_CASE("docs/formats.md lists every operator's keys") {
+  const Blob page = Blob::map_file(RLXC_SOURCE_DIR "/docs/formats.md");
+  CHECK_MESSAGE(page.view().find(operator_table()) != std::string_view::npos, "It should have:\n", operator_table());
 }
 
 }  // namespace rlxc

@@ -37,14 +37,14 @@ TEST_CASE("a batch is followed through whatever keeps its rows apart") {
 TEST_CASE("a batch whose rows meet, or depend on their number or place, is not divided") {
   using enum OpKind;
   CHECK_AXES(x - mean(x, {0}), "mixed");
-  CHECK_AXES(make(Scan, {x}), "mixed");
+  CHECK_AXES(scan(x, Add, 0), "mixed");
   CHECK_AXES(make(Softmax, {move_axis(x, 0, 2)}), "mixed");
   CHECK_AXES(matmul(reshape(x, {n, 24}), move_axis(reshape(x, {n, 24}), 0, 1)), "mixed");
-  CHECK_AXES(make(Attention, std::vector(3, move_axis(x, 0, 1)), {.real = 1}), "mixed");
+  CHECK_AXES(make(Attention, std::vector(3, move_axis(x, 0, 1))), "mixed");
   CHECK_AXES(slice(x, 0, n - 1, n, -1), "mixed");
   CHECK_AXES(slice(x, 0, 0, 1), "mixed");
   CHECK_AXES(concat({x, x}, 0), "mixed");
-  CHECK_AXES(make(Pad, {x, like(x, 0)}, {.shape = x.shape(), .starts = {-1, 0, 0}}), "mixed");
+  CHECK_AXES(pad(x, like(x, 0), {.shape = x.shape(), .starts = {-1, 0, 0}}), "mixed");
   CHECK_AXES(gather(x, cast(reshape(slice(slice(x, 1, 0, 1), 2, 0, 1), {n}), DType::I64), 0), "mixed");
   CHECK_AXES(pick_from_all(x, 24, 24), "mixed");
   CHECK_AXES(pick_from_all(x, 24, -1), "mixed");

@@ -51,8 +51,8 @@ TEST_CASE_FIXTURE(Layer, "what derives from weights alone runs in init") {
 }
 
 TEST_CASE_FIXTURE(Layer, "init can run any kind of kernel") {
-  const Tensor table = make(LayerNorm, {linear(test::random_weight(g, {7, 32}))}, {.real = 1e-5});
-  g.output("y", x + mean(make(Attention, {table, table, table}, {.real = 0.1}), {0}));
+  const Tensor table = normalize(LayerNorm, linear(test::random_weight(g, {7, 32})), 1e-5);
+  g.output("y", x + mean(attention({table, table, table}, {.scale = 0.1}), {0}));
   check("elementwise");
 }
 
@@ -80,9 +80,9 @@ TEST_CASE("a long chain neither recurses deeply nor grows exponentially") {
 TEST_CASE("transposes around channels-last layers cancel") {
   Graph g;
   Tensor y = g.input("x", {DType::F32, {1, 3, 6, 6}});
-  const Attributes window{.shape = {6, 6}, .starts = {0, 0}, .steps = {1, 1}, .window = {1, 1}, .dilations = {1, 1}};
+  const WindowAttrs window{.shape = {6, 6}, .starts = {0, 0}, .steps = {1, 1}, .window = {1, 1}, .dilations = {1, 1}};
   for (const int64_t channels : {3, 32}) {
-    y = move_axis(make(Conv, {move_axis(y, 1, 3), test::random_weight(g, {1, channels, 16})}, window), 3, 1);
+    y = move_axis(conv(move_axis(y, 1, 3), test::random_weight(g, {1, channels, 16}), window), 3, 1);
     y = concat({y, maximum(y * test::random_weight(g, {16, 1, 1}), like(y, 0))}, 1);
   }
   g.output("y", mean(y, {2, 3}));

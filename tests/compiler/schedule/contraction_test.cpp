@@ -12,11 +12,11 @@ namespace {
 using enum OpKind;
 using enum DType;
 
-Attributes window(const Shape& image, const Ints& sizes, int64_t step, int64_t pad, int64_t dilation = 1) {
-  Attributes attributes{.starts = Shape::filled(std::ssize(sizes), -pad),
-                        .steps = Ints(sizes.size(), step),
-                        .window = sizes,
-                        .dilations = Ints(sizes.size(), dilation)};
+WindowAttrs window(const Shape& image, const Ints& sizes, int64_t step, int64_t pad, int64_t dilation = 1) {
+  WindowAttrs attributes{.starts = Shape::filled(std::ssize(sizes), -pad),
+                         .steps = Ints(sizes.size(), step),
+                         .window = sizes,
+                         .dilations = Ints(sizes.size(), dilation)};
   for (int axis = 0; axis < std::ssize(sizes); ++axis)
     attributes.shape.push_back((image[axis + 1] + 2 * pad - (sizes[axis] - 1) * dilation - 1) / step + 1);
   return attributes;
@@ -29,7 +29,7 @@ TEST_CASE("Winograd's tiles give the plain convolution, also where they overhang
     Graph g;
     const Tensor x = g.input("x", {F32, {1, is_symbolic ? g.symbol({"h", {1, 999}}) : 1, is_symbolic ? 6 : 63, 32}});
     const Tensor filters = test::random_weight(g, {1, 9 * 32, 35}) * 0.1;
-    g.output("y", maximum(make(Conv, {x, filters}, window(x.shape(), {3, 3}, 1, 1)), like(x, 0)));
+    g.output("y", maximum(conv(x, filters, window(x.shape(), {3, 3}, 1, 1)), like(x, 0)));
     CHECK(test::kernels_of(g) == "to_tiles matmul from_tiles");
     const Arrays inputs = test::random_inputs(g, {{"h", 5}});
     test::check_against_evaluator(g, {inputs});
@@ -55,8 +55,7 @@ TEST_CASE("deep products keep their sums between passes") {
   const Dim m = g.symbol({"m"});
   const Tensor x = g.input("x", {F32, {m, 1100}}), image = g.input("image", {F32, {1, 3, 5, 520}});
   g.output("y", matmul(x, test::random_weight(g, {1100, 70}) * 0.1) + g.input("residual", {F32, {m, 70}}));
-  g.output("z",
-           make(Conv, {image, test::random_weight(g, {1, 2 * 520, 17}) * 0.1}, window(image.shape(), {1, 2}, 1, 0)));
+  g.output("z", conv(image, test::random_weight(g, {1, 2 * 520, 17}) * 0.1, window(image.shape(), {1, 2}, 1, 0)));
   g.output("gelu", make(Gelu, {matmul(slice(x, 1, 0, 9), test::random_weight(g, {9, 96}))}));
   test::check_shapes(g, {{{"m", 2}}, {{"m", 11}}});
 }
@@ -66,7 +65,7 @@ TEST_CASE("every value of every knob is right, at shapes that it was not chosen 
   const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 140}});
   const Tensor y = matmul(x, test::random_weight(g, {140, 70}) * 0.1), head = slice(y, 1, 0, 20);
   g.output("y", y);
-  g.output("z", make(Attention, {head, head, head}, {.real = 1}));
+  g.output("z", attention({head, head, head}, {.scale = 1}));
   const Compilation compilation(g, test::backend());
   std::map<std::string, std::vector<int>> offered;
   std::vector<std::string> kinds;
@@ -104,8 +103,8 @@ TEST_CASE("products of bytes less their zero points are exact, also at the extre
   };
   g.output("even", matmul(x, weights({14, 19})));
   g.output("odd", matmul(slice(x, 2, 0, 5), weights({5, 3})));
-  g.output("conv", make(Conv, {x, weights({2, 21, 4})}, window(x.shape(), {3}, 1, 1)));
-  g.output("depthwise", make(DepthwiseConv, {x, weights({3, 14})}, window(x.shape(), {3}, 1, 1)));
+  g.output("conv", conv(x, weights({2, 21, 4}), window(x.shape(), {3}, 1, 1)));
+  g.output("depthwise", depthwise_conv(x, weights({3, 14}), window(x.shape(), {3}, 1, 1)));
   const Array bytes = test::array(U8, {1, 7, 14}, {255, 255, 0, 0, 9, 131, 254, 1, 60});
   test::check_against_evaluator(
       g, {{{"x", bytes}, {"zero", test::array(U8, {}, {0})}}, {{"x", bytes}, {"zero", test::array(U8, {}, {255})}}}, 0);
@@ -133,8 +132,8 @@ TEST_CASE("matmul broadcasts batches of activations, with every extent symbolic"
 TEST_CASE("convolution takes strides, dilations, groups and any number of axes") {
   Graph g;
   const Tensor x = g.input("x", {F32, {2, g.symbol({"h", {5, 99}}), 7, 6}});
-  const auto add = [&](Tensor image, const Ints& filters, const Attributes& attributes) {
-    const Tensor y = make(Conv, {image, test::random_weight(g, filters)}, attributes);
+  const auto add = [&](Tensor image, const Ints& filters, const WindowAttrs& attributes) {
+    const Tensor y = conv(image, test::random_weight(g, filters), attributes);
     g.output(std::to_string(y.id), y + g.input(std::to_string(y.id), {F32, y.shape().take_back(1)}));
   };
   add(x, {1, 54, 20}, window(x.shape(), {3, 3}, 1, 1));
@@ -149,11 +148,10 @@ TEST_CASE("convolution takes strides, dilations, groups and any number of axes")
 TEST_CASE("depthwise convolution and pooling skip their padding") {
   Graph g;
   const Tensor x = g.input("x", {F32, {2, 5, g.symbol({"w", {1, 99}}), 19}});
-  g.output("3x3", make(DepthwiseConv, {x, test::random_weight(g, {9, 19})}, window(x.shape(), {3, 3}, 1, 1)) + x);
-  g.output("wide", make(DepthwiseConv, {x, test::random_weight(g, {18, 19})}, window(x.shape(), {2, 9}, 2, 8, 2)));
-  Attributes highest = window(x.shape(), {3, 3}, 2, 1);
-  highest.combine = Max;
-  g.output("max", make(Pool, {x + -5}, highest));
+  g.output("3x3", depthwise_conv(x, test::random_weight(g, {9, 19}), window(x.shape(), {3, 3}, 1, 1)) + x);
+  g.output("wide", depthwise_conv(x, test::random_weight(g, {18, 19}), window(x.shape(), {2, 9}, 2, 8, 2)));
+
+  g.output("max", pool(x + -5, window(x.shape(), {3, 3}, 2, 1), Max));
   test::check_shapes(g, {{{"w", 1}}, {{"w", 4}}, {{"w", 11}}});
 }
 
@@ -162,8 +160,8 @@ TEST_CASE("attention streams any numbers of queries and keys") {
   const Dim queries = g.symbol({"queries"}), keys = g.symbol({"keys"});
   const Tensor q = g.input("q", {F32, {2, queries, 12}}), k = g.input("k", {F32, {2, keys, 12}}),
                v = g.input("v", {F32, {1, keys, 7}});
-  g.output("plain", make(Attention, {q, k, v}, {.real = 3}));
-  g.output("biased", make(Attention, {q, k, v, g.input("bias", {F32, {queries, keys}})}, {.real = 0.3}));
+  g.output("plain", attention({q, k, v}, {.scale = 3}));
+  g.output("biased", attention({q, k, v, g.input("bias", {F32, {queries, keys}})}, {.scale = 0.3}));
   test::check_shapes(g, {{{"queries", 1}, {"keys", 70}},
                          {{"queries", 33}, {"keys", 1}},
                          {{"queries", 16}, {"keys", 32}},
@@ -173,8 +171,8 @@ TEST_CASE("attention streams any numbers of queries and keys") {
 TEST_CASE("attention is exact where whole tiles or whole rows are masked") {
   Graph g;
   const Tensor q = g.input("q", {F32, {3, 8}}), k = g.input("k", {F32, {100, 8}}), mask = g.input("mask", {F32, {100}});
-  g.output("nan rows", make(Attention, {q, k, k, mask}, {.real = 1}));
-  g.output("zero rows", make(Attention, {q, k, k, mask}, {.real = 1, .zero_empty_rows = true}));
+  g.output("nan rows", attention({q, k, k, mask}, {.scale = 1}));
+  g.output("zero rows", attention({q, k, k, mask}, {.scale = 1, .zero_empty_rows = true}));
   std::vector<Arrays> cases;
   for (const double hidden : {-HUGE_VAL, -3.4e38}) {
     for (const auto& [first, end] : {std::pair{0, 0}, {70, 100}, {0, 10}, {40, 41}}) {

@@ -19,9 +19,8 @@ Tensor random_quantized(Graph& g, std::string_view name, int64_t rows, int64_t c
 }
 
 Tensor cached(Tensor rows, const std::string& name, const Dim& capacity, Tensor position) {
-  const Tensor state = rows.graph->add(OpKind::State, {},
-                                       {.name = name, .dtype = rows.dtype(), .shape = rows.shape().with(-2, capacity)});
-  return make(OpKind::Update, {state, rows, position}, {.axis = rows.rank() - 2});
+  const Tensor state = rows.graph->state(name, {rows.dtype(), rows.shape().with(-2, capacity)});
+  return update(state, rows, position, rows.rank() - 2);
 }
 
 }  // namespace
@@ -42,7 +41,7 @@ TEST_CASE("a lone query attends in parts, and reads no key beyond the live ones"
   const Dim queries = g.symbol({"queries", {1, 9}});
   const Tensor q = g.input("q", {DType::F32, {2, 3, queries, 12}}), k = g.input("k", {DType::F16, {2, 1, 300, 12}});
   const Tensor v = g.input("v", {DType::F16, {2, 1, 300, 20}}), mask = g.input("mask", {DType::F32, {300}});
-  g.output("y", make(OpKind::Attention, {q, k, v, mask, g.input("live", {DType::I64, {}})}, {.real = 2}));
+  g.output("y", attention({q, k, v, mask, g.input("live", {DType::I64, {}})}, {.scale = 2}));
 
   std::vector<Arrays> cases;
   for (const auto& [count, first, live] : {std::tuple{1, 0, 1}, {1, 0, 128}, {1, 140, 259}, {1, 0, 400}, {3, 2, 37}}) {
@@ -60,7 +59,7 @@ TEST_CASE("a lone query attends in parts, and reads no key beyond the live ones"
 
 TEST_CASE("state lasts between runs, and a setting moves where it is written") {
   Graph g;
-  const Tensor position = g.add(OpKind::Setting, {}, {.name = "position"});
+  const Tensor position = g.setting("position");
   g.output("all", cached(g.input("x", {DType::F32, {2, 2, 1}}), "rows", g.symbol({"capacity", {2, 9}}), position));
   const test::GuardedDevice device(test::device());
   const Model model = test::compile(parse_graph(to_text(g)), test::targets().front(), device);
@@ -94,8 +93,15 @@ TEST_CASE("only an update reads a state, and only one") {
   Graph g;
   const Tensor x = g.input("x", {DType::F32, {1, 1}}), first = cached(x, "rows", 4, extent(g, 0));
   CHECK_FAILS_WITH(first.input(0) + x, "cannot be a state");
-  g.output("y", first + make(OpKind::Update, {first.input(0), x, extent(g, 1)}));
+  g.output("y", first + update(first.input(0), x, extent(g, 1)));
   CHECK_FAILS_WITH(verify(g), "more than one update of 'rows'");
+}
+
+TEST_CASE("attention takes a number of keys without a mask") {
+  Graph g;
+  const Tensor q = g.input("q", {DType::F32, {2, g.symbol({"n"}), 8}}), kv = g.input("kv", {DType::F32, {2, 70, 8}});
+  g.output("y", attention({.q = q, .k = kv, .v = kv, .kv_length = extent(g, 9)}, {.scale = 0.5}));
+  test::check_shapes(g, {{{"n", 1}}, {{"n", 5}}});
 }
 
 }  // namespace rlxc

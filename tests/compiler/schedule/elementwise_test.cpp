@@ -34,7 +34,7 @@ TEST_CASE("views, pads, concats and gathers compose") {
   const Tensor x = g.input("x", {F32, {n, 3, 20}}), ids = g.input("ids", {I32, {2, n}}) * 4;
   g.output("shuffled", reshape(transpose(reshape(x, {n, 3, 4, 5}), {3, 0, 2, 1}), {n * 5, 12}));
   g.output("reversed", slice(slice(x, 2, 19, 7, -3), 0, n - 1, n, -1));
-  g.output("padded", make(Pad, {x, like(x, 7)}, {.shape = {n + 2, 2, 27}, .starts = {-1, 2, -3}}));
+  g.output("padded", pad(x, like(x, 7), {.shape = {n + 2, 2, 27}, .starts = {-1, 2, -3}}));
   g.output("joined", concat({x, slice(x, 2, 4, 1), broadcast(like(x, 2), {n, 3, n}), -x}, 2));
   g.output("stacked", concat({x, exp(x)}, 0));
   g.output("rows", gather(x, ids, 0));

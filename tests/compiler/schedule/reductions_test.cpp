@@ -18,8 +18,8 @@ TEST_CASE("reductions and scans run along any axes, empty ones too") {
   g.output("highest", reduce(x, Max, {1}));
   g.output("product", reduce(counts, Mul, {1}));
   g.output("any", reduce(counts < like(counts, -6), Max, {1}));
-  g.output("running", make(Scan, {counts}, {.axis = 1}) * 2);
-  g.output("running product", make(Scan, {x}, {.axis = 1, .combine = Mul}));
+  g.output("running", scan(counts, Add, 1) * 2);
+  g.output("running product", scan(x, Mul, 1));
   test::check_shapes(g, {{{"n", 0}}, {{"n", 1}}, {{"n", 21}}});
 }
 
@@ -28,8 +28,8 @@ TEST_CASE("a scatter applies its updates in order, and skips rows that do not ex
   const Dim n = g.symbol({"n"}), m = g.symbol({"m"});
   const Tensor table = g.input("table", {F32, {2, n, 12}}), updates = g.input("updates", {F32, {2, m, 12}});
   const Tensor rows = g.input("rows", {I64, {2, m, 12}}) * 9;
-  g.output("each column", make(Scatter, {table, rows, updates}, {.combine = Update}) + 1);
-  g.output("whole rows", make(Scatter, {table, slice(rows, 2, 0, 1), updates}));
+  g.output("each column", scatter(table, rows, updates, Update) + 1);
+  g.output("whole rows", scatter(table, slice(rows, 2, 0, 1), updates));
   test::check_shapes(g, {{{"n", 0}, {"m", 3}}, {{"n", 5}, {"m", 0}}, {{"n", 60}, {"m", 9}}, {{"n", 70}, {"m", 50}}});
 }
 
@@ -37,9 +37,9 @@ TEST_CASE("a sort picks any number of positions, and keeps equal elements in ord
   Graph g;
   const Dim n = g.symbol({"n"});
   const Tensor x = g.input("x", {F32, {3, n}});
-  g.output("all", make(Sort, {g.input("counts", {I8, {3, n}})}, {.extent = n, .integer = 1}));
-  g.output("best", make(Sort, {sqrt(x + 0.9)}, {.extent = min(n, 6)}));  // Some are NaN.
-  g.output("bits", make(Sort, {make(Bitcast, {x}, {.dtype = U32})}, {.extent = min(n, 1)}));
+  g.output("all", argsort(g.input("counts", {I8, {3, n}}), {.k = n, .is_ascending = true}));
+  g.output("best", argsort(sqrt(x + 0.9), {.k = min(n, 6)}));  // Some are NaN.
+  g.output("bits", argsort(bitcast(x, U32), {.k = min(n, 1)}));
   test::check_shapes(g, {{{"n", 0}}, {{"n", 1}}, {{"n", 2}}, {{"n", 70}}});
 }
 
@@ -54,14 +54,14 @@ TEST_CASE("a long sum keeps its digits") {
 TEST_CASE("softmax and the norms serve rows of any length") {
   Graph g;
   const Tensor x = g.input("x", {F32, {3, g.symbol({"n"})}}) * 20;
-  for (const OpKind op : {Softmax, LayerNorm, RmsNorm})
-    g.output(to_string(op), make(op, {x}, {.real = 1e-5}) + x * 0.01);
+  g.output("softmax", make(Softmax, {x}) + x * 0.01);
+  for (const OpKind op : {LayerNorm, RmsNorm}) g.output(to_string(op), normalize(op, x, 1e-5) + x * 0.01);
   test::check_shapes(g, {{{"n", 1}}, {{"n", 31}}, {{"n", 32}}, {{"n", 33}}, {{"n", 1000}}});
 }
 
 TEST_CASE("norms survive a large mean, and softmax a row of infinities") {
   Graph g;
-  g.output("y", make(LayerNorm, {g.input("x", {F32, {g.symbol({"n"})}})}, {.real = 1e-5}));
+  g.output("y", normalize(LayerNorm, g.input("x", {F32, {g.symbol({"n"})}}), 1e-5));
   g.output("p", make(Softmax, {g.input("s", {F32, {2, 3}})}));
   const Array scores = test::array(F32, {2, 3}, {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL, -HUGE_VAL, 1e30, 0});
   test::check_against_evaluator(g, {{{"x", test::array(F32, {4}, {40000, 40001, 40002, 40003})}, {"s", scores}},

@@ -91,7 +91,7 @@ TEST_CASE("attention takes heads too wide for shared memory") {
   Graph g;
   const Tensor q = g.input("q", {F32, {5, 264}}), k = g.input("k", {F32, {37, 264}}),
                v = g.input("v", {F32, {37, 136}});
-  g.output("y", make(Attention, {q, k, v}, {.real = 0.2}));
+  g.output("y", attention({q, k, v}, {.scale = 0.2}));
   test::check_shapes(g);
 }
 
@@ -108,9 +108,9 @@ TEST_CASE("matrix units multiply to the accuracy of their operands") {
     const Tensor x = g.input("x", {F32, {g.symbol({"m", {1, 200}}), 104}});
     g.output("aligned", matmul(x, test::random_weight(g, {104, 136})) + test::random_weight(g, {136}));
     g.output("ragged", matmul(slice(x, 1, 1, 33), test::random_weight(g, {33, 67})));
-    const Attributes window{
+    const WindowAttrs window{
         .shape = {4, 4}, .starts = {-1, -1}, .steps = {2, 2}, .window = {3, 3}, .dilations = {1, 1}};
-    g.output("conv", make(Conv, {g.input("image", {F32, {2, 7, 7, 8}}), test::random_weight(g, {1, 72, 24})}, window));
+    g.output("conv", conv(g.input("image", {F32, {2, 7, 7, 8}}), test::random_weight(g, {1, 72, 24}), window));
     if (!runs_on_matrix_units(g, precision, dtype)) continue;
     // About 100 products below 1, each off by two roundings of either sign.
     test::check_shapes(g, {{{"m", 1}}, {{"m", 131}}}, 16 * epsilon, precision);
@@ -134,7 +134,7 @@ TEST_CASE("attention on matrix units matches to f16 accuracy") {
                  v = g.input("v", {dtype, {1, keys, 16}});
     const Shape scores = {queries, keys};
     const Tensor causal = select(iota(g, scores, 0) < iota(g, scores, 1), like(q, -HUGE_VAL), like(q, 0));
-    g.output("y", make(Attention, is_causal ? std::vector{q, k, v, causal} : std::vector{q, k, v}, {.real = 0.5}));
+    g.output("y", attention({q, k, v, is_causal ? causal : Tensor()}, {.scale = 0.5}));
     if (!runs_on_matrix_units(g, Precision::F16, F16)) return;
     test::check_shapes(g, {{{"queries", 131}, {"keys", 150}}, {{"queries", 1}, {"keys", 3}}}, 0x1p-9, Precision::F16);
   }

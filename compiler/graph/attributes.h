@@ -1,0 +1,321 @@
+#pragma once
+
+// What a node holds besides its inputs. Each operator's row names one of these structs.
+//
+// `fields` lists a struct's members once, for printing and parsing: the key in graph text, the member, and where
+// version 1 of the text kept it. Keys are stored, so they never change. A member that is added later has no version 1
+// key, and its default must mean what the operator did before.
+
+#include <functional>
+#include <variant>
+
+#include "compiler/graph/ops.h"
+
+namespace rlxc {
+
+// Version 1 of graph text gave all operators the same keys. Only text_form.cpp makes one of these.
+struct V1 {
+  std::string name;
+  DType dtype = DType::F32;
+  Shape shape, starts;
+  Dim extent;
+  int64_t integer = 0, axis = 0;
+  double real = 0;
+  Ints axes, steps, window, dilations;
+  OpKind combine = OpKind::Add;
+  bool zero_empty_rows = false;
+};
+
+struct NoAttrs {
+  static void fields(auto& /*self*/, auto& /*visit*/) {}
+};
+
+struct NameAttrs {
+  std::string name;
+  static void fields(auto& self, auto& visit) { visit("name", self.name, &V1::name); }
+};
+
+struct DeclarationAttrs {
+  std::string name;
+  TensorType type;
+  static void fields(auto& self, auto& visit) {
+    visit("name", self.name, &V1::name);
+    visit("dtype", self.type.dtype, &V1::dtype);
+    visit("shape", self.type.shape, &V1::shape);
+  }
+};
+
+struct WeightAttrs {
+  DeclarationAttrs declaration;
+  bool is_mutable = false;  // It may change before any run, so `init` computes nothing from it.
+  static void fields(auto& self, auto& visit) {
+    DeclarationAttrs::fields(self.declaration, visit);
+    visit("mutable", self.is_mutable, &V1::integer);
+  }
+};
+
+struct ConstantAttrs {
+  DType dtype = DType::F32;
+  Scalar value = {};
+  static void fields(auto& self, auto& visit) {
+    visit("dtype", self.dtype, &V1::dtype);
+    visit("integer", self.value.integer, &V1::integer);
+    visit("real", self.value.real, &V1::real);
+  }
+};
+
+struct ExtentAttrs {
+  DType dtype = DType::F32;
+  Dim value = {};
+  static void fields(auto& self, auto& visit) {
+    visit("dtype", self.dtype, &V1::dtype);
+    visit("value", self.value, &V1::extent);
+  }
+};
+
+struct CountAttrs {
+  Dim count;
+  static void fields(auto& self, auto& visit) { visit("count", self.count, &V1::extent); }
+};
+
+struct MeasureAttrs {
+  Shape symbols;
+  static void fields(auto& self, auto& visit) { visit("symbols", self.symbols, &V1::starts); }
+};
+
+struct DTypeAttrs {
+  DType dtype = DType::F32;
+  static void fields(auto& self, auto& visit) { visit("dtype", self.dtype, &V1::dtype); }
+};
+
+struct ShapeAttrs {
+  Shape shape;
+  static void fields(auto& self, auto& visit) { visit("shape", self.shape, &V1::shape); }
+};
+
+struct AxisAttrs {
+  int64_t axis = 0;
+  static void fields(auto& self, auto& visit) { visit("axis", self.axis, &V1::axis); }
+};
+
+struct TransposeAttrs {
+  Ints axes;
+  static void fields(auto& self, auto& visit) { visit("axes", self.axes, &V1::axes); }
+};
+
+// Here and below, `shape` is the result's extents, and `starts` is the input position under result position 0. It is
+// negative where there is padding.
+struct PadAttrs {
+  Shape shape = {}, starts = {};
+  static void fields(auto& self, auto& visit) {
+    visit("shape", self.shape, &V1::shape);
+    visit("starts", self.starts, &V1::starts);
+  }
+};
+
+struct SliceAttrs {
+  Shape shape = {}, starts = {};
+  Ints steps = {};
+  static void fields(auto& self, auto& visit) {
+    PadAttrs::fields(self, visit);
+    visit("steps", self.steps, &V1::steps);
+  }
+};
+
+// Each member has an entry for each spatial axis.
+struct WindowAttrs {
+  Shape shape = {}, starts = {};
+  Ints steps = {}, window = {}, dilations = {};
+  static void fields(auto& self, auto& visit) {
+    SliceAttrs::fields(self, visit);
+    visit("window", self.window, &V1::window);
+    visit("dilations", self.dilations, &V1::dilations);
+  }
+};
+
+struct PoolAttrs {
+  WindowAttrs window;
+  OpKind combine = OpKind::Add;
+  static void fields(auto& self, auto& visit) {
+    WindowAttrs::fields(self.window, visit);
+    visit("combine", self.combine, &V1::combine);
+  }
+};
+
+struct ConvAttrs {
+  WindowAttrs window;
+  bool is_paired = false;  // As in a matmul.
+  static void fields(auto& self, auto& visit) {
+    WindowAttrs::fields(self.window, visit);
+    visit("paired", self.is_paired, &V1::extent);
+  }
+};
+
+struct MatMulAttrs {
+  bool is_exact = false;   // A is never quantized to meet an `unpack`.
+  bool is_paired = false;  // Each i32 holds two i16s, and both products are added.
+  static void fields(auto& self, auto& visit) {
+    visit("exact", self.is_exact, &V1::integer);
+    visit("paired", self.is_paired, &V1::extent);
+  }
+};
+
+struct TileAttrs {
+  Shape shape = {}, starts = {};  // `shape` counts the result's tiles or pixels.
+  int64_t size = 0;               // The side of a tile of results.
+  static void fields(auto& self, auto& visit) {
+    PadAttrs::fields(self, visit);
+    visit("size", self.size, &V1::integer);
+  }
+};
+
+struct CollectiveAttrs {
+  int64_t ranks = 0, root = 0;
+  OpKind combine = OpKind::Add;
+  static void fields(auto& self, auto& visit) {
+    visit("ranks", self.ranks, &V1::extent);
+    visit("root", self.root, &V1::integer);
+    visit("combine", self.combine, &V1::combine);
+  }
+};
+
+// [..., K, N] is stored as [..., ceil(N / width), ceil(K / depth), width, depth], with zeros past both its ends.
+struct Panels {
+  int64_t width = 0;
+  friend bool operator==(const Panels&, const Panels&) = default;
+  static void fields(auto& self, auto& visit) { visit("width", self.width, &V1::extent); }
+};
+
+struct UnpackAttrs {
+  int64_t zero_point = 0;
+  static void fields(auto& self, auto& visit) { visit("zero_point", self.zero_point, &V1::integer); }
+};
+
+struct DequantizeAttrs {
+  std::string format;
+  static void fields(auto& self, auto& visit) { visit("format", self.format, &V1::name); }
+};
+
+struct ReduceAttrs {
+  Ints axes;
+  OpKind combine = OpKind::Add;
+  static void fields(auto& self, auto& visit) {
+    visit("axes", self.axes, &V1::axes);
+    visit("combine", self.combine, &V1::combine);
+  }
+};
+
+struct ScanAttrs {
+  int64_t axis = 0;
+  OpKind combine = OpKind::Add;
+  static void fields(auto& self, auto& visit) {
+    visit("axis", self.axis, &V1::axis);
+    visit("combine", self.combine, &V1::combine);
+  }
+};
+
+struct ScatterAttrs {
+  OpKind combine = OpKind::Add;  // `update` replaces.
+  static void fields(auto& self, auto& visit) { visit("combine", self.combine, &V1::combine); }
+};
+
+struct SortAttrs {
+  Dim k;
+  bool is_ascending = false;
+  static void fields(auto& self, auto& visit) {
+    visit("k", self.k, &V1::extent);
+    visit("ascending", self.is_ascending, &V1::integer);
+  }
+};
+
+struct NormAttrs {
+  double epsilon = 0;
+  static void fields(auto& self, auto& visit) { visit("epsilon", self.epsilon, &V1::real); }
+};
+
+// The optional inputs that an attention has follow its values, in the order of their flags.
+enum AttentionInput : uint8_t { kQueries, kKeys, kValues, kMask, kParts = 5 };
+
+struct AttentionAttrs {
+  double scale = 1;
+  bool zero_empty_rows = false;                  // A query that sees no key gives zeros, not NaN.
+  bool has_mask = false, has_kv_length = false;  // `attention` in build.h sets these.
+  Dim parts = {};                                // For attention_parts: how many, and the keys in each.
+  int64_t part_keys = 0;
+
+  size_t kv_length_input() const { return kMask + (has_mask ? 1 : 0); }
+  size_t input_count() const { return kv_length_input() + (has_kv_length ? 1 : 0); }
+
+  static void fields(auto& self, auto& visit) {
+    visit("scale", self.scale, &V1::real);
+    visit("zero_empty_rows", self.zero_empty_rows, &V1::zero_empty_rows);
+    visit("has_mask", self.has_mask);
+    visit("has_kv_length", self.has_kv_length);
+    visit("parts", self.parts, &V1::extent);
+    visit("part_keys", self.part_keys, &V1::integer);
+  }
+};
+
+struct CustomAttrs {
+  std::string text;
+  Shape parameters;  // The values of the kernel's extents and attributes.
+  TensorType type;
+  static void fields(auto& self, auto& visit) {
+    visit("text", self.text, &V1::name);
+    visit("parameters", self.parameters, &V1::starts);
+    visit("dtype", self.type.dtype, &V1::dtype);
+    visit("shape", self.type.shape, &V1::shape);
+  }
+};
+
+// One of the structs above. Whatever visits the variant, copying included, is compiled once, in attributes.cpp.
+class Attributes {
+ public:
+  Attributes();
+  template <class T>
+    requires(!std::is_same_v<T, Attributes>)
+  Attributes(T attrs) : value_(std::in_place_type<T>, std::move(attrs)) {}
+  Attributes(const Attributes& other);
+  Attributes(Attributes&& other) noexcept;
+  Attributes& operator=(const Attributes& other);
+  Attributes& operator=(Attributes&& other) noexcept;
+  ~Attributes();
+
+  template <class T>
+  bool is() const {
+    return std::holds_alternative<T>(value_);
+  }
+  template <class T>
+  const T& as() const {
+    return std::get<T>(value_);
+  }
+  template <class T>
+  T& as() {
+    return std::get<T>(value_);
+  }
+  bool has_type_of(const Attributes& other) const { return value_.index() == other.value_.index(); }
+
+  // What several of the structs have.
+  const std::string& name() const;
+  const WindowAttrs& window() const;
+  OpKind combine() const;  // Add, if there is none.
+  bool is_paired() const;
+  Shape shape() const;       // Empty, if there is none.
+  Shape other_dims() const;  // Every Dim that is not part of `shape`.
+
+  void transform_dims(const std::function<Dim(const Dim&)>& function);
+
+  // Calls `visit` with what `fields` lists. It is slow to compile.
+  static void fields(auto& self, auto& visit) {
+    std::visit([&]<class T>(T& attrs) { T::fields(attrs, visit); }, self.value_);
+  }
+
+ private:
+  std::variant<NoAttrs, NameAttrs, DeclarationAttrs, WeightAttrs, ConstantAttrs, ExtentAttrs, CountAttrs, MeasureAttrs,
+               DTypeAttrs, ShapeAttrs, AxisAttrs, TransposeAttrs, PadAttrs, SliceAttrs, WindowAttrs, PoolAttrs,
+               ConvAttrs, MatMulAttrs, TileAttrs, CollectiveAttrs, Panels, UnpackAttrs, DequantizeAttrs, ReduceAttrs,
+               ScanAttrs, ScatterAttrs, SortAttrs, NormAttrs, AttentionAttrs, CustomAttrs>
+      value_;
+};
+
+}  // namespace rlxc

@@ -167,7 +167,7 @@ ck::File ck_file_of(fs::path path, bool is_backward, const decoder::Warn& warn) 
   if (path.extension() == ".safetensors") path = fs::absolute(path).parent_path();
   const Blob file = Blob::map_file(fs::is_directory(path) ? path / "config.json" : path);
   refuse_spoiled_file(file.view());
-  if (file.view().starts_with("GGUF")) return ck::from_description(decoder::describe_gguf(path, warn), is_backward);
+  if (file.view().starts_with("GGUF")) return ck::from_spec(decoder::describe_gguf(path, warn).spec, is_backward);
   if (is_ck_file(file)) return ck::read_json(file.view());
   if (is_json_object(file.view())) return ck::from_config(file.view(), is_backward, warn);
   throw Error("it cannot be written as CK IR").fix("give CK IR, a GGUF file, a Hugging Face folder or its config.json");

@@ -4,10 +4,10 @@
 
 namespace rlxc {
 
-AddedTokens::AddedTokens(const Setting& tokens, const Bpe& model, const Normalizer& normalizer) {
+AddedTokens::AddedTokens(const JsonReader& tokens, const Bpe& model, const Normalizer& normalizer) {
   if (tokens.absent()) return;
   std::map<std::string, int32_t> new_ids;
-  for (const Setting& token : tokens.list()) {
+  for (const JsonReader& token : tokens.list()) {
     // The tokenizers library disregards the ids in the file: what the model lacks is numbered on from its size.
     token.skip({"id"});
     const std::string content = token["content"].text();

@@ -16,7 +16,7 @@ struct Stretch {
 // Tokens that are found in the text whole, before it is split into words: "<|im_start|>", "</s>".
 class AddedTokens {
  public:
-  AddedTokens(const Setting& tokens, const Bpe& model, const Normalizer& normalizer);
+  AddedTokens(const JsonReader& tokens, const Bpe& model, const Normalizer& normalizer);
 
   std::vector<Stretch> split_raw(std::string_view text) const { return split(raw_, text); }
   std::vector<Stretch> split_normalized(std::string_view text) const { return split(normalized_, text); }

@@ -13,10 +13,11 @@ constexpr int32_t kMergedAway = -1, kEmptySlot = -1;
 
 uint64_t pair_key(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
 
-void require_plain_bpe(const Setting& model) {
-  if (const Setting type = model["type"]; !type.absent() && type.text() != "BPE") throw type.unsupported();
-  if (const Setting dropout = model["dropout"]; !dropout.absent() && dropout.number() != 0) throw dropout.unsupported();
-  for (const Setting& affix : {model["continuing_subword_prefix"], model["end_of_word_suffix"]}) {
+void require_plain_bpe(const JsonReader& model) {
+  if (const JsonReader type = model["type"]; !type.absent() && type.text() != "BPE") throw type.unsupported();
+  if (const JsonReader dropout = model["dropout"]; !dropout.absent() && dropout.real() != 0)
+    throw dropout.unsupported();
+  for (const JsonReader& affix : {model["continuing_subword_prefix"], model["end_of_word_suffix"]}) {
     if (!affix.absent() && !affix.text().empty()) throw affix.unsupported();
   }
 }
@@ -24,7 +25,7 @@ void require_plain_bpe(const Setting& model) {
 }  // namespace
 
 Bpe::Bpe(TokenizerFile& file) : tokens_(std::move(file.tokens)), ids_(std::move(file.ids)) {
-  const Setting model = file.root()["model"];
+  const JsonReader model = file.root["model"];
   require_plain_bpe(model);
   if (model["vocab"].absent() || tokens_.size() == 0) throw model["vocab"].malformed("an object of tokens and ids");
   model["merges"].list();  // Checks its type; the items are in `file.merges`.
@@ -37,7 +38,7 @@ Bpe::Bpe(TokenizerFile& file) : tokens_(std::move(file.tokens)), ids_(std::move(
   if (model["byte_fallback"].flag(false)) {
     for (size_t byte = 0; byte < byte_ids_.size(); ++byte) byte_ids_[byte] = find(fmt::format("<0x{:02X}>", byte));
   }
-  if (const Setting unknown = model["unk_token"]; !unknown.absent()) unknown_ = require(unknown.text());
+  if (const JsonReader unknown = model["unk_token"]; !unknown.absent()) unknown_ = require(unknown.text());
   fuse_unknown_ = model["fuse_unk"].flag(false);
   ignore_merges_ = model["ignore_merges"].flag(false);
 }

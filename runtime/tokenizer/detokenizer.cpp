@@ -16,20 +16,20 @@ bool read_byte_token(std::string_view token, uint8_t& byte) {
 
 }  // namespace
 
-Detokenizer::Detokenizer(const Setting& decoder, std::vector<std::string_view> spellings)
+Detokenizer::Detokenizer(const JsonReader& decoder, std::vector<std::string_view> spellings)
     : spellings_(std::move(spellings)) {
   add(decoder);
 }
 
-void Detokenizer::advance(Stage stage, const Setting& type) {
+void Detokenizer::advance(Stage stage, const JsonReader& type) {
   if (stage <= stage_) throw type.unsupported().within("in this order of decoders");
   stage_ = stage;
 }
 
-void Detokenizer::add(const Setting& step) {
-  const Setting type = step["type"];
+void Detokenizer::add(const JsonReader& step) {
+  const JsonReader type = step["type"];
   if (type.text() == "Sequence") {
-    for (const Setting& inner : step["decoders"].list()) add(inner);
+    for (const JsonReader& inner : step["decoders"].list()) add(inner);
   } else if (type.text() == "ByteLevel") {
     advance(Stage::Replaced, type);
     stage_ = Stage::Fused;
@@ -37,7 +37,7 @@ void Detokenizer::add(const Setting& step) {
     step.skip({"add_prefix_space", "trim_offsets", "use_regex"});  // Decoding does not depend on them.
   } else if (type.text() == "Replace") {
     advance(Stage::Replaced, type);
-    if (const Setting regex = step["pattern"]["Regex"]; !regex.absent()) throw regex.unsupported();
+    if (const JsonReader regex = step["pattern"]["Regex"]; !regex.absent()) throw regex.unsupported();
     mark_ = step["pattern"]["String"].text();
     if (mark_.empty()) throw step["pattern"]["String"].unsupported();
     first_replacement_ = replacement_ = step["content"].text();
@@ -54,9 +54,9 @@ void Detokenizer::add(const Setting& step) {
     stage_ = std::max(stage_, Stage::Fused);
   } else if (type.text() == "Strip" && stage_ == Stage::Fused) {
     stage_ = Stage::Stripped;
-    if (step["stop"].whole_number() != 0) throw step["stop"].unsupported();
+    if (step["stop"].count() != 0) throw step["stop"].unsupported();
     stripped_ = step["content"].text();
-    strip_count_ = step["start"].whole_number();
+    strip_count_ = static_cast<int32_t>(step["start"].count());
   } else {
     throw type.unsupported();
   }

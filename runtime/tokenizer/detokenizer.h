@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tokenizer/setting.h"
+#include "runtime/base/json.h"
 
 namespace rlxc {
 
@@ -8,7 +8,7 @@ namespace rlxc {
 // ByteLevel, or Replace or Metaspace and then ByteFallback; then Fuse; then a Strip of the start of the whole text.
 class Detokenizer {
  public:
-  Detokenizer(const Setting& decoder, std::vector<std::string_view> spellings);
+  Detokenizer(const JsonReader& decoder, std::vector<std::string_view> spellings);
 
   // False if the token is special or unknown, and so takes no part in the text.
   bool append(int64_t token, bool is_first, std::string& bytes) const;
@@ -23,8 +23,8 @@ class Detokenizer {
  private:
   enum class Stage : uint8_t { Start, Replaced, Bytes, Fused, Stripped };
 
-  void add(const Setting& step);
-  void advance(Stage stage, const Setting& type);
+  void add(const JsonReader& step);
+  void advance(Stage stage, const JsonReader& type);
 
   std::vector<std::string_view> spellings_;
   Stage stage_ = Stage::Start;

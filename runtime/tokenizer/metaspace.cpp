@@ -4,9 +4,9 @@
 
 namespace rlxc {
 
-Metaspace::Metaspace(const Setting& step) : mark(step["replacement"].text()), split(step["split"].flag(true)) {
+Metaspace::Metaspace(const JsonReader& step) : mark(step["replacement"].text()), split(step["split"].flag(true)) {
   if (mark.empty() || first_character(mark) != mark) throw step["replacement"].malformed("one character");
-  if (const Setting scheme = step["prepend_scheme"]; !scheme.absent() && scheme.text() != "always") {
+  if (const JsonReader scheme = step["prepend_scheme"]; !scheme.absent() && scheme.text() != "always") {
     if (scheme.text() != "first" && scheme.text() != "never") throw scheme.unsupported();
     prepend = scheme.text() == "first" ? Prepend::First : Prepend::Never;
   }

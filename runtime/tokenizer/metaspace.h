@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tokenizer/setting.h"
+#include "runtime/base/json.h"
 
 namespace rlxc {
 
@@ -9,7 +9,7 @@ namespace rlxc {
 struct Metaspace {
   enum class Prepend : uint8_t { Always, First, Never };
 
-  explicit Metaspace(const Setting& step);
+  explicit Metaspace(const JsonReader& step);
 
   std::string mark;
   Prepend prepend = Prepend::Always;

@@ -5,14 +5,14 @@
 
 namespace rlxc {
 
-Normalizer::Normalizer(const Setting& normalizer) {
+Normalizer::Normalizer(const JsonReader& normalizer) {
   if (!normalizer.absent()) add(normalizer);
 }
 
-void Normalizer::add(const Setting& step) {
+void Normalizer::add(const JsonReader& step) {
   const std::string type = step["type"].text();
   if (type == "Sequence") {
-    for (const Setting& inner : step["normalizers"].list()) add(inner);
+    for (const JsonReader& inner : step["normalizers"].list()) add(inner);
   } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     steps_.emplace_back([compose = type.back() == 'C', compatibility = type[2] == 'K'](const std::string& text) {
       return to_normal_form(text, compose, compatibility);

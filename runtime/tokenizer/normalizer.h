@@ -2,18 +2,18 @@
 
 #include <functional>
 
-#include "runtime/tokenizer/setting.h"
+#include "runtime/base/json.h"
 
 namespace rlxc {
 
 // Rewrites text before it is split into words.
 class Normalizer {
  public:
-  explicit Normalizer(const Setting& normalizer);
+  explicit Normalizer(const JsonReader& normalizer);
   std::string apply(std::string_view text) const;
 
  private:
-  void add(const Setting& step);
+  void add(const JsonReader& step);
 
   std::vector<std::function<std::string(const std::string&)>> steps_;
 };

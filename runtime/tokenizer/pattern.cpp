@@ -53,7 +53,7 @@ Pattern Pattern::regex(std::string_view expression) {
 
 Pattern Pattern::literal(std::string_view text) { return {text, PCRE2_LITERAL}; }
 
-Pattern Pattern::read(const Setting& pattern) {
+Pattern Pattern::read(const JsonReader& pattern) {
   return pattern["Regex"].absent() ? literal(pattern["String"].text()) : regex(pattern["Regex"].text());
 }
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runtime/tokenizer/setting.h"
+#include "runtime/base/json.h"
 
 namespace rlxc {
 
@@ -16,7 +16,7 @@ class Pattern {
 
   static Pattern regex(std::string_view expression);
   static Pattern literal(std::string_view text);
-  static Pattern read(const Setting& pattern);
+  static Pattern read(const JsonReader& pattern);
 
   // The matches and the gaps between them, in order. Only a match can be empty.
   std::vector<Span> cut(std::string_view text) const;

@@ -13,7 +13,7 @@ constexpr std::string_view kByteLevelWords =
 // What becomes of the matches of a pattern.
 enum class Matches : uint8_t { Isolated, Removed, Contiguous, MergedWithPrevious, MergedWithNext };
 
-Matches read_behavior(const Setting& behavior) {
+Matches read_behavior(const JsonReader& behavior) {
   if (behavior.text() == "Isolated") return Matches::Isolated;
   if (behavior.text() == "Removed") return Matches::Removed;
   if (behavior.text() == "Contiguous") return Matches::Contiguous;
@@ -44,14 +44,14 @@ PreTokenizer::Step split_on(const Pattern& pattern, Matches matches, bool invert
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const Setting& pre_tokenizer) {
+PreTokenizer::PreTokenizer(const JsonReader& pre_tokenizer) {
   if (!pre_tokenizer.absent()) add(pre_tokenizer);
 }
 
-void PreTokenizer::add(const Setting& step) {
+void PreTokenizer::add(const JsonReader& step) {
   const std::string type = step["type"].text();
   if (type == "Sequence") {
-    for (const Setting& inner : step["pretokenizers"].list()) add(inner);
+    for (const JsonReader& inner : step["pretokenizers"].list()) add(inner);
   } else if (type == "Split") {
     const Matches matches = read_behavior(step["behavior"]);
     steps_.push_back(split_on(Pattern::read(step["pattern"]), matches, step["invert"].flag(false)));
@@ -67,7 +67,7 @@ void PreTokenizer::add(const Setting& step) {
   }
 }
 
-void PreTokenizer::add_byte_level(const Setting& step) {
+void PreTokenizer::add_byte_level(const JsonReader& step) {
   step.skip({"trim_offsets"});
   if (step["add_prefix_space"].flag(true)) {
     steps_.emplace_back(
@@ -77,7 +77,7 @@ void PreTokenizer::add_byte_level(const Setting& step) {
   steps_.emplace_back([](const std::string& word, bool, Words& parts) { parts.push_back(spell_bytes(word)); });
 }
 
-void PreTokenizer::add_metaspace(const Setting& step) {
+void PreTokenizer::add_metaspace(const JsonReader& step) {
   const Metaspace settings(step);
   steps_.emplace_back([settings, space = Pattern::literal(" ")](const std::string& word, bool first, Words& parts) {
     using enum Metaspace::Prepend;

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "runtime/tokenizer/setting.h"
+#include "runtime/base/json.h"
 
 namespace rlxc {
 
@@ -12,13 +12,13 @@ class PreTokenizer {
   using Words = std::vector<std::string>;
   using Step = std::function<void(const std::string& word, bool starts_text, Words& parts)>;
 
-  explicit PreTokenizer(const Setting& pre_tokenizer);
+  explicit PreTokenizer(const JsonReader& pre_tokenizer);
   Words split(std::string_view text, bool starts_text) const;
 
  private:
-  void add(const Setting& step);
-  void add_byte_level(const Setting& step);
-  void add_metaspace(const Setting& step);
+  void add(const JsonReader& step);
+  void add_byte_level(const JsonReader& step);
+  void add_metaspace(const JsonReader& step);
 
   std::vector<Step> steps_;
 };

@@ -11,11 +11,11 @@ namespace rlxc {
 
 // The tokens that the post-processor puts around a text.
 struct Surroundings {
-  void read(const Setting& processor) {
+  void read(const JsonReader& processor) {
     if (processor.absent()) return;
-    const Setting type = processor["type"];
+    const JsonReader type = processor["type"];
     if (type.text() == "Sequence") {
-      for (const Setting& step : processor["processors"].list()) read(step);
+      for (const JsonReader& step : processor["processors"].list()) read(step);
     } else if (type.text() == "ByteLevel") {
       processor.skip({"add_prefix_space", "trim_offsets", "use_regex"});  // They move offsets, never ids.
     } else if (type.text() == "TemplateProcessing" && !has_text) {
@@ -25,14 +25,14 @@ struct Surroundings {
     }
   }
 
-  void read_template(const Setting& processor) {
-    for (const Setting& item : processor["single"].list()) {
-      if (const Setting text = item["Sequence"]; !text.absent()) {
+  void read_template(const JsonReader& processor) {
+    for (const JsonReader& item : processor["single"].list()) {
+      if (const JsonReader text = item["Sequence"]; !text.absent()) {
         if (text["id"].text() != "A" || std::exchange(has_text, true)) throw text.unsupported();
         continue;
       }
-      for (const Setting& id : processor["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].list()) {
-        (has_text ? after : before).push_back(id.whole_number());
+      for (const JsonReader& id : processor["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].list()) {
+        (has_text ? after : before).push_back(id.integer(kTokenIds));
       }
     }
     if (!has_text) throw processor["single"].malformed("a template with a place for the text");
@@ -46,14 +46,14 @@ struct Surroundings {
 struct Tokenizer::Pipeline {
   explicit Pipeline(TokenizerFile& file)
       : model(file),
-        normalizer(file.root()["normalizer"]),
-        added(file.root()["added_tokens"], model, normalizer),
-        pre_tokenizer(file.root()["pre_tokenizer"]),
-        detokenizer(file.root()["decoder"], added.respell(model.spellings())) {
-    surroundings.read(file.root()["post_processor"]);
+        normalizer(file.root["normalizer"]),
+        added(file.root["added_tokens"], model, normalizer),
+        pre_tokenizer(file.root["pre_tokenizer"]),
+        detokenizer(file.root["decoder"], added.respell(model.spellings())) {
+    surroundings.read(file.root["post_processor"]);
     // A fine-tuning run leaves the last two in the file. Like transformers, a prompt ignores them.
-    file.root().skip({"version", "truncation", "padding"});
-    file.root().refuse_unread();
+    file.root.skip({"version", "truncation", "padding"});
+    file.root.refuse_unread();
   }
 
   // A stretch of text between the added tokens that are matched before normalizing.

@@ -1,6 +1,6 @@
 #include "runtime/tokenizer/tokenizer_file.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
 namespace rlxc {
 namespace {
@@ -10,14 +10,14 @@ constexpr size_t kMaxNesting = 64;
 
 class FileReader final : public nlohmann::json_sax<nlohmann::json> {
  public:
-  explicit FileReader(TokenizerFile& file) : file_(file) {}
+  FileReader(TokenizerFile& file, nlohmann::json& tree) : file_(file), tree_(tree) {}
 
-  bool null() override { return add({}); }
+  bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
-  bool number_integer(int64_t value) override { return add(static_cast<double>(value)); }
+  bool number_integer(int64_t value) override { return add(value); }
   bool number_float(double value, const std::string&) override { return add(value); }
   bool binary(binary_t&) override { return false; }
-  bool start_object(size_t) override { return open(JsonNode::Object{}); }
+  bool start_object(size_t) override { return open(nlohmann::json::object()); }
   bool end_object() override { return close(); }
 
   bool key(std::string& key) override {
@@ -26,7 +26,7 @@ class FileReader final : public nlohmann::json_sax<nlohmann::json> {
   }
 
   bool number_unsigned(uint64_t value) override {
-    if (place_ != Place::Vocabulary || value >= kMaxTokens) return add(static_cast<double>(value));
+    if (place_ != Place::Vocabulary || value > uint64_t{kTokenIds.max}) return add(value);
     file_.tokens.push_back(key_);
     file_.ids.push_back(static_cast<int32_t>(value));
     return true;
@@ -47,7 +47,7 @@ class FileReader final : public nlohmann::json_sax<nlohmann::json> {
   }
 
   bool start_array(size_t) override {
-    if (place_ != Place::Merges) return open(JsonNode::List{});
+    if (place_ != Place::Merges) return open(nlohmann::json::array());
     place_ = Place::Pair;
     pair_start_ = file_.merges.size();
     return true;
@@ -65,29 +65,28 @@ class FileReader final : public nlohmann::json_sax<nlohmann::json> {
   }
 
  private:
-  using Value = decltype(JsonNode::value);
   enum class Place : uint8_t { Tree, Vocabulary, Merges, Pair };
 
   Error bad_merge() const { return damaged_tokenizer("'model.merges' holds something other than pairs of tokens"); }
 
-  bool add(Value value) {
+  bool add(nlohmann::json value) {
     if (place_ == Place::Vocabulary) {
-      throw damaged_tokenizer("the id of '{:.80}' is not a whole number below {}", key_, kMaxTokens);
+      throw damaged_tokenizer("the id of '{:.80}' is not a whole number up to {}", key_, kTokenIds.max);
     }
     if (place_ != Place::Tree) throw bad_merge();
-    last_ = open_.empty() ? &file_.tree : &open_.back()->children.emplace_back();
-    *last_ = {std::exchange(key_, {}), std::move(value)};
+    last_ = open_.empty() ? &tree_ : open_.back()->is_array() ? &open_.back()->emplace_back() : &(*open_.back())[key_];
+    *last_ = std::move(value);
     return true;
   }
 
-  bool open(const Value& container) {
+  bool open(nlohmann::json container) {
     if (open_.size() == kMaxNesting) throw damaged_tokenizer("the file nests more than {} deep", kMaxNesting);
-    add(container);
+    add(std::move(container));
     open_.push_back(last_);
-    if (open_.size() == 3 && open_[1]->key == "model") {
-      const bool is_list = std::holds_alternative<JsonNode::List>(container);
-      if (last_->key == "vocab" && !is_list) place_ = Place::Vocabulary;
-      if (last_->key == "merges" && is_list) place_ = Place::Merges;
+    if (open_.size() == 2) is_in_model_ = key_ == "model";
+    if (open_.size() == 3 && is_in_model_) {
+      if (key_ == "vocab" && last_->is_object()) place_ = Place::Vocabulary;
+      if (key_ == "merges" && last_->is_array()) place_ = Place::Merges;
     }
     return true;
   }
@@ -100,19 +99,26 @@ class FileReader final : public nlohmann::json_sax<nlohmann::json> {
   }
 
   TokenizerFile& file_;
-  std::vector<JsonNode*> open_;
-  JsonNode* last_ = nullptr;
+  nlohmann::json& tree_;
+  std::vector<nlohmann::json*> open_;
+  nlohmann::json* last_ = nullptr;
   std::string key_;
   Place place_ = Place::Tree;
+  bool is_in_model_ = false;
   size_t pair_start_ = 0;
 };
 
+JsonReader read_tokenizer_file(std::string_view json, TokenizerFile& file) {
+  if (json.size() > kMaxFileBytes) throw damaged_tokenizer("the file is over {} MiB", kMaxFileBytes >> 20);
+  nlohmann::json tree;
+  FileReader reader(file, tree);
+  nlohmann::json::sax_parse(json, &reader);
+  return JsonReader(std::move(tree),
+                    {kDamagedTokenizerFix, "use a model whose tokenizer is byte-level or SentencePiece BPE"});
+}
+
 }  // namespace
 
-TokenizerFile::TokenizerFile(std::string_view json) {
-  if (json.size() > kMaxFileBytes) throw damaged_tokenizer("the file is over {} MiB", kMaxFileBytes >> 20);
-  FileReader reader(*this);
-  nlohmann::json::sax_parse(json, &reader);
-}
+TokenizerFile::TokenizerFile(std::string_view json) : root(read_tokenizer_file(json, *this)) {}
 
 }  // namespace rlxc

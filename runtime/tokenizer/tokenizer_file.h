@@ -1,8 +1,18 @@
 #pragma once
 
-#include "runtime/tokenizer/setting.h"
+#include "runtime/base/json.h"
 
 namespace rlxc {
+
+// Tables are indexed by id, so this bounds what a small file can make them take.
+constexpr Range kTokenIds = {0, (1 << 22) - 1};
+
+constexpr const char* kDamagedTokenizerFix = "use the tokenizer.json that was published with the model";
+
+template <class... Args>
+Error damaged_tokenizer(fmt::format_string<Args...> text, Args&&... args) {
+  return Error(text, std::forward<Args>(args)...).fix("{}", kDamagedTokenizerFix);
+}
 
 // Many short strings in one block. Views of them survive a move of the list.
 class PackedStrings {
@@ -23,12 +33,11 @@ class PackedStrings {
 // size of the file.
 struct TokenizerFile {
   explicit TokenizerFile(std::string_view json);
-  Setting root() const { return {tree, ""}; }
 
-  JsonNode tree;
   PackedStrings tokens;
   std::vector<int32_t> ids;  // One for each token.
   PackedStrings merges;      // The left half of each, then its right half.
+  JsonReader root;           // Last, since reading it fills the others.
 };
 
 }  // namespace rlxc

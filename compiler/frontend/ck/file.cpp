@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/frontend/decoder/description.h"
+#include "compiler/graph/quantized.h"
 
 namespace rlxc::ck {
 namespace {
@@ -26,15 +26,23 @@ std::optional<DType> float_type(Element element) {
   return element == Element::Fp32 ? DType::F32 : element == Element::Bf16 ? DType::BF16 : DType::F16;
 }
 
+decoder::Sizes Config::sizes() const {
+  return {layers, hidden_size, intermediate_size, vocab_size, context, heads, kv_heads, head_size(), epsilon};
+}
+
+std::optional<decoder::Rope> Config::rope() const {
+  return has_rope() ? std::optional(decoder::Rope{theta, head_size()}) : std::nullopt;
+}
+
 void Config::check() const {
-  if (width % heads != 0) {
-    throw Error("num_attention_heads, {}, does not divide hidden_size, {}", heads, width).fix("change one of them");
+  if (hidden_size % heads != 0) {
+    throw Error("num_attention_heads, {}, does not divide hidden_size, {}", heads, hidden_size)
+        .fix("change one of them");
   }
   if (!std::isfinite(epsilon) || !std::isfinite(theta)) {
     throw Error("rms_norm_eps is {} and rope_theta is {}", epsilon, theta).fix("use numbers that fit in 32-bit floats");
   }
-  decoder::Description{.layers = layers, .heads = heads, .kv_heads = kv_heads, .head_size = head_size(), .theta = theta}
-      .check_sizes();
+  sizes().check(has_rope());
 }
 
 bool Node::runs_in(Mode mode) const {
@@ -63,16 +71,16 @@ std::optional<size_t> File::find_buffer(std::string_view name) const {
 
 int64_t File::value(Dimension dimension) const {
   const std::array<int64_t, kDimensionNames.size()> values = {lowering ? lowering->tokens : config.context,
-                                                              config.width,
-                                                              padded(config.width),
+                                                              config.hidden_size,
+                                                              padded(config.hidden_size),
                                                               config.head_size(),
                                                               padded(config.head_size()),
                                                               config.heads,
                                                               config.kv_heads,
                                                               padded(config.context),
-                                                              config.hidden,
-                                                              padded(config.hidden),
-                                                              config.vocabulary};
+                                                              config.intermediate_size,
+                                                              padded(config.intermediate_size),
+                                                              config.vocab_size};
   return values.at(static_cast<size_t>(dimension));
 }
 

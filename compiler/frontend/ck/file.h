@@ -6,7 +6,7 @@
 #include <array>
 #include <optional>
 
-#include "runtime/base/shape.h"
+#include "compiler/frontend/decoder/families/parts.h"
 
 namespace rlxc::ck {
 
@@ -53,11 +53,13 @@ std::string_view name_in(const std::array<std::string_view, N>& names, Enum valu
 std::optional<DType> float_type(Element element);  // None for the block formats.
 
 struct Config {
-  int64_t layers = 0, width = 0, hidden = 0, heads = 0, kv_heads = 0, vocabulary = 0, context = 0;
+  int64_t layers = 0, hidden_size = 0, intermediate_size = 0, heads = 0, kv_heads = 0, vocab_size = 0, context = 0;
   float epsilon = 0, theta = 0;
 
-  int64_t head_size() const { return width / heads; }
+  int64_t head_size() const { return hidden_size / heads; }
   bool has_rope() const { return theta > 0; }
+  decoder::Sizes sizes() const;
+  std::optional<decoder::Rope> rope() const;
   void check() const;
 };
 

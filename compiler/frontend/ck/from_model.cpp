@@ -3,58 +3,119 @@
 #include <algorithm>
 
 #include "compiler/frontend/ck/standard.h"
-#include "compiler/frontend/decoder/settings.h"
 
 namespace rlxc::ck {
+namespace {
 
-void check_expressible(const decoder::Description& model, int64_t context) {
-  const auto refuse = [](bool has_it, std::string_view feature) {
-    if (!has_it) return;
-    throw Error("the model has {}, which CK IR cannot say", feature).fix("give rlxc the model itself, with no CK IR");
+using decoder::ModelSpec;
+
+// Leaves out what a CK file takes from the weights as they come: names, layouts, biases and a tied head. Its numbers
+// are f32.
+ModelSpec essence_of(ModelSpec model, int64_t context) {
+  const auto strip = [](decoder::Norm& norm) {
+    norm.name.clear();
+    norm.epsilon = static_cast<float>(norm.epsilon);
   };
-  refuse(model.norm != OpKind::RmsNorm, "layer norms");
-  refuse(model.activation != OpKind::Silu, "a hidden_act other than silu");
-  refuse(model.has_qk_norm, "q and k norms");
-  refuse(model.head_size * model.heads != model.width, "a head_dim other than hidden_size / num_attention_heads");
-  refuse(std::ranges::any_of(model.rope_factors, [](float factor) { return factor != 1; }), "rope scaling");
-  refuse(std::ranges::any_of(model.windows, [&](int64_t size) { return size > 0 && size < context; }),
-         "a sliding window");
+  model.embedding = model.positions = model.head = "";
+  model.is_tied = false;
+  strip(model.final_norm);
+  for (decoder::Layer& layer : model.layers) {
+    layer.prefix.clear();
+    strip(layer.mixer_norm);
+    strip(layer.ffn_norm);
+    for (decoder::Linear* linear : layer.linears()) {
+      linear->name.clear();
+      linear->has_bias = false;
+      linear->form = {};
+    }
+    auto* mixer = std::get_if<decoder::Attention>(&layer.mixer);
+    if (mixer && mixer->window >= context) mixer->window = 0;
+    if (!mixer || !mixer->rope) continue;
+    mixer->rope->theta = static_cast<float>(mixer->rope->theta);
+    if (std::ranges::all_of(mixer->rope->factors, [](float factor) { return factor == 1; })) mixer->rope->factors = {};
+  }
+  return model;
 }
 
-File from_description(const decoder::Description& model, bool is_backward) {
-  check_expressible(model, model.context);
-  const Config config{.layers = model.layers,
-                      .width = model.width,
-                      .hidden = model.hidden,
-                      .heads = model.heads,
-                      .kv_heads = model.kv_heads,
-                      .vocabulary = model.vocabulary,
-                      .context = model.context,
-                      .epsilon = static_cast<float>(model.epsilon),
-                      .theta = static_cast<float>(model.theta)};
-  return standard_file(config, {!config.has_rope(), model.is_tied, false, true}, is_backward);
+// Only for the message: a feature that is missing here is refused all the same.
+std::string_view odd_feature(const ModelSpec& model) {
+  if (model.final_norm.op != OpKind::RmsNorm) return "layer norms";
+  for (const decoder::Layer& layer : model.layers) {
+    const auto* mixer = std::get_if<decoder::Attention>(&layer.mixer);
+    const auto* mlp = std::get_if<decoder::Mlp>(&layer.ffn);
+    if (!mixer || !mlp) break;
+    if (mlp->activation != OpKind::Silu) return "a hidden_act other than silu";
+    if (mixer->q_norm) return "q and k norms";
+    if (mixer->head_size * mixer->heads != model.hidden_size)
+      return "a head_dim other than hidden_size / num_attention_heads";
+    if (mixer->rope && !mixer->rope->factors.empty()) return "rope scaling";
+    if (mixer->window > 0) return "a sliding window";
+  }
+  return "layers of another kind";
+}
+
+File file_of(const Config& config, bool is_tied, bool is_backward) {
+  return standard_file(config, {!config.has_rope(), is_tied, false, true}, is_backward);
+}
+
+}  // namespace
+
+ModelSpec spec_of(const Config& config, decoder::Checkpoint& tensors) {
+  const decoder::Config no_settings{JsonReader(nullptr), tensors};
+  const decoder::Parts parts(no_settings, config.sizes());
+  ModelSpec model = parts.model();
+  for (int64_t i = 0; i < config.layers; ++i) {
+    model.layers.push_back(parts.layer(i, parts.attention(i, config.rope(), 0, {}), parts.mlp(i)));
+  }
+  return model;
+}
+
+Config config_of(const ModelSpec& model, int64_t context) {
+  const ModelSpec essence = essence_of(model, context);
+  const auto* mixer = std::get_if<decoder::Attention>(&model.layers.at(0).mixer);
+  const auto* mlp = std::get_if<decoder::Mlp>(&model.layers.at(0).ffn);
+  if (mixer && mlp && mixer->head_size * mixer->heads == model.hidden_size) {
+    const Config config{.layers = std::ssize(model.layers),
+                        .hidden_size = model.hidden_size,
+                        .intermediate_size = mlp->intermediate_size,
+                        .heads = mixer->heads,
+                        .kv_heads = mixer->kv_heads,
+                        .vocab_size = model.vocab_size,
+                        .context = model.context,
+                        .epsilon = static_cast<float>(model.final_norm.epsilon),
+                        .theta = mixer->rope ? static_cast<float>(mixer->rope->theta) : 0};
+    decoder::Checkpoint no_tensors;
+    if (essence_of(spec_of(config, no_tensors), context) == essence) return config;
+  }
+  throw Error("the model has {}, which CK IR cannot say", odd_feature(essence))
+      .fix("give rlxc the model itself, with no CK IR");
+}
+
+File from_spec(const ModelSpec& model, bool is_backward) {
+  return file_of(config_of(model, model.context), model.is_tied, is_backward);
 }
 
 File from_config(std::string_view json, bool is_backward, const decoder::Warn& warn) {
-  const nlohmann::json whole = parse_json(json);
-  const decoder::Settings outer(whole);
-  nlohmann::json text = outer.has("text_config") ? outer.raw("text_config") : whole;
-  const decoder::Settings given(text);
+  const JsonReader outer(parse_json(json));
+  const JsonReader given = outer["text_config"].absent() ? outer : outer["text_config"];
 
   // What is absent here is filled in only so that the rest can be checked.
-  text["model_type"] = given.text("model_type", "llama");
-  text["vocab_size"] = given.integer("vocab_size", 1);
-  text.erase("rope_theta");
-  decoder::Description model = decoder::describe_config(decoder::Settings(text));
-  check_expressible(model, model.context);
+  const std::string type = given["model_type"].text(decoder::kUsualModelType);
+  nlohmann::json filled = given.value();
+  filled["model_type"] = type;
+  filled["vocab_size"] = given["vocab_size"].positive(1);
+  filled.erase("rope_theta");
+  decoder::Checkpoint no_tensors;
+  const ModelSpec model = decoder::describe_model({JsonReader(filled), no_tensors});
 
-  model.vocabulary = given.integer("vocab_size", 0);
-  model.context = given.integer("max_position_embeddings", 0);
-  model.epsilon = given.real("rms_norm_eps", 1e-5);
-  model.theta = given.section("rope_parameters").real("rope_theta", given.real("rope_theta", 0));
-  model.is_tied = given.flag("tie_word_embeddings", outer.flag("tie_word_embeddings", false));
-  if (model.theta == 0) warn("the config gives no rope_theta, so the file has learned positions in place of rope");
-  return from_description(model, is_backward);
+  Config config = config_of(model, model.context);
+  config.vocab_size = given["vocab_size"].positive(0);
+  config.context = given["max_position_embeddings"].positive(0);
+  config.epsilon = static_cast<float>(given["rms_norm_eps"].non_negative(1e-5));
+  config.theta =
+      static_cast<float>(given["rope_parameters"]["rope_theta"].non_negative(given["rope_theta"].non_negative(0)));
+  if (!config.has_rope()) warn("the config gives no rope_theta, so the file has learned positions in place of rope");
+  return file_of(config, given["tie_word_embeddings"].flag(outer["tie_word_embeddings"].flag(false)), is_backward);
 }
 
 }  // namespace rlxc::ck

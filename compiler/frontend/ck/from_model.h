@@ -5,10 +5,13 @@
 
 namespace rlxc::ck {
 
-// Throws if the model has something that CK IR cannot say, and that matters within `context` positions.
-void check_expressible(const decoder::Description& model, int64_t context);
+// The model that a config stands for, with the names that Hugging Face gives to these tensors.
+decoder::ModelSpec spec_of(const Config& config, decoder::Checkpoint& tensors);
 
-File from_description(const decoder::Description& model, bool is_backward);
+// Throws unless the config gives the same model back, within `context` positions.
+Config config_of(const decoder::ModelSpec& model, int64_t context);
+
+File from_spec(const decoder::ModelSpec& model, bool is_backward);
 
 // From a Hugging Face config.json. An absent size, epsilon or theta has CK's default, not that of transformers.
 File from_config(std::string_view json, bool is_backward, const decoder::Warn& warn);

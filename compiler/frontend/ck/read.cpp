@@ -3,111 +3,99 @@
 #include "compiler/frontend/ck/json_form.h"
 #include "compiler/frontend/ck/lower.h"
 #include "compiler/frontend/ck/standard.h"
-#include "compiler/frontend/decoder/settings.h"
+#include "runtime/base/json.h"
 
 namespace rlxc::ck {
 namespace {
 
-using decoder::Settings;
 using Json = nlohmann::json;
 
 constexpr size_t kMostBuffers = 4096, kMostNodes = 65536, kMostAxes = 4, kMostBindings = 24;
 constexpr int64_t kMostFlags = 255;
 
 template <class Enum, size_t N>
-Enum choice(const Settings& entry, const std::string& key, const std::array<std::string_view, N>& names,
-            std::optional<Enum> otherwise = {}) {
-  if (!entry.has(key) && otherwise) return *otherwise;
-  const auto* found = std::ranges::find(names, entry.text(key));
+Enum choice(const JsonReader& name, const std::array<std::string_view, N>& names, std::optional<Enum> otherwise = {}) {
+  if (name.absent() && otherwise) return *otherwise;
+  const auto* found = std::ranges::find(names, name.text());
   if (found != names.end()) return static_cast<Enum>(found - names.begin());
-  throw Error("the {} {} is unknown", key, quote(entry.text(key))).fix("use one of {}", join(names));
+  throw Error("the {} {} is unknown", name.key(), quote(name.text())).fix("use one of {}", join(names));
 }
 
-const Json& items(const Settings& entry, const std::string& key, size_t least, size_t most) {
-  const Json& list = entry.raw(key);
-  if ((list.is_array() || list.is_null()) && list.size() >= least && list.size() <= most) return list;
-  throw Error("'{}' is not a list of {} to {} entries", key, least, most).fix("make it one");
+std::vector<JsonReader> items(const JsonReader& list, size_t least, size_t most) {
+  if (list.absent() && least == 0) return {};
+  if (list.value().is_array() && list.value().size() >= least && list.value().size() <= most) return list.list();
+  throw list.malformed(fmt::format("a list of {} to {} entries", least, most));
 }
 
-int64_t up_to(const Settings& entry, const std::string& key, int64_t most) {
-  const int64_t value = entry.integer(key, 0, 0);
-  if (value > most) throw Error("its '{}' is {}", key, value).fix("use 0 to {}", most);
-  return value;
-}
-
-Config read_config(const Settings& entry) {
-  const Json& theta = entry.raw("rope_theta");  // It may be negative, which means no rope.
-  const Config config{
-      .layers = entry.integer("num_layers"),
-      .width = entry.integer("hidden_size"),
-      .hidden = entry.integer("intermediate_size"),
-      .heads = entry.integer("num_attention_heads"),
-      .kv_heads = entry.integer("num_kv_heads"),
-      .vocabulary = entry.integer("vocab_size", 0, 0),
-      .context = entry.integer("context_window", 0, 0),
-      .epsilon = static_cast<float>(entry.real("rms_norm_eps", 0)),
-      .theta = static_cast<float>(theta.is_number() ? theta.get<double>() : entry.real("rope_theta", 0))};
+Config read_config(const JsonReader& entry) {
+  const Config config{.layers = entry["num_layers"].positive(),
+                      .hidden_size = entry["hidden_size"].positive(),
+                      .intermediate_size = entry["intermediate_size"].positive(),
+                      .heads = entry["num_attention_heads"].positive(),
+                      .kv_heads = entry["num_kv_heads"].positive(),
+                      .vocab_size = entry["vocab_size"].count(0),
+                      .context = entry["context_window"].count(0),
+                      .epsilon = static_cast<float>(entry["rms_norm_eps"].non_negative(0)),
+                      .theta = static_cast<float>(entry["rope_theta"].real(0))};  // A negative one means no rope.
   config.check();
   return config;
 }
 
-Meta read_meta(const Settings& entry) {
+Meta read_meta(const JsonReader& entry) {
   const auto known = [&](const char* key) {
-    return entry.has(key) ? std::optional(entry.flag(key, false)) : std::nullopt;
+    return entry[key].absent() ? std::nullopt : std::optional(entry[key].flag());
   };
-  return {entry.flag("has_pos_emb", true), known("tie_word_embeddings"), known("fused_qkv"), known("gated_mlp")};
+  return {entry["has_pos_emb"].flag(true), known("tie_word_embeddings"), known("fused_qkv"), known("gated_mlp")};
 }
 
-Lowering read_lowering(const Settings& entry, const Config& config) {
-  const Mode mode = choice<Mode>(entry, "mode", kModeNames);
-  const int64_t context =
-      mode == Mode::Decode ? entry.integer("base_context_window", config.context, 0) : config.context;
-  const int64_t most = mode == Mode::Decode ? 1 : context, tokens = entry.integer("tokens", most, most > 0 ? 1 : 0);
-  if (tokens > most) {
-    throw Error("lowering.tokens is {} in {} mode", tokens, name_in(kModeNames, mode)).fix("make it {}", most);
-  }
-  return {mode, tokens, context};
+Lowering read_lowering(const JsonReader& entry, const Config& config) {
+  const Mode mode = choice<Mode>(entry["mode"], kModeNames);
+  const int64_t context = mode == Mode::Decode ? entry["base_context_window"].count(config.context) : config.context;
+  const int64_t most = mode == Mode::Decode ? 1 : context;
+  return {mode, entry["tokens"].integer({std::min<int64_t>(most, 1), most}, most), context};
 }
 
-Dimension read_dimension(const Settings& axis) {
-  const Json& name = axis.raw("dim");
-  const auto* found = std::ranges::find(kDimensionNames, name.is_string() ? name.get<std::string>() : "");
+Dimension read_dimension(const JsonReader& axis) {
+  const JsonReader name = axis["dim"];
+  const auto* found = std::ranges::find(kDimensionNames, name.value().is_string() ? name.text() : "");
   if (found != kDimensionNames.end()) return static_cast<Dimension>(found - kDimensionNames.begin());
-  for (const char* key : {"dim_id", "dim"}) {
-    const Json& id = axis.raw(key);
-    if (id.is_number_unsigned() && id < kDimensionNames.size()) return static_cast<Dimension>(id.get<int>());
+  for (const JsonReader& id : {axis["dim_id"], name}) {
+    if (id.value().is_number_unsigned() && id.value() < kDimensionNames.size())
+      return static_cast<Dimension>(id.count());
   }
-  throw Error("the axis {} is unknown", name.dump(-1, ' ', true).substr(0, 200))
-      .fix("make its 'dim' one of {}", join(kDimensionNames));
+  throw name.malformed("one of " + join(kDimensionNames));
 }
 
-Axes read_shape(const Settings& entry) {
-  const Buffer* standard = find_standard_buffer(entry.text("name"));
-  if (standard && !entry.has("shape")) return standard->shape;
+Axes read_shape(const JsonReader& entry) {
+  const Buffer* standard = find_standard_buffer(entry["name"].text());
+  if (standard && entry["shape"].absent()) return standard->shape;
   Axes shape;
-  for (const Json& item : items(entry, "shape", 1, kMostAxes)) {
-    const Settings axis(item);
-    const auto factor = [&](const char* key) { return std::max<int64_t>(axis.integer(key, 1, INT32_MIN), 1); };
+  for (const JsonReader& axis : items(entry["shape"], 1, kMostAxes)) {
+    const auto factor = [&](const char* key) {
+      return std::max<int64_t>(axis[key].integer({INT32_MIN, INT32_MAX}, 1), 1);
+    };
     shape.push_back({read_dimension(axis), factor("mult"), factor("div")});
   }
   return shape;
 }
 
-Buffer read_buffer(const Settings& entry, const File& file) {
-  const std::string name = entry.text("name");
+Buffer read_buffer(const JsonReader& entry, const File& file) {
+  const std::string name = entry["name"].text();
   try {
     if (file.find_buffer(name)) throw Error("an earlier buffer has that name").fix("rename or remove one of them");
     Buffer buffer{.name = name,
-                  .scope = choice<Scope>(entry, "scope", kScopeNames, Scope::Global),
-                  .role = choice<Role>(entry, "role", kRoleNames, Role::Activation),
+                  .scope = choice<Scope>(entry["scope"], kScopeNames, Scope::Global),
+                  .role = choice<Role>(entry["role"], kRoleNames, Role::Activation),
                   .shape = read_shape(entry),
-                  .is_optional = up_to(entry, "optional", 1) == 1,
-                  .element = choice<Element>(entry, "dtype", kElementNames, Element::Fp32)};
-    if (entry.has("condition")) buffer.condition = choice<Condition>(entry, "condition", kConditionNames);
-    if (entry.has("alias_of")) buffer.alias_of = file.find_buffer(entry.text("alias_of"));
-    if (entry.has("alias_of") && !buffer.alias_of) {
-      throw Error("it is an alias of {}, which is no earlier buffer", quote(entry.text("alias_of")))
-          .fix("list that buffer first");
+                  .is_optional = entry["optional"].integer({0, 1}, 0) == 1,
+                  .element = choice<Element>(entry["dtype"], kElementNames, Element::Fp32)};
+    if (!entry["condition"].absent()) buffer.condition = choice<Condition>(entry["condition"], kConditionNames);
+    if (const JsonReader target = entry["alias_of"]; !target.absent()) {
+      buffer.alias_of = file.find_buffer(target.text());
+      if (!buffer.alias_of) {
+        throw Error("it is an alias of {}, which is no earlier buffer", quote(target.text()))
+            .fix("list that buffer first");
+      }
     }
     file.bytes(buffer);
     return buffer;
@@ -116,19 +104,19 @@ Buffer read_buffer(const Settings& entry, const File& file) {
   }
 }
 
-Node read_node(const Settings& entry, const File& file) {
-  Node node{.layer = up_to(entry, "layer", file.config.layers - 1),
-            .op = entry.text("op"),
-            .kernel = entry.text(entry.has("kernel") || !entry.has("kernel_variant") ? "kernel" : "kernel_variant"),
-            .element = choice<Element>(entry, "kernel_dtype", kElementNames, Element::Fp32),
-            .flags = up_to(entry, "flags", kMostFlags)};
-  if (entry.has("condition")) node.condition = entry.text("condition");
+Node read_node(const JsonReader& entry, const File& file) {
+  const JsonReader kernel = entry["kernel"], variant = entry["kernel_variant"];
+  Node node{.layer = entry["layer"].integer({0, file.config.layers - 1}, 0),
+            .op = entry["op"].text(),
+            .kernel = (kernel.absent() && !variant.absent() ? variant : kernel).text(),
+            .element = choice<Element>(entry["kernel_dtype"], kElementNames, Element::Fp32),
+            .flags = entry["flags"].integer({0, kMostFlags}, 0)};
+  if (!entry["condition"].absent()) node.condition = entry["condition"].text();
   node.runs_in(Mode::Prefill);
 
   const Signature& signature = signature_of(node);
-  for (const Json& item : items(entry, "bindings", 0, kMostBindings)) {
-    const Settings binding(item);
-    const std::string argument = signature.argument(binding.text("arg")).name, name = binding.text("buffer");
+  for (const JsonReader& binding : items(entry["bindings"], 0, kMostBindings)) {
+    const std::string argument = signature.argument(binding["arg"].text()).name, name = binding["buffer"].text();
     const std::optional<size_t> buffer = file.find_buffer(name);
     if (!buffer) throw Error("there is no buffer {}", quote(name)).fix("declare it, or bind '{}' to another", argument);
     if (std::ranges::count(node.bindings, argument, &Binding::argument) > 0) {
@@ -154,12 +142,13 @@ void check_agreement(const Json& given, const Json& derived, const std::string& 
   }
 }
 
-void check_derived_values(const Settings& top, File file) {
+void check_derived_values(const JsonReader& top, File file) {
   file.nodes.clear();
   Json derived = parse_json(write_json(file));
-  for (const char* key : {"dimensions", "lowering", "memory_plan"}) check_agreement(top.raw(key), derived[key], key);
+  for (const char* key : {"dimensions", "lowering", "memory_plan"})
+    check_agreement(top[key].value(), derived[key], key);
   for (size_t i = 0; i < file.buffers.size(); ++i) {
-    check_agreement(top.raw("buffers")[i].value("resolved_shape", Json()), derived["buffers"][i]["resolved_shape"],
+    check_agreement(top["buffers"].value()[i].value("resolved_shape", Json()), derived["buffers"][i]["resolved_shape"],
                     quote(file.buffers[i].name) + ".resolved_shape");
   }
 }
@@ -175,20 +164,20 @@ bool is_ck_ir(std::string_view json) {
 }
 
 File read_json(std::string_view json) {
-  const Settings top(parse_json(json));
-  if (top.integer("version", 2, 0) != 2) {
-    throw Error("it is version {} of CK IR", top.integer("version", 2, 0)).fix("write it as version 2");
+  const JsonReader top(parse_json(json));
+  if (top["version"].count(2) != 2) {
+    throw Error("it is version {} of CK IR", top["version"].count(2)).fix("write it as version 2");
   }
-  File file{read_config(top.section("config")), read_meta(top.section("meta"))};
-  if (top.has("lowering")) file.lowering = read_lowering(top.section("lowering"), file.config);
+  File file{read_config(top["config"]), read_meta(top["meta"])};
+  if (!top["lowering"].absent()) file.lowering = read_lowering(top["lowering"], file.config);
 
-  for (const Json& entry : items(top, "buffers", 1, kMostBuffers)) try {
-      file.buffers.push_back(read_buffer(Settings(entry), file));
+  for (const JsonReader& entry : items(top["buffers"], 1, kMostBuffers)) try {
+      file.buffers.push_back(read_buffer(entry, file));
     } catch (const Error& error) {
       throw error.within("buffer {}", file.buffers.size());
     }
-  for (const Json& entry : items(top, "nodes", 1, kMostNodes)) try {
-      file.nodes.push_back(read_node(Settings(entry), file));
+  for (const JsonReader& entry : items(top["nodes"], 1, kMostNodes)) try {
+      file.nodes.push_back(read_node(entry, file));
     } catch (const Error& error) {
       throw error.within("node {}", file.nodes.size());
     }

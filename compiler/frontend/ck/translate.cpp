@@ -88,12 +88,32 @@ class KernelCall : public Call {
   }
 };
 
+// Tensors that come without settings are taken for those of the file's own model.
+void settle_spec(const File& file, decoder::Description& model) {
+  if (!model.spec.layers.empty()) {
+    if (config_of(model.spec, file.context()).layers >= file.config.layers) return;
+    throw Error("it has {} layers, and the weights have {}", file.config.layers, model.spec.layers.size())
+        .fix("use the CK file and the weights of one model");
+  }
+  decoder::ModelSpec& spec = model.spec = spec_of(file.config, model.checkpoint);
+  std::set<std::string> names = {spec.embedding, spec.positions, spec.head, spec.final_norm.name};
+  for (decoder::Layer& layer : spec.layers) {
+    names.insert({layer.mixer_norm.name, layer.ffn_norm.name});
+    for (const decoder::Linear* linear : layer.linears()) names.insert(linear->name);
+  }
+  for (const auto& [name, tensor] : model.checkpoint.tensors) {
+    if (names.contains(name.substr(0, name.rfind('.')))) continue;
+    throw Error("the tensor {} has no place in the file's model", quote(name))
+        .fix("use the CK file and the weights of one model");
+  }
+}
+
 // No node says what comes before the layers, or after them.
 Tensor embed(const File& file, Memory& memory, Writer& writer) {
   const auto has = [&](std::string_view name) { return has_buffer(file, name); };
   Tensor x = writer.embed_tokens(memory.read(memory.named("token_emb"))[0]);
   if (file.config.has_rope()) {
-    const auto [cos, sin] = writer.rotation(decoder::rope_frequencies(file.config.theta, file.config.head_size()));
+    const auto [cos, sin] = writer.rotation(*file.config.rope());
     if (has("rope_cos_cache")) memory.write(memory.named("rope_cos_cache"), {cos});
     if (has("rope_sin_cache")) memory.write(memory.named("rope_sin_cache"), {sin});
   } else if (has("pos_emb")) {
@@ -128,7 +148,7 @@ void check_runnable(const File& file) {
     check_direction(file, Mode::Prefill);
     check_direction(file, Mode::Decode);
   }
-  if (file.config.vocabulary == 0 || file.context() == 0) {
+  if (file.config.vocab_size == 0 || file.context() == 0) {
     throw Error("its vocab_size or context_window is 0").fix("give both in its config");
   }
 }
@@ -137,7 +157,7 @@ Graph translate(const File& given, decoder::Description model, decoder::Options 
   check_runnable(given);
   const std::optional<File> backward = is_backward(given) ? std::optional(lower(given, Mode::Backward)) : std::nullopt;
   const File file = backward ? forward_twin(*backward) : given;
-  check_expressible(model, file.context());
+  settle_spec(file, model);
   if (file.lowering && file.lowering->mode == Mode::Prefill) {
     const int64_t most = file.lowering->tokens;
     Range& tokens = options.ranges.try_emplace("tokens", Range{1, most}).first->second;

@@ -10,8 +10,8 @@ Array rounded(const Array& array, DType dtype) {
   const Array result = Array::zeros(dtype, array.shape);
   const int64_t rows = array.shape.empty() ? 1 : array.shape[0];
   in_parallel(rows, [&](int64_t row) {
-    const int64_t width = array.size() / rows;
-    for (int64_t i = row * width; i < (row + 1) * width; ++i) result.set(i, Scalar::of(dtype, array.get(i).real));
+    const int64_t columns = array.size() / rows;
+    for (int64_t i = row * columns; i < (row + 1) * columns; ++i) result.set(i, Scalar::of(dtype, array.get(i).real));
   });
   return result;
 }
@@ -20,10 +20,10 @@ Array rounded(const Array& array, DType dtype) {
 
 Weights::Weights(const File& file, decoder::Description& model, decoder::Writer& writer)
     : file_(file), model_(model), writer_(writer) {
-  const std::string embedding = model.names.embedding + ".weight", head = model.names.head + ".weight";
+  const std::string embedding = model.spec.embedding + ".weight", head = model.spec.head + ".weight";
   const std::optional<size_t> head_buffer = file.find_buffer("lm_head_weight");
   is_tied_ = head_buffer && file.buffers[*head_buffer].alias_of;
-  if (!is_tied_ && model.is_tied) model.checkpoint.tensors.emplace(head, model.checkpoint.at(embedding));
+  if (!is_tied_ && model.spec.is_tied) model.checkpoint.tensors.emplace(head, model.checkpoint.at(embedding));
   if (is_tied_) try {
       model.checkpoint.tie(embedding, head);
     } catch (const Error& error) {
@@ -33,47 +33,49 @@ Weights::Weights(const File& file, decoder::Description& model, decoder::Writer&
 
 Parts Weights::load(const Buffer& buffer, int64_t layer) {
   const Config& config = file_.config;
-  const decoder::Names& names = model_.names;
+  const decoder::ModelSpec& spec = model_.spec;
   const std::string& name = buffer.name;
   const Element element = buffer.element;
-  const int64_t width = config.width, shared = config.kv_heads * config.head_size();
+  const int64_t hidden_size = config.hidden_size, kv_size = config.kv_heads * config.head_size();
 
-  if (name == "token_emb") return {matrix(names.embedding, element, width, config.vocabulary)};
-  if (name == "lm_head_weight") return {matrix(names.head, element, width, config.vocabulary)};
+  if (name == "token_emb") return {matrix(spec.embedding, element, hidden_size, config.vocab_size)};
+  if (name == "lm_head_weight") return {matrix(spec.head, element, hidden_size, config.vocab_size)};
   if (name == "pos_emb") return {positions(element)};
-  if (name == "final_ln_weight") return {vector(names.final_norm + ".weight", element, width)};
-  if (name == "final_ln_bias") return {vector(names.final_norm + ".bias", element, width)};
+  if (name == "final_ln_weight") return {vector(spec.final_norm.name + ".weight", element, hidden_size)};
+  if (name == "final_ln_bias") return {vector(spec.final_norm.name + ".bias", element, hidden_size)};
 
-  const std::string prefix = fmt::format("{}{}.", names.layer, layer);
-  if (name == "ln1_gamma") return {vector(prefix + names.attention_norm + ".weight", element, width)};
-  if (name == "ln2_gamma") return {vector(prefix + names.mlp_norm + ".weight", element, width)};
+  const decoder::Layer& own = spec.layers.at(layer);
+  if (name == "ln1_gamma") return {vector(own.mixer_norm.name + ".weight", element, hidden_size)};
+  if (name == "ln2_gamma") return {vector(own.ffn_norm.name + ".weight", element, hidden_size)};
 
   // The rest are `w` or `b`, and then the product's letter or digit.
-  const auto linear = [&](const std::string& stem, int64_t in, int64_t out, bool is_turned = false) {
-    const decoder::MatrixForm form{.paired_head_size = is_turned && model_.are_pairs_adjacent ? model_.head_size : 0};
-    return name[0] == 'w' ? matrix(prefix + stem, element, in, out, form)
-                          : vector(prefix + stem + ".bias", element, out, form);
+  const auto& mixer = std::get<decoder::Attention>(own.mixer);
+  const auto& mlp = std::get<decoder::Mlp>(own.ffn);
+  const auto part = [&](const decoder::Linear& linear, int64_t in, int64_t out) {
+    return name[0] == 'w' ? matrix(linear.name, element, in, out, linear.form)
+                          : vector(linear.name + ".bias", element, out, linear.form);
   };
   switch (name.at(1)) {
     case 'q':
-      return {linear(names.query, width, width, true)};
+      return {part(mixer.qkv.at(0), hidden_size, hidden_size)};
     case 'k':
-      return {linear(names.key, width, shared, true)};
+      return {part(mixer.qkv.at(1), hidden_size, kv_size)};
     case 'v':
-      return {linear(names.value, width, shared)};
+      return {part(mixer.qkv.at(2), hidden_size, kv_size)};
     case 'o':
-      return {linear(names.attention_out, width, width)};
+      return {part(mixer.out, hidden_size, hidden_size)};
     case '1':
-      return {linear(names.gate, width, config.hidden), linear(names.up, width, config.hidden)};
+      return {part(*mlp.gate, hidden_size, config.intermediate_size),
+              part(mlp.up, hidden_size, config.intermediate_size)};
     default:
-      return {linear(names.down, config.hidden, width)};
+      return {part(mlp.down, config.intermediate_size, hidden_size)};
   }
 }
 
 Tensor Weights::matrix(const std::string& stem, Element element, int64_t in, int64_t out, decoder::MatrixForm form) {
   const std::string name = stem + ".weight";
   convert(name, element);
-  const bool is_shared = is_tied_ && stem == model_.names.embedding;
+  const bool is_shared = is_tied_ && stem == model_.spec.embedding;
   return is_shared ? writer_.shared_matrix(name, in, out) : writer_.matrix(name, in, out, form);
 }
 
@@ -86,12 +88,12 @@ Tensor Weights::vector(const std::string& name, Element element, int64_t size, d
 }
 
 Tensor Weights::positions(Element element) {
-  const std::string name = model_.names.positions + ".weight";
+  const std::string name = model_.spec.positions + ".weight";
   if (!model_.checkpoint.has(name)) {
     throw Error("the weights have no '{}'", name).fix("make rope_theta above 0, or has_pos_emb false");
   }
   convert(name, element);
-  return writer_.embed_positions(name, file_.config.width);
+  return writer_.embed_positions(name, file_.config.hidden_size);
 }
 
 // fp32 holds the values of any tensor exactly, so that one stays as narrow as it is stored.

@@ -27,11 +27,11 @@ std::string one_line(const Lines& pairs) { return "{" + join(pairs) + "}"; }
 
 Lines config_lines(const Config& config) {
   return {pair("num_layers", config.layers),
-          pair("hidden_size", config.width),
-          pair("intermediate_size", config.hidden),
+          pair("hidden_size", config.hidden_size),
+          pair("intermediate_size", config.intermediate_size),
           pair("num_attention_heads", config.heads),
           pair("num_kv_heads", config.kv_heads),
-          pair("vocab_size", config.vocabulary),
+          pair("vocab_size", config.vocab_size),
           pair("context_window", config.context),
           pair("rms_norm_eps", fmt::format("{:.9g}", double{config.epsilon})),
           pair("rope_theta", fmt::format("{:.9g}", double{config.theta}))};

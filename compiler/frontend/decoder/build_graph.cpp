@@ -10,110 +10,96 @@ namespace {
 class Transformer {
  public:
   Transformer(const Description& model, const Options& options)
-      : model_(model), names_(model.names), w_(model.checkpoint, model.context, options) {}
+      : model_(model), spec_(model.spec), w_(model.checkpoint, spec_.context, options) {}
 
   Graph build() {
-    const std::string table = names_.embedding + ".weight";
-    const Tensor embedding = model_.is_tied ? w_.shared_matrix(table, model_.width, model_.vocabulary)
-                                            : w_.matrix(table, model_.width, model_.vocabulary);
+    const std::string table = spec_.embedding + ".weight";
+    const Tensor embedding = spec_.is_tied ? w_.shared_matrix(table, spec_.hidden_size, spec_.vocab_size)
+                                           : w_.matrix(table, spec_.hidden_size, spec_.vocab_size);
     Tensor x = embed(embedding);
-    if (model_.theta == 0) {
-      x = x + w_.embed_positions(names_.positions + ".weight", model_.width);
-    } else {
-      std::vector<float> frequencies = rope_frequencies(model_.theta, model_.head_size);
-      for (size_t i = 0; i < model_.rope_factors.size(); ++i) frequencies[i] /= model_.rope_factors[i];
-      rotation_ = w_.rotation(frequencies);
+    if (spec_.has_learned_positions) x = x + w_.embed_positions(spec_.positions + ".weight", spec_.hidden_size);
+    for (const Layer& layer : spec_.layers) {  // What layers share comes ahead of them all.
+      const auto* mixer = std::get_if<Attention>(&layer.mixer);
+      if (mixer && mixer->rope) w_.rotation(*mixer->rope);
     }
 
-    for (int64_t layer = 0; layer < model_.layers; ++layer) {
-      layer_ = fmt::format("{}{}.", names_.layer, layer);
-      x = x + attention(norm(x, layer_ + names_.attention_norm), model_.windows.empty() ? 0 : model_.windows[layer]);
-      x = x + mlp(norm(x, layer_ + names_.mlp_norm));
+    for (const Layer& layer : spec_.layers) {
+      prefix_ = layer.prefix;
+      x = x + std::visit([&](const auto& mixer) { return apply(mixer, apply(layer.mixer_norm, x)); }, layer.mixer);
+      x = x + std::visit([&](const auto& ffn) { return apply(ffn, apply(layer.ffn_norm, x)); }, layer.ffn);
     }
 
-    x = norm(w_.wanted_positions(x), names_.final_norm);
-    w_.graph.source = names_.head;
+    x = apply(spec_.final_norm, w_.wanted_positions(x));
+    w_.graph.source = spec_.head;
     const Tensor logits =
-        matmul(x, model_.is_tied ? embedding : w_.matrix(names_.head + ".weight", model_.width, model_.vocabulary));
+        matmul(x, spec_.is_tied ? embedding : w_.matrix(spec_.head + ".weight", spec_.hidden_size, spec_.vocab_size));
     w_.refuse_unused_tensors();
-    return w_.finish(model_.part ? join_logits(logits) : logits, model_.stop_tokens, model_.tokenizer);
+    return w_.finish(spec_.part ? join_logits(logits) : logits, model_.stop_tokens, model_.tokenizer);
   }
 
  private:
   Tensor among_ranks(OpKind collective, Tensor x) const {
-    return rlxc::collective(collective, x, {.ranks = model_.part->ranks});
+    return rlxc::collective(collective, x, {.ranks = spec_.part->ranks});
   }
 
   Tensor embed(Tensor matrix) {
-    if (!model_.part) return w_.embed_tokens(matrix);
-    const auto [ranks, first_token, vocabulary] = *model_.part;
-    return among_ranks(OpKind::AllReduce, w_.embed_some_tokens(matrix, first_token, vocabulary));
+    if (!spec_.part) return w_.embed_tokens(matrix);
+    const auto [ranks, first_token, vocab_size] = *spec_.part;
+    return among_ranks(OpKind::AllReduce, w_.embed_some_tokens(matrix, first_token, vocab_size));
   }
 
   Tensor join_logits(Tensor own) const {
     const Tensor by_rank = move_axis(among_ranks(OpKind::AllGather, own), 0, 2);
-    const Tensor padded = reshape(by_rank, own.shape().with(2, own.shape()[2] * model_.part->ranks));
-    return slice(padded, 2, 0, model_.part->whole_vocabulary);
+    const Tensor padded = reshape(by_rank, own.shape().with(2, own.shape()[2] * spec_.part->ranks));
+    return slice(padded, 2, 0, spec_.part->whole_vocab_size);
   }
 
-  Tensor norm(Tensor x, const std::string& name) {
+  Tensor apply(const Norm& norm, Tensor x) {
     const int64_t size = x.shape()[-1].offset();
-    const Tensor gain = w_.vector(name + ".weight", size), y = normalize(model_.norm, x, model_.epsilon) * gain;
-    return model_.norm == OpKind::LayerNorm ? y + w_.vector(name + ".bias", size) : y;
+    const Tensor gain = w_.vector(norm.name + ".weight", size), y = normalize(norm.op, x, norm.epsilon) * gain;
+    return norm.op == OpKind::LayerNorm ? y + w_.vector(norm.name + ".bias", size) : y;
   }
 
-  Tensor linear(Tensor x, const std::string& name, int64_t size, bool has_bias, bool is_turned = false) {
-    const MatrixForm form{model_.are_layers_transposed, is_turned && model_.are_pairs_adjacent ? model_.head_size : 0};
-    const Tensor y = matmul(x, w_.matrix(layer_ + name + ".weight", x.shape()[-1].offset(), size, form));
-    return has_bias ? y + w_.vector(layer_ + name + ".bias", size, form) : y;
+  Tensor apply(const Linear& linear, Tensor x) {
+    Tensor y = matmul(x, w_.matrix(linear.name + ".weight", linear.in, linear.out, linear.form));
+    if (spec_.part && linear.shard.side == Shard::Side::Inputs) y = among_ranks(OpKind::AllReduce, y);
+    return linear.has_bias ? y + w_.vector(linear.name + ".bias", linear.out, linear.form) : y;
   }
 
-  // A linear layer back to the model's width. Where each rank has only some of its terms, they add up their sums.
-  Tensor narrow(Tensor x, const std::string& name, bool has_bias) {
-    const Tensor sums = linear(x, name, model_.width, false);
-    const Tensor y = model_.part ? among_ranks(OpKind::AllReduce, sums) : sums;
-    return has_bias ? y + w_.vector(layer_ + name + ".bias", model_.width) : y;
+  std::array<Tensor, 3> project(const Attention& mixer, Tensor x) {
+    if (mixer.qkv.size() == 3) return {apply(mixer.qkv[0], x), apply(mixer.qkv[1], x), apply(mixer.qkv[2], x)};
+    const int64_t q_size = mixer.heads * mixer.head_size, kv_size = mixer.kv_heads * mixer.head_size;
+    const Tensor fused = apply(mixer.qkv.at(0), x);
+    return {slice(fused, 2, 0, q_size), slice(fused, 2, q_size, kv_size), slice(fused, 2, q_size + kv_size, kv_size)};
   }
 
-  std::array<Tensor, 3> project(Tensor x) {
-    const int64_t all = model_.heads * model_.head_size, shared = model_.kv_heads * model_.head_size;
-    const bool has_bias = model_.has_qkv_bias;
-    if (!model_.is_qkv_fused) {
-      return {linear(x, names_.query, all, has_bias, true), linear(x, names_.key, shared, has_bias, true),
-              linear(x, names_.value, shared, has_bias)};
-    }
-    const Tensor fused = linear(x, names_.query_key_value, all + 2 * shared, has_bias);
-    return {slice(fused, 2, 0, all), slice(fused, 2, all, shared), slice(fused, 2, all + shared, shared)};
-  }
-
-  Tensor turned_heads(Tensor x, int64_t heads, const std::string& norm_name) {
+  Tensor rotated_heads(Tensor x, int64_t heads, const std::optional<Norm>& norm, const std::optional<Rope>& rope) {
     x = Writer::split_heads(x, heads);
-    if (model_.has_qk_norm) x = norm(x, layer_ + norm_name);
-    w_.graph.source = layer_ + "rope";
-    return rotation_.cos ? make(OpKind::Rope, {x, rotation_.cos, rotation_.sin}) : x;
+    if (norm) x = apply(*norm, x);
+    w_.graph.source = prefix_ + "rope";
+    if (!rope) return x;
+    const auto [cos, sin] = w_.rotation(*rope);
+    return make(OpKind::Rope, {x, cos, sin});
   }
 
-  Tensor attention(Tensor x, int64_t window) {
-    const auto [q, k, v] = project(x);
-    const Tensor queries = turned_heads(q, model_.heads, names_.query_norm);
-    const Tensor keys = turned_heads(k, model_.kv_heads, names_.key_norm);
-    const Tensor mixed =
-        w_.attend(layer_ + "attention", queries, keys, Writer::split_heads(v, model_.kv_heads), window);
-    return narrow(Writer::join_heads(mixed), names_.attention_out, model_.has_out_bias);
+  Tensor apply(const Attention& mixer, Tensor x) {
+    const auto [q, k, v] = project(mixer, x);
+    const Tensor queries = rotated_heads(q, mixer.heads, mixer.q_norm, mixer.rope);
+    const Tensor keys = rotated_heads(k, mixer.kv_heads, mixer.k_norm, mixer.rope);
+    const Tensor values = Writer::split_heads(v, mixer.kv_heads);
+    return apply(mixer.out, Writer::join_heads(w_.attend(prefix_ + "attention", queries, keys, values, mixer.window)));
   }
 
-  Tensor mlp(Tensor x) {
-    const auto widened = [&](const std::string& name) { return linear(x, name, model_.hidden, model_.has_mlp_bias); };
-    Tensor hidden = make(model_.activation, {widened(model_.is_gated ? names_.gate : names_.up)});
-    if (model_.is_gated) hidden = hidden * widened(names_.up);
-    return narrow(hidden, names_.down, model_.has_mlp_bias);
+  Tensor apply(const Mlp& mlp, Tensor x) {
+    Tensor y = make(mlp.activation, {apply(mlp.gate ? *mlp.gate : mlp.up, x)});
+    if (mlp.gate) y = y * apply(mlp.up, x);
+    return apply(mlp.down, y);
   }
 
   const Description& model_;
-  const Names& names_;
+  const ModelSpec& spec_;
   Writer w_;
-  Writer::Rotation rotation_;
-  std::string layer_;
+  std::string prefix_;  // Of the layer that is being built.
 };
 
 }  // namespace

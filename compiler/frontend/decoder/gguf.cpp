@@ -48,7 +48,7 @@ class GgufParser {
 
     std::vector<Listed> listed;
     while (std::ssize(listed) < tensors) listed.push_back(read_listed());  // A damaged count must not size anything.
-    const int64_t alignment = Settings(file_.metadata).integer("general.alignment", 32);
+    const int64_t alignment = JsonReader(file_.metadata)["general.alignment"].positive(32);
     const uint64_t start = (position_ + alignment - 1) / alignment * alignment;
     for (const Listed& tensor : listed) add(checkpoint, tensor, start);
   }
@@ -138,11 +138,11 @@ std::string part_ending(int64_t part, int64_t parts) { return fmt::format("-{:05
 GgufFile read_gguf(const std::string& path) {
   GgufFile given{Blob::map_file(path)};
   GgufParser(path, given).parse(given.checkpoint);
-  const Settings settings(given.metadata);
-  const int64_t parts = settings.integer("split.count", 1, 0);
+  const JsonReader settings(given.metadata);
+  const int64_t parts = settings["split.count"].count(1);
   if (parts <= 1) return given;
 
-  const std::string ending = part_ending(settings.integer("split.no", {}, 0), parts);
+  const std::string ending = part_ending(settings["split.no"].count(), parts);
   if (!path.ends_with(ending)) {
     throw Error("it is one of {} parts, and its name does not lead to the others", parts).fix("name it NAME{}", ending);
   }

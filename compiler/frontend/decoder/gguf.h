@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/frontend/decoder/checkpoint.h"
-#include "compiler/frontend/decoder/settings.h"
+#include "runtime/base/json.h"
 
 namespace rlxc::decoder {
 

@@ -1,8 +1,8 @@
 #include <filesystem>
 
 #include "compiler/frontend/decoder/checkpoint.h"
-#include "compiler/frontend/decoder/settings.h"
 #include "runtime/base/file_checks.h"
+#include "runtime/base/json.h"
 
 namespace rlxc::decoder {
 namespace {
@@ -16,25 +16,21 @@ bool is_derived_buffer(std::string_view name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with(".rotary_emb.inv_freq");
 }
 
-Ints counts(const Settings& entry, const std::string& key) {
-  const auto& list = entry.raw(key);
-  const auto is_count = [](const auto& item) { return item.is_number_unsigned() && item <= int64_t{1} << 60; };
-  if (!list.is_array() || list.size() > kMaxRank || !std::all_of(list.begin(), list.end(), is_count)) {
-    throw Error("its {} is not a list of counts", key).fix("download or export the model again");
-  }
-  return list.get<Ints>();
+Ints counts(const JsonReader& list) {
+  if (list.value().size() > kMaxRank) throw list.malformed("a short list of counts");
+  return list.integers({0, int64_t{1} << 60});
 }
 
-void add_tensor(Checkpoint& checkpoint, const std::string& name, const Settings& entry, const Blob& file,
-                const std::string& path, uint64_t start) {
+void add_tensor(Checkpoint& checkpoint, const JsonReader& entry, const Blob& file, const std::string& path,
+                uint64_t start) {
   static const std::map<std::string, DType> dtypes = {{"F32", DType::F32}, {"F16", DType::F16}, {"BF16", DType::BF16}};
-  const std::string dtype = entry.text("dtype");
+  const std::string name = entry.key(), dtype = entry["dtype"].text();
   if (!dtypes.contains(dtype)) {
     throw Error("the tensor {} has the type {}, which rlxc does not implement", quote(name), quote(dtype))
         .fix("use weights of F32, F16 or BF16, or a GGUF file");
   }
-  const Ints range = counts(entry, "data_offsets");
-  checkpoint.add(name, counts(entry, "shape"), dtypes.at(dtype), nullptr, file, path,
+  const Ints range = counts(entry["data_offsets"]);
+  checkpoint.add(name, counts(entry["shape"]), dtypes.at(dtype), nullptr, file, path,
                  start + (range.empty() ? 0 : range[0]));
   if (range.size() != 2 || range[1] - range[0] != std::ssize(checkpoint.at(name).weight.array.data)) {
     throw Error("the bytes of the tensor {} do not fit its shape", quote(name))
@@ -50,10 +46,11 @@ void add_file(Checkpoint& checkpoint, const fs::path& path) {
       throw Error("it is not a safetensors file").fix("download or export the model again");
     }
     const uint64_t length = Scalar::load(DType::U64, file.data()).integer;
-    const nlohmann::json header = parse_json(file.slice(kLengthBytes, length).view());
-    for (const auto& [name, entry] : header.items()) {
-      if (name == "__metadata__" || is_derived_buffer(name)) continue;
-      add_tensor(checkpoint, name, Settings(entry, name + "."), file, path, kLengthBytes + length);
+    const JsonReader header(parse_json(file.slice(kLengthBytes, length).view()),
+                            {"download or export the model again"});
+    for (const JsonReader& entry : header.members()) {
+      if (entry.key() == "__metadata__" || is_derived_buffer(entry.key())) continue;
+      add_tensor(checkpoint, entry, file, path, kLengthBytes + length);
     }
   } catch (const Error& error) {
     throw error.within("{}", path.filename().string());
@@ -67,10 +64,9 @@ std::set<fs::path> weight_files(const fs::path& folder) {
     throw Error("the folder has neither {} nor {}", whole.filename().string(), index.filename().string())
         .fix("download the weights as safetensors; transformers' save_pretrained converts a .bin file");
   }
-  const Settings listing = Settings::from_file(index), shards = listing.section("weight_map");
   std::set<fs::path> files;
-  for (const auto& [tensor, ignored] : listing.raw("weight_map").items()) {
-    const fs::path name = shards.text(tensor);
+  for (const JsonReader& shard : JsonReader::from_file(index)["weight_map"].members()) {
+    const fs::path name = shard.text();
     if (name != name.filename()) {
       throw Error("the shard {} lies outside the folder", quote(name.string()))
           .fix("move it there, and correct the index");

@@ -38,51 +38,85 @@ Weight take_stretches(const Weight& whole, int axis, const std::vector<Stretch>&
 class Splitter {
  public:
   Splitter(Description& model, const Options& options)
-      : model_(model),
-        names_(model.names),
+      : spec_(model.spec),
+        checkpoint_(model.checkpoint),
         rank_(options.rank),
         ranks_(options.ranks),
-        quantize_(find_quantized_format(options.quantize)) {}
+        quantize_(find_quantized_format(options.quantize)),
+        intermediate_block_(largest_intermediate_block()) {}
 
   void split() {
-    check_heads();
-    const Stretch heads = share_of(model_.heads), hidden = share_of(model_.hidden, hidden_block());
-    // With fewer key heads than ranks, neighbours each keep a copy of the one that their queries read.
-    const Stretch kv_heads{rank_ * model_.kv_heads / ranks_, share_of(model_.kv_heads).count};
-    for (int64_t layer = 0; layer < model_.layers; ++layer) {
-      split_attention(layer, heads * model_.head_size, kv_heads * model_.head_size);
-      if (model_.is_gated) cut_results(in_layer(layer, names_.gate), model_.hidden, {hidden});
-      cut_results(in_layer(layer, names_.up), model_.hidden, {hidden});
-      cut_terms(in_layer(layer, names_.down), model_.hidden, hidden);
+    for (Layer& layer : spec_.layers) {
+      std::visit([&](auto& mixer) { split(mixer); }, layer.mixer);
+      std::visit([&](auto& ffn) { split(ffn); }, layer.ffn);
     }
-    const Stretch tokens = share_of(model_.vocabulary);
-    cut(names_.embedding + ".weight", {model_.vocabulary, model_.width}, 0, {tokens});
-    if (!model_.is_tied) cut(names_.head + ".weight", {model_.vocabulary, model_.width}, 0, {tokens});
-
-    model_.part = {ranks_, tokens.start, std::exchange(model_.vocabulary, tokens.count)};
-    model_.heads = heads.count;
-    model_.kv_heads = kv_heads.count;
-    model_.hidden = hidden.count;
+    const Stretch tokens = share_of(spec_.vocab_size);
+    cut(spec_.embedding + ".weight", {spec_.vocab_size, spec_.hidden_size}, 0, {tokens});
+    if (!spec_.is_tied) cut(spec_.head + ".weight", {spec_.vocab_size, spec_.hidden_size}, 0, {tokens});
+    spec_.part = {ranks_, tokens.start, std::exchange(spec_.vocab_size, tokens.count)};
   }
 
  private:
-  void check_heads() const {
+  using Features = Shard::Features;
+
+  // How many features of a kind there are, and which of them this rank keeps.
+  struct Share {
+    int64_t whole;
+    Stretch kept;
+  };
+
+  void split(Attention& mixer) {
+    check_heads(mixer);
+    const Stretch heads = share_of(mixer.heads);
+    // With fewer key heads than ranks, neighbours each keep a copy of the one that their queries read.
+    const Stretch kv_heads{rank_ * mixer.kv_heads / ranks_, share_of(mixer.kv_heads).count};
+    const int64_t size = mixer.head_size;
+    for (Linear* linear : mixer.linears()) {
+      split(*linear, {{Features::Heads, {mixer.heads * size, heads * size}},
+                      {Features::KvHeads, {mixer.kv_heads * size, kv_heads * size}}});
+    }
+    mixer.heads = heads.count;
+    mixer.kv_heads = kv_heads.count;
+  }
+
+  void split(Mlp& mlp) {
+    const Stretch kept = share_of(mlp.intermediate_size, intermediate_block_);
+    for (Linear* linear : mlp.linears()) split(*linear, {{Features::Intermediate, {mlp.intermediate_size, kept}}});
+    mlp.intermediate_size = kept.count;
+  }
+
+  // Where the inputs are split, the bias stays whole, and is added to the sum over all ranks.
+  void split(Linear& linear, const std::map<Features, Share>& shares) {
+    if (linear.shard.sections.empty()) return;
+    const bool splits_inputs = linear.shard.side == Shard::Side::Inputs;
+    std::vector<Stretch> kept;
+    int64_t start = 0, count = 0;
+    for (const Features features : linear.shard.sections) {
+      const Share& share = shares.at(features);
+      kept.push_back(share.kept + std::exchange(start, start + share.whole));
+      if (splits_inputs) check_whole_blocks(linear.name + ".weight", kept.back(), block_of(linear));
+      count += share.kept.count;
+    }
+    const bool is_transposed = linear.form.is_transposed;
+    cut(linear.name + ".weight", is_transposed ? Ints{linear.in, linear.out} : Ints{linear.out, linear.in},
+        splits_inputs == is_transposed ? 0 : 1, kept);
+    if (linear.has_bias && !splits_inputs) cut(linear.name + ".bias", {linear.out}, 0, kept);
+    (splits_inputs ? linear.in : linear.out) = count;
+  }
+
+  void check_heads(const Attention& mixer) const {
     const auto fits = [&](int64_t ranks) {
-      return model_.heads % ranks == 0 && (model_.kv_heads % ranks == 0 || ranks % model_.kv_heads == 0);
+      return mixer.heads % ranks == 0 && (mixer.kv_heads % ranks == 0 || ranks % mixer.kv_heads == 0);
     };
     if (fits(ranks_)) return;
     Ints fitting;
-    for (int64_t ranks = 1; ranks <= std::min(model_.heads, kMostRanks); ++ranks) {
+    for (int64_t ranks = 1; ranks <= std::min(mixer.heads, kMostRanks); ++ranks) {
       if (fits(ranks)) fitting.push_back(ranks);
     }
-    const bool is_of_queries = model_.heads % ranks_ != 0;
-    throw Error("{} ranks do not divide its {} {}", ranks_, is_of_queries ? model_.heads : model_.kv_heads,
+    const bool is_of_queries = mixer.heads % ranks_ != 0;
+    throw Error("{} ranks do not divide its {} {}", ranks_, is_of_queries ? mixer.heads : mixer.kv_heads,
                 is_of_queries ? "heads" : "key and value heads")
         .fix("use one of these numbers of ranks: {}", join(fitting));
-  }
-
-  std::string in_layer(int64_t layer, const std::string& name) const {
-    return fmt::format("{}{}.{}", names_.layer, layer, name);
   }
 
   Stretch share_of(int64_t extent, int64_t block = 1) const {
@@ -90,52 +124,27 @@ class Splitter {
     return {rank_ * count, count};
   }
 
-  // How many neighbouring terms of a matrix's sums are, or will be, quantized together.
-  int64_t block_of(const std::string& matrix, int64_t terms) const {
-    const QuantizedFormat* format = model_.checkpoint.at(matrix + ".weight").format;
-    if (!format && quantize_ && terms % quantize_->block_elements == 0) format = quantize_;
+  // How many of its neighbouring inputs are, or will be, quantized together.
+  int64_t block_of(const Linear& linear) const {
+    const QuantizedFormat* format = checkpoint_.at(linear.name + ".weight").format;
+    if (!format && quantize_ && linear.in % quantize_->block_elements == 0) format = quantize_;
     return format ? format->block_elements : 1;
   }
 
-  int64_t hidden_block() const {
+  // Over all layers, so that their parts have one size, and share their kernels.
+  int64_t largest_intermediate_block() const {
+    const Shard reads_intermediate{Shard::Side::Inputs, {Features::Intermediate}};
     int64_t largest = 1;
-    for (int64_t layer = 0; layer < model_.layers; ++layer) {
-      largest = std::max(largest, block_of(in_layer(layer, names_.down), model_.hidden));
+    for (Layer& layer : spec_.layers) {
+      for (const Linear* linear : layer.linears()) {
+        if (linear->shard == reads_intermediate) largest = std::max(largest, block_of(*linear));
+      }
     }
     return largest;
   }
 
-  void split_attention(int64_t layer, Stretch queries, Stretch keys) {
-    const int64_t all = model_.heads * model_.head_size, shared = model_.kv_heads * model_.head_size;
-    if (model_.is_qkv_fused) {
-      cut_results(in_layer(layer, names_.query_key_value), all + 2 * shared,
-                  {queries, keys + all, keys + all + shared});
-    } else {
-      cut_results(in_layer(layer, names_.query), all, {queries});
-      cut_results(in_layer(layer, names_.key), shared, {keys});
-      cut_results(in_layer(layer, names_.value), shared, {keys});
-    }
-    cut_terms(in_layer(layer, names_.attention_out), all, queries);
-  }
-
-  // Of a linear layer from the model's width: the rank makes only these of its results.
-  void cut_results(const std::string& name, int64_t results, const std::vector<Stretch>& kept) {
-    cut_matrix(name, results, model_.are_layers_transposed ? 1 : 0, kept);
-    if (model_.checkpoint.has(name + ".bias")) cut(name + ".bias", {results}, 0, kept);
-  }
-
-  // Of one to the model's width: the rank sums only these of its terms. The bias is added to the sum of all.
-  void cut_terms(const std::string& name, int64_t terms, Stretch kept) {
-    check_whole_blocks(name + ".weight", kept, block_of(name, terms));
-    cut_matrix(name, terms, model_.are_layers_transposed ? 0 : 1, {kept});
-  }
-
-  void cut_matrix(const std::string& name, int64_t extent, int axis, const std::vector<Stretch>& kept) {
-    cut(name + ".weight", axis == 0 ? Ints{extent, model_.width} : Ints{model_.width, extent}, axis, kept);
-  }
-
   void cut(const std::string& name, const Ints& shape, int axis, std::vector<Stretch> kept) {
-    StoredTensor tensor = model_.checkpoint.at(name, shape);
+    StoredTensor tensor = checkpoint_.at(name, shape);
     tensor.shape[axis] = 0;
     for (Stretch& stretch : kept) {
       tensor.shape[axis] += stretch.count;
@@ -146,7 +155,7 @@ class Splitter {
     }
     tensor.weight = take_stretches(tensor.weight, axis, kept);
     tensor.weight.split_axis = axis;
-    model_.checkpoint.tensors[name] = std::move(tensor);
+    checkpoint_.tensors[name] = std::move(tensor);
   }
 
   void check_whole_blocks(const std::string& name, Stretch stretch, int64_t block) const {
@@ -156,10 +165,11 @@ class Splitter {
         .fix("use fewer ranks, or weights with smaller blocks or none");
   }
 
-  Description& model_;
-  const Names& names_;
+  ModelSpec& spec_;
+  Checkpoint& checkpoint_;
   int64_t rank_, ranks_;
   const QuantizedFormat* quantize_;
+  int64_t intermediate_block_;
 };
 
 }  // namespace

@@ -5,8 +5,8 @@
 
 namespace rlxc::decoder {
 
-// The smaller decoder that one of `options.ranks` ranks holds: a run of the heads, of the feed-forward columns and of
-// the vocabulary. All ranks' parts have the same sizes, so one executable serves them all.
+// The smaller decoder that one of `options.ranks` ranks holds: a share of the heads, of the intermediate features
+// and of the vocabulary. All ranks' parts have the same sizes, so one executable serves them all.
 Description part_for_rank(Description whole, const Options& options);
 
 }  // namespace rlxc::decoder

@@ -89,11 +89,11 @@ Tensor Writer::embed_tokens(Tensor matrix) {
   return widen(gather(transpose(matrix, {1, 0}), cast(ids_, DType::U64), 0));
 }
 
-Tensor Writer::embed_some_tokens(Tensor matrix, int64_t first, int64_t vocabulary) {
+Tensor Writer::embed_some_tokens(Tensor matrix, int64_t first, int64_t vocab_size) {
   const Array start = Array::zeros(DType::I64, {1});
   start.set(0, {.integer = first});  // A weight, since the graph is the same on every rank.
   // Looking the ids up among all tokens is what has the runtime check them.
-  const Tensor ids = gather(iota(graph, {vocabulary}, 0), cast(ids_, DType::U64), 0);
+  const Tensor ids = gather(iota(graph, {vocab_size}, 0), cast(ids_, DType::U64), 0);
   const Tensor rows = ids - graph.weight("first_token", {start});
   const Tensor is_here = cast(rows, DType::U64) < cast(extent(graph, matrix.shape()[1]), DType::U64);
   const Tensor found = widen(gather(transpose(matrix, {1, 0}), rows, 0));
@@ -102,20 +102,24 @@ Tensor Writer::embed_some_tokens(Tensor matrix, int64_t first, int64_t vocabular
 
 Tensor Writer::positions() { return iota(graph, {tokens_}, 0) + position_; }
 
-Tensor Writer::embed_positions(const std::string& name, int64_t width) {
-  const StoredTensor& stored = take(name, {context_, width});
+Tensor Writer::embed_positions(const std::string& name, int64_t hidden_size) {
+  const StoredTensor& stored = take(name, {context_, hidden_size});
   const Tensor table = graph.weight(name, stored.weight);
-  const Tensor values = stored.format ? dequantize(*stored.format, table, {context_, width}) : table;
-  return broadcast(widen(gather(values, positions(), 0)), ids_.shape().append({width}));
+  const Tensor values = stored.format ? dequantize(*stored.format, table, {context_, hidden_size}) : table;
+  return broadcast(widen(gather(values, positions(), 0)), ids_.shape().append({hidden_size}));
 }
 
-Writer::Rotation Writer::rotation(const std::vector<float>& frequencies) {
-  graph.source = "rope";
+Writer::Rotation Writer::rotation(const Rope& rope) {
+  for (const auto& [known, made] : rotations_) {
+    if (known == rope) return made;
+  }
+  graph.source = rotations_.empty() ? "rope" : fmt::format("rope{}", rotations_.size());
+  const std::vector<float> frequencies = rope.frequencies();
   const Array twice = Array::zeros(DType::F32, {2 * std::ssize(frequencies)});
   for (int64_t i = 0; i < twice.size(); ++i) twice.set(i, {.real = frequencies[i % frequencies.size()]});
   const Tensor angles = reshape(cast(positions(), DType::F32), {tokens_, 1}) *
-                        graph.weight("rope.frequencies", {.array = twice, .is_table = true});
-  return {make(OpKind::Cos, {angles}), make(OpKind::Sin, {angles})};
+                        graph.weight(graph.source + ".frequencies", {.array = twice, .is_table = true});
+  return rotations_.emplace_back(rope, Rotation{make(OpKind::Cos, {angles}), make(OpKind::Sin, {angles})}).second;
 }
 
 Tensor Writer::split_heads(Tensor x, int64_t heads) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/frontend/decoder/checkpoint.h"
+#include "compiler/frontend/decoder/spec.h"
 
 namespace rlxc::decoder {
 
@@ -12,12 +13,6 @@ struct Options {
   std::string quantize = {};                 // A format for the matrices of floats whose rows it fits.
   int ranks = 1, rank = 0;                   // For `part_for_rank`.
   bool has_cache = true;                     // Without one, a run takes whole sequences, and has gradients.
-};
-
-// How a matrix lies in its file, where that is not as [out, in].
-struct MatrixForm {
-  bool is_transposed = false;
-  int64_t paired_head_size = 0;  // If not 0, each head's rows come in the pairs that rope turns.
 };
 
 // The parts from which a decoder's graph is put together. They give it the inputs and settings that `Generator`
@@ -34,14 +29,14 @@ class Writer {
 
   Tensor vector(const std::string& name, int64_t size, MatrixForm form = {});
   Tensor matrix(const std::string& name, int64_t in, int64_t out, MatrixForm form = {});  // As [in, out].
-  Tensor shared_matrix(const std::string& name, int64_t in,
-                       int64_t out);  // Stored once, to look up and to multiply by.
+  // Stored once, to look up and to multiply by.
+  Tensor shared_matrix(const std::string& name, int64_t in, int64_t out);
 
   Tensor embed_tokens(Tensor matrix);
   // For a matrix of only the tokens from `first` on. Any other token gets zeros.
-  Tensor embed_some_tokens(Tensor matrix, int64_t first, int64_t vocabulary);
-  Tensor embed_positions(const std::string& name, int64_t width);
-  Rotation rotation(const std::vector<float>& frequencies);
+  Tensor embed_some_tokens(Tensor matrix, int64_t first, int64_t vocab_size);
+  Tensor embed_positions(const std::string& name, int64_t hidden_size);
+  Rotation rotation(const Rope& rope);  // Made once for each distinct rope.
 
   static Tensor split_heads(Tensor x, int64_t heads);
   static Tensor join_heads(Tensor x);
@@ -70,6 +65,7 @@ class Writer {
   Dim tokens_, capacity_, skipped_;
   Tensor ids_, position_;
   std::set<std::string> used_;
+  std::vector<std::pair<Rope, Rotation>> rotations_;
 };
 
 }  // namespace rlxc::decoder

@@ -123,7 +123,7 @@ TEST_CASE("a tokenizer file that is damaged or unsupported is refused by name") 
   CHECK_FAILS_WITH(load_with("BPE", "Unigram"), "'model.type' = 'Unigram' is not supported");
   CHECK_FAILS_WITH(load_with("Prepend", "Lowercase"), "'normalizer.normalizers.1.type' = 'Lowercase'");
   CHECK_FAILS_WITH(load_with("{", R"({"stemming":{},)"), "'stemming' is not supported");
-  CHECK_FAILS_WITH(load_with("lstrip", "novel"), "'added_tokens.0.novel' is not supported");
+  CHECK_FAILS_WITH(load_with("lstrip", "novel"), "'added_tokens.0.novel' = false is not supported");
   CHECK_FAILS_WITH(load_with(R"("stop":0)", R"("stop":1)"), "'decoder.decoders.3.stop'");
   CHECK_FAILS_WITH(load_with("Fuse", "ByteLevel"), "order of decoders");
   CHECK_FAILS_WITH(load_with(R"("String":" ")", R"("Regex":"(")"), "the pattern '(' is invalid");

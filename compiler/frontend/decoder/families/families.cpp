@@ -1,0 +1,59 @@
+#include "compiler/frontend/decoder/families/families.h"
+
+#include <array>
+
+namespace rlxc::decoder {
+namespace {
+
+struct Family {
+  Key name;  // Its `model_type`, and its `general.architecture`.
+  ModelSpec (*describe)(const Config&);
+};
+
+constexpr auto kFamilies = std::to_array<Family>({
+    {{"llama", "llama"}, describe_llama},
+    {{"mistral"}, describe_mistral},  // GGUF calls it llama.
+    {{"qwen2", "qwen2"}, describe_qwen2},
+    {{"qwen3", "qwen3"}, describe_qwen3},
+    {{"gpt2", "gpt2"}, describe_gpt2},
+});
+
+const Family& find_family(const Config& config) {
+  const JsonReader name = config.settings[config.spelling({"model_type", "general.architecture"})];
+  std::vector<std::string_view> known;
+  for (const Family& family : kFamilies) {
+    if (!config.spelling(family.name)) continue;
+    if (name.text() == config.spelling(family.name)) return family;
+    known.emplace_back(config.spelling(family.name));
+  }
+  throw name.unsupported().fix("use one of {}, or export the model to ONNX", join(known));
+}
+
+// Most of a config.json is remarks. These are what related families add to it, each with the value that does nothing.
+void refuse_extensions(const JsonReader& settings) {
+  static const nlohmann::json neutral = nlohmann::json::parse(R"({
+      "quantization_config": null, "attn_logit_softcapping": null, "final_logit_softcapping": null, "clip_qkv": null,
+      "query_pre_attn_scalar": null, "attention_multiplier": null, "attention_chunk_size": null,
+      "no_rope_layers": null, "dual_chunk_attention_config": null, "num_local_experts": 0, "num_experts": 0,
+      "embedding_multiplier": 1, "residual_multiplier": 1, "logits_scaling": 1, "logit_scale": 1,
+      "rope_interleaved": false, "use_mrope": false, "add_cross_attention": false, "is_encoder_decoder": false,
+      "alibi": false, "is_causal": true})");
+  for (const JsonReader& setting : settings.unread()) {
+    if (neutral.contains(setting.key())) setting.expect(neutral[setting.key()]);
+  }
+}
+
+}  // namespace
+
+ModelSpec describe_model(const Config& config) {
+  ModelSpec model = find_family(config).describe(config);
+  if (config.is_gguf()) {
+    config[{.gguf = "attention.causal"}].expect(true);
+    refuse_unread_unless_off(config.settings, config.gguf_arch + ".");
+  } else {
+    refuse_extensions(config.settings);
+  }
+  return model;
+}
+
+}  // namespace rlxc::decoder

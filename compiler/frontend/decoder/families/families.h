@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compiler/frontend/decoder/config.h"
+#include "compiler/frontend/decoder/spec.h"
+
+namespace rlxc::decoder {
+
+// Asks the family that the config names, and refuses the settings that matter and that the family has not read.
+ModelSpec describe_model(const Config& config);
+
+constexpr const char* kUsualModelType = "llama";
+
+// Each has a file here, and a row in families.cpp.
+ModelSpec describe_gpt2(const Config& config);
+ModelSpec describe_llama(const Config& config);
+ModelSpec describe_mistral(const Config& config);
+ModelSpec describe_qwen2(const Config& config);
+ModelSpec describe_qwen3(const Config& config);
+
+}  // namespace rlxc::decoder

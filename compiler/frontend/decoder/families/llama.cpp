@@ -1,0 +1,27 @@
+// Llama 1 to 3 and SmolLM2. A GGUF file of this architecture may also be Mistral.
+
+#include <algorithm>
+
+#include "compiler/frontend/decoder/families/parts.h"
+
+namespace rlxc::decoder {
+
+ModelSpec describe_llama(const Config& config) {
+  const Sizes sizes = read_sizes(config, {.context = 2048});
+  const Rope rope = read_rope(config, sizes);
+  const Ints windows = read_windows(config, sizes, 0);
+  if (!config.is_gguf() && std::ranges::max(windows) > 0) {  // transformers would ignore it.
+    throw config[{"sliding_window"}].unsupported().fix("use a model of type mistral, or without it");
+  }
+  const bool has_bias = config[{"attention_bias"}].flag(false);
+
+  const Parts parts(config, sizes, {.gguf_pairs_rows = true});
+  ModelSpec model = parts.model();
+  for (int64_t i = 0; i < sizes.layers; ++i) {
+    const Attention attention = parts.attention(i, rope, windows[i], {.qkv = has_bias, .out = has_bias});
+    model.layers.push_back(parts.layer(i, attention, parts.mlp(i)));
+  }
+  return model;
+}
+
+}  // namespace rlxc::decoder

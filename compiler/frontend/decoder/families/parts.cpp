@@ -1,0 +1,86 @@
+#include "compiler/frontend/decoder/families/parts.h"
+
+namespace rlxc::decoder {
+
+Parts::Parts(const Config& config, const Sizes& sizes, const Conventions& conventions)
+    : config_(config), sizes_(sizes), conventions_(conventions), root_(config.spelling(conventions.root)) {
+  sizes.check();
+  // A model that was saved without its head has no root.
+  if (config.tensors.has(fmt::format("{}.weight", config.spelling(conventions.embedding)))) root_.clear();
+}
+
+std::string Parts::name_in(int64_t layer, Key name) const {
+  return fmt::format("{}{}{}.{}", root_, config_.spelling(conventions_.layers), layer, config_.spelling(name));
+}
+
+ModelSpec Parts::model() const {
+  const std::string head = config_.spelling(conventions_.head);
+  return {.vocab_size = sizes_.vocab_size,
+          .hidden_size = sizes_.hidden_size,
+          .context = sizes_.context,
+          .embedding = root_ + config_.spelling(conventions_.embedding),
+          .positions = root_ + config_.spelling(conventions_.positions),
+          .head = head,
+          .is_tied = config_.is_gguf() ? !config_.tensors.has(head + ".weight")
+                                       : config_[{"tie_word_embeddings"}].flag(conventions_.is_tied),
+          .final_norm = {root_ + config_.spelling(conventions_.final_norm), conventions_.norm, sizes_.epsilon}};
+}
+
+Layer Parts::layer(int64_t index, decltype(Layer::mixer) mixer, decltype(Layer::ffn) ffn) const {
+  return {name_in(index, {"", ""}), norm(index, conventions_.mixer_norm), norm(index, conventions_.ffn_norm),
+          std::move(mixer), std::move(ffn)};
+}
+
+Attention Parts::attention(int64_t layer, const std::optional<Rope>& rope, int64_t window, Biases biases) const {
+  using enum Shard::Features;
+  const int64_t hidden_size = sizes_.hidden_size, head_size = sizes_.head_size;
+  const int64_t q_size = sizes_.heads * head_size, kv_size = sizes_.kv_heads * head_size;
+  const auto project = [&](Key name, int64_t size, const std::vector<Shard::Features>& sections) {
+    return linear(layer, name, hidden_size, size, biases.qkv, {Shard::Side::Outputs, sections});
+  };
+  Attention made{
+      .heads = sizes_.heads,
+      .kv_heads = sizes_.kv_heads,
+      .head_size = head_size,
+      .out = linear(layer, conventions_.out, q_size, hidden_size, biases.out, {Shard::Side::Inputs, {Heads}}),
+      .rope = rope,
+      .window = window};
+
+  const bool is_paired = config_.is_gguf() && conventions_.gguf_pairs_rows;
+  const Key fused = conventions_.fused_qkv;
+  if (config_.is_gguf() ? !is_paired && config_.tensors.has(name_in(layer, fused) + ".weight") : fused.hf != nullptr) {
+    made.qkv = {project(fused, q_size + 2 * kv_size, {Heads, KvHeads, KvHeads})};
+    return made;
+  }
+  made.qkv = {project(conventions_.q, q_size, {Heads}), project(conventions_.k, kv_size, {KvHeads}),
+              project(conventions_.v, kv_size, {KvHeads})};
+  if (is_paired) made.qkv[0].form.paired_head_size = made.qkv[1].form.paired_head_size = head_size;
+  return made;
+}
+
+Mlp Parts::mlp(int64_t layer) const {
+  return mlp(layer, read_activation(config_[{"hidden_act"}], "silu"), config_[{"mlp_bias"}].flag(false));
+}
+
+Mlp Parts::mlp(int64_t layer, OpKind activation, bool has_bias) const {
+  const int64_t hidden_size = sizes_.hidden_size, size = sizes_.intermediate_size;
+  const Shard outputs{Shard::Side::Outputs, {Shard::Features::Intermediate}},
+      inputs{Shard::Side::Inputs, {Shard::Features::Intermediate}};
+  Mlp made{.intermediate_size = size,
+           .activation = activation,
+           .up = linear(layer, conventions_.up, hidden_size, size, has_bias, outputs),
+           .down = linear(layer, conventions_.down, size, hidden_size, has_bias, inputs)};
+  if (config_.spelling(conventions_.gate))
+    made.gate = linear(layer, conventions_.gate, hidden_size, size, has_bias, outputs);
+  return made;
+}
+
+Norm Parts::norm(int64_t layer, Key name) const { return {name_in(layer, name), conventions_.norm, sizes_.epsilon}; }
+
+Linear Parts::linear(int64_t layer, Key name, int64_t in, int64_t out, bool has_bias, const Shard& shard) const {
+  const std::string whole = name_in(layer, name);
+  if (config_.is_gguf()) return {whole, in, out, config_.tensors.has(whole + ".bias"), {}, shard};
+  return {whole, in, out, has_bias, {.is_transposed = conventions_.hf_transposes}, shard};
+}
+
+}  // namespace rlxc::decoder

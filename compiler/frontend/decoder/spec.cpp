@@ -1,0 +1,37 @@
+#include "compiler/frontend/decoder/spec.h"
+
+#include <cmath>
+
+namespace rlxc::decoder {
+
+std::vector<float> Rope::frequencies() const {
+  std::vector<float> values(head_size / 2);
+  for (size_t pair = 0; pair < values.size(); ++pair) {
+    values[pair] =
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(2 * pair) / static_cast<float>(head_size));
+    if (!factors.empty()) values[pair] /= factors[pair];
+  }
+  return values;
+}
+
+std::vector<Linear*> Attention::linears() {
+  std::vector<Linear*> all;
+  all.reserve(qkv.size() + 1);
+  for (Linear& linear : qkv) all.push_back(&linear);
+  all.push_back(&out);
+  return all;
+}
+
+std::vector<Linear*> Mlp::linears() {
+  if (gate) return {&*gate, &up, &down};
+  return {&up, &down};
+}
+
+std::vector<Linear*> Layer::linears() {
+  const auto linears_of = [](auto& block) { return block.linears(); };
+  std::vector<Linear*> all = std::visit(linears_of, mixer);
+  for (Linear* linear : std::visit(linears_of, ffn)) all.push_back(linear);
+  return all;
+}
+
+}  // namespace rlxc::decoder

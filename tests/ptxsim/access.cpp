@@ -1,4 +1,4 @@
-// Instructions that access memory: ld, st, atom, red, cp.async and ldmatrix.
+// Instructions that access or order memory: ld, st, atom, red, cp.async, ldmatrix, fences and griddepcontrol.
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -39,6 +39,17 @@ std::byte* find_global(const Block& block, int lane, uint64_t address, int size)
   return bytes;
 }
 
+void note_global(Warp& warp, const Addresses& addresses, Mask lanes, int size, Use use) {
+  Block& block = *warp.block;
+  if (block.counters) block.counters->global_request(addresses, lanes, size, use != Use::Write, use != Use::Read);
+  if (!block.overlap) return;
+  if (use == Use::Read) {
+    block.overlap->check_read(addresses, lanes, warp.early, size, warp.current->noncoherent);
+  } else {
+    block.overlap->note_write(addresses, lanes, warp.early, size);
+  }
+}
+
 // Checks and counts one request, and finds the bytes of each lane.
 Pointers resolve(Warp& warp, const Access& access, Mask lanes) {
   Block& block = *warp.block;
@@ -51,9 +62,7 @@ Pointers resolve(Warp& warp, const Access& access, Mask lanes) {
       check_alignment(lane, addresses[lane], size);
       pointers[lane] = find_global(block, lane, addresses[lane], size);
     });
-    if (block.counters) {
-      block.counters->global_request(addresses, lanes, access.use != Use::Write, access.use != Use::Read);
-    }
+    note_global(warp, addresses, lanes, size, access.use);
     return pointers;
   }
 
@@ -183,14 +192,16 @@ void start_copy(Warp& warp, const Instruction& in, Mask lanes) {
       if (size > in.size) fault(kIllegalInstruction, lane, "cp.async reads {} bytes to copy {}", size, in.size);
       sources[lane] = global_address(warp, in.args[0], get<int64_t>(&warp[in.args[1]], lane), lane);
       check_alignment(lane, sources[lane], in.size);
-      std::memcpy(staged, find_global(block, lane, sources[lane], size), size);
+      const std::byte* source = find_global(block, lane, sources[lane], size);
+      // With a constant size, the usual copy is one move.
+      size == kLargestAccess ? std::memcpy(staged, source, kLargestAccess) : std::memcpy(staged, source, size);
       reading |= 1U << lane;
     }
     const uint32_t offset = targets[lane] - block.shared.data();
     block.shared.start_copy(warp.thread(lane), offset, staged, in.size);
     warp.queues[lane].copies.push_back({offset, in.size, warp.queues[lane].open_group});
   });
-  if (block.counters) block.counters->global_request(sources, reading, true, false);
+  note_global(warp, sources, reading, in.size, Use::Read);
 }
 
 void commit_copies(Warp& warp, const Instruction&, Mask lanes) {
@@ -262,7 +273,7 @@ void decode_load_or_store(Statement& s) {
   in.space = take_space(s);
   s.check((!type.is_float() || type == kF32 || type == kF64) && (loads || in.space != Space::Param));
   if (!s.take("volatile")) {
-    if (loads && in.space == Space::Global) s.take("nc");
+    in.noncoherent = loads && in.space == Space::Global && s.take("nc");
     loads ? s.take_any({"ca", "cg", "cs", "lu", "cv"}) : s.take_any({"wb", "cg", "cs", "wt"});
     take_ordering(s);
     take_cache_hints(s);
@@ -354,6 +365,17 @@ void decode_load_matrices(Statement& s) {
   in.execute = load_matrices;
 }
 
+void decode_launch_order(Statement& s) {
+  s.require(90, 78);
+  if (s.take_one({"launch_dependents", "wait"})) {
+    s.in.execute = [](Warp& warp, const Instruction&, Mask lanes) { warp.early &= ~lanes; };
+  } else {
+    s.in.execute = [](Warp& warp, const Instruction&, Mask lanes) {
+      warp.block->has_signalled_early |= (lanes & warp.early) != 0;
+    };
+  }
+}
+
 }  // namespace
 
 bool decode_access(Statement& s) {
@@ -365,6 +387,8 @@ bool decode_access(Statement& s) {
     decode_async_copy(s);
   } else if (s.is("ldmatrix")) {
     decode_load_matrices(s);
+  } else if (s.is("griddepcontrol")) {
+    decode_launch_order(s);
   } else if (s.is("prefetch")) {
     s.take_one({"L1", "L2"});
     s.next_address(take_space(s), s.in.offset);

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstring>
 #include <mutex>
+#include <span>
 #include <utility>
 
 #include "driver.h"
@@ -100,16 +101,58 @@ void enqueue_copy(void* stream, uint64_t device, std::byte* host, size_t size, b
   });
 }
 
-void run_and_count(const Launch& launch, bool from_graph) {
+void run_and_count(const Launch& launch, bool from_graph, ByteSet* unfinished) {
   const char* path = std::getenv("PTXSIM_COUNTERS");
-  if (!path || !*path) return run(launch, driver.memory, nullptr);
+  if (!path || !*path) return run(launch, driver.memory, nullptr, unfinished);
   Counters counters;
-  run(launch, driver.memory, &counters);
+  run(launch, driver.memory, &counters, unfinished);
   std::FILE* file = std::fopen(path, "a");
   if (!file) fail(kLaunchFailed, "cannot append to PTXSIM_COUNTERS={}", path);
-  fmt::print(file, "{{\"kernel\": \"{}\", \"grid\": {}, \"block\": {}, {}, \"from_graph\": {}}}\n", launch.kernel->name,
-             to_json(launch.grid), to_json(launch.block), counters.json(), from_graph);
+  fmt::print(file, "{{\"kernel\": \"{}\", \"grid\": {}, \"block\": {}, {}, \"from_graph\": {}, \"overlaps\": {}}}\n",
+             launch.kernel->name, to_json(launch.grid), to_json(launch.block), counters.json(), from_graph,
+             launch.overlaps);
   std::fclose(file);
+}
+
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchConfig {
+  Dim3 grid, block;
+  unsigned shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+
+void enqueue_launch(void* handle, const LaunchConfig& config, void** arguments, void** extra) {
+  constexpr int kProgrammaticStreamSerialization = 6, kFirstWithOverlap = 90;
+  const Function& function = driver.get<Function>(handle);
+  if (function.context != driver.context_stack().back()) fail(kInvalidHandle, "the kernel is of another context");
+  const Kernel& kernel = function.kernel;
+  require(!extra && (arguments || kernel.parameters.empty()), "arguments must be passed as kernelParams");
+  Launch launch{&kernel, config.grid, config.block, config.shared_bytes};
+  check_limits(launch, function.dynamic_shared_limit);
+  launch.parameters.resize(kernel.parameter_bytes);
+  for (const auto& [offset, size] : kernel.parameters) {
+    std::memcpy(&launch.parameters[offset], &at(static_cast<std::byte*>(*arguments++)), size);
+  }
+
+  Stream* stream = driver.stream(config.stream);
+  std::shared_ptr<ByteSet> unfinished = stream ? stream->unfinished : nullptr;
+  for (const LaunchAttribute& attribute : std::span(config.attributes, config.attribute_count)) {
+    require(attribute.id == kProgrammaticStreamSerialization, "that launch attribute is not simulated");
+    launch.overlaps = unfinished && attribute.value[0] != 0;
+  }
+  if (!unfinished && driver.model().sm >= kFirstWithOverlap) unfinished = std::make_shared<ByteSet>();
+  driver.enqueue(config.stream, [handle, launch, unfinished](bool from_graph) {
+    if (!driver.find<Function>(handle)) fail(kLaunchFailed, "a graph launches a kernel of an unloaded module");
+    run_and_count(launch, from_graph, unfinished.get());
+  });
+  if (stream) stream->unfinished = unfinished;
 }
 
 JitLog find_log(unsigned count, const int* options, void** values) {
@@ -296,6 +339,7 @@ PTXSIM_API Status cuStreamSynchronize(void* handle) {
   return call([&] {
     driver.forbid_on_capturing(handle);
     driver.forbid_during_capture();
+    if (Stream* stream = driver.stream(handle)) stream->unfinished.reset();
     driver.report_fault();
   });
 }
@@ -310,6 +354,7 @@ PTXSIM_API Status cuStreamBeginCapture_v2(void* handle, int mode) {
     Stream* stream = driver.stream(handle);
     if (!stream) fail(kCaptureUnsupported, "a default stream cannot capture");
     if (stream->capture) fail(kIllegalState, "the stream is already capturing");
+    stream->unfinished.reset();
     stream->capture = {static_cast<CaptureMode>(mode), std::this_thread::get_id()};
   });
 }
@@ -322,6 +367,7 @@ PTXSIM_API Status cuStreamEndCapture(void* handle, void** graph) {
     if (stream->capture->mode != CaptureMode::Relaxed && stream->capture->thread != std::this_thread::get_id()) {
       fail(kCaptureWrongThread, "another thread began the capture");
     }
+    stream->unfinished.reset();
     Stream::Capture capture = *std::exchange(stream->capture, std::nullopt);
     if (capture.spoiled) throw Error{kCaptureInvalidated};
     create<Graph>(graph).nodes = std::move(capture.nodes);
@@ -462,20 +508,10 @@ PTXSIM_API Status cuFuncSetAttribute(void* handle, int which, int value) {
 PTXSIM_API Status cuLaunchKernel(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                                  unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                                  void** arguments, void** extra) {
-  return call([&] {
-    const Function& function = driver.get<Function>(handle);
-    if (function.context != driver.context_stack().back()) fail(kInvalidHandle, "the kernel is of another context");
-    const Kernel& kernel = function.kernel;
-    require(!extra && (arguments || kernel.parameters.empty()), "arguments must be passed as kernelParams");
-    Launch launch{&kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
-    check_limits(launch, function.dynamic_shared_limit);
-    launch.parameters.resize(kernel.parameter_bytes);
-    for (const auto& [offset, size] : kernel.parameters) {
-      std::memcpy(&launch.parameters[offset], &at(static_cast<std::byte*>(*arguments++)), size);
-    }
-    driver.enqueue(stream, [handle, launch](bool from_graph) {
-      if (!driver.find<Function>(handle)) fail(kLaunchFailed, "a graph launches a kernel of an unloaded module");
-      run_and_count(launch, from_graph);
-    });
-  });
+  const LaunchConfig config{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream};
+  return call([&] { enqueue_launch(handle, config, arguments, extra); });
+}
+
+PTXSIM_API Status cuLaunchKernelEx(const void* config, void* handle, void** arguments, void** extra) {
+  return call([&] { enqueue_launch(handle, at(static_cast<const LaunchConfig*>(config)), arguments, extra); });
 }

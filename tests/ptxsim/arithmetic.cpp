@@ -76,12 +76,21 @@ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
   return result;
 }
 
+// A product of two bytes fits 16 bits unless both are unsigned, and narrow products vectorise far better.
 template <class A, class B>
 Handler dot_of_bytes() {
-  return lanewise([](uint32_t a, uint32_t b, uint32_t sum) {
-    for (int shift = 0; shift < 32; shift += 8) sum += static_cast<A>(a >> shift) * static_cast<B>(b >> shift);
-    return sum;
-  });
+  using Product = std::conditional_t<std::is_signed_v<A> || std::is_signed_v<B>, int16_t, uint16_t>;
+  return [](Warp& warp, const Instruction& in, Mask lanes) {
+    const auto* a = reinterpret_cast<const uint8_t*>(warp[in.args[1]].data());
+    const auto* b = reinterpret_cast<const uint8_t*>(warp[in.args[2]].data());
+    Product products[4 * kLanes];
+    for (int i = 0; i < 4 * kLanes; ++i) products[i] = static_cast<A>(a[i]) * static_cast<B>(b[i]);
+    int32_t pairs[2 * kLanes];
+    for (int i = 0; i < 2 * kLanes; ++i) pairs[i] = products[2 * i] + products[2 * i + 1];
+    Row sums = warp[in.args[3]];
+    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += pairs[2 * lane] + pairs[2 * lane + 1];
+    commit(warp[in.args[0]], sums, lanes);
+  };
 }
 
 // A NaN loses to a number, and -0 is below +0.

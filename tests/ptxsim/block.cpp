@@ -27,6 +27,7 @@ void start(Warp& warp, const Dim3& block_index) {
   std::ranges::fill(warp.local, std::byte{0xFF});
   for (Warp::CopyQueue& queue : warp.queues) queue.copies.clear();
   warp.alive = kAllLanes >> std::max<int>(warp.thread(kLanes) - volume(launch.block), 0);
+  warp.early = kAllLanes;
   warp.paths = {{0, warp.alive}};
 }
 
@@ -37,7 +38,7 @@ void add_path(Warp& warp, const Path& path) {
   const auto same_place = std::ranges::find(warp.paths, path.pc, &Path::pc);
   if (in.flow == Flow::Exit && !in.guarded) {
     warp.alive &= ~path.lanes;
-    ++warp.block->executed;
+    warp.block->count(1, path.lanes);
   } else if (same_place != warp.paths.end()) {
     *same_place = {path.pc, same_place->lanes | path.lanes};
   } else {
@@ -77,7 +78,8 @@ Mask missing_lanes(Warp& warp, const Instruction& in, Mask lanes) {
 // Runs a path until it splits, ends, waits or may meet another. Returns whether the warp has reached a barrier.
 bool run_path(Warp& warp, Path path, uint32_t meeting) {
   const Instruction* const code = warp.block->launch.kernel->code.data();
-  uint64_t& executed = warp.block->executed;
+  const Mask on_path = path.lanes;
+  uint64_t executed = 0;
   while (path.pc != meeting) {
     const Instruction& in = code[path.pc++];
     warp.current = &in;
@@ -97,12 +99,14 @@ bool run_path(Warp& warp, Path path, uint32_t meeting) {
         break;
       }
       if (in.flow == Flow::Barrier) {
+        warp.block->count(executed, on_path);
         warp.paths = {path};
         return true;
       }
     }
     in.execute(warp, in, lanes);
   }
+  warp.block->count(executed, on_path);
   add_path(warp, path);
   return false;
 }
@@ -127,10 +131,11 @@ Mask true_lanes(const Row& predicate) {
   return lanes;
 }
 
-Block::Block(const Launch& launch, GlobalMemory& global, Counters* counters)
+Block::Block(const Launch& launch, GlobalMemory& global, Counters* counters, Overlap* overlap)
     : launch(launch),
       global(global),
       counters(counters),
+      overlap(overlap),
       shared(launch.kernel->static_shared_bytes + launch.dynamic_shared_bytes, launch.kernel->smallest_shared_access,
              volume(launch.block)),
       warps((volume(launch.block) + kLanes - 1) / kLanes) {
@@ -154,7 +159,8 @@ Block::Block(const Launch& launch, GlobalMemory& global, Counters* counters)
 void Block::run(uint64_t index) {
   const Dim3 block_index = coordinates(index, launch.grid);
   shared.reset();
-  executed = 0;
+  executed = thread_executed = 0;
+  has_signalled_early = false;
   for (Warp& warp : warps) start(warp, block_index);
 
   for (Warp* first = warps.data(); first;) {
@@ -175,7 +181,9 @@ void Block::run(uint64_t index) {
     if (first && first->current->execute) first->current->execute(*first, *first->current, first->alive);
     shared.barrier();
   }
-  if (counters) counters->end_block(executed);
+  if (counters) counters->end_block(executed, thread_executed);
+  const bool has_waited = std::ranges::any_of(warps, [](const Warp& warp) { return warp.early != kAllLanes; });
+  if (overlap) overlap->end_block(has_waited, has_signalled_early);
 }
 
 }  // namespace ptxsim

@@ -101,6 +101,40 @@ PTXSIM_HOT void multiply_matrices(Warp& warp, const Instruction& in, Mask) {
   }
 }
 
+// The same lane map, with 2 steps of 16 bytes, of which the lane has 4t to 4t+3.
+template <class A, class B>
+[[gnu::always_inline]] inline void multiply_bytes(Warp& warp, const Instruction& in) {
+  const Reg *d = in.args.data(), *a = d + 4, *b = a + 4, *c = b + 2;
+  int16_t rows[16][32], columns[8][32];
+  for (int g = 0; g < 8; ++g) {
+    const auto bytes = [&](Reg reg) { return reinterpret_cast<const uint8_t*>(&warp[reg][4 * g]); };
+    for (int r = 0; r < 4; ++r) {
+      const uint8_t* from = bytes(a[r]);
+      for (int i = 0; i < 16; ++i)
+        rows[g + r % 2 * 8][r / 2 * 16 + i] = static_cast<A>(from[i]);  // NOLINT(bugprone-signed-char-misuse)
+    }
+    for (int r = 0; r < 2; ++r) {
+      const uint8_t* from = bytes(b[r]);
+      for (int i = 0; i < 16; ++i)
+        columns[g][r * 16 + i] = static_cast<B>(from[i]);  // NOLINT(bugprone-signed-char-misuse)
+    }
+  }
+  Row sums[4];
+  for (int r = 0; r < 4; ++r) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int16_t *row = rows[lane / 4 + r / 2 * 8], *column = columns[lane % 4 * 2 + r % 2];
+      int32_t sum = 0;
+      for (int i = 0; i < 32; ++i) sum += row[i] * column[i];
+      sums[r][lane] = warp[c[r]][lane] + sum;
+    }
+  }
+  for (int r = 0; r < 4; ++r) warp[d[r]] = sums[r];
+}
+
+PTXSIM_HOT void multiply_byte_matrices(Warp& warp, const Instruction& in, Mask) {
+  in.type.kind == Kind::Signed ? multiply_bytes<int8_t, int8_t>(warp, in) : multiply_bytes<uint8_t, int8_t>(warp, in);
+}
+
 void take_members(Statement& s, Flow flow) {
   s.check(s.take("sync"));
   s.in.flow = flow;
@@ -110,19 +144,24 @@ void take_members(Statement& s, Flow flow) {
 void decode_mma(Statement& s) {
   Instruction& in = s.in;
   s.check(s.take("sync") && s.take("aligned") && s.spells(".row.col") && s.take("row") && s.take("col"));
-  const int depth = 8 << s.take_one({"m16n8k8", "m16n8k16"});
+  const int depth = 8 << s.take_one({"m16n8k8", "m16n8k16", "m16n8k32"});
   const Type d = s.take_type(), a = s.take_type(), b = s.take_type(), c = s.take_type();
-  s.check(d == kF32 && c == kF32 && a == b && (a == kF16 || a == kBF16 || (a == kTF32 && depth == 8)));
+  const bool has_bytes = depth == 32;
+  if (has_bytes) {
+    s.check(d == Type{Kind::Signed, 32} && c == d && a.is_integer() && a.bits == 8 && b == Type{Kind::Signed, 8});
+  } else {
+    s.check(d == kF32 && c == kF32 && a == b && (a == kF16 || a == kBF16 || (a == kTF32 && depth == 8)));
+  }
   a == kF16&& depth == 8 ? s.require(75, 65) : s.require(80, 70);
   in.type = a;
   in.count = depth * a.bits / 128;
-  for (const Operand& operand : s.next_vector(4)) s.add(s.result(operand, kF32));
+  for (const Operand& operand : s.next_vector(4)) s.add(s.result(operand, d));
   for (const Operand& operand : s.next_vector(2 * in.count)) s.add(s.source(operand, kB32));
   for (const Operand& operand : s.next_vector(in.count)) s.add(s.source(operand, kB32));
-  for (const Operand& operand : s.next_vector(4)) s.add(s.source(operand, kF32));
+  for (const Operand& operand : s.next_vector(4)) s.add(s.source(operand, c));
   in.flow = Flow::Collective;
   in.members = s.builder.constant(kAllLanes);
-  in.execute = multiply_matrices;
+  in.execute = has_bytes ? multiply_byte_matrices : multiply_matrices;
 }
 
 void decode_barrier(Statement& s) {

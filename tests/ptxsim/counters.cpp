@@ -22,8 +22,9 @@ int distinct_units(const Addresses& addresses, Mask lanes, unsigned unit, Addres
 
 }  // namespace
 
-void Counters::global_request(const Addresses& addresses, Mask lanes, bool reads, bool writes) {
+void Counters::global_request(const Addresses& addresses, Mask lanes, int size, bool reads, bool writes) {
   Addresses sectors;
+  if (reads) read_bytes_ += distinct_units(addresses, lanes, size, sectors) * size;
   const int count = distinct_units(addresses, lanes, kSectorBytes, sectors);
   if (reads) read_sectors_ += count;
   if (writes) write_sectors_ += count;
@@ -45,8 +46,9 @@ void Counters::shared_request(const Addresses& addresses, Mask lanes, int size, 
   }
 }
 
-void Counters::end_block(uint64_t warp_instructions) {
+void Counters::end_block(uint64_t warp_instructions, uint64_t thread_instructions) {
   warp_instructions_ += warp_instructions;
+  thread_instructions_ += thread_instructions;
   touched_sectors_ += block_sectors_.size();
   block_sectors_.clear();
 }
@@ -57,6 +59,8 @@ void Counters::add(const Counters& other) {
   touched_sectors_ += other.touched_sectors_;
   shared_requests_ += other.shared_requests_;
   warp_instructions_ += other.warp_instructions_;
+  thread_instructions_ += other.thread_instructions_;
+  read_bytes_ += other.read_bytes_;
   for (const auto& [line, count] : other.conflicts_) conflicts_[line] += count;
 }
 
@@ -69,9 +73,10 @@ std::string Counters::json() const {
   }
   return fmt::format(
       R"("global_read_sectors": {}, "global_write_sectors": {}, "global_bytes_touched": {}, )"
-      R"("shared_requests": {}, "bank_conflicts": {}, "conflict_lines": {{{}}}, "warp_instructions": {})",
+      R"("shared_requests": {}, "bank_conflicts": {}, "conflict_lines": {{{}}}, "warp_instructions": {}, )"
+      R"("thread_instructions": {}, "global_bytes_read": {})",
       read_sectors_, write_sectors_, touched_sectors_ * kSectorBytes, shared_requests_, total, lines,
-      warp_instructions_);
+      warp_instructions_, thread_instructions_, read_bytes_);
 }
 
 }  // namespace ptxsim

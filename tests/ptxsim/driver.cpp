@@ -114,7 +114,9 @@ void Driver::forbid_on_capturing(const void* stream_handle) {
 }
 
 void Driver::enqueue(const void* stream_handle, Work work) {
-  if (Stream* target = stream(stream_handle); target && target->capture) {
+  Stream* target = stream(stream_handle);
+  if (target) target->unfinished.reset();
+  if (target && target->capture) {
     if (target->capture->spoiled) throw Error{kCaptureInvalidated};
     target->capture->nodes.push_back(std::move(work));
   } else if (fault_ == kSuccess) {

@@ -54,6 +54,7 @@ struct Stream : Object {
 
   bool blocking = true;  // Whether it synchronises with the legacy stream.
   std::optional<Capture> capture;
+  std::shared_ptr<ByteSet> unfinished;  // Shared by a run of launches. Null unless the last work was a launch.
 };
 
 struct Event : Object {

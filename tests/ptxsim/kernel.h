@@ -71,10 +71,11 @@ struct Instruction {
   Space space = Space::Global;
   Rounding rounding = Rounding::Even;
   bool saturate = false, negate = false;
-  bool widen = false;   // The result goes to a 64-bit register, whatever its type.
-  uint8_t variant = 0;  // Which of its forms the instruction has, such as the operation of an atomic.
-  uint8_t count = 0;    // Elements or matrices moved.
-  uint8_t size = 0;     // Bytes accessed by each lane.
+  bool noncoherent = false;  // .nc
+  bool widen = false;        // The result goes to a 64-bit register, whatever its type.
+  uint8_t variant = 0;       // Which of its forms the instruction has, such as the operation of an atomic.
+  uint8_t count = 0;         // Elements or matrices moved.
+  uint8_t size = 0;          // Bytes accessed by each lane.
   int line = 0;
 };
 

@@ -37,16 +37,19 @@ void check_limits(const Launch& launch, uint32_t dynamic_shared_limit) {
   }
 }
 
-void run(const Launch& launch, GlobalMemory& memory, Counters* counters) {
+void run(const Launch& launch, GlobalMemory& memory, Counters* counters, ByteSet* unfinished) {
   const uint64_t blocks = volume(launch.grid);
   std::atomic<uint64_t> next = 0, first_faulty = blocks;
   std::optional<Error> first_fault;
   std::mutex mutex;
+  const ByteSet* const earlier = launch.overlaps ? unfinished : nullptr;
+  Overlap overlap(earlier);
 
   const auto work = [&] {
     std::fesetenv(FE_DFL_ENV);  // The host program may flush subnormals.
     Counters own;
-    Block block(launch, memory, counters ? &own : nullptr);
+    Overlap own_overlap(earlier);
+    Block block(launch, memory, counters ? &own : nullptr, unfinished ? &own_overlap : nullptr);
     for (uint64_t index = next++; index < first_faulty; index = next++) {
       try {
         block.run(index);
@@ -59,11 +62,13 @@ void run(const Launch& launch, GlobalMemory& memory, Counters* counters) {
     }
     const std::scoped_lock lock(mutex);
     if (counters) counters->add(own);
+    overlap.add(own_overlap);
   };
   std::vector<std::thread> workers(std::min<uint64_t>(blocks, std::max(std::thread::hardware_concurrency(), 1U)));
   for (std::thread& worker : workers) worker = std::thread(work);
   for (std::thread& worker : workers) worker.join();
   if (first_fault) throw Error(*first_fault);
+  if (unfinished) *unfinished = overlap.hand_over(*launch.kernel);
 }
 
 }  // namespace ptxsim

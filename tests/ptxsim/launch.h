@@ -1,5 +1,6 @@
 #pragma once
 
+#include "byte_set.h"
 #include "counters.h"
 #include "global_memory.h"
 #include "kernel.h"
@@ -14,13 +15,15 @@ struct Launch {
   Dim3 grid, block;
   uint32_t dynamic_shared_bytes;
   std::vector<std::byte> parameters;
+  bool overlaps = false;  // Whether it may start before the previous launch ends.
 };
 
 // Throws if a device would refuse the launch.
 void check_limits(const Launch& launch, uint32_t dynamic_shared_limit);
 
-// Runs the blocks on every core, and throws the fault of the first block that has one. `counters` may be null.
-void run(const Launch& launch, GlobalMemory& memory, Counters* counters);
+// Runs the blocks on every core, and throws the fault of the first block that has one. It replaces `unfinished`,
+// the bytes that earlier launches may still be writing, with those for the next launch. Either pointer may be null.
+void run(const Launch& launch, GlobalMemory& memory, Counters* counters, ByteSet* unfinished);
 
 std::string to_json(const Dim3& d);
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
@@ -82,11 +83,15 @@ class Gpu:
         self.module = module
         return self.make("cuModuleGetFunction", module, name.encode())
 
-    def launch(self, function, *arguments, grid=1, block=32, shared=0):
+    def launch(self, function, *arguments, grid=1, block=32, shared=0, overlaps=False):
         values = [c_int(value) if isinstance(value, int) else value for value in arguments]
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
         extents = [int(extent) for shape in (grid, block) for extent in (*np.atleast_1d(shape), 1, 1)[:3]]
-        self.cuLaunchKernel(function, *extents, shared, self.stream, pointers, None)
+        if not overlaps:
+            return self.cuLaunchKernel(function, *extents, shared, self.stream, pointers, None)
+        attribute = (c_int * 18)(6, 0, 1)  # Programmatic stream serialization.
+        config = struct.pack("7IPPI", *extents, shared, self.stream.value, ctypes.addressof(attribute), 1)
+        return self.cuLaunchKernelEx(config, function, pointers, None)
 
     def run(self, function, *arguments, **shape):
         """Launches with each array copied to the device and back."""

@@ -3,9 +3,13 @@
 // Warps run one after another from barrier to barrier, so a race never shows as a wrong value. Instead each cell
 // records who last wrote it and when, and which warps have read it since the last barrier. Whichever of two
 // conflicting accesses runs second finds the record of the first. A clock ticks at every bar.sync and bar.warp.sync.
+//
+// Most traffic is 16-byte copies and reads. So while the cells of such a line have one history, the line is whole, and
+// only its first cell is kept up to date.
 #pragma once
 
 #include <cstddef>
+#include <utility>
 
 #include "kernel.h"
 
@@ -26,7 +30,9 @@ class SharedMemory {
 
   void note_read(int thread, uint32_t offset, int size) {
     const uint32_t barrier = barrier_, warp_bit = 1U << thread / kLanes;
-    for (uint32_t cell = offset >> shift_, end = (offset + size) >> shift_; cell < end; ++cell) {
+    // A part stands for all of its line if that marks no new reader.
+    if (size < kLine && !(readers_[first_cell(offset)] & warp_bit)) split(offset);
+    for (auto [cell, end] = cells(offset, size); cell < end; ++cell) {
       if (changed_at_[cell] >= barrier) [[unlikely]]
         check_read(thread, cell, false);
       readers_[cell] |= warp_bit;
@@ -41,6 +47,7 @@ class SharedMemory {
 
  private:
   static constexpr uint32_t kNever = ~uint32_t{0};
+  static constexpr int kLine = 16;
 
   struct History {
     uint32_t written_at = kNever;
@@ -48,11 +55,20 @@ class SharedMemory {
     uint32_t atomic_at = 0, atomic_warps = 0;
     uint8_t warp = 0, atomic_lane = 0;
     uint16_t copies_in_flight = 0;
+    bool operator==(const History&) const = default;
   };
+
+  uint32_t first_cell(uint32_t offset) const { return offset / kLine * kLine >> shift_; }
+  std::pair<uint32_t, uint32_t> cells(uint32_t offset, int size) const {
+    if (is_whole_[offset / kLine]) return {first_cell(offset), first_cell(offset) + 1};
+    return {offset >> shift_, (offset + size) >> shift_};
+  }
+  void split(uint32_t offset);
+  void join_if_alike(uint32_t offset);
 
   bool is_recent(uint32_t time) const { return time >= barrier_ && time != kNever; }
   void check_read(int thread, uint32_t cell, bool atomic) const;
-  bool check_write(int thread, uint32_t cell, const std::byte* value) const;
+  bool check_write(int thread, uint32_t cell, const std::byte* value, int size) const;
   void record_write(int thread, uint32_t cell, bool same_value);
   [[noreturn]] void refuse(int thread, uint32_t cell, const char* what, const char* other, int index) const;
 
@@ -60,6 +76,7 @@ class SharedMemory {
   std::vector<History> history_;
   std::vector<uint32_t> changed_at_;  // Spares most reads a look at the history. kNever while a cell is unreadable.
   std::vector<uint32_t> readers_;     // A bit for each warp.
+  std::vector<uint8_t> is_whole_;     // By line.
   std::vector<Row> seen_;  // [thread][lane]: the thread is ordered after what that lane did before this time.
   int shift_;
   uint32_t now_ = 1, barrier_ = 1;

@@ -76,6 +76,11 @@ def test_each_matrix_of_ldmatrix_conflicts_on_its_own(count, stride, conflicts):
     assert counters["conflict_lines"] == by_line
 
 
+def test_threads_count_only_the_instructions_on_their_own_path(count):
+    counters = count("setp.lt.u32 %p0, %t, 8; @!%p0 bra past; mov.u32 %r0, 1; mov.u32 %r1, 1; past: mov.u32 %r2, 1;")
+    assert (counters["warp_instructions"], counters["thread_instructions"]) == (10 + 2, 32 * 10 + 8 * 2)
+
+
 def test_a_whole_record(count):
     body = "ld.global.u32 %r0, [%g]; ld.global.u32 %r0, [%data]; mad.lo.u32 %s, %t, 4, %s; st.shared.u32 [%s], %r0;"
     warps = 6 * 2
@@ -90,5 +95,8 @@ def test_a_whole_record(count):
         "bank_conflicts": warps,
         "conflict_lines": {str(BODY_LINE): warps},
         "warp_instructions": warps * (6 + 4 + 1),  # The prologue, the body and ret.
+        "thread_instructions": warps * 32 * (6 + 4 + 1),
+        "global_bytes_read": warps * (128 + 4),
         "from_graph": False,
+        "overlaps": False,
     }

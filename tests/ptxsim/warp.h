@@ -45,6 +45,7 @@ struct Warp {
   std::array<CopyQueue, kLanes> queues;
   std::vector<Path> paths;
   Mask alive = 0;
+  Mask early = 0;                        // The lanes that have not executed griddepcontrol.wait.
   const Instruction* current = nullptr;  // Between runs, the barrier that it waits at.
 };
 

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/kernel/views.h"
+
 namespace rlxc::custom {
 namespace {
 
@@ -42,7 +44,7 @@ class Influences {
   // Other workgroups may write an output between one invocation's load and the next one's.
   bool is_own(const Op& op) const {
     if (op.code == Opcode::Load) {
-      const Binding& binding = *kernel_.binding(op.operands[0]);
+      const Binding& binding = *kernel_.binding(AccessOp(op).buffer());
       return binding.access != Access::Read && !binding.is_local();
     }
     return op.code == Opcode::LocalId || op.code == Opcode::GlobalId || op.code == Opcode::Atomic ||

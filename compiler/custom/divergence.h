@@ -5,9 +5,7 @@
 namespace rlxc::custom {
 
 // Whether an op waits for other invocations.
-constexpr bool is_meeting(Opcode code) {
-  return code == Opcode::Barrier || (code >= Opcode::SubgroupBallot && code <= Opcode::SubgroupSum);
-}
+inline bool is_meeting(Opcode code) { return has_trait(code, kConvergent); }
 
 // The first such op that only a part of a workgroup might reach, as its number among them. There a GPU would hang.
 std::optional<size_t> find_divergent_meeting(const Kernel& kernel);

@@ -11,7 +11,7 @@
 namespace rlxc {
 namespace {
 
-// A group with its nodes' numbers and names taken out. Groups with equal text have equal kernels.
+// A group with its nodes' numbers and names taken out.
 struct Signature {
   std::string text;
   std::vector<NodeId> nodes;  // What the text's numbers stand for.
@@ -31,6 +31,14 @@ struct Signature {
   }
 
   std::string kind() const { return fmt::format("{:016x}", checksum(text)); }
+  // Groups that agree in this have equal kernels.
+  std::string with_memories(const Graph& graph, const Group& group, const Target& target) const {
+    std::string key = text;
+    for (const NodeId id : nodes) {
+      if (!group.contains(id)) key += memory_of(graph[id], group, target) == Memory::Constant ? 'c' : 'g';
+    }
+    return key;
+  }
   int position(NodeId id) const { return static_cast<int>(std::ranges::find(nodes, id) - nodes.begin()); }
   std::string positions(const std::vector<NodeId>& ids) const {
     return join(ids, " ", [&](NodeId id) { return position(id); }) + "\n";
@@ -68,11 +76,15 @@ KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, co
                         const Target& target, const Tuning& tuning, KernelForm form) {
   std::vector<Signature> signatures;
   std::unordered_map<std::string, size_t> first_with;
-  for (size_t i = 0; i < groups.size(); ++i) first_with.emplace(signatures.emplace_back(graph, groups[i]).text, i);
+  std::vector<size_t> models;  // For each group, the first with equal kernels.
+  for (const Group& group : groups) {
+    const std::string key = signatures.emplace_back(graph, group).with_memories(graph, group, target);
+    models.push_back(first_with.emplace(key, models.size()).first->second);
+  }
 
   KernelSet set{.variants = std::vector<std::vector<Variant>>(groups.size())};
   in_parallel(groups.size(), [&](size_t i) {
-    if (first_with.at(signatures[i].text) != i || is_collective(graph[groups[i].root()].op)) return;
+    if (models[i] != i || is_collective(graph[groups[i].root()].op)) return;
     const auto record = tuning.find(signatures[i].kind());
     Knobs knobs{record == tuning.end() ? Knobs::Values() : record->second};
     set.variants[i] = backend.schedule(graph, groups[i], target, knobs);
@@ -90,7 +102,7 @@ KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, co
     programs.push_back(program);
   };
   for (size_t i = 0; i < groups.size(); ++i) {
-    const size_t model = first_with.at(signatures[i].text);
+    const size_t model = models[i];
     if (model != i) set.variants[i] = signatures[i].adopt(set.variants[model], signatures[model]);
     for (const Variant& variant : set.variants[i]) std::ranges::for_each(variant.launches, add_kernel);
   }

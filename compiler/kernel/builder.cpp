@@ -13,14 +13,20 @@ std::array<Value, sizeof...(Operands)> resolve(const Operands&... operands) {
   return {operands.as(*model.builder, model.type.dtype)...};
 }
 
-Value lanewise(Opcode code, DType result, std::initializer_list<Value> operands) {
+Value lanewise(Opcode code, DType result, std::initializer_list<Value> operands, std::optional<uint32_t> number = {}) {
   Type type{result};
   std::vector<uint32_t> ids;
   for (const Value operand : operands) {
     type.lanes = std::max(type.lanes, operand.type.lanes);
     ids.push_back(operand.id);
   }
+  if (number) ids.push_back(*number);
   return operands.begin()->builder->emit(code, type, std::move(ids));
+}
+
+// Anything but a word is left for the verifier to find.
+Value word_as(Value x, DType dtype) {
+  return x.type.dtype == DType::I32 || x.type.dtype == DType::U32 ? bitcast(x, dtype) : x;
 }
 
 }  // namespace
@@ -59,6 +65,27 @@ Value Buffer::atomic(Opcode combine, const Operand& index, const Operand& value)
 void Buffer::prefetch(Value index) const { builder->emit(Opcode::Prefetch, {dtype}, {slot, index.id}); }
 
 Value Buffer::length() const { return builder->emit(Opcode::Length, {DType::U32}, {slot}); }
+
+void Buffer::copy_async(const Operand& to_index, const Buffer& from, const Operand& from_index, int lanes,
+                        Value mask) const {
+  std::vector<uint32_t> operands = {from.slot, from_index.as(*builder, DType::I64).id, slot,
+                                    to_index.as(*builder, DType::I64).id};
+  if (mask) operands.push_back(mask.id);
+  builder->emit(Opcode::AsyncCopy, {from.dtype, lanes}, std::move(operands));
+}
+
+Value Buffer::load_matrices(Value index, bool transposed) const {
+  return builder->emit(Opcode::LoadMatrices, {DType::U32, 4}, {slot, index.id, transposed});
+}
+
+Value Buffer::load_fragment(Fragment use, Value index, int stride, bool transposed) const {
+  return builder->emit(Opcode::FragmentLoad, {dtype, 1, use},
+                       {slot, index.id, static_cast<uint32_t>(stride), transposed});
+}
+
+void Buffer::store_fragment(Value index, Value sums, int stride) const {
+  builder->emit(Opcode::FragmentStore, sums.type, {slot, index.id, sums.id, static_cast<uint32_t>(stride)});
+}
 
 Builder::Builder(std::array<uint32_t, 3> workgroup) { program_.workgroup = workgroup; }
 
@@ -168,12 +195,12 @@ void Builder::reduce_scatter(Buffer from, Buffer to, Opcode combine, uint32_t gr
 Value Builder::emit(Opcode code, Type type, std::vector<uint32_t> operands, int depth) {
   if (depth < 0) depth = this->depth();
   Id result = 0;
-  if (info(code).has_result) {
+  if (has_trait(code, kHasResult)) {
     result = static_cast<Id>(definitions_.size());
     definitions_.push_back(
         {code, type, operands.empty() ? 0 : operands[0], operands.size() < 2 ? 0 : operands[1], 0, depth});
   }
-  open_[depth].ops.push_back({code, type, result, std::move(operands)});
+  open_[depth].ops.push_back({code, type, result, std::move(operands), is_settled_ && has_trait(code, kLoads)});
   return {this, result, type};
 }
 
@@ -190,7 +217,7 @@ Value unary(Opcode code, const Operand& x) { return lanewise(code, x.value.type.
 
 Value binary(Opcode code, const Operand& a, const Operand& b) {
   const auto [x, y] = resolve(a, b);
-  return lanewise(code, is_comparison(code) ? DType::Bool : x.type.dtype, {x, y});
+  return lanewise(code, has_trait(code, kComparison) ? DType::Bool : x.type.dtype, {x, y});
 }
 
 Value smaller(const Operand& a, const Operand& b) {
@@ -219,6 +246,8 @@ Value cast(const Operand& x, DType dtype) {
 
 Value bitcast(Value x, DType dtype) { return x.type.dtype == dtype ? x : lanewise(Opcode::Bitcast, dtype, {x}); }
 
+Value regroup_bits(Value x, Type type) { return x.builder->emit(Opcode::Bitcast, type, {x.id}); }
+
 DType unsigned_like(DType dtype) {
   using enum DType;
   const int size = size_of(dtype);
@@ -236,11 +265,44 @@ Value vector_of(const std::vector<Value>& lanes) {
   return lanes[0].builder->emit(Opcode::Vector, {lanes[0].type.dtype, static_cast<int>(lanes.size())}, std::move(ids));
 }
 
+Value swap_lanes(Value x, int distance) {
+  return x.builder->emit(Opcode::SwapLanes, x.type, {x.id, static_cast<uint32_t>(distance)});
+}
+
+Value subgroup_swap(Value x, int distance) {
+  return x.builder->emit(Opcode::SubgroupSwap, x.type, {x.id, static_cast<uint32_t>(distance)});
+}
+
+Value pack_halves(Value pair, DType half) {
+  return pair.builder->emit(Opcode::PackHalves, {DType::U32}, {pair.id, static_cast<uint32_t>(half)});
+}
+
+Value unpack_halves(Value word, DType half) {
+  return word.builder->emit(Opcode::UnpackHalves, {DType::F32, 2},
+                            {word_as(word, DType::U32).id, static_cast<uint32_t>(half)});
+}
+
+Value round_to_tf32(Value x) { return lanewise(Opcode::RoundToTf32, DType::U32, {x}); }
+
+Value dot_bytes(Value a, Value b, Value sum, int unsigned_bits) {
+  return lanewise(Opcode::DotBytes, DType::I32, {word_as(a, DType::I32), word_as(b, DType::I32), sum}, unsigned_bits);
+}
+
+Value dot_pairs(Value a, Value b, Value sum) { return lanewise(Opcode::DotPairs, DType::I32, {a, b, sum}); }
+
+Value multiply_matrices(Value a, Value b, Value sums, DType operands) {
+  return a.builder->emit(
+      Opcode::MultiplyMatrices, sums.type,
+      {word_as(a, DType::U32).id, word_as(b, DType::U32).id, sums.id, static_cast<uint32_t>(operands)});
+}
+
+Value multiply_fragments(Value a, Value b, Value sums) {
+  return a.builder->emit(Opcode::FragmentMultiply, sums.type, {a.id, b.id, sums.id});
+}
+
 Value reduce_lanes(Value x, const std::function<Value(Value, Value)>& combine) {
   if (x.type.lanes == 1) return x;
-  for (auto distance = static_cast<uint32_t>(x.type.lanes / 2); distance > 0; distance /= 2) {
-    x = combine(x, x.builder->emit(Opcode::SwapLanes, x.type, {x.id, distance}));
-  }
+  for (int distance = x.type.lanes / 2; distance > 0; distance /= 2) x = combine(x, swap_lanes(x, distance));
   return lane_of(x, 0);
 }
 

@@ -12,6 +12,8 @@
 
 #include <concepts>
 #include <deque>
+#include <type_traits>
+#include <utility>
 
 #include "compiler/kernel/ir.h"
 
@@ -52,14 +54,27 @@ struct Operand {
 
 struct Buffer {
   Builder* builder;
-  uint32_t slot;
+  Slot slot;
   DType dtype;
 
+  // A scalar index addresses consecutive elements, a vector index one for each lane. Masked-off lanes load 0.
   Value load(const Operand& index, int lanes = 1, Value mask = {}) const;
   void store(const Operand& index, const Operand& value, int lanes = 1, Value mask = {}) const;
-  Value atomic(Opcode combine, const Operand& index, const Operand& value) const;
+  Value atomic(Opcode combine, const Operand& index, const Operand& value) const;  // Gives the old value.
   void prefetch(Value index) const;
   Value length() const;
+
+  // The rest are for shared buffers.
+
+  // Starts to copy `lanes` elements of `from`, a global buffer of any dtype. They must be 4, 8 or 16 bytes, and aligned
+  // to that. Masked off, it reads nothing and writes zeros.
+  void copy_async(const Operand& to_index, const Buffer& from, const Operand& from_index, int lanes,
+                  Value mask = {}) const;
+  // Four matrices of 8 rows of 16 bytes, whose rows the 32 invocations address in turn. Invocation t gets, as u32x4,
+  // word t % 4 of row t / 4 of each. Transposing treats them as 8 x 8 elements of 16 bits.
+  Value load_matrices(Value index, bool transposed = false) const;
+  Value load_fragment(Fragment use, Value index, int stride, bool transposed = false) const;
+  void store_fragment(Value index, Value sums, int stride) const;
 };
 
 class Builder {
@@ -84,6 +99,8 @@ class Builder {
   Value group_id(uint32_t axis, DType dtype = DType::U32) { return emit(Opcode::GroupId, {dtype}, {axis}); }
   Value local_id(uint32_t axis, DType dtype = DType::U32) { return emit(Opcode::LocalId, {dtype}, {axis}); }
   Value global_id(uint32_t axis, DType dtype = DType::U32) { return emit(Opcode::GlobalId, {dtype}, {axis}); }
+  Value subgroup_lane(DType dtype = DType::U32) { return emit(Opcode::SubgroupLane, {dtype}, {}); }
+  Value ramp(Type type) { return emit(Opcode::Ramp, type, {}); }  // Each lane holds its number.
 
   Var var(Value initial, int lanes = 1, const std::string& name = {});
   Value let(const Operand& value) { return emit(Opcode::Copy, value.value.type, {value.value.id}); }
@@ -96,6 +113,23 @@ class Builder {
     emit(Opcode::Barrier, {}, {static_cast<uint32_t>(ordering)});
   }
   void return_() { emit(Opcode::Return, {}, {}); }
+
+  // Closes a group of this invocation's asynchronous copies, and waits until at most so many groups are under way.
+  void commit_copies() { emit(Opcode::AsyncCommit, {}, {}); }
+  void await_copies(int groups_left) { emit(Opcode::AsyncWait, {}, {static_cast<uint32_t>(groups_left)}); }
+
+  // With dependent launch, a kernel may start once all workgroups of the one before have called `launch_dependents` or
+  // ended. Every invocation must then call `await_previous`. Before that it stores to no global memory, and loads only
+  // what is constant or settled. A kernel that never waits gets both calls at its top. On other targets they do
+  // nothing.
+  void launch_dependents() { emit(Opcode::LaunchDependents, {}, {}); }
+  void await_previous() { emit(Opcode::AwaitPrevious, {}, {}); }
+  // Returns `write()`, and vouches that its loads and copies read only bytes that no launch of this run writes.
+  template <class Write>
+  std::invoke_result_t<Write> settled(const Write& write, bool is_settled = true) {
+    const Restorer restorer{is_settled_, std::exchange(is_settled_, is_settled)};
+    return write();
+  }
 
   // Group 0 is all ranks.
   void all_reduce(Buffer buffer, Opcode combine, uint32_t group = 0);
@@ -126,11 +160,18 @@ class Builder {
   Value value(Id id) { return {this, id, definitions_[id].type}; }
 
  private:
+  struct Restorer {  // NOLINT(cppcoreguidelines-special-member-functions)
+    bool& flag;
+    bool before;
+    ~Restorer() { flag = before; }
+  };
+
   uint32_t intern(const std::string& name);
 
   Program program_;
   std::deque<Body> open_{1};
   std::vector<Definition> definitions_{1};
+  bool is_settled_ = false;
 };
 
 Value unary(Opcode code, const Operand& x);
@@ -162,10 +203,28 @@ Value fma(const Operand& a, const Operand& b, const Operand& c);  // For integer
 Value select(Value condition, const Operand& a, const Operand& b);
 Value cast(const Operand& x, DType dtype);
 Value bitcast(Value x, DType dtype);
-DType unsigned_like(DType dtype);  // Of the same size.
+Value regroup_bits(Value x, Type type);  // To other lanes of the same total size. Only CPUs have it.
+DType unsigned_like(DType dtype);        // Of the same size.
 
 Value lane_of(Value x, int lane);  // A scalar stands for every lane.
 Value vector_of(const std::vector<Value>& lanes);
+Value swap_lanes(Value x, int distance);     // Lane i takes lane i ^ distance.
+Value subgroup_swap(Value x, int distance);  // The same among the invocations of a subgroup, which must all reach it.
+
+// A word is an I32 or a U32. Its low half comes first.
+Value pack_halves(Value pair, DType half);    // From f32x2 to a U32 of two rounded f16 or bf16.
+Value unpack_halves(Value word, DType half);  // Back to f32x2, exactly.
+Value round_to_tf32(Value x);                 // The U32 bits. Ties go away from zero.
+
+// Multiplies the four bytes of two words in pairs, and adds them to an I32. The bytes are signed, unless
+// `unsigned_bits`, from 1 to 8, says that a's are unsigned and have that many bits.
+Value dot_bytes(Value a, Value b, Value sum, int unsigned_bits = 0);
+Value dot_pairs(Value a, Value b, Value sum);  // The same for signed halves. Only CPUs have it.
+
+// Adds to 16 x 8 sums, 4 to an invocation, the product of 16 and 8 rows of 32 bytes: 4 words in a, and 2 in b, by PTX's
+// lane map. `operands` is F16, BF16 or F32 (for tf32), with f32 sums; or U8 or I8 for a, with I8 for b and i32 sums.
+Value multiply_matrices(Value a, Value b, Value sums, DType operands);
+Value multiply_fragments(Value a, Value b, Value sums);
 
 // Combines the lanes of `x` into a scalar.
 Value reduce_lanes(Value x, const std::function<Value(Value, Value)>& combine);

@@ -52,7 +52,7 @@ struct Footprint {
   Footprint(const Body& body, const Op& loop) {
     walk(body, loop, [&](const Op& op) {
       const OpcodeInfo& row = info(op.code);
-      is_ordered = is_ordered || op.code >= Opcode::Return || op.code == Opcode::Atomic;
+      is_ordered = is_ordered || op.code == Opcode::Return || has_trait(op.code, kOrdersMemory);
       if (!row.signature.starts_with('S') && !row.signature.starts_with('R')) return;
       touched.emplace(row.signature[0], op.operands[0]);
       if (row.effect == Effect::Acts) written.emplace(row.signature[0], op.operands[0]);

@@ -6,6 +6,7 @@
 #include "compiler/kernel/math.h"
 #include "compiler/kernel/stages.h"
 #include "compiler/kernel/transform.h"
+#include "compiler/kernel/views.h"
 
 namespace rlxc {
 namespace {
@@ -26,9 +27,17 @@ Value saturate(Value x, DType to) {
   return select(x >= end, bound(HUGE_VAL), select(x <= start, bound(-HUGE_VAL), inside));
 }
 
-Value dot_bytes(Value a, Value b, Value sum) {
-  for (int above = 0; above < 32; above += 8) sum = sum + (a << above >> 24) * (b << above >> 24);
+Value multiply_each_byte(Value a, Value b, Value sum, bool is_a_unsigned) {
+  for (int above = 0; above < 32; above += 8) {
+    const Value left = is_a_unsigned ? a >> (24 - above) & 0xff : a << above >> 24, right = b << above >> 24;
+    sum = sum + left * right;
+  }
   return sum;
+}
+
+Value round_off_to_tf32(Value x) {
+  const Value rounded = (bitcast(x, U32) + 0x1000) & 0xffffe000;
+  return select(equal(x, x), rounded, 0x7fffe000);
 }
 
 // Applies `move`, which takes a u32 to another invocation, to every word of `x`.
@@ -51,25 +60,68 @@ class Expand : public Transform {
  private:
   Value visit(const Body& body, const Op& op) override {
     const DType dtype = op.type.dtype;
-    if (op.code == Opcode::Fma && !target_.has_fma) return operand(op, 0) * operand(op, 1) + operand(op, 2);
-    if (op.code == Opcode::DotBytes && !target_.has_byte_dot && (target_.is_simt() || op.operands.size() < 4))
-      return dot_bytes(operand(op, 0), operand(op, 1), operand(op, 2));
-    if (op.code == Opcode::Cast) return convert(operand(op, 0), dtype);
-    if (op.code == Opcode::Shl || op.code == Opcode::Shr) {
-      const int highest = 8 * size_of(dtype) - 1;
-      const std::optional<int64_t> count = integer(operand(op, 1));
-      if (count && *count >= 0 && *count <= highest) return keep(body, op);
-      return binary(op.code, operand(op, 0), operand(op, 1) & highest);
+    const auto x = [&](size_t position) { return operand(op, position); };
+    switch (op.code) {
+      using enum Opcode;
+      case Fma:
+        return target_.has_fma ? keep(body, op) : x(0) * x(1) + x(2);
+      case DotBytes:
+        return is_native(DotBytesOp(op)) ? keep(body, op)
+                                         : multiply_each_byte(x(0), x(1), x(2), DotBytesOp(op).is_mixed());
+      case Cast:
+        return convert(x(0), dtype);
+      case PackHalves:
+        return target_.has_matrix_casts ? keep(body, op) : pack(x(0), static_cast<DType>(op.operands[1]));
+      case UnpackHalves:
+        return unpack(x(0), static_cast<DType>(op.operands[1]));
+      case RoundToTf32:
+        return target_.has_matrix_casts ? keep(body, op) : round_off_to_tf32(x(0));
+      case Shl:
+      case Shr: {
+        const int64_t highest = 8 * size_of(dtype) - 1, count = integer(x(1)).value_or(-1);
+        return count >= 0 && count <= highest ? keep(body, op) : binary(op.code, x(0), x(1) & highest);
+      }
+      case Div:
+      case Rem: {
+        const bool is_plain = integer(x(1)).value_or(0) > 0 && (op.code == Div || !is_signed(dtype));
+        return is_plain || is_float(dtype) ? keep(body, op) : divide(op.code, x(0), x(1));
+      }
+      case SubgroupSize:
+        return k.constant(dtype, target_.subgroup_size);
+      case SubgroupLane:
+        return target_.subgroup_size == 1 ? k.constant(dtype, 0) : keep(body, op);
+      case SubgroupBallot:
+        return target_.subgroup_size == 1 ? cast(x(0), dtype) : keep(body, op);
+      case SubgroupShuffle:
+      case SubgroupSwap:
+      case SubgroupSum:
+        return target_.subgroup_size == 1 ? x(0) : shuffle(op);
+      case LaunchDependents:
+      case AwaitPrevious:
+        return target_.has_dependent_launch ? keep(body, op) : Value();
+      default:
+        return keep(body, op);
     }
-    if ((op.code == Opcode::Div || op.code == Opcode::Rem) && !is_float(dtype)) {
-      const bool is_plain = integer(operand(op, 1)).value_or(0) > 0 && (op.code == Opcode::Div || !is_signed(dtype));
-      return is_plain ? keep(body, op) : divide(op.code, operand(op, 0), operand(op, 1));
-    }
-    if (op.code < Opcode::SubgroupLane || op.code > Opcode::SubgroupSum) return keep(body, op);
-    if (op.code == Opcode::SubgroupSize) return k.constant(dtype, target_.subgroup_size);
-    if (target_.subgroup_size == 1)
-      return op.code == Opcode::SubgroupLane ? k.constant(dtype, 0) : cast(operand(op, 0), dtype);
-    return op.code < Opcode::SubgroupShuffle ? keep(body, op) : shuffle(op);
+  }
+
+  // A CPU needs unsigned codes, and sums the widest safely only with its vector instructions.
+  bool is_native(const DotBytesOp& dot) const {
+    if (target_.is_simt()) return target_.has_byte_dot;
+    const int bits = dot.unsigned_bits(), lanes = dot.op.type.lanes;
+    return bits > 0 && bits <= target_.code_bits && (bits < 8 || (lanes >= 4 && lanes <= target_.lanes));
+  }
+
+  Value pack(Value pair, DType half) {
+    const auto bits = [&](int lane) { return cast(bitcast(convert(lane_of(pair, lane), half), U16), U32); };
+    const Value low = bits(0);
+    return low | bits(1) << 16;
+  }
+
+  Value unpack(Value word, DType half) {
+    if (half == BF16) return vector_of({bitcast(word << 16, F32), bitcast(word & 0xffff0000, F32)});
+    if (target_.is_simt() && target_.has_f16_casts) return unpack_halves(word, half);
+    const auto widen = [&](Value bits) { return convert(bitcast(cast(bits, U16), half), F32); };
+    return vector_of({widen(word), widen(word >> 16)});
   }
 
   Value shuffle(const Op& op) {

@@ -3,6 +3,7 @@
 #include "compiler/kernel/stages.h"
 #include "compiler/kernel/transform.h"
 #include "compiler/kernel/verify.h"
+#include "compiler/kernel/views.h"
 #include "runtime/base/text.h"
 
 namespace rlxc {
@@ -68,9 +69,9 @@ class Inliner : public Transform {
   Value visit_in_callee(const Body& body, const Op& op) {
     switch (op.code) {
       case Opcode::Load:
-        return arguments_.contains(op.operands[0]) ? arguments_[op.operands[0]] : result_->get();
+        return arguments_.contains(AccessOp(op).buffer()) ? arguments_[AccessOp(op).buffer()] : result_->get();
       case Opcode::Store:
-        result_->set(operand(op, 2));
+        result_->set(mapped(StoreOp(op).value()));
         return {};
       case Opcode::Length:
         return k.constant(op.type.dtype, 1);
@@ -93,7 +94,7 @@ class Inliner : public Transform {
           .fix("do that in the caller");
     }
     Op widened = op;
-    for (size_t i = 0; op.code < Opcode::If && i < op.operands.size(); ++i) {
+    for (size_t i = 0; !has_trait(op.code, kNests) && i < op.operands.size(); ++i) {
       if (info(op.code).operand_kind(i) == 'V') {
         widened.type.lanes = std::max(widened.type.lanes, operand(op, i).type.lanes);
       }

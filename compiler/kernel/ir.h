@@ -14,49 +14,10 @@
 #include <string>
 #include <vector>
 
+#include "compiler/kernel/opcodes.h"
 #include "runtime/base/dtype.h"
 
 namespace rlxc {
-
-// In the order of the table in ir.cpp, which gives each one's operands.
-// clang-format off
-enum class Opcode : uint8_t {
-  Literal, Argument, Ramp, GroupId, LocalId, GlobalId, Length,
-  Neg, Abs, Not, Floor, Round, Sqrt, Cast, Bitcast,
-  Add, Mul, Min, Max, And, Or, Xor, Equal, Sub, Div, Rem, Shl, Shr, Less, LessEqual,
-  Fma, Select, SwapLanes, Lane, Vector, Exp2, PackHalves, DotBytes, DotPairs,
-  Copy, VariableInit, VariableRead, VariableWrite, Load, Store, Atomic, Prefetch,
-  SubgroupLane, SubgroupSize, SubgroupBallot, SubgroupShuffle, SubgroupSwap, SubgroupSum,
-  FragmentLoad, FragmentStore, FragmentMultiply, LoadMatrices, MultiplyMatrices,
-  If, IfElse, For, Block, Return, Barrier, AsyncCopy, AsyncCommit, AsyncWait,
-  Call, AllReduce, AllGather, ReduceScatter, Broadcast,
-};
-// clang-format on
-
-enum class Effect : uint8_t {
-  Pure,      // It may be moved, shared or dropped.
-  Observes,  // Its result depends on where it stands; it may be dropped.
-  Acts,
-};
-
-struct OpcodeInfo {
-  std::string_view name;
-  // A letter for each operand: Value id, Pool index, Child index, Slot, Axis, vaRiable, plain Number. Operands after
-  // '|' may be left out.
-  std::string_view signature;
-  Effect effect;
-  bool has_result;
-
-  char operand_kind(size_t position) const;
-  size_t min_operands() const { return std::min(signature.find('|'), signature.size()); }
-  size_t max_operands() const { return signature.size() - (min_operands() < signature.size()); }
-};
-
-const OpcodeInfo& info(Opcode code);
-constexpr bool is_commutative(Opcode code) { return code >= Opcode::Add && code <= Opcode::Equal; }
-constexpr bool is_comparison(Opcode code) {
-  return code == Opcode::Equal || code == Opcode::Less || code == Opcode::LessEqual;
-}
 
 // A fragment is a matrix of the target's shape that a subgroup holds together, in a layout that nobody may know.
 enum class Fragment : uint8_t { None, Left, Right, Sums };
@@ -68,13 +29,15 @@ struct Type {
   auto operator<=>(const Type&) const = default;
 };
 
-using Id = uint32_t;  // 0 is no value.
+using Id = uint32_t;    // 0 is no value.
+using Slot = uint32_t;  // It names a binding.
 
 struct Op {
   Opcode code;
   Type type;  // Of the result, or of what is stored.
   Id result = 0;
   std::vector<uint32_t> operands;
+  bool is_settled = false;  // Of an op that loads: no launch of this run writes those bytes.
   bool operator==(const Op&) const = default;
 };
 
@@ -85,6 +48,7 @@ struct Body {
   bool operator==(const Body&) const = default;
 };
 
+// Constant memory is global memory that no launch of the kernel's entry point writes.
 enum class Memory : uint8_t { Global, Constant, Uniform, Shared, Scratch };
 enum class Access : uint8_t { Read, Write, ReadWrite };
 
@@ -92,11 +56,11 @@ enum class Access : uint8_t { Read, Write, ReadWrite };
 enum class Ordering : uint8_t { Workgroup, Device, Subgroup };
 
 // Shared and scratch bindings count up from here; the host's lie below.
-constexpr uint32_t kFirstLocalSlot = 1U << 24;
+constexpr Slot kFirstLocalSlot = 1U << 24;
 
 struct Binding {
   std::string name;
-  uint32_t slot = 0;
+  Slot slot = 0;
   DType dtype = DType::F32;
   std::optional<int64_t> count = {};
   Memory memory = Memory::Global;
@@ -121,7 +85,7 @@ struct Kernel {
   std::vector<std::string> names;  // Of callees and regions.
   Body body;
 
-  const Binding* binding(uint32_t slot) const;
+  const Binding* binding(Slot slot) const;
   bool operator==(const Kernel&) const = default;
 };
 
@@ -144,6 +108,7 @@ struct KernelDescriptor : Kernel {
 void walk(const Body& body, const Op& op, const std::function<void(const Op&)>& visit);
 void walk(const Body& body, const std::function<void(const Op&)>& visit);
 bool contains(const Body& body, const Op& op, Opcode code);
+bool contains(const Body& body, Opcode code);
 
 uint64_t content_hash(const Kernel& kernel);
 std::string to_string(Type type);

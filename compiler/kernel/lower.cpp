@@ -4,6 +4,7 @@
 
 #include "compiler/kernel/stages.h"
 #include "compiler/kernel/verify.h"
+#include "compiler/kernel/views.h"
 #include "runtime/base/text.h"
 
 namespace rlxc {
@@ -22,10 +23,16 @@ Kernel in_stage(std::string_view name, Stage stage) try {
   throw error.within("{} failed", name);
 }
 
-bool uses(const Kernel& kernel, Opcode first, Opcode last) {
+bool has_collectives(const Kernel& kernel) {
   bool found = false;
-  walk(kernel.body, [&](const Op& op) { found = found || (op.code >= first && op.code <= last); });
+  walk(kernel.body, [&](const Op& op) { found = found || has_trait(op.code, kCollective); });
   return found;
+}
+
+bool is_wide(const Kernel& kernel) {
+  const auto uses = [&](Opcode code) { return contains(kernel.body, code); };
+  return kernel.workgroup != std::array{1U, 1U, 1U} || uses(Opcode::LocalId) || uses(Opcode::GlobalId) ||
+         uses(Opcode::Barrier);
 }
 
 void check_program(const Program& program) {
@@ -40,6 +47,21 @@ void check_descriptor(const KernelDescriptor& descriptor, std::string_view which
   if (violations.empty()) return;
   throw Error("KernelDescriptor verification failed: {} is invalid: {}", which, summarize(violations))
       .fix("if a callee branches on a vector argument, use select there; otherwise report this fault in rlxc");
+}
+
+bool multiplies(const Target& target, DType operands) {
+  return is_integer(operands) ? target.has_byte_matrices
+                              : std::ranges::count(target.matrices, operands, &MatrixShape::dtype) > 0;
+}
+
+void check_capabilities(const Kernel& kernel, const Target& target) {
+  walk(kernel.body, [&](const Op& op) {
+    const OpcodeInfo& row = info(op.code);
+    const bool has_type = op.code != Opcode::MultiplyMatrices || multiplies(target, MultiplyMatricesOp(op).operands());
+    if (has_type && (!row.capability || target.*row.capability)) return;
+    throw Error("lowering to a KernelDescriptor failed: {} {} has no such {}", target.backend, target.arch, row.name)
+        .fix("use it only where the target's capabilities allow");
+  });
 }
 
 void check_limits(const Kernel& kernel, const Target& target) {
@@ -64,10 +86,10 @@ Lowered lower_for_emit(const Program& program, const Target& target, const Libra
   Lowered lowered{program, {}, {}};
   Kernel& source = lowered.program;
   // Errors must not depend on what the optimiser finds dead, so these two come first. Callees hold no collectives.
-  if (uses(source, Opcode::AllReduce, Opcode::Broadcast)) {
+  if (has_collectives(source)) {
     source = in_stage("lowering collectives", [&] { return lower_collectives(source); });
   }
-  if (uses(source, Opcode::Call, Opcode::Call)) {
+  if (contains(source.body, Opcode::Call)) {
     source = in_stage("inlining", [&] { return inline_calls(source, library); });
     lowered.program.allows_shadowing = true;
     check_program(lowered.program);
@@ -78,12 +100,13 @@ Lowered lower_for_emit(const Program& program, const Target& target, const Libra
   Kernel& kernel = descriptor;
   descriptor.id = content_hash(program);
   kernel = expand_for(lower_accesses(source, program.checks_bounds), target);
-  const bool is_wide = kernel.workgroup != std::array{1U, 1U, 1U} || uses(kernel, Opcode::LocalId, Opcode::GlobalId) ||
-
-                       uses(kernel, Opcode::Barrier, Opcode::Barrier);
+  check_capabilities(kernel, target);
+  if (target.has_dependent_launch) {
+    kernel = in_stage("ordering the launch", [&] { return await_previous_launch(std::move(kernel)); });
+  }
   if (target.is_simt()) {
     kernel = split_accesses(kernel);
-  } else if (is_wide) {
+  } else if (is_wide(kernel)) {
     kernel = serialize_workgroup(kernel);
   }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/kernel/stages.h"
 #include "compiler/kernel/transform.h"
+#include "compiler/kernel/views.h"
 #include "runtime/base/error.h"
 
 namespace rlxc {
@@ -13,7 +14,7 @@ class Collectives : public Transform {
 
  private:
   Value visit(const Body& body, const Op& op) override {
-    if (op.code <= Opcode::Call) return keep(body, op);
+    if (!has_trait(op.code, kCollective)) return keep(body, op);
     if (const uint32_t group = op.operands.back(); group != 0) {
       throw Error("{} in group {} needs other ranks. Multi-rank collective transport is not available inside a kernel",
                   info(op.code).name, group)
@@ -23,7 +24,7 @@ class Collectives : public Transform {
       throw Error("broadcast has root {}, but there is only rank 0", op.operands[1]).fix("broadcast from root 0");
     }
     if (op.code == Opcode::AllGather || op.code == Opcode::ReduceScatter) {
-      const Buffer from = buffer(op, 0), to = buffer(op, 1);
+      const Buffer from = buffer(op.operands[0]), to = buffer(op.operands[1]);
       const Value i = k.global_id(0);
       k.when(i < smaller(from.length(), to.length()), [&] { to.store(i, from.load(i)); });
     }
@@ -39,24 +40,25 @@ class Accesses : public Transform {
  private:
   Value visit(const Body& body, const Op& op) override {
     if (op.code == Opcode::Length) return cast(length(op.operands[0]), op.type.dtype);
-    if (!checks_bounds_ || op.code < Opcode::Load || op.code > Opcode::Atomic) return keep(body, op);
+    if (!checks_bounds_ || !has_trait(op.code, kElementAccess)) return keep(body, op);
 
-    const Value index = operand(op, 1);
+    const AccessOp access(op);
+    const Value index = mapped(access.index());
     Value position = cast(index, DType::I64);
-    if (index.type.lanes < op.type.lanes) position = position + k.emit(Opcode::Ramp, {DType::I64, op.type.lanes}, {});
-    Value inside = cast(position, DType::U64) < cast(length(op.operands[0]), DType::U64);
+    if (index.type.lanes < op.type.lanes) position = position + k.ramp({DType::I64, op.type.lanes});
+    Value inside = cast(position, DType::U64) < cast(length(access.buffer()), DType::U64);
     if (op.code == Opcode::Atomic) {
       const Var old = k.var(k.literal(op.type, 0));
       k.when(inside, [&] { old.set(keep(body, op)); });
       return old.get();
     }
-    if (op.operands.size() == info(op.code).max_operands()) inside = inside & operand(op, op.operands.size() - 1);
-    if (op.code == Opcode::Load) return buffer(op).load(index, op.type.lanes, inside);
-    buffer(op).store(index, operand(op, 2), op.type.lanes, inside);
+    if (access.mask()) inside = inside & mapped(access.mask());
+    if (op.code == Opcode::Load) return buffer(access.buffer()).load(index, op.type.lanes, inside);
+    buffer(access.buffer()).store(index, mapped(StoreOp(op).value()), op.type.lanes, inside);
     return {};
   }
 
-  Value length(uint32_t slot) {
+  Value length(Slot slot) {
     Binding& binding = k.declarations().bindings[source_.binding(slot) - source_.bindings.data()];
     if (binding.count) return k.constant(DType::I64, *binding.count);
     if (!binding.count_argument) binding.count_argument = k.declarations().arguments++;

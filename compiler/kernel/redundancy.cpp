@@ -8,6 +8,7 @@
 
 #include "compiler/kernel/rewrites.h"
 #include "compiler/kernel/transform.h"
+#include "compiler/kernel/views.h"
 
 namespace rlxc {
 namespace {
@@ -29,41 +30,47 @@ class ForwardValues : public Transform {
     if (op.code == Opcode::For) forget_writes();  // An earlier trip may have done them.
     Value* known = nullptr;
     if (op.code == Opcode::VariableRead) known = &variables_[op.operands[0]];
-    if (op.code == Opcode::Load && op.operands.size() == 2) {
-      known = &memory_[{op.operands[0], operand(op, 1).id, op.type.lanes}];
-    }
+    if (op.code == Opcode::Load && !AccessOp(op).mask()) known = &memory_[place_of(AccessOp(op))];
     if (known) return *known = *known && known->type == op.type ? *known : keep(body, op);
 
     const Value result = keep(body, op);
     if (info(op.code).effect == Effect::Acts) forget_writes();
     if (op.code == Opcode::VariableInit || op.code == Opcode::VariableWrite)
       variables_[op.operands[0]] = operand(op, 1);
-    if (op.code == Opcode::Store && op.operands.size() == 3 && operand(op, 1).type.lanes == 1 && is_in_bounds(op)) {
-      memory_[{op.operands[0], operand(op, 1).id, op.type.lanes}] = operand(op, 2);
+    if (op.code == Opcode::Store && is_forwardable(StoreOp(op))) {
+      memory_[place_of(StoreOp(op))] = mapped(StoreOp(op).value());
     }
     return result;
   }
 
-  // A Program's stray store does nothing, and so cannot be forwarded.
-  bool is_in_bounds(const Op& store) const {
-    const int64_t index = integer(operand(store, 1)).value_or(-1);
-    return index >= 0 && index <= source_.binding(store.operands[0])->count.value_or(0) - store.type.lanes;
+  using Place = std::tuple<Slot, Id, int>;  // With the index and the lanes.
+  Place place_of(const AccessOp& access) const {
+    return {access.buffer(), mapped(access.index()).id, access.op.type.lanes};
+  }
+
+  // A Program's stray store does nothing, so only one that is surely in bounds will do.
+  bool is_forwardable(const StoreOp& store) const {
+    if (store.mask() || mapped(store.index()).type.lanes > 1) return false;
+    const int64_t index = integer(mapped(store.index())).value_or(-1);
+    return index >= 0 && index <= source_.binding(store.buffer())->count.value_or(0) - store.op.type.lanes;
   }
 
   void forget(const Op& op) {
     if (op.code == Opcode::VariableInit || op.code == Opcode::VariableWrite) variables_.erase(op.operands[0]);
-    if (op.code == Opcode::Store || op.code == Opcode::FragmentStore) {
-      memory_.erase(memory_.lower_bound({op.operands[0], 0, 0}), memory_.lower_bound({op.operands[0] + 1, 0, 0}));
+    if (has_trait(op.code, kStores)) {
+      const Slot slot = StoreOp(op).buffer();
+      memory_.erase(memory_.lower_bound({slot, 0, 0}), memory_.lower_bound({slot + 1, 0, 0}));
     }
-    if (op.code == Opcode::Atomic || (op.code >= Opcode::Barrier && op.code != Opcode::Call)) {
-      std::erase_if(memory_, [&](const auto& known) {
-        return source_.binding(std::get<0>(known.first))->access != Access::Read;
-      });
-    }
+    if (!has_trait(op.code, kOrdersMemory)) return;
+    std::erase_if(memory_, [&](const auto& known) {
+      // What this kernel only reads, the previous one may write.
+      const Binding& binding = *source_.binding(std::get<0>(known.first));
+      return op.code == Opcode::AwaitPrevious ? binding.memory != Memory::Constant : binding.access != Access::Read;
+    });
   }
 
   std::map<uint32_t, Value> variables_;
-  std::map<std::tuple<uint32_t, Id, int>, Value> memory_;  // By slot, index and lanes.
+  std::map<Place, Value> memory_;
 };
 
 // Computes each pure op once, outside every loop that it does not depend on. Pure ops cannot trap, so that is safe.
@@ -148,9 +155,11 @@ class RemoveDeadCode : public Transform {
     if (row.effect != Effect::Acts) return op.result < used_.size() && used_[op.result];
     if (row.signature.starts_with('R')) return read_.contains({'R', op.operands[0]});
     if (op.code == Opcode::Store) {
-      return (op.operands[0] < kFirstLocalSlot || read_.contains({'S', op.operands[0]})) && !is_overwritten(body, op);
+      const StoreOp store(op);
+      return (store.buffer() < kFirstLocalSlot || read_.contains({'S', store.buffer()})) &&
+             !is_overwritten(body, store);
     }
-    if (op.code < Opcode::If || op.code > Opcode::Block) return true;
+    if (!has_trait(op.code, kNests)) return true;
     const auto acts = [&](const Body& child) {
       return std::ranges::any_of(
           child.ops, [&](const Op& inner) { return info(inner.code).effect == Effect::Acts && is_live(child, inner); });
@@ -162,11 +171,16 @@ class RemoveDeadCode : public Transform {
   }
 
   // Whether the next thing that touches memory is a plain store to the same place.
-  static bool is_overwritten(const Body& body, const Op& store) {
+  static bool is_overwritten(const Body& body, const StoreOp& store) {
+    const auto stays_in_registers = [](const Op& op) {
+      const OpcodeInfo& row = info(op.code);
+      return row.effect == Effect::Pure || op.code == Opcode::Copy || row.signature.starts_with('R');
+    };
     const Op* end = body.ops.data() + body.ops.size();
-    const Op* next = std::find_if(&store + 1, end, [](const Op& op) { return op.code >= Opcode::Load; });
-    return next != end && next->code == Opcode::Store && next->type == store.type && next->operands.size() == 3 &&
-           next->operands[0] == store.operands[0] && next->operands[1] == store.operands[1];
+    const Op* next = std::find_if_not(&store.op + 1, end, stays_in_registers);
+    if (next == end || next->code != Opcode::Store || next->type != store.op.type) return false;
+    const StoreOp later(*next);
+    return !later.mask() && later.buffer() == store.buffer() && later.index() == store.index();
   }
 
   std::vector<bool> used_;

@@ -22,7 +22,9 @@ int64_t compute(Opcode code, DType dtype, int64_t a, int64_t b) {
     case Add: return static_cast<int64_t>(x + y);
     case Sub: return static_cast<int64_t>(x - y);
     case Mul: return static_cast<int64_t>(x * y);
-    case Div: return b == 0 ? -1 : !is_signed(dtype) ? static_cast<int64_t>(x / y) : b == -1 ? compute(Sub, dtype, 0, a) : a / b;
+    case Div:
+      if (b == 0) return -1;
+      return !is_signed(dtype) ? static_cast<int64_t>(x / y) : b == -1 ? compute(Sub, dtype, 0, a) : a / b;
     case Rem: return b == 0 ? 0 : compute(Sub, dtype, a, compute(Mul, dtype, compute(Div, dtype, a, b), b));
     case Shl: return static_cast<int64_t>(x << count);
     case Shr: return is_signed(dtype) ? a >> count : static_cast<int64_t>(x >> count);
@@ -45,8 +47,9 @@ class Simplify : public Transform {
  private:
   Value visit(const Body& body, const Op& op) override {
     Value simpler;
-    if (op.code >= Neg && op.code <= Bitcast) simpler = fold_unary(op.code, op.type, operand(op, 0));
-    if (op.code >= Add && op.code <= LessEqual) simpler = fold_binary(op.code, op.type, operand(op, 0), operand(op, 1));
+    const size_t arity = has_trait(op.code, kArithmetic) ? op.operands.size() : 0;
+    if (arity == 1) simpler = fold_unary(op.code, op.type, operand(op, 0));
+    if (arity == 2) simpler = fold_binary(op.code, op.type, operand(op, 0), operand(op, 1));
     if (op.code == Select) simpler = fold_select(operand(op, 0), operand(op, 1), operand(op, 2));
     return simpler && simpler.type == op.type ? simpler : keep(body, op);
   }
@@ -60,13 +63,13 @@ class Simplify : public Transform {
     const Builder::Definition inner = k.definition(x.id);
     if ((code == Neg || code == Not) && inner.code == code) return k.value(inner.a);
     if ((code == Floor || code == Round) && (inner.code == Floor || inner.code == Round)) return x;
-    if ((code == Abs && inner.code == Abs) || (code >= Cast && x.type == type)) return x;
+    if ((code == Abs && inner.code == Abs) || (has_trait(code, kConversion) && x.type == type)) return x;
     if (x.type.lanes != type.lanes && x.type.lanes > 1) return {};
     if (code == Bitcast && inner.code == Bitcast && k.value(inner.a).type.lanes == type.lanes)
       return bitcast(k.value(inner.a), type.dtype);
     const std::optional<int64_t> known = integer(x);
     if (!known || is_float(type.dtype) || code == Abs) return {};
-    if (code >= Cast) return number(type, type.dtype == DType::Bool ? *known != 0 : *known);
+    if (has_trait(code, kConversion)) return number(type, type.dtype == DType::Bool ? *known != 0 : *known);
     return number(type, code == Not ? ~*known : compute(Sub, type.dtype, 0, *known));
   }
 
@@ -82,11 +85,11 @@ class Simplify : public Transform {
     if (integer(a) && integer(b)) return number(type, compute(code, dtype, *integer(a), *integer(b)));
     // Literals go last, and otherwise what is defined further out or earlier goes first.
     const auto rank = [&](Value x) { return std::tuple(integer(x).has_value(), k.definition(x.id).depth, x.id); };
-    if (is_commutative(code) && rank(b) < rank(a)) std::swap(a, b);
+    if (has_trait(code, kCommutative) && rank(b) < rank(a)) std::swap(a, b);
 
     const Builder::Definition inner = k.definition(a.id);
-    if (a.id == b.id && code >= Min && code <= Or) return a;
-    if (a.id == b.id && (code == Xor || code == Sub || is_comparison(code))) {
+    if (a.id == b.id && has_trait(code, kIdempotent)) return a;
+    if (a.id == b.id && (code == Xor || code == Sub || has_trait(code, kComparison))) {
       return number(type, code == Equal || code == LessEqual);
     }
     if (code == Sub && inner.code == Add && (inner.a == b.id || inner.b == b.id)) {
@@ -116,7 +119,7 @@ class Simplify : public Transform {
     if (first && k.value(inner.a).type == x.type) {
       const Value origin = k.value(inner.a);
       const bool positive = *first > 0 && c > 0;
-      if (code >= Add && code <= Xor) {
+      if (has_trait(code, kAssociative)) {
         return with_constant(code, origin, Scalar::of(dtype, compute(code, dtype, *first, c)).integer);
       }
       if ((code == Shl || code == Shr) && *first + c < width_of(dtype)) return with_constant(code, origin, *first + c);

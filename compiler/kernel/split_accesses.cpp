@@ -3,6 +3,7 @@
 
 #include "compiler/kernel/stages.h"
 #include "compiler/kernel/transform.h"
+#include "compiler/kernel/views.h"
 
 namespace rlxc {
 namespace {
@@ -14,9 +15,8 @@ class SplitAccesses : public Transform {
  private:
   Value visit(const Body& body, const Op& op) override {
     if ((op.code != Opcode::Load && op.code != Opcode::Store) || op.type.lanes == 1) return keep(body, op);
-    const Value index = operand(op, 1);
-    const Value mask =
-        op.operands.size() == info(op.code).max_operands() ? operand(op, op.operands.size() - 1) : Value();
+    const AccessOp access(op);
+    const Value index = mapped(access.index()), mask = mapped(access.mask());
     const bool is_whole = index.type.lanes == 1 && mask.type.lanes == 1;
     const bool is_aligned = is_whole && low_zeros(index.id) >= std::countr_zero<unsigned>(op.type.lanes);
     if (is_aligned && op.type.lanes * size_of(op.type.dtype) <= kWidestAccess) return keep(body, op);
@@ -25,9 +25,9 @@ class SplitAccesses : public Transform {
     for (int lane = 0; lane < op.type.lanes; ++lane) {
       const Value at = index.type.lanes == 1 ? index + lane : lane_of(index, lane);
       if (op.code == Opcode::Load) {
-        loaded.push_back(buffer(op).load(at, 1, lane_of(mask, lane)));
+        loaded.push_back(buffer(access.buffer()).load(at, 1, lane_of(mask, lane)));
       } else {
-        buffer(op).store(at, lane_of(operand(op, 2), lane), 1, lane_of(mask, lane));
+        buffer(access.buffer()).store(at, lane_of(mapped(StoreOp(op).value()), lane), 1, lane_of(mask, lane));
       }
     }
     return loaded.empty() ? Value() : vector_of(loaded);

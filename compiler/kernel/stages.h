@@ -15,6 +15,9 @@ Kernel lower_collectives(const Kernel& kernel);
 // Makes buffer lengths explicit and, if asked, guards every access with them.
 Kernel lower_accesses(const Kernel& kernel, bool checks_bounds);
 
+// Gives a kernel that never waits for the previous launch a wait at its top, and rejects one that waits too late.
+Kernel await_previous_launch(Kernel kernel);
+
 // Spells what the target lacks in what it has.
 Kernel expand_for(const Kernel& kernel, const Target& target);
 

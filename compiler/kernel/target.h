@@ -36,8 +36,12 @@ struct Target {
   int64_t shared_bytes = 0;
   int cache_kib = 0;  // Of the cache that is nearest to one processor.
   std::vector<MatrixShape> matrices = {};
-  bool has_lane_map = false;  // Whether matrix operands are plain words in PTX's layout, and not opaque fragments.
+  bool has_fragments = false;      // Whether matrix operands are opaque.
+  bool has_lane_map = false;       // Whether they are plain words, in PTX's layout.
+  bool has_byte_matrices = false;  // Whether such words may hold bytes, with i32 sums.
+  bool has_matrix_casts = false;   // Whether one instruction rounds floats to such a word: two halves, or a tf32.
   bool has_async_copy = false;
+  bool has_dependent_launch = false;  // Whether a kernel may start while the one before it still runs.
   bool has_fma = true;
   bool has_f16_casts = true;
   bool has_bf16_casts = false;

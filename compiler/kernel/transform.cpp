@@ -27,10 +27,6 @@ std::vector<uint32_t> Transform::new_operands(const Body& body, const Op& op) {
   return operands;
 }
 
-Buffer Transform::buffer(const Op& op, size_t position) const {
-  return {&k, op.operands[position], source_.binding(op.operands[position])->dtype};
-}
-
 void Transform::define(Id old, Value value) {
   if (old >= values_.size()) values_.resize(2 * size_t{old} + 64);
   values_[old] = value;

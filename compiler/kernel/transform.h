@@ -19,11 +19,14 @@ class Transform {
   // Emits what stands for `op`, and returns what stands for its result.
   virtual Value visit(const Body& body, const Op& op) { return keep(body, op); }
 
-  void copy(const Body& body, const Op& op) { define(op.result, visit(body, op)); }
+  void copy(const Body& body, const Op& op) {
+    define(op.result, k.settled([&] { return visit(body, op); }, op.is_settled));
+  }
   Value keep(const Body& body, const Op& op);
   std::vector<uint32_t> new_operands(const Body& body, const Op& op);  // This copies its children.
-  Value operand(const Op& op, size_t position) const { return values_[op.operands[position]]; }
-  Buffer buffer(const Op& op, size_t position = 0) const;
+  Value mapped(Id old) const { return old ? values_[old] : Value(); }
+  Value operand(const Op& op, size_t position) const { return mapped(op.operands[position]); }
+  Buffer buffer(Slot slot) const { return {&k, slot, source_.binding(slot)->dtype}; }
   void define(Id old, Value value);
   std::optional<int64_t> integer(Value value) const;  // If it is an integer or bool literal.
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "compiler/kernel/views.h"
 #include "runtime/base/text.h"
 
 namespace rlxc {
@@ -56,7 +57,7 @@ class Verifier {
       const Op& op = body.ops[position];
       const bool sound = check_operands(body, op);
       if (sound) check(is_well_typed(op), TypeMismatch);
-      if (info(op.code).has_result) define(op);
+      if (has_trait(op.code, kHasResult)) define(op);
       for (size_t i = 0; sound && i < op.operands.size(); ++i) {
         if (info(op.code).operand_kind(i) != 'C') continue;
         path_.push_back(op.operands[i]);
@@ -75,7 +76,7 @@ class Verifier {
       return false;
     }
     const size_t before = violations.size();
-    check(!is_lowered_ || (op.code < Opcode::Call && op.code != Opcode::Length), NotLowered);
+    check(!is_lowered_ || !has_trait(op.code, kProgramOnly), NotLowered);
     for (size_t i = 0; i < op.operands.size(); ++i) {
       const uint32_t operand = op.operands[i];
       const char kind = row.operand_kind(i);
@@ -84,17 +85,14 @@ class Verifier {
       if (kind == 'C') check(operand < body.children.size(), IndexOutOfRange);
       if (kind == 'A') check(operand < 3, IndexOutOfRange);
       if (kind == 'N' && op.code == Opcode::Argument) check(operand < kernel_.arguments, IndexOutOfRange);
-      if (kind == 'N' && (op.code == Opcode::Call || op.code == Opcode::Block)) {
-        check(operand < kernel_.names.size(), IndexOutOfRange);
-      }
+      if (kind == 'L') check(operand < kernel_.names.size(), IndexOutOfRange);
+      if (kind == 'O') check(operand < all_opcodes().size(), IndexOutOfRange);
       if (kind == 'R' && check(operand < kernel_.variables.size(), UnboundVariable)) check_variable(op, operand);
       if (kind == 'S' && check(kernel_.binding(operand) != nullptr, UnknownSlot)) {
         const Binding& binding = *kernel_.binding(operand);
         const bool writable =
             binding.access != Access::Read && (binding.memory == Memory::Global || binding.is_local());
-        check(writable ||
-                  (op.code != Opcode::Store && op.code != Opcode::Atomic && op.code != Opcode::FragmentStore && i == 0),
-              StoreToReadOnly);
+        check(writable || (i == 0 && !has_trait(op.code, kStores)), StoreToReadOnly);
       }
     }
     return violations.size() == before;
@@ -111,76 +109,129 @@ class Verifier {
     variables_.push_back(variable);
   }
 
-  bool is_well_typed(const Op& op) {
-    const DType dtype = op.type.dtype;
-    const auto type = [&](size_t i) { return values_[op.operands[i]].type; };
-    const auto fits = [&](size_t i) { return type(i).lanes == 1 || type(i).lanes == op.type.lanes; };
-    const auto is = [&](size_t i, DType wanted) {
-      return i >= op.operands.size() || (type(i).dtype == wanted && fits(i));
-    };
-    const auto addresses = [&] {
-      return kernel_.binding(op.operands[0])->dtype == dtype && is_integer(type(1).dtype) && fits(1);
-    };
-    const auto all_are = [&](DType wanted) {
-      return is(0, wanted) && is(1, wanted) && is(2, wanted) && !is_half(wanted);
-    };
-    const bool scalar = op.type.lanes == 1;
-    if (op.type.fragment != Fragment::None && !takes_fragments(op.code)) return false;
+  Type type_of(Id id) const { return values_.at(id).type; }
+  bool fits(const Op& op, Id id) const { return type_of(id).lanes == 1 || type_of(id).lanes == op.type.lanes; }
+  bool is(const Op& op, Id id, DType wanted) const { return !id || (type_of(id).dtype == wanted && fits(op, id)); }
+
+  bool is_well_typed(const Op& op) const {
+    if (op.type.fragment != Fragment::None && !has_trait(op.code, kTakesFragments)) return false;
     if (op.type.lanes < 1 || op.type.lanes > 64 || !std::has_single_bit(static_cast<unsigned>(op.type.lanes))) {
       return false;
     }
+    if (has_trait(op.code, kArithmetic)) return is_sound_arithmetic(op);
+    if (has_trait(op.code, kLoads | kStores) || op.code == Opcode::Prefetch) return is_sound_access(AccessOp(op));
+
+    const DType dtype = op.type.dtype;
+    const bool scalar = op.type.lanes == 1;
+    const auto type = [&](size_t i) { return type_of(op.operands[i]); };
+    const auto first_are = [&](size_t count, DType wanted) {
+      return std::ranges::all_of(std::span(op.operands).first(count), [&](Id id) { return is(op, id, wanted); });
+    };
+    const auto names_half = [&] { return is_half(static_cast<DType>(op.operands[1])); };
     // clang-format off
     switch (op.code) {
       using enum Opcode;
-      case Argument: return op.type == Type{DType::I64};
+      using enum DType;
+      case Argument: return op.type == Type{I64};
       case Ramp: return is_integer(dtype);
       case GroupId: case LocalId: case GlobalId: case Length: case SubgroupLane: case SubgroupSize:
         return is_integer(dtype) && scalar;
-      case Floor: case Round: case Sqrt: case Fma: case Exp2: return all_are(dtype) && is_float(dtype);
-      case Neg: case Abs: case Add: case Sub: case Mul: case Div: return all_are(dtype) && dtype != DType::Bool;
-      case Not: case And: case Or: case Xor: case Min: case Max: return all_are(dtype) && !is_float(dtype);
-      case Rem: case Shl: case Shr: return all_are(dtype) && is_integer(dtype);
-      case Equal: case Less: case LessEqual: return dtype == DType::Bool && all_are(type(0).dtype);
-      case Cast: return fits(0);
-      case Bitcast: return size_of(dtype) * (fits(0) ? 1 : op.type.lanes) == size_of(type(0).dtype) * (fits(0) ? 1 : type(0).lanes) && std::min(dtype, type(0).dtype) != DType::Bool;
-      case Select: return is(0, DType::Bool) && is(1, dtype) && is(2, dtype);
+      case Exp2: return is_float(dtype) && !is_half(dtype) && first_are(1, dtype);
       case Copy: case SubgroupSwap: case SubgroupSum: return type(0) == op.type;
       case SubgroupShuffle: return type(0) == op.type && is_integer(type(1).dtype);
-      case SubgroupBallot: return is(0, DType::Bool) && is_integer(dtype) && scalar;
+      case SubgroupBallot: return first_are(1, Bool) && is_integer(dtype) && scalar;
       case SwapLanes: return type(0) == op.type && op.operands[1] < static_cast<uint32_t>(op.type.lanes);
       case Lane: return type(0).dtype == dtype && scalar && op.operands[1] < static_cast<uint32_t>(type(0).lanes);
-      case Vector: return std::ssize(op.operands) == op.type.lanes && std::ranges::all_of(op.operands, [&](Id id) { return values_[id].type == Type{dtype}; });
-      case DotBytes: case DotPairs: return all_are(DType::I32) && dtype == DType::I32;
-      case PackHalves: return type(0) == Type{DType::F32, 2} && op.type == Type{DType::U32};
-      case FragmentLoad: return addresses() && op.type.fragment != Fragment::None;
-      case FragmentStore: return addresses() && type(2) == op.type && op.type.fragment == Fragment::Sums;
-      case FragmentMultiply: return type(0).fragment == Fragment::Left && type(1).fragment == Fragment::Right && type(2) == op.type;
-      case LoadMatrices: return is_integer(type(1).dtype) && op.type == Type{DType::U32, 4};
-      case MultiplyMatrices: return type(0) == Type{DType::U32, 4} && type(1) == Type{DType::U32, 2} && type(2) == op.type;
-      case AsyncCopy: return addresses() && kernel_.binding(op.operands[2])->dtype == dtype && type(4) == Type{DType::Bool};
-      case VariableInit: case VariableRead: case VariableWrite:
-        return kernel_.variables[op.operands[0]].type == op.type && is(1, dtype);
-      case Load: return addresses() && is(2, DType::Bool);
-      case Store: return addresses() && is(2, dtype) && is(3, DType::Bool);
-      case Prefetch: return addresses() && scalar;
-      case Atomic: return addresses() && is(2, dtype) && scalar && is_atomic(static_cast<Opcode>(op.operands[3]), dtype);
-      case If: case IfElse: return type(0) == Type{DType::Bool};
+      case Vector:
+        return std::ssize(op.operands) == op.type.lanes &&
+               std::ranges::all_of(op.operands, [&](Id id) { return type_of(id) == Type{dtype}; });
+      case DotBytes: return first_are(3, I32) && dtype == I32 && op.operands[3] <= 8;
+      case DotPairs: return first_are(3, I32) && dtype == I32;
+      case PackHalves: return type(0) == Type{F32, 2} && op.type == Type{U32} && names_half();
+      case UnpackHalves: return type(0) == Type{U32} && op.type == Type{F32, 2} && names_half();
+      case RoundToTf32: return first_are(1, F32) && dtype == U32;
+      case FragmentMultiply: case MultiplyMatrices: return is_sound_product(ProductOp(op));
+      case VariableRead: return kernel_.variables[op.operands[0]].type == op.type;
+      case VariableInit: case VariableWrite:
+        return kernel_.variables[op.operands[0]].type == op.type && is(op, op.operands[1], dtype);
+      case If: case IfElse: return type(0) == Type{Bool};
       case For: return type(0) == op.type && type(1) == op.type && is_integer(dtype) && scalar;
-      case AllGather: case ReduceScatter: return kernel_.binding(op.operands[0])->dtype == kernel_.binding(op.operands[1])->dtype;
+      case AllGather: case ReduceScatter:
+        return kernel_.binding(op.operands[0])->dtype == kernel_.binding(op.operands[1])->dtype;
       default: return true;
     }
     // clang-format on
   }
 
-  static bool takes_fragments(Opcode code) {
-    return code == Opcode::Literal || (code >= Opcode::VariableInit && code <= Opcode::VariableWrite) ||
-           (code >= Opcode::FragmentLoad && code <= Opcode::FragmentMultiply);
+  bool is_sound_arithmetic(const Op& op) const {
+    const DType dtype = op.type.dtype;
+    const Id first = op.operands[0];
+    const Type given = type_of(first);
+    const auto all_are = [&](DType wanted) {
+      return !is_half(wanted) && std::ranges::all_of(op.operands, [&](Id id) { return is(op, id, wanted); });
+    };
+    if (has_trait(op.code, kComparison)) return dtype == DType::Bool && all_are(given.dtype);
+    // clang-format off
+    switch (op.code) {
+      using enum Opcode;
+      case Floor: case Round: case Sqrt: case Fma: return all_are(dtype) && is_float(dtype);
+      case Not: case And: case Or: case Xor: case Min: case Max: return all_are(dtype) && !is_float(dtype);
+      case Rem: case Shl: case Shr: return all_are(dtype) && is_integer(dtype);
+      case Cast: return fits(op, first);
+      case Bitcast:
+        if (dtype == DType::Bool || given.dtype == DType::Bool) return false;
+        return size_of(dtype) * op.type.lanes == size_of(given.dtype) * (fits(op, first) ? op.type.lanes : given.lanes);
+      case Select: return is(op, first, DType::Bool) && is(op, op.operands[1], dtype) && is(op, op.operands[2], dtype);
+      default: return all_are(dtype) && dtype != DType::Bool;
+    }
+    // clang-format on
   }
 
-  // Copy stands for an exchange.
+  bool is_sound_access(const AccessOp& access) const {
+    const Op& op = access.op;
+    const DType dtype = op.type.dtype;
+    const Binding& binding = *kernel_.binding(access.buffer());
+    if (op.code == Opcode::LoadMatrices) {
+      return binding.memory == Memory::Shared && is_scalar_index(access.index()) && op.type == Type{DType::U32, 4};
+    }
+    if (binding.dtype != dtype || !is_integer(type_of(access.index()).dtype) || !fits(op, access.index())) return false;
+    if (!is(op, access.mask(), DType::Bool)) return false;
+    if (has_trait(op.code, kStores) && !is(op, StoreOp(op).value(), dtype)) return false;
+    // clang-format off
+    switch (op.code) {
+      using enum Opcode;
+      case Prefetch: return op.type.lanes == 1;
+      case Atomic: return op.type.lanes == 1 && is_atomic(AtomicOp(op).combine(), dtype);
+      case AsyncCopy: return !binding.is_local() && is_sound_copy(AsyncCopyOp(op));
+      case FragmentLoad: return op.type.fragment != Fragment::None;
+      case FragmentStore: return type_of(StoreOp(op).value()) == op.type && op.type.fragment == Fragment::Sums;
+      default: return true;
+    }
+    // clang-format on
+  }
+
+  bool is_scalar_index(Id id) const { return is_integer(type_of(id).dtype) && type_of(id).lanes == 1; }
+
+  bool is_sound_copy(const AsyncCopyOp& copy) const {
+    return kernel_.binding(copy.to_buffer())->memory == Memory::Shared && copy.bytes() >= 4 &&
+           copy.bytes() <= kWidestAccess && is_scalar_index(copy.index()) && is_scalar_index(copy.to_index()) &&
+           (!copy.mask() || type_of(copy.mask()).lanes == 1);
+  }
+
+  bool is_sound_product(const ProductOp& product) const {
+    const Type a = type_of(product.a()), b = type_of(product.b()), sums = type_of(product.sums());
+    if (sums != product.op.type) return false;
+    if (product.op.code == Opcode::FragmentMultiply)
+      return a.fragment == Fragment::Left && b.fragment == Fragment::Right;
+    const DType operands = MultiplyMatricesOp(product.op).operands();
+    const bool has_bytes = operands == DType::U8 || operands == DType::I8;
+    return (has_bytes || is_half(operands) || operands == DType::F32) && a == Type{DType::U32, 4} &&
+           b == Type{DType::U32, 2} && sums == Type{has_bytes ? DType::I32 : DType::F32, 4};
+  }
+
   static bool is_atomic(Opcode combine, DType dtype) {
     if (combine == Opcode::Add || combine == Opcode::Copy) return dtype != DType::Bool && !is_half(dtype);
-    return combine >= Opcode::Min && combine <= Opcode::Xor && is_integer(dtype);
+    return has_trait(combine, kAssociative) && combine != Opcode::Mul && is_integer(dtype);
   }
 
   const Kernel& kernel_;

@@ -142,16 +142,6 @@ TEST_CASE("division by a constant is exact across the range of u32") {
   CHECK(test::values(results) == expected);
 }
 
-TEST_CASE("packed bytes multiply with their signs") {
-  Builder k;
-  const Buffer in = k.input("in", I32);
-  k.output("out", I32).store(0, k.emit(Opcode::DotBytes, {I32}, {in.load(0).id, in.load(1).id, in.load(2).id}));
-  const Array bytes = test::array(I8, {12}, {-128, 127, 3, -4, -128, -2, 5, 6, 100, 0, 0, 0}),
-              out = Array::zeros(I32, {1});
-  test::run_program(k.finish(), {{I32, {3}, bytes.data}, out});
-  CHECK(out.get(0).integer == 16384 - 254 + 15 - 24 + 100);
-}
-
 TEST_CASE("constants keep their bits") {
   const Values constants = {1e-12, -0.0, 1.17549435e-38, 3.40282347e38, 1.0 / 3, 16777216, HUGE_VAL, -HUGE_VAL};
   Builder k;

@@ -61,5 +61,5 @@ def test_what_no_unfinished_launch_writes_may_be_read_early(bodies):
 
 
 def test_the_instructions_need_sm_90():
-    with pytest.raises(CudaError, match="needs .target sm_90"):
+    with pytest.raises(CudaError, match="sm_90 or higher"):
         Gpu(sm=90).load(kernel(WAIT, sm=80))

@@ -6,6 +6,7 @@
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
 #include "backends/cpu/emit/byte_dots.h"
+#include "compiler/kernel/views.h"
 #include "runtime/base/error.h"
 
 namespace rlxc {
@@ -68,14 +69,16 @@ class FunctionBuilder {
     return value->getType()->isVectorTy() ? value : ir_.CreateVectorSplat(lanes, value);
   }
 
-  llvm::Value* operand(const Op& op, size_t position) {
-    llvm::Value* value = defined(op, position).value;
+  // With as many lanes as the op.
+  llvm::Value* spread(const Op& op, Id id) {
+    llvm::Value* value = values_.at(id).value;
     return op.type.lanes == 1 ? value : splat(value, op.type.lanes);
   }
+  llvm::Value* operand(const Op& op, size_t position) { return spread(op, op.operands[position]); }
 
   void emit(const Body& body) {
     for (const Op& op : body.ops) {
-      llvm::Value* result = op.code >= Opcode::Neg && op.code <= Opcode::Select ? arithmetic(op) : statement(body, op);
+      llvm::Value* result = has_trait(op.code, kArithmetic) ? arithmetic(op) : statement(body, op);
       if (result) values_[op.result] = {result, op.type, &op, ir_.GetInsertBlock()};
     }
   }
@@ -106,7 +109,7 @@ class FunctionBuilder {
         return vector;
       }
       case Opcode::DotBytes:
-        return dots_.add(operand(op, 0), operand(op, 1), operand(op, 2), static_cast<int>(op.operands[3]));
+        return dots_.add(operand(op, 0), operand(op, 1), operand(op, 2), DotBytesOp(op).unsigned_bits());
       case Opcode::DotPairs:
         return dots_.add_pairs(operand(op, 0), operand(op, 1), operand(op, 2));
       case Opcode::Copy:
@@ -198,7 +201,10 @@ class FunctionBuilder {
     return ir_.CreateIntCast(x, result, is_signed(from));
   }
 
-  llvm::Value* address(const Op& op) { return address(op.operands[0], stored({op.type.dtype}), op.operands[1]); }
+  llvm::Value* address(const Op& op) {
+    const AccessOp access(op);
+    return address(access.buffer(), stored({op.type.dtype}), access.index());
+  }
 
   // A sum moves the pointer a term at a time, each where that partial sum is defined. So an inner loop finds its
   // bases ready and only adds its own index, without LLVM's costly strength reduction.
@@ -215,9 +221,8 @@ class FunctionBuilder {
   }
 
   llvm::Value* mask(const Op& op) {
-    return op.operands.size() == info(op.code).max_operands()
-               ? splat(operand(op, op.operands.size() - 1), op.type.lanes)
-               : nullptr;
+    const Id live = AccessOp(op).mask();
+    return live ? splat(spread(op, live), op.type.lanes) : nullptr;
   }
 
   // Mapped weights may lie at any address, so no access claims an alignment.
@@ -237,7 +242,8 @@ class FunctionBuilder {
   }
 
   llvm::Value* store(const Op& op) {
-    llvm::Value *to = address(op), *live = mask(op), *value = ir_.CreateZExtOrBitCast(operand(op, 2), stored(op.type));
+    llvm::Value *to = address(op), *live = mask(op),
+                *value = ir_.CreateZExtOrBitCast(spread(op, StoreOp(op).value()), stored(op.type));
     if (to->getType()->isVectorTy()) return ir_.CreateMaskedScatter(value, to, llvm::Align(1), live);
     if (live) return ir_.CreateMaskedStore(splat(value, 1), to, llvm::Align(1), live);
     return ir_.CreateAlignedStore(value, to, llvm::Align(1));
@@ -253,7 +259,8 @@ class FunctionBuilder {
                                                      {Opcode::Or, Rmw::Or},
                                                      {Opcode::Xor, Rmw::Xor},
                                                      {Opcode::Copy, Rmw::Xchg}};
-    return ir_.CreateAtomicRMW(operations.at(static_cast<Opcode>(op.operands[3])), address(op), operand(op, 2), {},
+    const AtomicOp update(op);
+    return ir_.CreateAtomicRMW(operations.at(update.combine()), address(op), spread(op, update.value()), {},
                                llvm::AtomicOrdering::Monotonic);
   }
 

@@ -30,7 +30,7 @@ class Assembly {
   // Writes `instruction result, operands...` and returns the result.
   Operand compute(DType result, const std::string& instruction, const std::vector<Operand>& operands);
 
-  // Any op from Neg to Select, but Cast and Bitcast, on operands of `dtype`.
+  // Any arithmetic op but a conversion, on operands of `dtype`.
   Operand arithmetic(Opcode code, DType dtype, const std::vector<Operand>& x);
   Operand convert(const Operand& x, DType from, DType to);
   Operand reinterpret(const Operand& x, DType from, DType to);

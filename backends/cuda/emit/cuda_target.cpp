@@ -22,7 +22,10 @@ Target cuda_target(const std::string& arch) {
                 .processors = found->processors,
                 .shared_bytes = (is_ampere ? 99 : 64) << 10,  // The least of any GPU that runs this code.
                 .has_lane_map = true,
+                .has_byte_matrices = is_ampere,
+                .has_matrix_casts = is_ampere,
                 .has_async_copy = is_ampere,
+                .has_dependent_launch = found->sm >= 90,
                 .has_bf16_casts = is_ampere,
                 .has_byte_dot = true};
   // Two instructions of 8 columns each take what one load brings.

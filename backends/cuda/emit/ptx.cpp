@@ -5,6 +5,7 @@
 #include "backends/cuda/emit/assembly.h"
 #include "compiler/kernel/definitions.h"
 #include "compiler/kernel/shared_layout.h"
+#include "compiler/kernel/views.h"
 #include "runtime/executable/cuda_archs.h"
 
 namespace rlxc {
@@ -59,12 +60,15 @@ class KernelWriter {
  private:
   bool has_shared() const { return std::ranges::count(kernel_.bindings, Memory::Shared, &Binding::memory) > 0; }
   Operand parameter(const std::string& name) { return out_.compute(U64, "ld.param.u64", {"[" + name + "]"}); }
-  DType dtype_of(const Op& op, size_t position) const { return definitions_[op.operands[position]].type.dtype; }
+  DType dtype_of(Id id) const { return definitions_[id].type.dtype; }
 
   // A scalar stands for every lane.
-  const Operand& operand(const Op& op, size_t position, int lane = 0) const {
-    const Lanes& lanes = values_.at(op.operands[position]);
+  const Operand& value(Id id, int lane = 0) const {
+    const Lanes& lanes = values_.at(id);
     return lanes[lanes.size() == 1 ? 0 : lane];
+  }
+  const Operand& operand(const Op& op, size_t position, int lane = 0) const {
+    return value(op.operands[position], lane);
   }
 
   static Lanes each(int count, const std::function<Operand(int)>& lane) {
@@ -75,36 +79,54 @@ class KernelWriter {
   Lanes new_registers(Type type) {
     return each(type.lanes, [&](int) { return out_.new_register(type.dtype); });
   }
-  Lanes registers(const Op& op, size_t position, int count) {
-    return each(count, [&](int lane) { return out_.in_register(dtype_of(op, position), operand(op, position, lane)); });
+  Lanes registers(Id id, int count) {
+    return each(count, [&](int lane) { return out_.in_register(dtype_of(id), value(id, lane)); });
   }
 
   void body(const Body& body) {
     for (const Op& op : body.ops) {
-      if (op.code == Opcode::Load) {
-        values_[op.result] = load(op);
-      } else if (op.code == Opcode::LoadMatrices || op.code == Opcode::MultiplyMatrices) {
-        values_[op.result] = matrices(op);
-      } else if (info(op.code).has_result && op.code != Opcode::For) {
-        values_[op.result] = each(op.type.lanes, [&](int lane) { return expression(op, lane); });
+      if (has_trait(op.code, kHasResult) && op.code != Opcode::For) {
+        values_[op.result] = result(op);
       } else {
         statement(body, op);
       }
     }
   }
 
+  Lanes result(const Op& op) {
+    // clang-format off
+    switch (op.code) {
+      using enum Opcode;
+      case Load: return load(AccessOp(op));
+      case Atomic: return {atomic(AtomicOp(op))};
+      case LoadMatrices: return load_matrices(LoadMatricesOp(op));
+      case MultiplyMatrices: return multiply_matrices(MultiplyMatricesOp(op));
+      case PackHalves: return {pack_halves(op)};
+      case UnpackHalves: return unpack_halves(op);
+      default: return each(op.type.lanes, [&](int lane) { return expression(op, lane); });
+    }
+    // clang-format on
+  }
+
+  Operand special(const std::string& name, DType dtype) {
+    return out_.convert(out_.compute(U32, "mov.u32", {name}), U32, dtype);
+  }
+  Operand local_id(uint32_t axis, DType dtype) { return special(fmt::format("%tid.{}", "xyz"[axis]), dtype); }
+  Operand group_id(uint32_t axis, DType dtype) {
+    const Operand own = special(fmt::format("%ctaid.{}", "xyz"[axis]), dtype);
+    const Operand first = out_.convert(parameter(fmt::format("first_{}", "xyz"[axis])), U64, dtype);
+    return out_.arithmetic(Opcode::Add, dtype, {own, first});
+  }
+  Operand global_id(uint32_t axis, DType dtype) {
+    const Operand size = std::to_string(kernel_.workgroup.at(axis));
+    const Operand start = out_.arithmetic(Opcode::Mul, dtype, {group_id(axis, dtype), size});
+    return out_.arithmetic(Opcode::Add, dtype, {start, local_id(axis, dtype)});
+  }
+
   Operand expression(const Op& op, int lane) {
     const DType dtype = op.type.dtype;
     const uint32_t first = op.operands.empty() ? 0 : op.operands[0];
     const auto x = [&](size_t position) { return operand(op, position, lane); };
-    const auto special = [&](const std::string& name) {
-      return out_.convert(out_.compute(U32, "mov.u32", {name}), U32, dtype);
-    };
-    const auto on_axis = [&](const char* name) { return name + std::string(1, "xyz"[first]); };
-    const auto group_id = [&] {
-      return out_.arithmetic(Opcode::Add, dtype,
-                             {special(on_axis("%ctaid.")), out_.convert(parameter(on_axis("first_")), U64, dtype)});
-    };
     const auto shuffle = [&](const char* mode, const Operand& partner) {
       return out_.compute(U32, fmt::format("shfl.sync.{}.b32", mode),
                           {out_.in_register(U32, x(0)), partner, "31", "0xffffffff"});
@@ -115,30 +137,42 @@ class KernelWriter {
       case Literal: return out_.literal(dtype, definitions_.bits(op.result));
       case Argument: return parameter(fmt::format("scalar{}", first));
       case Ramp: return std::to_string(lane);
-      case GroupId: return group_id();
-      case LocalId: return special(on_axis("%tid."));
-      case GlobalId: return out_.arithmetic(Add, dtype, {out_.arithmetic(Mul, dtype, {group_id(), std::to_string(kernel_.workgroup.at(first))}), special(on_axis("%tid."))});
-      case Cast: return out_.convert(x(0), dtype_of(op, 0), dtype);
-      case Bitcast: return out_.reinterpret(x(0), dtype_of(op, 0), dtype);
-      case SwapLanes: return operand(op, 0, lane ^ static_cast<int>(op.operands[1]));
-      case Lane: return operand(op, 0, static_cast<int>(op.operands[1]));
+      case GroupId: return group_id(first, dtype);
+      case LocalId: return local_id(first, dtype);
+      case GlobalId: return global_id(first, dtype);
+      case Cast: return out_.convert(x(0), dtype_of(first), dtype);
+      case Bitcast: return out_.reinterpret(x(0), dtype_of(first), dtype);
+      case SwapLanes: return value(first, lane ^ static_cast<int>(op.operands[1]));
+      case Lane: return value(first, static_cast<int>(op.operands[1]));
       case Vector: return operand(op, lane);
       case Exp2: return out_.compute(F32, "ex2.approx.ftz.f32", {x(0)});
-      case PackHalves: return out_.compute(U32, fmt::format("cvt.rn.{}x2.f32", static_cast<DType>(op.operands[1])), {out_.in_register(F32, operand(op, 0, 1)), out_.in_register(F32, x(0))});
-      case DotBytes: return out_.compute(I32, "dp4a.s32.s32", {x(0), x(1), x(2)});
+      case RoundToTf32: return out_.compute(U32, "cvt.rna.tf32.f32", {out_.in_register(F32, x(0))});
+      case DotBytes:
+        return out_.compute(I32, DotBytesOp(op).is_mixed() ? "dp4a.u32.s32" : "dp4a.s32.s32", {x(0), x(1), x(2)});
       case Copy: return x(0);
       case VariableRead: return snapshot(dtype, variables_.at(first)[lane]);
-      case Atomic: return atomic(op);
-      case SubgroupLane: return special("%laneid");
-      case SubgroupBallot: return out_.convert(out_.compute(U32, "vote.sync.ballot.b32", {x(0), "0xffffffff"}), U32, dtype);
+      case SubgroupLane: return special("%laneid", dtype);
+      case SubgroupBallot:
+        return out_.convert(out_.compute(U32, "vote.sync.ballot.b32", {x(0), "0xffffffff"}), U32, dtype);
       case SubgroupShuffle: return shuffle("idx", x(1));
       case SubgroupSwap: return shuffle("bfly", std::to_string(op.operands[1]));
       default: break;
     }
     // clang-format on
-    if (op.code > Opcode::Select) throw lacks(op);
-    return out_.arithmetic(op.code, dtype_of(op, op.operands.size() - 1),
-                           each(static_cast<int>(op.operands.size()), x));
+    if (!has_trait(op.code, kArithmetic)) throw lacks(op);
+    return out_.arithmetic(op.code, dtype_of(op.operands.back()), each(static_cast<int>(op.operands.size()), x));
+  }
+
+  Operand pack_halves(const Op& op) {
+    const Operand high = out_.in_register(F32, operand(op, 0, 1)), low = out_.in_register(F32, operand(op, 0, 0));
+    return out_.compute(U32, fmt::format("cvt.rn.{}x2.f32", static_cast<DType>(op.operands[1])), {high, low});
+  }
+
+  // Lowering has turned bf16 into shifts.
+  Lanes unpack_halves(const Op& op) {
+    const Lanes halves = new_registers({F16, 2});
+    out_.line("mov.b32 {}, {}", braced(halves), out_.in_register(U32, operand(op, 0)));
+    return each(2, [&](int lane) { return out_.convert(halves[lane], F16, F32); });
   }
 
   Operand snapshot(DType dtype, const Operand& variable) {
@@ -151,15 +185,15 @@ class KernelWriter {
     return Error("CUDA has no {} of {}", info(op.code).name, op.type).fix("use a 32-bit type, or another target");
   }
 
-  const char* space(const Op& op) const {
-    const Memory memory = kernel_.binding(op.operands[0])->memory;
+  std::string_view space(const AccessOp& access) const {
+    const Memory memory = kernel_.binding(access.buffer())->memory;
     return memory == Memory::Shared ? "shared" : memory == Memory::Scratch ? "local" : "global";
   }
 
-  // Of the slot at `position` and the index after it.
-  std::string address(const Op& op, size_t position = 0) {
-    const Binding& binding = *kernel_.binding(op.operands[position]);
-    const auto [index, offset] = definitions_.split_offset(op.operands[position + 1]);
+  std::string address(const AccessOp& access) { return address(access.buffer(), access.index()); }
+  std::string address(Slot slot, Id position) {
+    const Binding& binding = *kernel_.binding(slot);
+    const auto [index, offset] = definitions_.split_offset(position);
     Operand base = bases_.at(binding.slot);
     if (index) {
       const DType given = definitions_[index].type.dtype;
@@ -172,69 +206,81 @@ class KernelWriter {
     return offset == 0 ? fmt::format("[{}]", base) : fmt::format("[{}+{}]", base, offset * size_of(binding.dtype));
   }
 
+  // `.nc` needs bytes that nobody writes while the kernel runs, and an earlier launch may overlap it.
+  bool never_changes(const Binding& binding) const {
+    if (target_.has_dependent_launch) return binding.memory == Memory::Constant;
+    return !binding.is_local() && binding.access == Access::Read;
+  }
+
   // As in "@%p1 ld.global.v4.f32".
-  std::string access(const Op& op, const char* verb) const {
-    const bool is_masked = op.operands.size() == info(op.code).max_operands();
-    const bool never_changes =
-        space(op) == std::string_view("global") && kernel_.binding(op.operands[0])->access == Access::Read;
-    if (op.type.lanes > 4) throw lacks(op);
-    return fmt::format("{}{}.{}{}{}.{}", is_masked ? "@" + operand(op, op.operands.size() - 1) + " " : "", verb,
-                       space(op), never_changes ? ".nc" : "",
-                       op.type.lanes > 1 ? fmt::format(".v{}", op.type.lanes) : "", ptx::memory_type(op.type.dtype));
+  std::string instruction(const AccessOp& access, const char* verb) const {
+    const Type type = access.op.type;
+    if (type.lanes > 4) throw lacks(access.op);
+    return fmt::format("{}{}.{}{}{}.{}", access.mask() ? "@" + value(access.mask()) + " " : "", verb, space(access),
+                       never_changes(*kernel_.binding(access.buffer())) ? ".nc" : "",
+                       type.lanes > 1 ? fmt::format(".v{}", type.lanes) : "", ptx::memory_type(type.dtype));
   }
 
   static DType stored(DType dtype) { return dtype == Bool ? U8 : dtype; }
   static std::string listed(const Lanes& lanes) { return lanes.size() == 1 ? lanes[0] : braced(lanes); }
 
-  Lanes load(const Op& op) {
-    const DType dtype = stored(op.type.dtype);
-    const Lanes lanes = new_registers({dtype, op.type.lanes});
+  Lanes load(const AccessOp& access) {
+    const Type type = access.op.type;
+    const DType dtype = stored(type.dtype);
+    const Lanes lanes = new_registers({dtype, type.lanes});
     for (const Operand& lane : lanes) {
-      if (op.operands.size() > 2) out_.move(dtype, lane, "0");
+      if (access.mask()) out_.move(dtype, lane, "0");
     }
-    out_.line("{} {}, {}", access(op, "ld"), listed(lanes), address(op));
-    return each(op.type.lanes, [&](int lane) { return out_.convert(lanes[lane], dtype, op.type.dtype); });
+    out_.line("{} {}, {}", instruction(access, "ld"), listed(lanes), address(access));
+    return each(type.lanes, [&](int lane) { return out_.convert(lanes[lane], dtype, type.dtype); });
   }
 
-  void store(const Op& op) {
-    const Lanes given = registers(op, 2, op.type.lanes);
+  void store(const StoreOp& access) {
+    const Type type = access.op.type;
+    const Lanes given = registers(access.value(), type.lanes);
     const Lanes lanes =
-        each(op.type.lanes, [&](int lane) { return out_.convert(given[lane], op.type.dtype, stored(op.type.dtype)); });
-    out_.line("{} {}, {}", access(op, "st"), address(op), listed(lanes));
+        each(type.lanes, [&](int lane) { return out_.convert(given[lane], type.dtype, stored(type.dtype)); });
+    out_.line("{} {}, {}", instruction(access, "st"), address(access), listed(lanes));
   }
 
-  Operand atomic(const Op& op) {
-    const auto combine = static_cast<Opcode>(op.operands[3]);
-    const DType dtype = op.type.dtype;
-    if (size_of(dtype) < 4 || space(op) == std::string_view("local")) throw lacks(op);
+  Operand atomic(const AtomicOp& update) {
+    const Opcode combine = update.combine();
+    const DType dtype = update.op.type.dtype;
+    if (size_of(dtype) < 4 || space(update) == "local") throw lacks(update.op);
     const std::string type =
         combine == Opcode::Min || combine == Opcode::Max || (combine == Opcode::Add && is_float(dtype))
             ? ptx::arithmetic_type(dtype)
             : fmt::format("{}{}", combine == Opcode::Add ? 'u' : 'b', 8 * size_of(dtype));
     return out_.compute(
-        dtype, fmt::format("atom.{}.{}.{}", space(op), combine == Opcode::Copy ? "exch" : info(combine).name, type),
-        {address(op), registers(op, 2, 1)[0]});
+        dtype, fmt::format("atom.{}.{}.{}", space(update), combine == Opcode::Copy ? "exch" : info(combine).name, type),
+        {address(update), registers(update.value(), 1)[0]});
   }
 
-  Lanes matrices(const Op& op) {
-    Lanes result = new_registers(op.type);
-    if (op.code == Opcode::LoadMatrices) {
-      out_.line("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {}, {}", op.operands[2] ? ".trans" : "", braced(result),
-                address(op));
-      return result;
-    }
-    const auto dtype = static_cast<DType>(op.operands[3]);
-    const Lanes left = registers(op, 0, 4), right = registers(op, 1, 2), sums = registers(op, 2, 4);
-    out_.line("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32 {2}, {3}, {4}, {5}", dtype == F32 ? 8 : 16,
-              dtype == F32 ? "tf32" : to_string(dtype), braced(result), braced(left), braced(right), braced(sums));
+  Lanes load_matrices(const LoadMatricesOp& access) {
+    Lanes words = new_registers(access.op.type);
+    out_.line("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {}, {}", access.is_transposed() ? ".trans" : "",
+              braced(words), address(access));
+    return words;
+  }
+
+  Lanes multiply_matrices(const MultiplyMatricesOp& product) {
+    const DType dtype = product.operands();
+    const std::string types = is_integer(dtype)
+                                  ? fmt::format("s32.{}.s8.s32", ptx::memory_type(dtype))
+                                  : fmt::format("f32.{0}.{0}.f32", dtype == F32 ? "tf32" : to_string(dtype));
+    Lanes result = new_registers(product.op.type);
+    const Lanes a = registers(product.a(), 4), b = registers(product.b(), 2), sums = registers(product.sums(), 4);
+    out_.line("mma.sync.aligned.m16n8k{}.row.col.{} {}, {}, {}, {}", 32 / size_of(dtype), types, braced(result),
+              braced(a), braced(b), braced(sums));
     return result;
   }
 
-  void copy_async(const Op& op) {
-    const int bytes = op.type.lanes * size_of(op.type.dtype);
-    const Operand wanted = out_.arithmetic(Opcode::Select, U32, {operand(op, 4), std::to_string(bytes), "0"});
-    const std::string to = address(op, 2), from = address(op, 0);
-    out_.line("cp.async.{}.shared.global {}, {}, {}, {}", bytes == 16 ? "cg" : "ca", to, from, bytes, wanted);
+  void copy_async(const AsyncCopyOp& copy) {
+    const std::string bytes = std::to_string(copy.bytes());
+    const std::string wanted =
+        copy.mask() ? ", " + out_.arithmetic(Opcode::Select, U32, {value(copy.mask()), bytes, "0"}) : "";
+    const std::string to = address(copy.to_buffer(), copy.to_index()), from = address(copy);
+    out_.line("cp.async.{}.shared.global {}, {}, {}{}", copy.bytes() == 16 ? "cg" : "ca", to, from, bytes, wanted);
   }
 
   void branch(const Body& parent, const Op& op) {
@@ -271,7 +317,7 @@ class KernelWriter {
           out_.move(op.type.dtype, variable, operand(op, 1, lane++));
         return;
       case Opcode::Store:
-        return store(op);
+        return store(StoreOp(op));
       case Opcode::Prefetch:
         return;
       case Opcode::If:
@@ -286,11 +332,15 @@ class KernelWriter {
         return out_.line("{}", static_cast<Ordering>(op.operands[0]) == Ordering::Subgroup ? "bar.warp.sync 0xffffffff"
                                                                                            : "bar.sync 0");
       case Opcode::AsyncCopy:
-        return copy_async(op);
+        return copy_async(AsyncCopyOp(op));
       case Opcode::AsyncCommit:
         return out_.line("cp.async.commit_group");
       case Opcode::AsyncWait:
         return out_.line("cp.async.wait_group {}", op.operands[0]);
+      case Opcode::LaunchDependents:
+        return out_.line("griddepcontrol.launch_dependents");
+      case Opcode::AwaitPrevious:
+        return out_.line("griddepcontrol.wait");
       default:
         throw lacks(op);
     }
@@ -302,7 +352,7 @@ class KernelWriter {
   ptx::Assembly out_;
   std::unordered_map<Id, Lanes> values_;
   std::map<uint32_t, Lanes> variables_;
-  std::map<uint32_t, Operand> bases_;  // By slot.
+  std::map<Slot, Operand> bases_;
 };
 
 }  // namespace

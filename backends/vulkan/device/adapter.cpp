@@ -35,6 +35,7 @@ Adapter::Adapter(std::shared_ptr<const Instance> shared, VkPhysicalDevice device
   chain(properties, properties12);
   if (use(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, size_control_)) chain(properties, sizes);
   use(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, atomics_);
+  use(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, dots_);
 #ifdef VK_KHR_cooperative_matrix
   use(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, matrices_);
 #endif
@@ -139,6 +140,12 @@ bool Adapter::has_capability(uint32_t capability) const {
   if (capability == kAtomicFloat32Add)
     return atomics_.shaderBufferFloat32AtomicAdd && atomics_.shaderSharedFloat32AtomicAdd;
   return true;  // Profiles vouch for the others.
+}
+
+// A kernel leaves the other widths' subnormals to the driver, so f16 must have a mode of its own.
+bool Adapter::keeps_f16_subnormals() const {
+  return properties12.shaderDenormPreserveFloat16 &&
+         properties12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
 }
 
 VkDevice Adapter::create_device() const {

@@ -19,6 +19,8 @@ struct Adapter {
   std::string identity() const;               // It changes with the device and with the driver's build.
   std::vector<std::string> profiles() const;  // Best first.
   bool has_capability(uint32_t spirv_capability) const;
+  bool has_byte_dots() const { return dots_.shaderIntegerDotProduct; }
+  bool keeps_f16_subnormals() const;
 
   VkDevice create_device() const;  // Throws a DeviceError that names what it lacks.
 
@@ -44,6 +46,8 @@ struct Adapter {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
   VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics_{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT};
+  VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dots_{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR};
 #ifdef VK_KHR_cooperative_matrix
   void find_matrix_shapes();
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices_{

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backends/vulkan/device/commands.h"
+#include "backends/vulkan/device/optional_features.h"
 #include "runtime/base/thread_pool.h"
 
 namespace rlxc::vulkan {
@@ -29,6 +30,7 @@ Pipelines::Kernel Pipelines::inspect(const Executable::Kernel& source) const {
   Kernel kernel{std::vector<uint32_t>(source.code.size() / sizeof(uint32_t))};
   std::memcpy(kernel.words.data(), source.code.data(), kernel.words.size() * sizeof(uint32_t));
   const Adapter& adapter = *gpu_->adapter;
+  kernel.words = cut_lacking_features(kernel.words, {adapter.has_byte_dots(), adapter.keeps_f16_subnormals()});
   const auto refuse = [&](std::string_view need) {
     return DeviceError(Error("kernel {} needs {}, which {} lacks", source.name, need, adapter.name())
                            .fix("use 32-bit types and a smaller workgroup, or another target"));
@@ -51,12 +53,17 @@ void Pipelines::compile(Kernel& kernel, VkPipelineCache cache) const {
                                                     {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                                      .codeSize = kernel.words.size() * sizeof(uint32_t),
                                                      .pCode = kernel.words.data()});
-  const uint32_t values[] = {gpu_->trip_budget, gpu_->adapter->is_software()};
-  const VkSpecializationMapEntry entries[] = {{0, 0, sizeof(uint32_t)}, {1, sizeof(uint32_t), sizeof(uint32_t)}};
-  const VkSpecializationInfo constants{2, entries, sizeof(values), values};
+  const Adapter& adapter = *gpu_->adapter;
+  // In the order of the ids that the files of shaders/ give them.
+  const uint32_t values[] = {gpu_->trip_budget, adapter.is_software(), adapter.has_byte_dots(),
+                             adapter.keeps_f16_subnormals()};
+  std::array<VkSpecializationMapEntry, std::size(values)> entries{};
+  for (uint32_t id = 0; id < entries.size(); ++id)
+    entries.at(id) = {id, id * uint32_t{sizeof(uint32_t)}, sizeof(uint32_t)};
+  const VkSpecializationInfo constants{entries.size(), entries.data(), sizeof(values), values};
   const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{
       VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr, subgroup_size_};
-  const VkPhysicalDeviceSubgroupSizeControlProperties& sizes = gpu_->adapter->sizes;
+  const VkPhysicalDeviceSubgroupSizeControlProperties& sizes = adapter.sizes;
   const bool has_subgroups = subgroup_size_ > 1, is_full = has_subgroups && kernel.width % subgroup_size_ == 0;
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,

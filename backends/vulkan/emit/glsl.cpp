@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/kernel/definitions.h"
+#include "compiler/kernel/views.h"
 #include "runtime/base/text.h"
 
 namespace rlxc {
@@ -15,6 +16,12 @@ using enum DType;
 
 constexpr std::string_view kPrelude =
 #include "shaders/prelude.glsl.inc"
+    ;
+constexpr std::string_view kByteDots =
+#include "shaders/byte_dots.glsl.inc"
+    ;
+constexpr std::string_view kUnpackHalves =
+#include "shaders/unpack_halves.glsl.inc"
     ;
 
 constexpr int kMostLanes = 4;
@@ -56,6 +63,8 @@ class ShaderWriter {
     std::string text(kPrelude);
     for (const std::string& extension : extensions_) text += fmt::format("#extension GL_{} : require\n", extension);
     if (rounds_to_f16_) text += "spirv_execution_mode(capabilities = [4467], 4462, 16);  // RoundingModeRTE\n";
+    if (contains(kernel_.body, Opcode::DotBytes)) text += kByteDots;
+    if (contains(kernel_.body, Opcode::UnpackHalves)) text += kUnpackHalves;
     const auto [x, y, z] = kernel_.workgroup;
     text += fmt::format("\nlayout(local_size_x = {}, local_size_y = {}, local_size_z = {}) in;\n", x, y, z);
     return text + join(references_, "") + opening() + main_ + "}\n";
@@ -67,20 +76,20 @@ class ShaderWriter {
       throw Error("a kernel has vectors of {} lanes, and Vulkan's have {}", op.type.lanes, kMostLanes)
           .fix("use shorter vectors");
     }
-    if (op.code >= Opcode::Load && op.code <= Opcode::Atomic) {
-      int& lanes = element_lanes_.try_emplace(op.operands[0], kMostLanes).first->second;
+    if (has_trait(op.code, kElementAccess)) {
+      int& lanes = element_lanes_.try_emplace(AccessOp(op).buffer(), kMostLanes).first->second;
       lanes = std::min(lanes, op.type.lanes);
     }
     const bool is_barrier = op.code == Opcode::Barrier;
     publishes_ = publishes_ || (is_barrier && static_cast<Ordering>(op.operands[0]) == Ordering::Device);
-    uses_subgroups_ = uses_subgroups_ || (op.code >= Opcode::SubgroupLane && op.code <= Opcode::FragmentMultiply);
+    uses_subgroups_ = uses_subgroups_ || has_trait(op.code, kUsesSubgroup);
     if (op.type.fragment != Fragment::None)
       extensions_.insert({"KHR_cooperative_matrix", "KHR_memory_scope_semantics"});
   }
 
   // A local array's element is the narrowest vector that is moved to or from it.
-  int element_lanes(uint32_t slot) const { return element_lanes_.contains(slot) ? element_lanes_.at(slot) : 1; }
-  std::string buffer(uint32_t slot) const {
+  int element_lanes(Slot slot) const { return element_lanes_.contains(slot) ? element_lanes_.at(slot) : 1; }
+  std::string buffer(Slot slot) const {
     return identifier(kernel_.binding(slot)->name, kernel_.binding(slot) - kernel_.bindings.data());
   }
 
@@ -151,11 +160,11 @@ class ShaderWriter {
   Type type_of(const Op& op, size_t position) const { return values_[op.operands[position]].type; }
 
   // With as many lanes as the op.
-  std::string operand(const Op& op, size_t position) const {
-    const Type given = type_of(op, position);
-    const std::string x = name(op.operands[position]);
-    return given.lanes < op.type.lanes ? convert({given.dtype, op.type.lanes}, x) : x;
+  std::string spread(const Op& op, Id id) const {
+    const Type given = values_[id].type;
+    return given.lanes < op.type.lanes ? convert({given.dtype, op.type.lanes}, name(id)) : name(id);
   }
+  std::string operand(const Op& op, size_t position) const { return spread(op, op.operands[position]); }
 
   template <class... Args>
   void line(fmt::format_string<Args...> text, Args&&... args) {
@@ -164,8 +173,8 @@ class ShaderWriter {
 
   // `precise` keeps the driver from reassociating floats.
   void define(const Op& op, const std::string& x) {
-    const bool is_precise = is_float(op.type.dtype) && op.code >= Opcode::Neg && op.code <= Opcode::Fma &&
-                            op.code != Opcode::Cast && op.code != Opcode::Bitcast;
+    const bool is_precise = is_float(op.type.dtype) && has_trait(op.code, kArithmetic) &&
+                            !has_trait(op.code, kConversion) && op.code != Opcode::Select;
     line("{}{} v{} = {};", is_precise ? "precise " : "", type(op.type), op.result, x);
   }
 
@@ -173,10 +182,10 @@ class ShaderWriter {
     ++depth_;
     for (const Op& op : body.ops) {
       if (op.code == Opcode::Literal) continue;
-      if (info(op.code).effect == Effect::Acts || op.code == Opcode::Load || op.code == Opcode::FragmentLoad) {
+      if (info(op.code).effect == Effect::Acts || has_trait(op.code, kLoads)) {
         statement(body, op);
       } else {
-        define(op, op.code >= Opcode::Neg && op.code <= Opcode::Select ? arithmetic(op) : expression(op));
+        define(op, has_trait(op.code, kArithmetic) ? arithmetic(op) : expression(op));
       }
     }
     --depth_;
@@ -222,7 +231,7 @@ class ShaderWriter {
     if ((op.code == Opcode::Mul || op.code == Opcode::Div) && dtype == F32 && (values_.bits(id) & 0x7fffffff) == 0) {
       return fmt::format("uintBitsToFloat(opaque_zero | {:#x}u)", values_.bits(id));
     }
-    const bool is_wide_bound = is_comparison(op.code) && (dtype == I64 || dtype == U64);
+    const bool is_wide_bound = has_trait(op.code, kComparison) && (dtype == I64 || dtype == U64);
     return is_wide_bound ? fmt::format("({} + {})", operand(op, position), convert({dtype}, "opaque_zero"))
                          : operand(op, position);
   }
@@ -242,8 +251,8 @@ class ShaderWriter {
     const auto call = [&](const char* function) {
       return fmt::format("{}({}{}{})", function, a, b.empty() ? "" : ", ", b);
     };
-    if (is_comparison(op.code)) return comparison(op, a, b);
-    if (dtype == Bool && op.code >= Opcode::Min && op.code <= Opcode::Xor) return logic(op, a, b);
+    if (has_trait(op.code, kComparison)) return comparison(op, a, b);
+    if (dtype == Bool && has_trait(op.code, kAssociative)) return logic(op, a, b);
     rounds_to_f16_ = rounds_to_f16_ || (op.code == Opcode::Cast && dtype == F16);
     // clang-format off
     switch (op.code) {
@@ -298,8 +307,13 @@ class ShaderWriter {
       for (int i = 1; i < op.type.lanes; ++i) text += ", " + lane(i);
       return convert(op.type, text);
     };
-    const auto lane_of = [&](uint32_t lane) {
-      return name(first) + (type_of(op, 0).lanes == 1 ? "" : std::string{'.', "xyzw"[lane]});
+    const auto lane_of = [&](Id id, uint32_t lane) {
+      return name(id) + (values_[id].type.lanes == 1 ? "" : std::string{'.', "xyzw"[lane]});
+    };
+    const auto dot_bytes = [&](int lane) {
+      const DotBytesOp dot(op);
+      return fmt::format("dot_{}({}, {}) + {}", dot.is_mixed() ? "mixed" : "signed", lane_of(dot.a(), lane),
+                         lane_of(dot.b(), lane), lane_of(dot.sums(), lane));
     };
     // clang-format off
     switch (op.code) {
@@ -308,18 +322,25 @@ class ShaderWriter {
       case Ramp: return lanes([](int i) { return std::to_string(i); });
       case GroupId: return group_id();
       case LocalId: return convert(op.type, local_id(first));
-      case GlobalId: return fmt::format("{} * {} + {}", group_id(), convert(op.type, std::to_string(kernel_.workgroup.at(first))), convert(op.type, local_id(first)));
-      case SwapLanes: return lanes([&](int i) { return lane_of(i ^ op.operands[1]); });
-      case Lane: return lane_of(op.operands[1]);
+      case GlobalId:
+        return fmt::format("{} * {} + {}", group_id(), convert(op.type, std::to_string(kernel_.workgroup.at(first))),
+                           convert(op.type, local_id(first)));
+      case SwapLanes: return lanes([&](int i) { return lane_of(first, i ^ op.operands[1]); });
+      case Lane: return lane_of(first, op.operands[1]);
       case Vector: return lanes([&](int i) { return name(op.operands[i]); });
       case Exp2: return fmt::format("exp2({})", operand(op, 0));
+      case UnpackHalves: return fmt::format("unpack_halves({})", name(first));
+      case DotBytes: return lanes(dot_bytes);
       case Copy: return name(first);
       case VariableRead: return variable(op);
       case SubgroupLane: return convert(op.type, "gl_SubgroupInvocationID");
-      case SubgroupBallot: return subgroup("ballot", convert(op.type, fmt::format("packUint2x32(subgroupBallot({}).xy)", name(first))));
-      case SubgroupShuffle: return subgroup("shuffle", fmt::format("subgroupShuffle({}, {})", name(first), name(op.operands[1])));
-      case SubgroupSwap: return subgroup("shuffle", fmt::format("subgroupShuffleXor({}, {}u)", name(first), op.operands[1]));
-      case FragmentMultiply: return fmt::format("coopMatMulAdd({}, {}, {})", name(first), name(op.operands[1]), name(op.operands[2]));
+      case SubgroupBallot:
+        return subgroup("ballot", convert(op.type, fmt::format("packUint2x32(subgroupBallot({}).xy)", name(first))));
+      case SubgroupShuffle:
+        return subgroup("shuffle", fmt::format("subgroupShuffle({}, {})", name(first), name(op.operands[1])));
+      case SubgroupSwap:
+        return subgroup("shuffle", fmt::format("subgroupShuffleXor({}, {}u)", name(first), op.operands[1]));
+      case FragmentMultiply: return multiply_fragments(ProductOp(op));
       default: throw lacks(op);
     }
     // clang-format on
@@ -330,9 +351,9 @@ class ShaderWriter {
   }
 
   // The element of a local array that holds position `index + skip`.
-  std::string element(const Op& op, int skip = 0) const {
-    const int lanes = element_lanes(op.operands[0]);
-    const auto [base, offset] = values_.split_offset(op.operands[1], lanes);
+  std::string element(const AccessOp& access, int skip = 0) const {
+    const int lanes = element_lanes(access.buffer());
+    const auto [base, offset] = values_.split_offset(access.index(), lanes);
     const std::string start = !base ? "0"
                               : lanes == 1
                                   ? convert({I32}, name(base))
@@ -341,9 +362,9 @@ class ShaderWriter {
   }
 
   // Addresses are worked out in 64 bits, which indexing an array does not promise.
-  std::string global(const Op& op) {
-    const Type moved = stored(op.type);
-    const bool is_read_only = kernel_.binding(op.operands[0])->access == Access::Read;
+  std::string global(const AccessOp& access) {
+    const Type moved = stored(access.op.type);
+    const bool is_read_only = kernel_.binding(access.buffer())->access == Access::Read;
     const std::string reference = fmt::format("{}_{}", is_read_only ? "Read" : "Access", type(moved));
     const int size = size_of(moved.dtype);
     references_.insert(fmt::format(
@@ -352,61 +373,75 @@ class ShaderWriter {
         : publishes_ ? "coherent "
                      : "",
         reference, type(moved)));
-    const auto [base, offset] = values_.split_offset(op.operands[1]);
-    return fmt::format("{}({}{}{}).value", reference, buffer(op.operands[0]),
+    const auto [base, offset] = values_.split_offset(access.index());
+    return fmt::format("{}({}{}{}).value", reference, buffer(access.buffer()),
                        base ? fmt::format(" + int64_t({}) * {}", name(base), size) : "",
                        offset ? fmt::format(" + {}l", offset * size) : "");
   }
 
   // What an access touches, in the order of its lanes.
-  std::vector<std::string> places(const Op& op) {
-    if (!kernel_.binding(op.operands[0])->is_local()) return {global(op)};
+  std::vector<std::string> places(const AccessOp& access) {
+    if (!kernel_.binding(access.buffer())->is_local()) return {global(access)};
     std::vector<std::string> elements;
-    for (int lane = 0; lane < op.type.lanes; lane += element_lanes(op.operands[0])) {
-      elements.push_back(fmt::format("{}[{}]", buffer(op.operands[0]), element(op, lane)));
+    for (int lane = 0; lane < access.op.type.lanes; lane += element_lanes(access.buffer())) {
+      elements.push_back(fmt::format("{}[{}]", buffer(access.buffer()), element(access, lane)));
     }
     return elements;
   }
 
-  std::string mask(const Op& op) const {
-    return op.operands.size() == info(op.code).max_operands() ? fmt::format("if ({}) ", name(op.operands.back())) : "";
+  std::string mask(const AccessOp& access) const {
+    return access.mask() ? fmt::format("if ({}) ", name(access.mask())) : "";
   }
 
-  void load(const Op& op) {
-    const std::vector<std::string> parts = places(op);
+  void load(const AccessOp& access) {
+    const Op& op = access.op;
+    const std::vector<std::string> parts = places(access);
     const std::string x = parts.size() == 1 && op.type.dtype != Bool ? parts[0] : convert(op.type, join(parts));
-    if (mask(op).empty()) return define(op, x);
+    if (!access.mask()) return define(op, x);
     define(op, literal(op.type, 0));
-    line("{}v{} = {};", mask(op), op.result, x);
+    line("{}v{} = {};", mask(access), op.result, x);
   }
 
-  void store(const Op& op) {
-    const std::vector<std::string> parts = places(op);
-    const std::string x = op.type.dtype == Bool ? convert(stored(op.type), operand(op, 2)) : operand(op, 2);
+  void store(const StoreOp& access) {
+    const Op& op = access.op;
+    const std::vector<std::string> parts = places(access);
+    const std::string x =
+        op.type.dtype == Bool ? convert(stored(op.type), spread(op, access.value())) : spread(op, access.value());
     const size_t lanes = op.type.lanes / parts.size();
     for (size_t i = 0; i < parts.size(); ++i) {
-      line("{}{} = {}{};", mask(op), parts[i], x,
+      line("{}{} = {}{};", mask(access), parts[i], x,
            parts.size() == 1 ? "" : "." + std::string("xyzw").substr(i * lanes, lanes));
     }
   }
 
-  void atomic(const Op& op) {
+  void atomic(const AtomicOp& access) {
+    const Op& op = access.op;
     const std::map<Opcode, const char*> names = {{Opcode::Add, "Add"},      {Opcode::Min, "Min"}, {Opcode::Max, "Max"},
                                                  {Opcode::And, "And"},      {Opcode::Or, "Or"},   {Opcode::Xor, "Xor"},
                                                  {Opcode::Copy, "Exchange"}};
     if (size_of(op.type.dtype) < 4 || op.type.dtype == F64) throw lacks(op);
     if (op.type.dtype == F32) extensions_.insert("EXT_shader_atomic_float");
     if (size_of(op.type.dtype) == 8) extensions_.insert("EXT_shader_atomic_int64");
-    define(op, fmt::format("atomic{}({}, {})", names.at(static_cast<Opcode>(op.operands[3])), places(op)[0],
-                           operand(op, 2)));
+    define(op,
+           fmt::format("atomic{}({}, {})", names.at(access.combine()), places(access)[0], spread(op, access.value())));
   }
 
-  void move_fragment(const Op& op) {
-    const bool loads = op.code == Opcode::FragmentLoad;
-    if (loads) line("{} v{};", type(op.type), op.result);
-    line("coopMat{}({}, {}, {}, {}, gl_CooperativeMatrixLayout{}Major);", loads ? "Load" : "Store",
-         name(loads ? op.result : op.operands[2]), buffer(op.operands[0]), element(op),
-         op.operands[loads ? 2 : 3] / element_lanes(op.operands[0]), loads && op.operands[3] ? "Column" : "Row");
+  void move_fragment(const char* verb, Id fragment, const AccessOp& access, uint32_t stride, bool is_transposed) {
+    line("coopMat{}({}, {}, {}, {}, gl_CooperativeMatrixLayout{}Major);", verb, name(fragment), buffer(access.buffer()),
+         element(access), stride / element_lanes(access.buffer()), is_transposed ? "Column" : "Row");
+  }
+
+  void load_fragment(const FragmentLoadOp& access) {
+    line("{} v{};", type(access.op.type), access.op.result);
+    move_fragment("Load", access.op.result, access, access.stride(), access.is_transposed());
+  }
+
+  void store_fragment(const FragmentStoreOp& access) {
+    move_fragment("Store", access.value(), access, access.stride(), false);
+  }
+
+  std::string multiply_fragments(const ProductOp& product) const {
+    return fmt::format("coopMatMulAdd({}, {}, {})", name(product.a()), name(product.b()), name(product.sums()));
   }
 
   void loop(const Body& parent, const Op& op) {
@@ -429,16 +464,17 @@ class ShaderWriter {
       case Opcode::VariableWrite:
         return line("{} = {};", variable(op), operand(op, 1));
       case Opcode::Load:
-        return load(op);
+        return load(AccessOp(op));
       case Opcode::Store:
-        return store(op);
+        return store(StoreOp(op));
       case Opcode::Atomic:
-        return atomic(op);
+        return atomic(AtomicOp(op));
       case Opcode::Prefetch:
         return;
       case Opcode::FragmentLoad:
+        return load_fragment(FragmentLoadOp(op));
       case Opcode::FragmentStore:
-        return move_fragment(op);
+        return store_fragment(FragmentStoreOp(op));
       case Opcode::If:
       case Opcode::IfElse:
         line("if ({}) {{", name(op.operands[0]));

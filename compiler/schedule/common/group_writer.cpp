@@ -53,6 +53,11 @@ Value elementwise(OpKind op, const std::vector<Value>& x) {
   return x[0].builder->call(to_string(op), DType::F32, x);
 }
 
+Memory memory_of(const Node& input, const Group& reader, const Target& target) {
+  const bool is_constant = reader.is_init ? input.op == OpKind::Weight : input.is_constant;
+  return is_constant && target.has_dependent_launch ? Memory::Constant : Memory::Global;
+}
+
 void require_f32(const GroupWriter& w) {
   if (w.dtype() == DType::F32) return;
   throw Error("{} '{}' is not available in f64", w.anchor().op, w.anchor().source).fix("export the model in float32");
@@ -86,7 +91,9 @@ Buffer GroupWriter::buffer(const BufferId& id) {
   const DType dtype = stored_dtype(id);
   if (slot < buffers_.size()) return {&k, slot, dtype};
   buffers_.push_back(id);
-  return k.input(fmt::format("input{}", slot), dtype);
+  const NodeId* node = std::get_if<NodeId>(&id);
+  const Memory memory = node ? memory_of(graph_[*node], group_, target) : Memory::Global;
+  return k.declare({.name = fmt::format("input{}", slot), .dtype = dtype, .memory = memory});
 }
 
 Value GroupWriter::input(size_t position, const Index& index) { return operand(anchor(), position, index); }

@@ -60,6 +60,10 @@ class GroupWriter : public WorkMapper {
   Value anchor_value_;
 };
 
+// Constant if no launch of the reader's entry point writes it. Only dependent launch needs to know, so elsewhere it is
+// global, and more groups share a kernel.
+Memory memory_of(const Node& input, const Group& reader, const Target& target);
+
 // For the anchors that need the math library.
 void require_f32(const GroupWriter& w);
 

@@ -143,7 +143,7 @@ void Indexer::for_each(const Shape& shape, const std::function<void(const Index&
 
 void Indexer::with_lanes(int lanes, const Loop& body) {
   lanes_ = lanes;
-  lane_ = lanes == 1 ? 0 : bind(k.emit(Opcode::Ramp, {target.index_type, lanes}, {}), lanes);
+  lane_ = lanes == 1 ? 0 : bind(k.ramp({target.index_type, lanes}), lanes);
   body(lane_);
   lanes_ = 1;
 }
@@ -171,7 +171,7 @@ void Indexer::for_lanes(const Dim& extent, int lanes, const Loop& body, const st
             [&](const Dim& vector) { run(part * share + vector); });
   if (rest == 0) return;
   k.when(below(0, rest) & below(part, 1), [&] {
-    mask_ = k.emit(Opcode::Ramp, {DType::I32, lanes}, {}) < cast(value(rest), DType::I32);
+    mask_ = k.ramp({DType::I32, lanes}) < cast(value(rest), DType::I32);
     run(whole);
     mask_ = {};
   });

@@ -108,8 +108,7 @@ Value WorkMapper::reduce_among(Value x, Team team, const Combine& combine) {
   while (team.size > 1) {
     const bool is_near = team.stride < target.subgroup_size;
     const int count = is_near ? 2 : std::min(team.size, kScratchReads);
-    x = is_near ? combine(x, k.emit(Opcode::SubgroupSwap, x.type, {x.id, static_cast<uint32_t>(team.stride)}))
-                : reduce_in_memory(x, {count, team.stride}, combine);
+    x = is_near ? combine(x, subgroup_swap(x, team.stride)) : reduce_in_memory(x, {count, team.stride}, combine);
     team = {team.size / count, team.stride * count};
   }
   return x;

@@ -14,8 +14,8 @@ namespace {
 std::vector<Value> transposed(std::vector<Value> rows) {
   Builder& k = *rows[0].builder;
   for (uint32_t bit = 1; bit < rows.size(); bit *= 2) {
-    const Value is_low = equal(k.emit(Opcode::Ramp, {DType::I32, rows[0].type.lanes}, {}) & bit, 0);
-    const auto swapped = [&](Value x) { return k.emit(Opcode::SwapLanes, x.type, {x.id, bit}); };
+    const Value is_low = equal(k.ramp({DType::I32, rows[0].type.lanes}) & bit, 0);
+    const auto swapped = [&](Value x) { return swap_lanes(x, static_cast<int>(bit)); };
     for (uint32_t row = 0; row < rows.size(); ++row) {
       if (row & bit) continue;
       const Value low = rows[row], high = rows[row | bit];

@@ -70,8 +70,7 @@ class RunProduct {
           auto cell = dots.begin();
           tile.for_cells([&](int row, int vector) {
             const Value input = word(row, kBlockCodes + depth / 4);
-            *cell = w_.k.emit(Opcode::DotBytes, cell->type,
-                              {quads[vector].id, input.id, cell->id, static_cast<uint32_t>(bits)});
+            *cell = dot_bytes(quads[vector], input, *cell, bits);
             ++cell;
           });
         }
@@ -116,8 +115,7 @@ void quantize_run(GroupWriter& w, const Index& first, const Dim& place) {
   for (int half = 0; half < 2; ++half) {
     const Value rounded = fma(halves.at(half), factor, kRounder), bytes = cast(bitcast(rounded, DType::I32), DType::I8);
     const Type words{DType::I32, kHalfRun / 4};
-    result.store(w.value(place + kBlockCodes + half * words.lanes), w.k.emit(Opcode::Bitcast, words, {bytes.id}),
-                 words.lanes);
+    result.store(w.value(place + kBlockCodes + half * words.lanes), regroup_bits(bytes, words), words.lanes);
     sums.at(half) = reduce_lanes(rounded - kRounder, std::plus<>()) * scale;
     store_real(kBlockHalfSums + half, sums.at(half));
   }

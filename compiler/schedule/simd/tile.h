@@ -21,9 +21,7 @@ class Tile {
     for_cells([&](int row, int vector) {
       if (vector == 0) scalar = scalar_at(row);
       const Value a = scalar, b = vectors[vector], total = sum(row, vector).get();
-      sum(row, vector)
-          .set(multiply_add == Opcode::Fma ? fma(a, b, total)
-                                           : a.builder->emit(multiply_add, total.type, {a.id, b.id, total.id}));
+      sum(row, vector).set(multiply_add == Opcode::Fma ? fma(a, b, total) : dot_pairs(a, b, total));
     });
   }
 

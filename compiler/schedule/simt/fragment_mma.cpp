@@ -44,7 +44,7 @@ class FragmentMma : public TileMma {
         const Value row = load(left, Fragment::Left, {corner_[0] + i * matrix_.rows, depth});
         for (int j = 0; j < across_; ++j) {
           const Var& sums = pending_[i * across_ + j];
-          sums.set(w_.k.emit(Opcode::FragmentMultiply, kSums, {row.id, columns[j].id, sums.get().id}));
+          sums.set(multiply_fragments(row, columns[j], sums.get()));
         }
       }
     }
@@ -54,9 +54,8 @@ class FragmentMma : public TileMma {
     const Dim own = w_.thread() / w_.target.subgroup_size * matrix_.rows;
     const int vectors = grid_.vectors / across_;
     for (int fragment = 0; const Var& sums : pending_) {
-      w_.k.emit(
-          Opcode::FragmentStore, kSums,
-          {hatch_.buffer.slot, hatch_.index(w_, own, 0).id, sums.get().id, static_cast<uint32_t>(hatch_.stride())});
+      const Value start = hatch_.index(w_, own, 0);
+      hatch_.buffer.store_fragment(start, sums.get(), hatch_.stride());
       sums.set(w_.k.literal(kSums, 0));
       w_.k.barrier(Ordering::Subgroup);
       for (int j = 0; j < vectors; ++j) {
@@ -82,9 +81,8 @@ class FragmentMma : public TileMma {
   }
 
   Value load(const SharedTile& tile, Fragment use, const Index& at) {
-    return w_.k.emit(Opcode::FragmentLoad, {tile.dtype, 1, use},
-                     {tile.buffer.slot, tile.index(w_, at[0], at[1]).id, static_cast<uint32_t>(tile.stride()),
-                      use == Fragment::Right && is_transposed_});
+    return tile.buffer.load_fragment(use, tile.index(w_, at[0], at[1]), tile.stride(),
+                                     use == Fragment::Right && is_transposed_);
   }
 
   MatrixShape matrix_;

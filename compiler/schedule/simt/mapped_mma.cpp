@@ -40,7 +40,7 @@ class MappedMma : public TileMma {
       std::vector<Value> words(4);
       for (int word = 0; word < 4; ++word) {
         const Value pair = source_->cell(i + word % 2, depth / kSide + word / 2).get();
-        words[word] = w_.k.emit(Opcode::PackHalves, {DType::U32}, {pair.id, static_cast<uint32_t>(right.dtype)});
+        words[word] = pack_halves(pair, right.dtype);
       }
       return vector_of(words);
     });
@@ -57,8 +57,7 @@ class MappedMma : public TileMma {
   Dim lane() const { return w_.thread() % kWarp; }
 
   Value load_matrices(const SharedTile& tile, const Dim& row, const Dim& column, bool transposes) {
-    return w_.k.emit(Opcode::LoadMatrices, {DType::U32, 4},
-                     {tile.buffer.slot, tile.index(w_, row, column).id, transposes});
+    return tile.buffer.load_matrices(tile.index(w_, row, column), transposes);
   }
 
   // Two words for the columns of cell j, and two for those of cell j + 1.
@@ -88,9 +87,7 @@ class MappedMma : public TileMma {
         for (int i = 0; i < grid_.rows; i += 2) {
           const Value upper = cell(i, j).get(), lower = cell(i + 1, j).get();
           const Value before = vector_of({lane_of(upper, 0), lane_of(upper, 1), lane_of(lower, 0), lane_of(lower, 1)});
-          const Value after =
-              w_.k.emit(Opcode::MultiplyMatrices, before.type,
-                        {lefts[i].id, pair(rights, j % 2).id, before.id, static_cast<uint32_t>(right.dtype)});
+          const Value after = multiply_matrices(lefts[i], pair(rights, j % 2), before, right.dtype);
           cell(i, j).set(pair(after, 0));
           cell(i + 1, j).set(pair(after, 1));
         }

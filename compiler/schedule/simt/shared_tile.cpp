@@ -62,8 +62,8 @@ void TileLoader::begin(const Dim& step) {
       return w_.k.when(is_real, [&] {
         const auto [index, exists] = source_(step, row, column);
         const auto [from, offset] = *w_.locate(input_, index);
-        w_.k.emit(Opcode::AsyncCopy, {tile_.dtype, lanes_},
-                  {from.slot, w_.value(offset).id, tile_.buffer.slot, tile(step).index(w_, row, column).id, exists.id});
+        const Value from_index = w_.value(offset);
+        tile_.buffer.copy_async(tile(step).index(w_, row, column), from, from_index, lanes_, exists);
       });
     }
     w_.with_lanes(lanes_, [&](const Dim& lane) {
@@ -88,11 +88,11 @@ void TileLoader::end() {
 }
 
 void commit_copies(Indexer& w) {
-  if (w.target.has_async_copy) w.k.emit(Opcode::AsyncCommit, {}, {});
+  if (w.target.has_async_copy) w.k.commit_copies();
 }
 
 void await_copies(Indexer& w, int groups_left) {
-  if (w.target.has_async_copy) w.k.emit(Opcode::AsyncWait, {}, {static_cast<uint32_t>(groups_left)});
+  if (w.target.has_async_copy) w.k.await_copies(groups_left);
 }
 
 }  // namespace rlxc

@@ -5,7 +5,7 @@
 //   VKSHIM_EXPECT_COMPLAINT=1  logs such a message instead
 //   VKSHIM_MINIMUM=1           reports only the limits that Vulkan guarantees, and enforces them
 //   VKSHIM_GROUPS=N, VKSHIM_ALLOCATION=N   lower those two limits further
-//   VKSHIM_HIDE=FEATURE        hides shaderFloat64 or shaderInt64
+//   VKSHIM_HIDE=FEATURE        hides shaderFloat64, shaderInt64 or shaderIntegerDotProduct
 //   VKSHIM_DISCRETE=1          passes a software device off as a GPU
 //   VKSHIM_FAIL=FUNCTION       vkQueueSubmit loses the device; any other runs out of memory
 //   VKSHIM_LOG=FILE            appends the name of each function called
@@ -74,6 +74,11 @@ void inspect(VkPhysicalDevice /*device*/, VkPhysicalDeviceProperties2* all) {
 void inspect(VkPhysicalDevice /*device*/, VkPhysicalDeviceFeatures2* all) {
   if (setting("VKSHIM_HIDE") == "shaderFloat64") all->features.shaderFloat64 = VK_FALSE;
   if (setting("VKSHIM_HIDE") == "shaderInt64") all->features.shaderInt64 = VK_FALSE;
+  for (auto* link = static_cast<VkBaseOutStructure*>(all->pNext); link; link = link->pNext) {
+    if (link->sType != VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR) continue;
+    auto& dots = *reinterpret_cast<VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR*>(link);
+    if (setting("VKSHIM_HIDE") == "shaderIntegerDotProduct") dots.shaderIntegerDotProduct = VK_FALSE;
+  }
 }
 
 void inspect(VkCommandBuffer /*commands*/, uint32_t x, uint32_t y, uint32_t z) {

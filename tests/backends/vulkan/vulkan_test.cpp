@@ -173,6 +173,19 @@ TEST_CASE("what a device lacks is named" * doctest::skip(kHasNoShim)) {
   CHECK_FAILS_WITH(open_device("vulkan"), "lacks shaderInt64");
 }
 
+TEST_CASE("a device without integer dot products gets the same sums from the same profile") {
+  const Setting hidden("VKSHIM_HIDE", "shaderIntegerDotProduct");
+  const std::unique_ptr<Device> device = open_device("vulkan");
+  CHECK(device->archs() == test::device().archs());
+  Builder k;
+  const Buffer in = k.input("in", I32, 2), out = k.output("out", I32, 2);
+  for (const int bits : {0, 8}) out.store(bits / 8, dot_bytes(in.load(0), in.load(1), k.constant(I32, 0), bits));
+  const Array sums = Array::zeros(I32, {2});
+  test::run_program(k.finish(), {test::words({0x02ff, 0xfd05}), sums}, {1, 1, 1}, test::targets().front(),
+                    math_library(), *device);
+  CHECK(test::values(sums) == std::vector<double>{-5 - 6, 255 * 5 - 6});
+}
+
 TEST_CASE("long loops are right or refused, whether they follow or hold each other") {
   for (const bool nests : {false, true}) {
     Builder k;

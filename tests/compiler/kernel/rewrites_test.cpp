@@ -93,6 +93,10 @@ TEST_CASE("statistics add up") {
 TEST_CASE("folding agrees with the machine" * doctest::test_suite("backend")) {
   std::mt19937 random(3);
   const std::vector<double> numbers = {0, 1, 2, 3, 5, 8, 31, 32, 33, 100, -1, -8, 1e30, -1e30};
+  std::vector<Opcode> binaries;
+  for (const OpcodeInfo& row : all_opcodes()) {
+    if (has_trait(row.code, kArithmetic) && row.signature == "VV") binaries.push_back(row.code);
+  }
   for (const DType dtype : {U8, I8, I32, U32, I64, U64}) {
     // Each chain is computed twice: with its constants as literals, and loaded where no rewrite can see them.
     Builder k;
@@ -105,7 +109,7 @@ TEST_CASE("folding agrees with the machine" * doctest::test_suite("backend")) {
       Value b = in.load(start), a = chain % 3 == 0 ? k.constant(dtype, constants.get(start)) : b;
       Opcode code = Opcode::Add;
       for (int step = 0; step < 3; ++step) {
-        if (random() % 2 == 0) code = static_cast<Opcode>(static_cast<int>(Opcode::Add) + random() % 15);
+        if (random() % 2 == 0) code = binaries[random() % binaries.size()];
         const auto pick = static_cast<int64_t>(random() % numbers.size());
         a = cast(binary(code, a, k.constant(dtype, constants.get(pick))), dtype);
         b = cast(binary(code, b, in.load(pick)), dtype);

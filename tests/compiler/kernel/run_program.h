@@ -10,7 +10,8 @@ inline const Target kWideTarget{.max_invocations = 1024, .shared_bytes = 16384};
 
 // Afterwards the arrays hold what the device's buffers do.
 inline void run_program(const Program& program, const std::vector<Array>& buffers, Grid grid = {1, 1, 1},
-                        const Target& target = targets().front(), const Library& library = math_library()) {
+                        const Target& target = targets().front(), const Library& library = math_library(),
+                        const Device& on = device()) {
   const KernelDescriptor descriptor = lower_for_emit(program, target, library).descriptor;
   std::vector<Blob> contents;
   Launch launch{0, grid, {}, Ints(descriptor.arguments)};
@@ -19,12 +20,12 @@ inline void run_program(const Program& program, const std::vector<Array>& buffer
     contents.push_back(buffers.at(binding.slot).data);
     if (binding.count_argument) launch.scalars[*binding.count_argument] = buffers[binding.slot].size();
   }
-  launch.buffers = device().upload(contents);
+  launch.buffers = on.upload(contents);
   const Executable::Kernel kernel =
       stored_kernel("test", descriptor, find_backend(target.backend).emit_code(descriptor, target));
-  device().load(target.arch, {&kernel, 1})->record({.launches = {launch}})->run({});
-  for (size_t i = 0; !device().is_host() && i < contents.size(); ++i) {
-    std::copy_n(device().read(launch.buffers[i]).data(), contents[i].size(), contents[i].data());
+  on.load(target.arch, {&kernel, 1})->record({.launches = {launch}})->run({});
+  for (size_t i = 0; !on.is_host() && i < contents.size(); ++i) {
+    std::copy_n(on.read(launch.buffers[i]).data(), contents[i].size(), contents[i].data());
   }
 }
 

@@ -1,0 +1,119 @@
+// The operations on words that hold several numbers, against plain arithmetic.
+
+#include <cmath>
+#include <random>
+
+#include "tests/compiler/kernel/run_program.h"
+
+namespace rlxc {
+namespace {
+
+using enum DType;
+using Values = std::vector<double>;
+
+Array as_words(const Array& parts) { return {U32, {static_cast<int64_t>(parts.data.size() / 4)}, parts.data}; }
+
+Array random_bytes(DType dtype, int count) {
+  std::mt19937 random(count);
+  Values bytes(count);
+  for (double& byte : bytes) byte = static_cast<int>(random() % 256) - (dtype == I8 ? 128 : 0);
+  return test::array(dtype, {count}, bytes);
+}
+
+}  // namespace
+
+TEST_CASE("lowering refuses what the target's capabilities do not cover") {
+  const auto lower = [](const Target& target, const std::function<void(Builder&, Buffer, Buffer)>& write) {
+    Builder k({32, 1, 1});
+    const Buffer out = k.output("out", U32);
+    write(k, out, k.shared("tile", U32, 128));
+    return lower_for_emit(k.finish(), target);
+  };
+  const auto copy = [](Builder&, Buffer out, Buffer tile) { tile.copy_async(0, out, 0, 4); };
+  const auto multiply = [](Builder& k, Buffer out, Buffer) {
+    out.store(0, bitcast(multiply_matrices(out.load(0, 4), out.load(4, 2), k.literal({I32, 4}, 0), U8), U32), 4);
+  };
+  Target target = test::kWideTarget;
+  target.has_lane_map = true;
+  CHECK_FAILS_WITH(lower(target, copy), "has no such async_copy");
+  CHECK_FAILS_WITH(lower(target, multiply), "has no such multiply_matrices");
+  target.has_async_copy = target.has_byte_matrices = true;
+  CHECK(test::count_ops(lower(target, copy).descriptor, Opcode::AsyncCopy) == 1);
+  CHECK(test::count_ops(lower(target, multiply).descriptor, Opcode::MultiplyMatrices) == 1);
+  CHECK_FAILS_WITH(lower(target, [](Builder&, Buffer out, Buffer tile) { tile.copy_async(0, out, 0, 8); }),
+                   "types do not fit");
+}
+
+TEST_SUITE_BEGIN("backend");
+
+TEST_CASE("packed bytes multiply with their signs") {
+  Builder k;
+  const Buffer in = k.input("in", U32), out = k.output("out", I32);
+  const Value a = in.load(0), b = in.load(1), sum = bitcast(in.load(2), I32);
+  out.store(0, dot_bytes(a, b, sum));
+  out.store(1, dot_bytes(a, b, sum, 8));
+  out.store(2, dot_bytes(a & 0x0f0f0f0f, b, sum, 4));
+  const Array bytes = test::array(I8, {12}, {-128, 127, 3, -4, -128, -2, 5, 6, 100, 0, 0, 0}),
+              sums = Array::zeros(I32, {3});
+  test::run_program(k.finish(), {as_words(bytes), sums});
+  CHECK(test::values(sums) == Values{16384 - 254 + 15 - 24 + 100, -16384 - 254 + 15 + 1512 + 100, -30 + 15 + 72 + 100});
+}
+
+TEST_CASE("halves unpack exactly, subnormal ones too, and pack again") {
+  for (const DType half : {F16, BF16}) {
+    const Values numbers = {1.5, -2, 0x1p-24, -0x3p-20, 0, -HUGE_VAL, 57344, 0x1p-14};
+    Builder k({4, 1, 1});
+    const Buffer in = k.input("in", U32), wide = k.output("wide", F32), packed = k.output("packed", U32);
+    const Value i = k.local_id(0), pair = unpack_halves(in.load(i), half);
+    wide.store(i * 2, pair, 2);
+    packed.store(i, pack_halves(pair * 1.0001, half));
+    const Array halves = test::array(half, {8}, numbers), floats = Array::zeros(F32, {8}),
+                again = Array::zeros(half, {8});
+    test::run_program(k.finish(), {as_words(halves), floats, as_words(again)});
+    CHECK(test::values(floats) == numbers);
+    CHECK(test::values(again) == numbers);
+  }
+}
+
+TEST_CASE("rounding to tf32 keeps 10 bits, and sends ties away from zero") {
+  Builder k({6, 1, 1});
+  const Value x = k.input("in", F32).load(k.local_id(0));
+  k.output("out", F32).store(k.local_id(0), bitcast(round_to_tf32(x), F32));
+  const Array out = Array::zeros(F32, {6});
+  test::run_program(k.finish(),
+                    {test::array(F32, {6}, {1 + 0x1p-11, -1 - 0x1p-11, 1 + 0x1p-12, 2 - 0x1p-23, HUGE_VAL, NAN}), out});
+  Values rounded = test::values(out);
+  CHECK(std::isnan(rounded.back()));
+  rounded.pop_back();
+  CHECK(rounded == Values{1 + 0x1p-10, -1 - 0x1p-10, 1, 2, HUGE_VAL});
+}
+
+TEST_CASE("bytes that are copied asynchronously multiply as matrices") {
+  if (!test::targets().front().has_byte_matrices) return;
+  for (const DType dtype : {U8, I8}) {
+    Builder k({32, 1, 1});
+    const Buffer a = k.input("a", dtype), b = k.input("b", U32), out = k.output("out", I32),
+                 tile = k.shared("tile", I32, 128);
+    const Value lane = k.local_id(0, I32);
+    tile.copy_async(lane * 4, a, lane * 16, 16);
+    k.commit_copies();
+    k.await_copies(0);
+    k.barrier(Ordering::Subgroup);
+    const Value rows = tile.load_matrices(lane % 16 * 8 + lane / 16 * 4), start = lane / 4 * 8 + lane % 4;
+    const Value sums =
+        multiply_matrices(rows, vector_of({b.load(start), b.load(start + 4)}), k.literal({I32, 4}, 5), dtype);
+    for (int i = 0; i < 4; ++i) out.store(lane * 2 + i / 2 * 64 + i % 2, lane_of(sums, i));
+
+    const Array left = random_bytes(dtype, 16 * 32), right = random_bytes(I8, 8 * 32),
+                result = Array::zeros(I32, {128});
+    test::run_program(k.finish(), {left, as_words(right), result});
+    const Values x = test::values(left), y = test::values(right);
+    Values expected(128, 5);
+    for (int i = 0; i < 128 * 32; ++i) expected[i / 32] += x[i / 256 * 32 + i % 32] * y[i % 256];
+    CHECK(test::values(result) == expected);
+  }
+}
+
+TEST_SUITE_END();
+
+}  // namespace rlxc

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -82,9 +83,9 @@ class Build:
         entry = self.cache / digest(self.identity, job, stage)
         if not entry.exists():
             self.cache.mkdir(parents=True, exist_ok=True)
-            partial = entry.with_suffix(f".{os.getpid()}")
-            partial.write_bytes(gzip.compress(self.compile(job, stage).encode(), 1))
-            partial.rename(entry)
+            draft = entry.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(gzip.compress(self.compile(job, stage).encode(), 1))
+            draft.rename(entry)
         return gzip.decompress(entry.read_bytes()).decode()
 
 
@@ -131,6 +132,13 @@ def kernels_by_name(text: str) -> dict[str, list[str]]:
     return kernels
 
 
+def unmatched(sources: list[str], others: list[str]) -> list[str]:
+    """What GLSL calls a shared array, as in `tile_3[`, is no part of the code."""
+    anonymous = partial(re.compile(r"\b\w+(?=_\d+\[)").sub, "")
+    known = set(map(anonymous, others))
+    return [source for source in sources if anonymous(source) not in known]
+
+
 def changed_parts(stage: str, old: str, new: str) -> Iterator[tuple[str, str, str]]:
     """The name, old text and new text of each part that differs."""
     if old.startswith("refused") and new.startswith("refused") and old.split("\n")[0] == new.split("\n")[0]:
@@ -140,7 +148,7 @@ def changed_parts(stage: str, old: str, new: str) -> Iterator[tuple[str, str, st
         yield from [(stage, old, new)] * (old != new)
         return
     for name in sorted(before.keys() | after.keys()):
-        gone, come = Counter(before[name]) - Counter(after[name]), Counter(after[name]) - Counter(before[name])
+        gone, come = unmatched(before[name], after[name]), unmatched(after[name], before[name])
         yield from ((f"kernel {name}", *pair) for pair in itertools.zip_longest(gone, come, fillvalue=""))
 
 

@@ -23,7 +23,7 @@ int setting(const char* name, int otherwise) {
 
 void Driver::initialize() {
   if (model_) return;
-  const int sm = setting("PTXSIM_SM", 80), devices = setting("PTXSIM_DEVICES", 1);
+  const int sm = setting("PTXSIM_SM", 90), devices = setting("PTXSIM_DEVICES", 1);
   const Model* model = std::ranges::find(kModels, sm, &Model::sm);
   if (model == std::end(kModels)) fail(kInvalidValue, "PTXSIM_SM={} is not one of 75, 80, 86, 89, 90, 100 and 120", sm);
   if (devices == 0) throw Error{kNoDevice};

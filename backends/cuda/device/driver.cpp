@@ -24,6 +24,9 @@ Driver::Driver() {
 #define RLXC_LOAD(name, ...) name = reinterpret_cast<decltype(name)>(find(#name));
   RLXC_CUDA_FUNCTIONS(RLXC_LOAD)
 #undef RLXC_LOAD
+#define RLXC_LOAD(name, ...) name = reinterpret_cast<decltype(name)>(dlsym(library, #name));
+  RLXC_CUDA_OPTIONAL_FUNCTIONS(RLXC_LOAD)
+#undef RLXC_LOAD
 
   const int result = cuInit(0);
   if (result == CUDA_ERROR_STUB_LIBRARY) {

@@ -2,6 +2,7 @@
 
 // The part of NVIDIA's driver API that rlxc calls, declared here so that building needs no toolkit.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,6 +11,19 @@
 namespace rlxc::cuda {
 
 using Handle = void*;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;  // A union in cuda.h.
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
 
 // The exact symbols. Those without their suffix still exist, and are the old 32-bit functions.
 // clang-format off
@@ -55,6 +69,10 @@ using Handle = void*;
   X(cuFuncSetAttribute, Handle, int, int) \
   X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**)
 
+// Older drivers lack these, and they are then null.
+#define RLXC_CUDA_OPTIONAL_FUNCTIONS(X) \
+  X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)
+
 #define RLXC_CUDA_CONSTANTS(X) \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2) X(CUDA_ERROR_STUB_LIBRARY, 34) X(CUDA_ERROR_NO_DEVICE, 100) \
   X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221) X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222) \
@@ -62,6 +80,8 @@ using Handle = void*;
   X(CUDA_ERROR_LAUNCH_FAILED, 719) \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 9) X(CU_SHAREDMEM_CARVEOUT_MAX_SHARED, 100) \
+  X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
   X(CU_STREAM_NON_BLOCKING, 1) X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) \
   X(CU_JIT_ERROR_LOG_BUFFER, 5) X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) X(CU_JIT_INPUT_PTX, 1)
 // clang-format on
@@ -80,6 +100,7 @@ struct Driver {
   int version = 0;
 #define RLXC_DECLARE(name, ...) int (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
   RLXC_CUDA_FUNCTIONS(RLXC_DECLARE)
+  RLXC_CUDA_OPTIONAL_FUNCTIONS(RLXC_DECLARE)
 #undef RLXC_DECLARE
 };
 

@@ -2,16 +2,32 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 #include "backends/cuda/device/graph.h"
 #include "runtime/base/thread_pool.h"
 
 namespace rlxc::cuda {
+namespace {
+
+constexpr int kFirstWithProgrammaticEdges = 12030;  // Older drivers' graphs cannot describe a dependent launch.
+
+bool allows_dependent_launch(const Driver& cu) {
+  const char* given = std::getenv("RLXC_CUDA_DEPENDENT_LAUNCH");
+  const std::string_view setting = given && *given ? given : "1";
+  if (setting != "0" && setting != "1") {
+    throw Error("RLXC_CUDA_DEPENDENT_LAUNCH is '{}'", setting).fix("set it to 0 or 1, or unset it");
+  }
+  return setting == "1" && cu.cuLaunchKernelEx && cu.version >= kFirstWithProgrammaticEdges;
+}
+
+}  // namespace
 
 Functions::Functions(std::shared_ptr<const Gpu> gpu, std::span<const Executable::Kernel> kernels, DiskCache cache,
                      std::string identity)
     : gpu_(std::move(gpu)), cache_(std::move(cache)), identity_(std::move(identity)) {
   const int most_shared = gpu_->attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  const bool may_overlap = allows_dependent_launch(gpu_->cu);
   for (const Executable::Kernel& kernel : kernels) {
     if (kernel.workgroup.size() != 3 || kernel.shared_bytes < 0) {
       throw Error("kernel {} is not PTX from rlxc", kernel.name).fix("compile the model again");
@@ -24,6 +40,8 @@ Functions::Functions(std::shared_ptr<const Gpu> gpu, std::span<const Executable:
     Function& function = functions_.emplace_back(Function{kernel.name, kernel.code});
     std::ranges::copy(kernel.workgroup, function.threads.begin());
     function.shared_bytes = static_cast<int>(kernel.shared_bytes);
+    // Code for sm_90 in a package of version 1 does not wait.
+    function.starts_early = may_overlap && kernel.code.find("griddepcontrol.wait") != std::string::npos;
   }
 }
 
@@ -62,6 +80,12 @@ void Functions::load(Function& function) const {
   gpu_->check(cu.cuModuleGetFunction(&handle, module, "kernel"), action);
   gpu_->check(cu.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function.shared_bytes),
               action);
+  // Two kernels share a processor only if they divide its memory alike between shared memory and cache.
+  if (function.starts_early) {
+    gpu_->check(cu.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                      CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+                action);
+  }
   function.handle = handle;
 }
 

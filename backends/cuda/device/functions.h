@@ -14,6 +14,7 @@ class Functions : public Module {
     std::string name, ptx;
     std::array<unsigned, 3> threads = {};
     int shared_bytes = 0;
+    bool starts_early = false;  // Whether it may be launched while the kernel before it still runs.
     Owned module;
     Handle handle = nullptr;
   };

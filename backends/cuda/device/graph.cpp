@@ -71,12 +71,15 @@ class GraphRecording : public Recording {
     };
     copy(job_.uploads);
     if (is_timed) call(cu.cuEventRecord, events_[0].get());
+    bool follows_kernel = false;  // And not a copy, a collective or an event, which a kernel must not overtake.
     for (size_t i = 0; i < job_.launches.size(); ++i) {
+      if (is_timed || job_.launches[i].collective) follows_kernel = false;
       if (job_.launches[i].collective && result == 0 && nccl_result_ == 0) {
         nccl_result_ = functions_.nccl().enqueue(job_.launches[i], stream_.get());
       }
       for (const Piece& piece : split_launch(job_.launches[i], kMostGroups, HUGE_VAL)) {
-        if (result == 0) result = launch(job_.launches[i], piece);
+        if (result == 0) result = launch(job_.launches[i], piece, follows_kernel);
+        follows_kernel = true;
       }
       if (is_timed) call(cu.cuEventRecord, events_[i + 1].get());
     }
@@ -84,13 +87,19 @@ class GraphRecording : public Recording {
     return result;
   }
 
-  int launch(const Launch& launch, const Piece& piece) {
+  int launch(const Launch& launch, const Piece& piece, bool follows_kernel) {
     std::vector<uint64_t> words(piece.first.begin(), piece.first.end());
     for (const Region& buffer : launch.buffers) words.push_back(buffer.address());
     words.insert(words.end(), launch.scalars.begin(), launch.scalars.end());
     std::vector<void*> parameters(words.size());
     std::ranges::transform(words, parameters.begin(), [](uint64_t& word) { return &word; });
     const Functions::Function& function = functions_[launch.kernel];
+    if (follows_kernel && function.starts_early) {
+      const LaunchAttribute early{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+      LaunchConfig config{{}, function.threads, static_cast<unsigned>(function.shared_bytes), stream_.get(), &early, 1};
+      std::ranges::copy(piece.count, config.grid.begin());
+      return cu.cuLaunchKernelEx(&config, function.handle, parameters.data(), nullptr);
+    }
     const auto [x, y, z] = function.threads;
     return cu.cuLaunchKernel(function.handle, piece.count[0], piece.count[1], piece.count[2], x, y, z,
                              function.shared_bytes, stream_.get(), parameters.data(), nullptr);

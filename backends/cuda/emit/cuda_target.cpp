@@ -33,6 +33,6 @@ Target cuda_target(const std::string& arch) {
   return target;
 }
 
-std::vector<std::string> cuda_archs(SpecialWork /*work*/) { return {"sm_80", "sm_75"}; }
+std::vector<std::string> cuda_archs(SpecialWork /*work*/) { return {"sm_90", "sm_80", "sm_75"}; }
 
 }  // namespace rlxc

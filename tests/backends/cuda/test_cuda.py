@@ -42,6 +42,8 @@ end
 """
 MODES = [("f32", []), ("f32", ["--precision=f16"]), ("f32", ["--precision=tf32"]), ("f16", []), ("bf16", [])]
 
+CONFIG_FIELDS = {"block": "blockDimX", "stream": "hStream", "attributes": "attrs", "attribute_count": "numAttrs"}
+
 
 @pytest.fixture
 def cuda(rlxc):
@@ -54,9 +56,10 @@ def layers(rlxc, dtype):
     return "layers.txt"
 
 
-@pytest.mark.parametrize(("gpu", "arch"), [(75, "sm_75"), (86, "sm_80"), (120, "sm_80")])
+@pytest.mark.parametrize(("gpu", "arch"), [(75, "sm_75"), (86, "sm_80"), (120, "sm_90")])
 def test_one_package_runs_on_every_gpu(cuda, gpu, arch):
-    assert cuda.json("--target=cuda", "--no-fallback", MODEL, "-o", "digits.rlxp")["archs"] == ["sm_80", "sm_75"]
+    archs = cuda.json("--target=cuda", "--no-fallback", MODEL, "-o", "digits.rlxp")["archs"]
+    assert archs == ["sm_90", "sm_80", "sm_75"]
     cuda.environment["PTXSIM_SM"] = str(gpu)
     report = cuda.json("run", "digits.rlxp", *cuda.feed({"images": IMAGES}), "-o", "outputs.npz")
     assert (report["target"], report["arch"], cuda.outputs()[0].tolist()) == ("cuda", arch, LABELS)
@@ -67,6 +70,50 @@ def test_auto_prefers_cuda_in_a_version_that_the_driver_reads(cuda):
     report = cuda.json("bench", MODEL, "--runs", 1)
     assert (report["target"], report["arch"]) == ("cuda", "sm_87")
     assert ".version 6.3\n.target sm_75" in cuda(MODEL, "--arch=sm_75", "--target=cuda", "--emit=source")
+
+
+def overlaps(cuda, *arguments):
+    """For each launch that a command makes, whether it came from a graph, and whether it might start early."""
+    counters = cuda.folder / "counters.jsonl"
+    counters.unlink(missing_ok=True)
+    cuda.environment["PTXSIM_COUNTERS"] = str(counters)
+    cuda(*arguments, "--target=cuda", "--no-fallback")
+    return [(launch["from_graph"], launch["overlaps"]) for launch in map(json.loads, counters.read_text().splitlines())]
+
+
+def test_each_kernel_after_the_first_starts_early_unless_it_is_timed(cuda):
+    chain = cuda.save(parse("g (float[4, 8] x) => (float[] y) { a = Softmax(x) b = Softmax(a) y = Softmax(b) }"))
+    assert overlaps(cuda, "run", chain, *cuda.feed({"x": normal(4, 8)})) == [(True, False), (True, True), (True, True)]
+    assert overlaps(cuda, "bench", chain, "--runs=1", "--trace=trace.json")[-3:] == [(False, False)] * 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "starts_early"),
+    [
+        ({"PTXSIM_DRIVER_VERSION": "12030"}, [], True),
+        ({"PTXSIM_DRIVER_VERSION": "12020"}, [], False),
+        ({"RLXC_CUDA_DEPENDENT_LAUNCH": "0"}, [], False),
+        ({}, ["--arch=sm_80"], False),
+    ],
+)
+def test_dependent_launch_needs_the_code_the_driver_and_the_switch(cuda, settings, options, starts_early):
+    cuda.environment |= settings
+    launches = overlaps(cuda, "run", MODEL, *options, *cuda.feed({"images": IMAGES}), "-o", "outputs.npz")
+    assert (any(early for _, early in launches), cuda.outputs()[0].tolist()) == (starts_early, LABELS)
+
+
+def test_a_switch_that_is_neither_on_nor_off_is_refused(cuda):
+    cuda.environment["RLXC_CUDA_DEPENDENT_LAUNCH"] = "off"
+    assert "set it to 0 or 1" in cuda.fails("run", MODEL, "--target=cuda", *cuda.feed({"images": IMAGES}))
+
+
+def test_equal_groups_share_no_kernel_if_only_one_reads_a_weight(cuda):
+    text = "g (float[4] x) => (float[] y, float[] z) <float[4] w = {1, 2, 3, 4}> { y = Mul(x, w) z = Mul(y, x) }"
+    path = cuda.save(parse(text))
+    cuda.check_against_peer(path, {"x": normal(4)}, options=["--target=cuda"])
+    sources = [cuda(path, "--target=cuda", f"--arch={arch}", "--emit=source") for arch in ("sm_80", "sm_90")]
+    counts = [(source.count(".entry"), source.count(".nc"), source.count("griddepcontrol.wait")) for source in sources]
+    assert counts == [(1, 2, 0), (2, 1, 2)]
 
 
 def test_with_no_driver_a_package_runs_on_the_cpu_with_one_warning(rlxc):
@@ -100,14 +147,19 @@ def test_names_signatures_and_constants_are_those_of_cuda_h(tmp_path):
         # The newer cuEventElapsedTime differs only in its errors, and drivers before CUDA 12.8 lack it.
         if name != "cuEventElapsedTime":
             checks.append(f'static_assert(std::string_view(EXPANDED({plain})) == "{name}");')
+    for ours, fields in [("LaunchAttribute", {"value": "value"}), ("LaunchConfig", CONFIG_FIELDS)]:
+        theirs = ours.replace("L", "CUl", 1)
+        checks.append(f"static_assert(sizeof({ours}) == sizeof({theirs}));")
+        checks += [f"static_assert(offsetof({ours}, {a}) == offsetof({theirs}, {b}));" for a, b in fields.items()]
     assert len(checks) > 80
     (tmp_path / "check.cpp").write_text(
-        """#include <cuda.h>
+        """#include "backends/cuda/device/driver.h"
+        #include <cuda.h>
         #include <array>
         #include <string_view>
         #define TEXT(name) #name
         #define EXPANDED(name) TEXT(name)
-        using Handle = void*;
+        using rlxc::cuda::Handle, rlxc::cuda::LaunchAttribute, rlxc::cuda::LaunchConfig;
         template <class T> constexpr int size() {
           using Pointee = std::remove_pointer_t<T>;
           if constexpr (!std::is_pointer_v<T>) return sizeof(T);
@@ -118,7 +170,8 @@ def test_names_signatures_and_constants_are_those_of_cuda_h(tmp_path):
         """
         + "\n".join(checks)
     )
-    subprocess.run(["g++", "-std=c++20", "-fsyntax-only", f"-I{TOOLKIT}/include", tmp_path / "check.cpp"], check=True)
+    includes = [f"-I{TOOLKIT}/include", f"-I{ROOT}"]
+    subprocess.run(["g++", "-std=c++20", "-fsyntax-only", *includes, tmp_path / "check.cpp"], check=True)
 
 
 @needs_toolkit

@@ -46,7 +46,7 @@ double usual_tolerance(const Graph& compiled, Precision precision) {
                                                   : kSingleTolerance;
   for (const Node& node : compiled.nodes) {
     if (node.type.dtype == DType::F16) tolerance = std::max(tolerance, kHalfTolerance);
-    if (node.type.dtype == DType::BF16 || node.op == OpKind::Quantize) tolerance = kByteTolerance;
+    if (node.type.dtype == DType::BF16 || node.has_layout<Int8Blocks>()) tolerance = kByteTolerance;
   }
   return tolerance;
 }

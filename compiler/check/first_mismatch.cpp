@@ -10,9 +10,9 @@
 namespace rlxc {
 namespace {
 
+// Whether its memory holds its elements in order, and nothing older.
 bool is_plain(const Node& node) {
-  using enum OpKind;
-  return node.op != Pack && node.op != Quantize && node.op != Update && node.op != AttentionParts &&
+  return node.has_layout<RowMajor>() && !node.overwritten() && node.op != OpKind::AttentionParts &&
          info(node.op).role != Role::Effect;
 }
 

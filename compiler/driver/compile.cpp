@@ -6,7 +6,7 @@
 #include "compiler/graph/collectives.h"
 #include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
-#include "compiler/graph/quantized.h"
+
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/batch_axes.h"
 #include "compiler/passes/layout.h"
@@ -81,8 +81,8 @@ class ExecutableWriter {
   // Whatever no step of this executable makes is given to it.
   int value(NodeId id) {
     if (values_.contains(id)) return values_[id];
+    if (const auto target = graph_[id].overwritten()) return value(*target);
     const OpKind op = graph_[id].op;
-    if (op == OpKind::Update) return value(graph_[id].inputs[0]);
     if (op == OpKind::Variable) return declare(id, Storage::Arena);
     return declare(id, op == OpKind::State     ? Storage::State
                        : op == OpKind::Setting ? Storage::Setting
@@ -94,7 +94,7 @@ class ExecutableWriter {
                                   .bytes = count_bytes(graph_, group, variants)};
     for (const NodeId id : group.nodes) dispatch.flops = dispatch.flops + count_flops(graph_, graph_[id]);
     for (const NodeId id : group.outputs) {
-      const bool is_in_place = graph_[id].op == OpKind::Update || values_.contains(id);
+      const bool is_in_place = graph_[id].overwritten() || values_.contains(id);
       dispatch.results.push_back(is_in_place ? value(id) : declare(id, storage_for(group)));
     }
     for (const Variant& variant : variants) dispatch.variants.push_back(lower(group, variant));
@@ -177,7 +177,7 @@ Compilation::Compilation(const Graph& source, const Backend& backend, Precision 
 std::vector<std::string> Compilation::portable_archs() const {
   const bool has_halves = std::ranges::any_of(graph_.nodes, [](const Node& node) { return is_half(node.type.dtype); });
   const auto multiplies_integers = [](const Node& node) {
-    return node.op == OpKind::Quantize || node.attributes.is_paired();
+    return node.has_layout<Int8Blocks>() || node.attributes.is_paired();
   };
   return backend_.portable_archs({precision_ >= Precision::F16 || (has_halves && precision_ != Precision::F32),
                                   std::ranges::any_of(graph_.nodes, multiplies_integers)});

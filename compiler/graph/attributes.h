@@ -179,16 +179,21 @@ struct CollectiveAttrs {
   }
 };
 
-// [..., K, N] is stored as [..., ceil(N / width), ceil(K / depth), width, depth], with zeros past both its ends.
-struct Panels {
-  int64_t width = 0;
-  friend bool operator==(const Panels&, const Panels&) = default;
-  static void fields(auto& self, auto& visit) { visit("width", self.width, &V1::extent); }
+struct PackAttrs {
+  Panels panels;
+  static void fields(auto& self, auto& visit) {
+    visit("width", self.panels.width, &V1::extent);
+    visit("depth", self.panels.depth);
+  }
 };
 
 struct UnpackAttrs {
   int64_t zero_point = 0;
-  static void fields(auto& self, auto& visit) { visit("zero_point", self.zero_point, &V1::integer); }
+  int64_t low_bits = 4;  // Or 8, and then there are no high bits.
+  static void fields(auto& self, auto& visit) {
+    visit("zero_point", self.zero_point, &V1::integer);
+    visit("low_bits", self.low_bits);
+  }
 };
 
 struct DequantizeAttrs {
@@ -313,7 +318,7 @@ class Attributes {
  private:
   std::variant<NoAttrs, NameAttrs, DeclarationAttrs, WeightAttrs, ConstantAttrs, ExtentAttrs, CountAttrs, MeasureAttrs,
                DTypeAttrs, ShapeAttrs, AxisAttrs, TransposeAttrs, PadAttrs, SliceAttrs, WindowAttrs, PoolAttrs,
-               ConvAttrs, MatMulAttrs, TileAttrs, CollectiveAttrs, Panels, UnpackAttrs, DequantizeAttrs, ReduceAttrs,
+               ConvAttrs, MatMulAttrs, TileAttrs, CollectiveAttrs, PackAttrs, UnpackAttrs, DequantizeAttrs, ReduceAttrs,
                ScanAttrs, ScatterAttrs, SortAttrs, NormAttrs, AttentionAttrs, CustomAttrs>
       value_;
 };

@@ -50,7 +50,7 @@ Tensor slice(Tensor x, int64_t axis, const Dim& start, const Dim& count, int64_t
 
 Tensor slice(Tensor x, const SliceAttrs& part) { return make(OpKind::Slice, {x}, part); }
 Tensor pad(Tensor x, Tensor fill, const PadAttrs& padding) { return make(OpKind::Pad, {x, fill}, padding); }
-Tensor pack(Tensor matrix, const Panels& panels) { return make(OpKind::Pack, {matrix}, panels); }
+Tensor pack(Tensor matrix, const Panels& panels) { return make(OpKind::Pack, {matrix}, PackAttrs{panels}); }
 
 Tensor update(Tensor state, Tensor values, Tensor position, int64_t axis, Tensor adds) {
   std::vector<Tensor> inputs = {state, values, position};

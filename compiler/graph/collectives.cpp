@@ -16,7 +16,8 @@ TensorType infer_collective(const OpView& op) try {
   if (combine != OpKind::Add && combine != OpKind::Min && combine != OpKind::Max) {
     throw Error("it cannot combine by {}", combine).fix("use add, min or max");
   }
-  if (op.graph[op.node.inputs[0]].op == OpKind::Pack) throw Error("its input is a pack").fix("pack its result instead");
+  if (op.graph[op.node.inputs[0]].has_layout<Panels>())
+    throw Error("its input is a pack").fix("pack its result instead");
   return collective_of(op.graph, op.node).result();
 } catch (const Error& error) {
   throw error.within("{}", op.label());

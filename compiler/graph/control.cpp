@@ -41,8 +41,9 @@ void check_spares_inputs(const Graph& graph, const std::vector<ControlNode>& con
 }  // namespace
 
 bool has_effect(const Graph& graph, const Node& node) {
+  const std::optional<NodeId> target = node.overwritten();
   return info(node.op).role == Role::Effect || node.op == OpKind::Variable ||
-         (node.op == OpKind::Update && graph[node.inputs[0]].op == OpKind::Variable);
+         (target && graph[*target].op == OpKind::Variable);
 }
 
 Dim new_symbol(Graph& graph, Range range) {

@@ -93,7 +93,7 @@ class Evaluator {
     if (is_given(node) || node.op == OpKind::Variable) return;
     for (const NodeId input : node.inputs) load(input);
     values_[id] = compute(node, bindings_, values_);
-    if (node.op == OpKind::Update && has_effect(graph_, node)) values_[node.inputs[0]] = values_[id];
+    if (const auto target = node.overwritten(); target && has_effect(graph_, node)) values_[*target] = values_[id];
     for (const NodeId input : node.inputs) {
       if (last_use_[input] == id) values_[input] = {};
     }

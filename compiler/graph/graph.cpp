@@ -10,6 +10,11 @@
 
 namespace rlxc {
 
+std::optional<NodeId> Node::overwritten() const {
+  const std::optional<int> position = info(op).in_place_input;
+  return position ? std::optional(inputs.at(*position)) : std::nullopt;
+}
+
 std::vector<Tensor> Tensor::inputs() const {
   std::vector<Tensor> tensors;
   for (const NodeId input : node().inputs) tensors.push_back({graph, input});
@@ -49,6 +54,7 @@ Tensor Graph::add(OpKind op, std::vector<NodeId> inputs, Attributes attributes) 
   if (attributes.is<NoAttrs>()) attributes = info(op).default_attributes();
   Node node{op, std::move(inputs), std::move(attributes), {}, source, stage()};
   node.type = infer(OpView{*this, node});
+  if (info(op).layout) node.layout = info(op).layout(node.attributes);
   const Role role = info(op).role;
   const bool is_constant_weight = op == OpKind::Weight && !node.attrs<WeightAttrs>().is_mutable;
   node.is_constant = (is_constant_weight || (role != Role::Stored && role != Role::Effect && !is_collective(op))) &&
@@ -154,7 +160,7 @@ void verify(const Graph& graph) {
           .fix("declare it {}", type);
     }
     if (info(node.op).role == Role::Stored) check_unique(info(node.op).name, node.name());
-    if (node.op == OpKind::Update) check_unique("update of", graph[node.inputs[0]].name());
+    if (const auto state = node.overwritten()) check_unique("update of", graph[*state].name());
   }
   for (const auto& [name, node] : graph.outputs) {
     check_unique("output", name);

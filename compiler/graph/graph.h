@@ -20,11 +20,17 @@ struct Node {
   std::string source;        // The node of the user's model that it came from.
   int stage = 0;             // How many measures, loops and repeats precede it.
   bool is_constant = false;  // It is the same in every run.
+  Layout layout = {};        // Inferred, like its type, and never printed.
 
   template <class T>
   const T& attrs() const {
     return attributes.as<T>();
   }
+  template <class T>
+  bool has_layout() const {
+    return std::holds_alternative<T>(layout);
+  }
+  std::optional<NodeId> overwritten() const;                     // The state or variable whose memory its result takes.
   const std::string& name() const { return attributes.name(); }  // Of a stored value, or of what an assign writes.
 };
 

@@ -41,20 +41,20 @@ Index reindex(const Index& index, const Shape& from, const Shape& to) {
 
 TensorType storage_type(const Node& node) {
   const Shape& shape = node.type.shape;
-
-  if (node.op == OpKind::Quantize) return {DType::I32, shape.with(-1, shape[-1] / kBlockSize * kBlockWords)};
-  if (node.op != OpKind::Pack) return node.type;
-  const int64_t width = node.attrs<Panels>().width;
-  return {node.type.dtype, shape.drop_back(2).append({ceil_div(shape[-1], width), shape[-2], width})};
+  if (node.has_layout<RowMajor>()) return node.type;
+  if (node.has_layout<Int8Blocks>()) return {DType::I32, shape.with(-1, shape[-1] / kBlockSize * kBlockWords)};
+  const auto [width, depth] = std::get<Panels>(node.layout);
+  const Shape stored = shape.drop_back(2).append({ceil_div(shape[-1], width), ceil_div(shape[-2], depth), width});
+  return {node.type.dtype, depth == 1 ? stored : stored.append({depth})};
 }
 
 Dim storage_offset(const Node& node, const Index& index) {
   const Shape stored = storage_type(node).shape;
-
-  if (node.op == OpKind::Quantize) return stored.flatten(index.with(-1, index[-1] / kBlockSize * kBlockWords));
-  if (node.op != OpKind::Pack) return stored.flatten(index);
-  const int64_t width = node.attrs<Panels>().width;
-  return stored.flatten(index.drop_back(2).append({index[-1] / width, index[-2], index[-1] % width}));
+  if (node.has_layout<RowMajor>()) return stored.flatten(index);
+  if (node.has_layout<Int8Blocks>()) return stored.flatten(index.with(-1, index[-1] / kBlockSize * kBlockWords));
+  const auto [width, depth] = std::get<Panels>(node.layout);
+  const Index place = index.drop_back(2).append({index[-1] / width, index[-2] / depth, index[-1] % width});
+  return stored.flatten(depth == 1 ? place : place.append({index[-2] % depth}));
 }
 
 }  // namespace rlxc

@@ -13,12 +13,12 @@ bool allows(DTypes rule, DType type) {
 }
 
 // Some values lie in memory in a form that only one reader knows.
-bool may_read(const OpView& op, int position, OpKind input) {
+bool may_read(const OpView& op, int position, const Node& input) {
   const auto is = [&](OpKind reader, int at) { return op.node.op == reader && position == at; };
-  if (input == OpKind::Variable || info(input).role == Role::Effect) return input == OpKind::Variable;
-  if (input == OpKind::Quantize) return is(OpKind::MatMul, 0) && op.graph[op.node.inputs[1]].op == OpKind::Unpack;
-  return (input == OpKind::State) == is(OpKind::Update, 0) &&
-         (input == OpKind::AttentionParts) == is(OpKind::Attention, kParts);
+  if (input.op == OpKind::Variable || info(input.op).role == Role::Effect) return input.op == OpKind::Variable;
+  if (input.has_layout<Int8Blocks>()) return is(OpKind::MatMul, 0) && op.graph[op.node.inputs[1]].op == OpKind::Unpack;
+  return (input.op == OpKind::State) == (info(op.node.op).in_place_input == position) &&
+         (input.op == OpKind::AttentionParts) == is(OpKind::Attention, kParts);
 }
 
 // Of two extents that must be equal, the one that says more.
@@ -134,9 +134,9 @@ TensorType infer(const OpView& op) {
     if (!op.graph.is_in_scope(op.node.inputs[position])) {
       throw op.error("its input {} was computed in a loop that has ended", position).fix("assign that to a variable");
     }
-    const OpKind input = op.graph[op.node.inputs[position]].op;
+    const Node& input = op.graph[op.node.inputs[position]];
     if (may_read(op, position, input)) continue;
-    throw op.error("its input {} cannot be a {}", position, input)
+    throw op.error("its input {} cannot be a {}", position, input.op)
         .fix("see which operator reads one in docs/formats.md");
   }
   if (count > 0 && !allows(row.dtypes, op.dtype(0))) {
@@ -305,9 +305,12 @@ TensorType infer_from_bytes(const OpView& op) {
 
 TensorType infer_unpack(const OpView& op) {
   const Shape& low = op.shape(0);
-  check(op, op.dtype(0) == DType::I32 && low.rank() == 2 && low.is_static() && low[0] != 0 && low[0] % kLowBits == 0,
+  const int64_t bits = op.attrs<UnpackAttrs>().low_bits;
+  check(op, bits == kLowBits || (bits == kByteBits && op.shape(static_cast<size_t>(Field::High)).rank() == 0),
+        "4 low bits, or 8 and no high ones");
+  check(op, op.dtype(0) == DType::I32 && low.rank() == 2 && low.is_static() && low[0] != 0 && low[0] % bits == 0,
         "whole blocks of codes");
-  const Dim blocks = low[0] / kLowBits, depth = blocks * kBlockSize;
+  const Dim blocks = low[0] / bits, depth = blocks * kBlockSize;
   for (size_t field = 1; field < op.node.inputs.size(); ++field) {
     const Shape& shape = op.shape(field);
     if (shape.rank() == 0) continue;
@@ -335,7 +338,9 @@ TensorType infer_dequantize(const OpView& op) {
 }
 
 TensorType infer_pack(const OpView& op) {
-  check(op, op.shape(0).rank() >= 2 && op.attrs<Panels>().width > 0, "a matrix and a panel width");
+  const auto [width, depth] = op.attrs<PackAttrs>().panels;
+  check(op, op.shape(0).rank() >= 2 && std::min(width, depth) > 0 && std::max(width, depth) <= INT32_MAX,
+        "a matrix, and a positive width and depth");
   return {op.dtype(0), op.shape(0)};
 }
 

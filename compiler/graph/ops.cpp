@@ -113,6 +113,25 @@ constexpr OpInfo composite(std::string_view name, Arity inputs, Role role, Infer
   return {name, inputs.min, inputs.max, role, dtypes, defaults<Attrs>, infer, nullptr, nullptr, decompose, derivative};
 }
 
+// For an operator that moves its results about, or writes them more than once.
+constexpr OpInfo without_epilogue(OpInfo row) {
+  row.takes_epilogue = false;
+  return row;
+}
+
+constexpr OpInfo in_place(int input, OpInfo row) {
+  row.in_place_input = input;
+  return without_epilogue(row);
+}
+
+constexpr OpInfo stored_as(decltype(OpInfo::layout) layout, OpInfo row) {
+  row.layout = layout;
+  return without_epilogue(row);
+}
+
+Layout its_panels(const Attributes& attributes) { return attributes.as<PackAttrs>().panels; }
+Layout int8_blocks(const Attributes& /*attributes*/) { return Int8Blocks(); }
+
 constexpr int kAnyNumber = INT32_MAX;
 
 using enum Role;
@@ -121,7 +140,7 @@ using enum DTypes;
 constexpr auto kOps = std::to_array<OpInfo>({
     primitive<DeclarationAttrs>("input", 0, Stored, Any, infer_declared, nullptr),
     primitive<WeightAttrs>("weight", 0, Stored, Any, infer_declared, nullptr),
-    // It lasts from one run to the next, and only one `update` may read it.
+    // It lasts from one run to the next, and has one reader, which overwrites it.
     primitive<DeclarationAttrs>("state", 0, Stored, Any, infer_state, nullptr),
     primitive<NameAttrs>("setting", 0, Stored, Any, infer_setting, nullptr),  // An i64 that the caller may set; else 0.
     primitive<DeclarationAttrs>("variable", 0, Stored, Any, infer_state, nullptr),  // See control.h.
@@ -176,29 +195,29 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive<AxisAttrs>("gather", 2, Indexed, Any, infer_gather, eval_gather, derive_gather),
     // A state or variable, in which input 1 is written in place from the position in input 2, clamped to fit.
     // If there is an input 3 and it is not 0, the values are added to what is there.
-    primitive<AxisAttrs>("update", {3, 4}, Streamed, Any, infer_update, eval_update),
+    in_place(0, primitive<AxisAttrs>("update", {3, 4}, Streamed, Any, infer_update, eval_update)),
     // The kinds of Collective, in order.
     primitive<CollectiveAttrs>("all_reduce", 1, Tiled, Any, infer_collective, refuse_collective),
     primitive<CollectiveAttrs>("all_gather", 1, Tiled, Any, infer_collective, refuse_collective),
     primitive<CollectiveAttrs>("reduce_scatter", 1, Tiled, Any, infer_collective, refuse_collective),
     primitive<CollectiveAttrs>("broadcast_from", 1, Tiled, Any, infer_collective, refuse_collective),
     // The same values, stored in panels.
-    primitive<Panels>("pack", 1, Streamed, Any, infer_pack, eval_reshape, derive_copy),
+    stored_as(its_panels, primitive<PackAttrs>("pack", 1, Streamed, Any, infer_pack, eval_reshape, derive_copy)),
 
     primitive<DTypeAttrs>("from_bytes", 1, Indexed, Integer, infer_from_bytes,
                           eval_from_bytes),                                            // Little-endian, along rows.
     primitive<UnpackAttrs>("unpack", 6, Indexed, Integer, infer_unpack, eval_unpack),  // See quantized.h.
     // Each block of 32 along a row, rounded to 127ths of its largest size and stored as bytes. Only a matmul reads it.
-    primitive("quantize", 1, Streamed, Float, infer_quantize, eval_quantize),
+    stored_as(int8_blocks, primitive("quantize", 1, Streamed, Float, infer_quantize, eval_quantize)),
     primitive<ReduceAttrs>("reduce", 1, Streamed, Any, infer_reduce, eval_reduce,
                            derive_reduce),  // The axes stay, with extent 1.
     primitive<ScanAttrs>("scan", 1, Streamed, Number, infer_scan, eval_scan,
                          derive_scan),  // It is inclusive.
     // Into [A, N, C] go updates of [A, M, C], in order, at the i64 rows that input 1
     // gives. That broadcasts to the updates, and a row outside [0, N) is skipped.
-    primitive<ScatterAttrs>("scatter", 3, Tiled, Any, infer_scatter, eval_scatter, derive_scatter),
+    without_epilogue(primitive<ScatterAttrs>("scatter", 3, Tiled, Any, infer_scatter, eval_scatter, derive_scatter)),
     // Where the k largest or smallest of each row are. It is stable; NaN is largest.
-    primitive<SortAttrs>("sort", 1, Tiled, Number, infer_sort, eval_sort),
+    without_epilogue(primitive<SortAttrs>("sort", 1, Tiled, Number, infer_sort, eval_sort)),
     // Here and in conv, f32 may meet 16-bit weights.
     primitive<MatMulAttrs>("matmul", 2, Tiled, Number, infer_matmul, eval_matmul, derive_matmul),
     // Windows slide over [batch, spatial..., channels] and skip what lies outside it. Conv's weights are
@@ -211,7 +230,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive<TileAttrs>("from_tiles", 1, Tiled, Float, infer_from_tiles, eval_from_tiles),
 
     // What an attention's first query makes of each of its parts. Only that attention reads it.
-    primitive<AttentionAttrs>("attention_parts", 5, Tiled, Float, infer_attention_parts, nullptr),
+    without_epilogue(primitive<AttentionAttrs>("attention_parts", 5, Tiled, Float, infer_attention_parts, nullptr)),
     composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid, derive_sigmoid),
     composite("silu", 1, Elementwise, infer_elementwise, decompose_silu, derive_silu),
     composite("gelu", 1, Elementwise, infer_elementwise, decompose_gelu, derive_gelu),

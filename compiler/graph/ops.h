@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 
+#include "compiler/graph/layout.h"
 #include "runtime/base/shape.h"
 
 namespace rlxc {
@@ -55,6 +57,11 @@ struct OpInfo {
   Tensor (*decompose)(std::span<const Tensor> inputs, const Attributes&) = nullptr;
   // From the gradient of the result `y`, that of one float input. See derivatives.h.
   Tensor (*derivative)(Tensor y, Tensor gradient, size_t input) = nullptr;
+
+  Layout (*layout)(const Attributes&) = nullptr;  // Of its result, if that is not row-major.
+  // The state or variable that it overwrites. It may read the old value, and nothing else may read a state.
+  std::optional<int> in_place_input = {};
+  bool takes_epilogue = true;  // Its kernel can apply elementwise consumers to each result before storing it.
 };
 
 const OpInfo& info(OpKind op);

@@ -12,7 +12,7 @@ namespace {
 
 using Fields = QuantizedFormat::Fields;
 
-constexpr int kEachByte = 0x01010101;
+constexpr int kEachByte = 0x01010101, kSignBits = static_cast<int>(0x80808080);
 
 Tensor stored_at(Tensor blocks, int64_t offset, int64_t count, DType dtype) {
   return from_bytes(slice(blocks, 2, offset, count * size_of(dtype)), dtype);
@@ -22,10 +22,12 @@ Tensor half_at(Tensor blocks, int64_t offset) { return stored_at(blocks, offset,
 
 Tensor low_bits(Tensor words, int bits) { return words & like(words, ((1 << bits) - 1) * kEachByte); }
 
-// The quads of `size` bytes that come in runs. A run's codes are the lowest `bits` of each byte, then the next lowest.
-Tensor quads_at(Tensor blocks, int64_t offset, int64_t size, int bits, int64_t run) {
+// The quads of `size` bytes that come in groups. A group's codes are the lowest `bits` of each byte, then the next
+// lowest.
+Tensor quads_at(Tensor blocks, int64_t offset, int64_t size, int bits, int64_t group) {
   const Shape outer = blocks.shape().drop_back(1);
-  const Tensor words = reshape(stored_at(blocks, offset, size / 4, DType::I32), outer.append({size / run, 1, run / 4}));
+  const Tensor words =
+      reshape(stored_at(blocks, offset, size / 4, DType::I32), outer.append({size / group, 1, group / 4}));
   const Tensor shifts = cast(iota(*blocks.graph, {8 / bits, 1}, 0), DType::I32) * bits;
   return reshape(low_bits(words >> shifts, bits), outer.append({size * 2 / bits}));
 }
@@ -53,11 +55,14 @@ Fields split_q5_1(Tensor blocks) {
           .min = half_at(blocks, 2)};
 }
 
-// Turning over the sign of a signed byte adds 128.
+// Flipping the sign bit of a signed byte adds 128.
 Fields split_q8_0(Tensor blocks) {
   const Tensor words = stored_at(blocks, 2, 8, DType::I32);
   const Tensor high = make(OpKind::Xor, {words >> 4, like(words, 8 * kEachByte)});
-  return {.low = low_bits(words, 4), .scale = half_at(blocks, 0), .high = low_bits(high, 4)};
+  return {.low = low_bits(words, 4),
+          .scale = half_at(blocks, 0),
+          .high = low_bits(high, 4),
+          .bytes = make(OpKind::Xor, {words, like(words, kSignBits)})};
 }
 
 // Twelve bytes hold eight scales and eight minima of 6 bits. The last four of each borrow their top bits from the
@@ -121,10 +126,15 @@ constexpr auto kFormats = std::to_array<QuantizedFormat>({
 Tensor interleave(Tensor quads, int bits) {
   if (!quads) return {};
   const Dim rows = quads.shape()[0];
-  const Tensor runs = reshape(quads, {rows, quads.shape().drop_front(1).elements() / 8, 8});
-  Tensor words = slice(runs, 2, 0, bits);
-  for (int first = bits; first < 8; first += bits) words = words | (slice(runs, 2, first, bits) << first);
+  const Tensor blocks = reshape(quads, {rows, quads.shape().drop_front(1).elements() / 8, 8});
+  Tensor words = slice(blocks, 2, 0, bits);
+  for (int first = bits; first < 8; first += bits) words = words | (slice(blocks, 2, first, bits) << first);
   return words;
+}
+
+Tensor unpack_blocks(Tensor blocks, const Attributes& attributes, const PlaneLayout& layout) {
+  const QuantizedFormat& format = *find_quantized_format(attributes.as<DequantizeAttrs>().format);
+  return transpose(unpack(format.split(blocks), format.high_bits, format.zero_point, layout), {1, 0});
 }
 
 }  // namespace
@@ -152,26 +162,33 @@ Tensor dequantize(const QuantizedFormat& format, Tensor bytes, const Shape& shap
 
 Tensor in_panels(Tensor matrix) {
   const bool is_done =
-      matrix.is(OpKind::Unpack) || (matrix.is(OpKind::Pack) && matrix.attrs<Panels>() == Panels{kPanelWidth});
+      matrix.is(OpKind::Unpack) || (matrix.is(OpKind::Pack) && matrix.attrs<PackAttrs>().panels == Panels{kPanelWidth});
   return is_done ? matrix : pack(matrix, {kPanelWidth});
 }
 
-Tensor unpack(const Fields& fields, int high_bits, int zero) {
-  const auto columns = [&](Tensor field, DType dtype, double absent) {
+Tensor unpack(const Fields& fields, int high_bits, int zero_point, const PlaneLayout& layout) {
+  const Dim weights_per_row = fields.low.shape().drop_front(1).elements() * 4;
+  const auto plane = [&](Tensor field, DType dtype, double absent) {
     if (!field) return constant(*fields.low.graph, dtype, Scalar::of(dtype, absent));
-    return in_panels(transpose(reshape(field, {field.shape()[0], field.shape().drop_front(1).elements()}), {1, 0}));
+    const Dim count = field.shape().drop_front(1).elements();
+    const Panels panels = layout.panels(field.dtype(), (weights_per_row / max(count, 1)).offset());
+    return pack(transpose(reshape(field, {field.shape()[0], count}), {1, 0}), panels);
   };
-  const auto [low, scale, high, sub_scale, min, sub_min] = fields;
+  const bool has_bytes = layout.keeps_bytes && fields.bytes;
   return make(OpKind::Unpack,
-              {columns(interleave(low, kLowBits), DType::I32, 0), columns(interleave(high, high_bits), DType::I32, 0),
-               columns(scale, DType::F16, 1), columns(sub_scale, DType::I8, 1), columns(min, DType::F16, 0),
-               columns(sub_min, DType::I8, 1)},
-              UnpackAttrs{zero});
+              {plane(has_bytes ? fields.bytes : interleave(fields.low, kLowBits), DType::I32, 0),
+               plane(has_bytes ? Tensor() : interleave(fields.high, high_bits), DType::I32, 0),
+               plane(fields.scale, DType::F16, 1), plane(fields.sub_scale, DType::I8, 1),
+               plane(fields.min, DType::F16, 0), plane(fields.sub_min, DType::I8, 1)},
+              UnpackAttrs{zero_point, has_bytes ? kByteBits : kLowBits});
+}
+
+Tensor as_unpack(Tensor dequantized, const PlaneLayout& layout) {
+  return unpack_blocks(dequantized.input(0), dequantized.attributes(), layout);
 }
 
 Tensor decompose_dequantize(std::span<const Tensor> inputs, const Attributes& attributes) {
-  const QuantizedFormat& format = *find_quantized_format(attributes.as<DequantizeAttrs>().format);
-  return transpose(unpack(format.split(inputs[0]), format.high_bits, format.zero), {1, 0});
+  return unpack_blocks(inputs[0], attributes, {});
 }
 
 }  // namespace rlxc

@@ -19,7 +19,7 @@ constexpr int kMaxViewsOfOperand = 24;
 constexpr size_t kLongestIndexText = 1000;
 constexpr int64_t kWidestVector = 16;
 // A loop this short, like that over an image's colours, is no slower for striding.
-constexpr int64_t kMaxStridedRun = 4;
+constexpr int64_t kMaxStridedLoop = 4;
 
 enum class Reading : uint8_t {
   Once,
@@ -151,7 +151,7 @@ class Fuser {
     if (role == Role::Generated || node.op == OpKind::Unpack) return true;
     if (!all([&](Use use) { return has_room(groups_[use.group], node); })) return false;
     // What init can compute once, a run should not compute again.
-    const bool is_free = role == Role::View && (node.op != OpKind::Transpose || has_own_layout(node.inputs[0]));
+    const bool is_free = role == Role::View && (node.op != OpKind::Transpose || is_read_as_stored(node.inputs[0]));
     const bool is_read_in_main = !all([&](Use use) { return groups_[use.group].is_init; });
     if (node.is_constant && is_costly_[id] && !is_free && is_read_in_main) return false;
     if (role == Role::View) return true;
@@ -162,7 +162,7 @@ class Fuser {
 
     // Moving the bits of weights about takes less time than storing them halfway.
     const auto packs = [&](Use use) {
-      return groups_[use.group].is_init && graph_[groups_[use.group].root()].op == OpKind::Pack;
+      return groups_[use.group].is_init && graph_[groups_[use.group].root()].has_layout<Panels>();
     };
     if (role < Role::Streamed && is_integer(node.type.dtype) && uses.size() <= kMaxFusedInputs && all(packs))
       return true;
@@ -174,22 +174,19 @@ class Fuser {
     }
     if (uses.size() != 1 || uses.begin()->reading != Reading::Once) return false;
     const Group& group = groups_[uses.begin()->group];
-    return role < Role::Streamed || (!has_own_layout(id) && !group.anchor && stores_densely(group, id));
+    return role < Role::Streamed || (info(node.op).takes_epilogue && !group.anchor && stores_densely(group, id));
   }
 
-  // Such a value is read where it lies, and takes no consumer into its kernel.
-  bool has_own_layout(NodeId id) const {
-    using enum OpKind;
-    const OpKind op = graph_[id].op;
-    return op == Pack || op == Unpack || op == Quantize || op == Update || op == AttentionParts || op == Scatter ||
-           op == Sort;
+  // Whatever makes such a value cannot transpose it too, so that would take a second copy.
+  bool is_read_as_stored(NodeId id) const {
+    return graph_[id].op == OpKind::Unpack || !info(graph_[id].op).takes_epilogue;
   }
 
-  // A matmul's left operand is read a column at a time, and so may be panels, transposed.
+  // A matmul's A is read a column at a time, and so may be panels, transposed.
   bool reads_panels(const Node& node, size_t position) const {
     const Node& input = graph_[node.inputs[position]];
     return node.op == OpKind::MatMul && position == 0 && input.op == OpKind::Transpose &&
-           graph_[input.inputs[0]].op == OpKind::Pack;
+           graph_[input.inputs[0]].has_layout<Panels>();
   }
 
   // Whether neighbours along the last axis of a short chain of views are neighbours in memory.
@@ -204,7 +201,7 @@ class Fuser {
     }
     if (shape[-1] == 1) return true;
     const std::optional<Dim> stride = graph_[id].type.shape.flatten(index).stride_of(column);
-    return stride && (stride == 1 || stride == 0 || proves_at_most(shape[-1], kMaxStridedRun));
+    return stride && (stride == 1 || stride == 0 || proves_at_most(shape[-1], kMaxStridedLoop));
   }
 
   // Whether a vector along the anchor's last axis would be a vector in the group's result.

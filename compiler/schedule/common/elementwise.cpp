@@ -50,6 +50,22 @@ Scheduled schedule_transposing(const Graph& graph, const Group& group, const Tar
   return scheduled;
 }
 
+// Vectors run along the panels' depth, where weights that are stored [N, K] are contiguous too.
+Scheduled schedule_deep_pack(const Graph& graph, const Group& group, const Target& target) {
+  GroupWriter w(graph, group, target);
+  const Shape stored = storage_type(w.anchor()).shape;
+  const Dim rows = w.shape()[-2], columns = w.shape()[-1];
+  w.for_elements(stored.drop_back(1), stored[-1], 1, [&](const Index& place, const Dim& offset) {
+    const Dim row = place[-2] * stored[-1] + offset, column = place[-3] * stored[-2] + place[-1];
+    const auto read = [&] {
+      return w.input(0, place.drop_back(3).append({w.bounded(row, rows), w.bounded(column, columns)}));
+    };
+    const Value has_row = w.below(row, rows), has_column = w.below(column, columns);
+    w.store_root(stored.flatten(place.append({offset})), w.guarded(has_row & has_column, read, w.number(0)));
+  });
+  return w.finish("pack");
+}
+
 }  // namespace
 
 // Vectors run along the last axis or, where that is short, along as many trailing axes as stay contiguous.
@@ -74,6 +90,7 @@ Scheduled schedule_elementwise(const Graph& graph, const Group& group, const Tar
 
 // Writes the panels in order, with zeros in the columns beyond the matrix.
 Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& target) {
+  if (std::get<Panels>(graph[group.root()].layout).depth > 1) return schedule_deep_pack(graph, group, target);
   const Shape stored = storage_type(graph[group.root()]).shape;
   const int width = static_cast<int>(stored[-1].offset());
   for (int lanes = std::min(target.lanes, width);; lanes = 1) {

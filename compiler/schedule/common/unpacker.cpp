@@ -22,14 +22,20 @@ Value Unpacker::real(Field field, const Index& index) const {
 
 Value Unpacker::quad(Field plane, const Index& index) const {
   const int width = bits(plane);
-  const Dim run = index[0] / kBlockSize, number = index[0] % kBlockSize / 4;
-  const Value word = w_.element(input(plane), index.with(0, run * width + number % width));
+  const Dim block = index[0] / kBlockSize, number = index[0] % kBlockSize / 4;
+  const Value word = w_.element(input(plane), index.with(0, block * width + number % width));
+  if (width == kByteBits) return word;
   return shift_down(word, number / width * width) & ((1 << width) - 1) * 0x01010101;
 }
 
 Value Unpacker::quad(const Index& index) const {
   const Value low = quad(Field::Low, index);
   return bits(Field::High) == 0 ? low : low | quad(Field::High, index) << kLowBits;
+}
+
+Value Unpacker::nibbles(int first, const Index& index) const {
+  if (bits(Field::Low) == kByteBits) return quad(index) >> first & 0x0f0f0f0f;
+  return quad(first == 0 ? Field::Low : Field::High, index);
 }
 
 Value Unpacker::weight(const Index& index) const {

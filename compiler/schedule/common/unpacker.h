@@ -17,6 +17,10 @@ class Unpacker {
   Value quad(Field plane, const Index& index) const;
   Value quad(const Index& index) const;
 
+  // Of whole codes, however their planes divide them: how many bits they have, and the 4 from bit `first` of a quad.
+  int code_bits() const { return bits(Field::Low) + bits(Field::High); }
+  Value nibbles(int first, const Index& index) const;
+
   // A weight is scale * code + offset.
   Value scale(const Index& index) const { return real(Field::Scale, index) * real(Field::SubScale, index); }
   Value offset(const Index& index) const {

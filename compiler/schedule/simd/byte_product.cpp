@@ -77,13 +77,13 @@ class RunProduct {
       }
     };
 
-    const int high_bits = weights_.bits(Field::High);
+    const int high_bits = weights_.code_bits() - static_cast<int>(kLowBits);
     if (kLowBits + high_bits <= w_.target.code_bits) {
       add_digit(kLowBits + high_bits, [&](const Index& at) { return weights_.quad(at); });
     } else {
-      add_digit(high_bits, [&](const Index& at) { return weights_.quad(Field::High, at); });
+      add_digit(high_bits, [&](const Index& at) { return weights_.nibbles(kLowBits, at); });
       for (Value& sum : dots) sum = sum << kLowBits;
-      add_digit(kLowBits, [&](const Index& at) { return weights_.quad(Field::Low, at); });
+      add_digit(kLowBits, [&](const Index& at) { return weights_.nibbles(0, at); });
     }
     return dots;
   }

@@ -51,7 +51,7 @@ class BlockMatmulTemplate {
   // Packed weights go on, as zeros, to the end of their last panel.
   Dim readable_columns() const {
     if (w_.input_node(1).op != OpKind::Pack) return sizes_.columns;
-    const int64_t panel = w_.input_node(1).attrs<Panels>().width;
+    const int64_t panel = w_.input_node(1).attrs<PackAttrs>().panels.width;
     return ceil_div(sizes_.columns, panel) * panel;
   }
 

@@ -59,7 +59,7 @@ std::vector<Differentiable> differentiables() {
   plain(Slice, {{7, 8, 2}}, SliceAttrs{.shape = {3, 3, 2}, .starts = {1, 7, 1}, .steps = {2, -3, -1}});
   plain(Pad, {{3, 4}, {}}, PadAttrs{.shape = {6, 2}, .starts = {-2, 1}});
   plain(Concat, {{2, 3}, {2, 1}, {2, 2}}, AxisAttrs{1});
-  plain(Pack, {{2, 3}}, Panels{16});
+  plain(Pack, {{2, 3}}, PackAttrs{{16}});
   plain(Rope, {{2, 3, 4}, {3, 4}, {3, 1}});
   plain(Rope, {{3, 4}, {4}, {3, 4}});
   all.push_back({"gather", {{2, 3, 2}}, [](X x) { return gather(x[0], scattered_rows(x[0], {2, 4}), 1); }});

@@ -1,6 +1,8 @@
 #include <cmath>
 
 #include "compiler/graph/composites.h"
+#include "compiler/graph/evaluate.h"
+#include "compiler/graph/indexing.h"
 #include "compiler/graph/quantized.h"
 #include "compiler/graph/text_form.h"
 #include "tests/guarded_device.h"
@@ -16,6 +18,11 @@ Tensor random_quantized(Graph& g, std::string_view name, int64_t rows, int64_t c
   for (int64_t i = 0; i < bytes.size(); ++i)
     bytes.set(i, {.integer = (i * i / 7 + i * 37) & (i % 2 == 1 ? 0x9f : 0xff)});
   return dequantize(format, g.weight("w", {bytes}), {rows, columns});
+}
+
+// Sixteen bytes of each plane's column lie together.
+PlaneLayout deep_planes() {
+  return {[](DType dtype, int64_t) { return Panels{8, 16 / size_of(dtype)}; }, true};
 }
 
 Tensor cached(Tensor rows, const std::string& name, const Dim& capacity, Tensor position) {
@@ -57,6 +64,44 @@ TEST_CASE("a lone query attends in parts, and reads no key beyond the live ones"
   test::check_against_evaluator(g, cases);
 }
 
+TEST_CASE("panels of any depth hold the matrix, and zeros past its ends") {
+  Graph g;
+  const Tensor x = g.input("x", {DType::F32, {2, g.symbol({"k", {1, 9}}), 3}}), packed = pack(x, {2, 4});
+  g.output("stored", packed);
+  g.output("read", -packed);
+  g.output("product", matmul(g.input("a", {DType::F32, {5, 7}}), pack(test::random_weight(g, {7, 19}), {8, 4})));
+  const Model model = test::compile(parse_graph(to_text(g)));
+  Context context(model);
+  const Arrays inputs = test::random_inputs(g, {{"k", 5}});
+  const std::span<const Array> got = context.run(inputs);
+  std::vector<double> expected(size_t{2} * 2 * 2 * 2 * 4);
+  for (int i = 0; i < 2 * 5 * 3; ++i) {
+    const int batch = i / 15, k = i / 3 % 5, n = i % 3;
+    expected[(((batch * 2 + n / 2) * 2 + k / 4) * 2 + n % 2) * 4 + k % 4] = inputs.at("x").get(i).real;
+  }
+  CHECK(test::values(got[0]) == expected);
+  for (const size_t i : {1, 2}) CHECK(compare(got[i], evaluate(g, inputs)[i]).error <= 1e-5);
+}
+
+TEST_CASE("a back end's own layout of the planes gives the same weights") {
+  for (const std::string_view name : {"q4_0", "q8_0", "q6_k"}) {
+    INFO(name);
+    Graph g;
+    const Tensor usual = random_quantized(g, name, 11, name == "q6_k" ? 256 : 96),
+                 own = as_unpack(usual, deep_planes());
+    CHECK(own.input(0).attrs<UnpackAttrs>().low_bits == (name == "q8_0" ? 8 : 4));
+    g.output("own", own);
+    g.output("usual", usual);
+    const std::vector<Array> both = evaluate(parse_graph(to_text(g)), {});
+    CHECK(test::values(both[0]) == test::values(both[1]));
+
+    g.outputs.pop_back();
+    const Tensor x = g.input("x", {DType::F32, {g.symbol({"rows", {1, 99}}), own.shape()[1]}});
+    g.output("product", matmul(x, transpose(own, {1, 0})));
+    test::check_shapes(g, {{{"rows", 1}}, {{"rows", 6}}}, 1e-4, Precision::F32);
+  }
+}
+
 TEST_CASE("state lasts between runs, and a setting moves where it is written") {
   Graph g;
   const Tensor position = g.setting("position");
@@ -87,6 +132,27 @@ TEST_CASE("byte products are exact for the rounded activations, in every format"
     g.output("y", matmul(make(OpKind::Quantize, {x}), weights));
     test::check_shapes(g, {{{"rows", 1}}, {{"rows", 7}}}, 1e-4);
   }
+}
+
+TEST_CASE("byte products take codes that are whole bytes") {
+  Graph g;
+  const Tensor x = g.input("x", {DType::F32, {3, 64}}),
+               weights = as_unpack(random_quantized(g, "q8_0", 21, 64), deep_planes());
+  g.output("y", matmul(make(OpKind::Quantize, {x}), transpose(weights, {1, 0})));
+  test::check_shapes(g, {{}}, 1e-4);
+}
+
+TEST_CASE("a layout is chosen from each plane's type and the weights that an element spans") {
+  Graph g;
+  std::string asked;
+  const auto record = [&](DType dtype, int64_t span) {
+    asked += fmt::format("{}/{} ", dtype, span);
+    return Panels{4, 2};
+  };
+  const Tensor low = as_unpack(random_quantized(g, "q6_k", 5, 256), {record}).input(0).input(0);
+  CHECK(asked == "i32/8 i32/16 f16/256 i8/16 ");
+  CHECK(storage_type(low.node()).shape == Shape{2, 16, 4, 2});
+  CHECK(version1_operation_text(OpKind::Pack, {}, low.attributes()) == "pack extent=4 depth=2");
 }
 
 TEST_CASE("only an update reads a state, and only one") {

@@ -55,10 +55,13 @@ TEST_CASE("a repeated run launches one graph, and nothing else" * doctest::skip(
   const Model model = test::compile(g);
   Context context(model);
   const auto run = [&, inputs = test::random_inputs(g, {{"m", 5}})] { context.run(inputs); };
-  CHECK(calls_during("cuLaunchKernel", run) == 2);
+  uint64_t dependent = 0;
+  const uint64_t plain = calls_during("cuLaunchKernel", [&] { dependent = calls_during("cuLaunchKernelEx", run); });
+  CHECK(plain + dependent == 2);
+  CHECK(dependent == (test::targets().front().has_dependent_launch ? 1 : 0));
   CHECK(calls_during("cuGraphLaunch", run) == 1);
-  for (const char* function :
-       {"cuLaunchKernel", "cuMemAlloc_v2", "cuMemAllocHost_v2", "cuStreamCreate", "cuModuleLoadDataEx"}) {
+  for (const char* function : {"cuLaunchKernel", "cuLaunchKernelEx", "cuMemAlloc_v2", "cuMemAllocHost_v2",
+                               "cuStreamCreate", "cuModuleLoadDataEx"}) {
     CHECK_MESSAGE(calls_during(function, run) == 0, std::string(function));
   }
 }

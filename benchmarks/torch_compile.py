@@ -19,7 +19,7 @@ import torchvision
 import transformers
 
 MODELS = ("resnet18", "bert", "gpt2")
-BACKENDS = ("eager", "inductor", "inductor-frozen", "rlxc")
+BACKENDS = ("eager", "inductor", "inductor-frozen", "rlxc", "rlxc-frozen")
 TOKENS = 128
 TOLERANCE = 1e-4
 SECONDS_PER_ROUND = 0.5
@@ -45,10 +45,10 @@ def first_call(name: str, backend: str, cache: str) -> tuple[float, float]:
     module, x = make_model(name)
     expected = module(x)[0]
     start = time.perf_counter()
-    if backend == "inductor-frozen":
+    if backend.endswith("-frozen"):
         from torch._inductor import config
 
-        config.freezing = True  # Like rlxc, it then packs weights once.
+        config.freezing = True  # Both back ends then pack weights once.
     if backend != "eager":
         module = torch.compile(module, backend=backend.removesuffix("-frozen"), fullgraph=True)
     result = module(x)[0]
@@ -76,7 +76,7 @@ def measure(name: str, backends: list[str], rounds: int) -> None:
     for backend, (seconds, error) in firsts.items():
         latency = 1000 * statistics.median(measured[backend] for measured in times)
         print(f"| {name} | {backend} | {seconds:.1f} | {latency:.1f} | {error:.0e} |", flush=True)
-        if backend == "rlxc" and not error <= TOLERANCE:
+        if backend.startswith("rlxc") and not error <= TOLERANCE:
             raise SystemExit(f"rlxc differs from eager PyTorch by more than {TOLERANCE}")
 
 

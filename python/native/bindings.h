@@ -63,6 +63,5 @@ void bind_graph(nb::module_& module);
 void bind_package(nb::module_& module);
 void bind_runner(nb::module_& module);
 void bind_training(nb::module_& module);
-void bind_watch(nb::module_& module);
 
 }  // namespace rlxc::python

@@ -12,6 +12,8 @@ from rlxc._torch import weights
 from torch import nn
 from torch.testing import assert_close
 
+FROZEN = {"freeze": True}
+
 
 @pytest.fixture(autouse=True)
 def fresh_start():
@@ -26,9 +28,9 @@ def compilations(monkeypatch):
     """For each time that rlxc compiles, how many weights it is given."""
     counts, original = [], weights.Specialisation.__init__
 
-    def counting(self, *arguments):
-        original(self, *arguments)
-        counts.append(len(self.names))
+    def counting(self, runner, frozen):
+        original(self, runner, frozen)
+        counts.append(len(frozen))
 
     monkeypatch.setattr(weights.Specialisation, "__init__", counting)
     return counts
@@ -48,7 +50,7 @@ def disturbed(module):
 
 def test_resnet18(compilations):
     module, image = disturbed(torchvision.models.resnet18()), torch.randn(2, 3, 64, 64)
-    assert_close(compile(module)(image), module(image), rtol=0, atol=1e-4)
+    assert_close(compile(module, options=FROZEN)(image), module(image), rtol=0, atol=1e-4)
     assert compilations == [len([name for name in module.state_dict() if "num_batches" not in name])]
 
 
@@ -86,32 +88,55 @@ def test_images_of_any_size_and_layout(compilations):
     assert len(compilations) == 1
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda module: module.weight[77, 33].add_(1),
-        lambda module: module.weight.data.mul_(2),
-        lambda module: module.bias.detach().numpy().put(70, 5),
-        lambda module: setattr(module.weight, "data", module.weight * 2),
-        lambda module: setattr(module, "weight", nn.Parameter(module.weight * 2)),
-        lambda module: module.load_state_dict(nn.Linear(200, 100).state_dict()),
-    ],
-)
-def test_weights_are_packed_once_and_again_when_they_change(change, compilations):
+COUNTED_CHANGES = [
+    lambda module: module.weight[77, 33].add_(1),
+    lambda module: setattr(module.weight, "data", module.weight * 2),
+    lambda module: setattr(module, "weight", nn.Parameter(module.weight * 2)),
+    lambda module: module.load_state_dict(nn.Linear(200, 100).state_dict()),
+]
+
+
+def step_fused_adam(module):
+    module.weight.grad = torch.zeros(100, 200).index_fill(0, torch.tensor(77), 1)
+    torch.optim.Adam([module.weight], lr=1, fused=True).step()
+
+
+def test_every_change_of_a_weight_is_seen_without_compiling_again(compilations):
     module, x = nn.Linear(200, 100), torch.randn(3, 200)
     compiled = compile(module)
-    for _ in range(2):
+    uncounted = [
+        lambda module: module.weight.data[77, 33].add_(1),
+        lambda module: module.weight.detach().numpy().put(7033, 5),
+        step_fused_adam,
+    ]
+    for change in [id, *uncounted, *COUNTED_CHANGES]:
+        change(module)
         assert_close(compiled(x), module(x))
-    assert compilations == [2]
-    change(module)
-    for _ in range(2):
-        assert_close(compiled(x), module(x))
-    assert compilations == [2, 2]
+    assert compilations == [0]
+
+
+def test_frozen_weights_are_packed_once_and_again_when_pytorch_counts_a_change(compilations):
+    module, x = nn.Linear(200, 100), torch.randn(3, 200)
+    compiled = compile(module, options=FROZEN)
+    for change in [id, *COUNTED_CHANGES]:
+        change(module)
+        for _ in range(2):
+            assert_close(compiled(x), module(x))
+    assert compilations == [2] * 5
+
+
+def test_inductors_switch_freezes_too(compilations):
+    module, x = nn.Linear(4, 4), torch.randn(3, 4)
+    with torch._inductor.config.patch(freezing=True):
+        for options in ({}, {"freeze": False}):
+            torch.compiler.reset()
+            assert_close(compile(module, options=options)(x), module(x))
+    assert compilations == [2, 0]
 
 
 def test_modules_of_one_class_keep_their_own_weights_and_free_them(compilations):
     modules, x = [nn.Linear(4, 4) for _ in range(3)], torch.randn(2, 4)
-    call = compile(lambda module, x: module(x))
+    call = compile(lambda module, x: module(x), options=FROZEN)
     for index in [0, 1, 2] * 2:
         assert_close(call(modules[index], x), modules[index](x))
     assert len(compilations) == 3
@@ -134,15 +159,6 @@ def test_training_compiles_each_half_once(compilations):
             optimizer.zero_grad()
     assert_close(ours.state_dict(), eager.state_dict())
     assert compilations == [0, 0]
-
-
-def test_what_keeps_changing_is_no_longer_packed(compilations):
-    module, x = nn.Linear(4, 4), torch.randn(2, 4)
-    compiled = compile(module)
-    for _ in range(6):
-        assert_close(compiled(x), module(x))
-        module.weight += 1
-    assert compilations == [2, 2, 2, 1]
 
 
 def test_inference_mode():
@@ -169,9 +185,67 @@ def test_aliases_mutation_and_numbers():
         assert (got[0].data_ptr(), got[2].data_ptr()) == (x[1].data_ptr(), got[1][0, 1].data_ptr())
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_views_of_changed_inputs_with_gaps(dynamic):
+    def function(x, y):
+        x[:, 1:3] = 7
+        y += 1
+        z = (x * 2).T
+        return x[1], x[1:].split(1, 1)[2], y[y.shape[0] - 1], y.T[1:], z, z[1]
+
+    wholes = [torch.arange(80.0).view(8, 10) for _ in range(2)]
+    got, want = (
+        f(whole[2::2, 1::2], whole.T.clone()[1::3, 2:])
+        for f, whole in zip((compile(function, dynamic=dynamic), function), wholes, strict=True)
+    )
+    assert_close((got, wholes[0]), (want, wholes[1]))
+    assert got[0].data_ptr() == wholes[0][4, 1].data_ptr()
+
+
+@pytest.mark.parametrize("cut", [lambda x: x, torch.Tensor.detach], ids=["slices", "detached"])
+def test_changing_inputs_that_overlap(cut):
+    def function(a, b):
+        a.mul_(2)
+        return a + b
+
+    compiled = compile(function)
+    for length in (8, 7, 10):
+        ours, theirs = torch.arange(length * 1.0), torch.arange(length * 1.0)
+        got = compiled(cut(ours[1:5]), cut(ours[3:7]))
+        assert_close((got, ours), (function(cut(theirs[1:5]), cut(theirs[3:7])), theirs))
+
+
+def test_random_numbers_have_their_distributions_and_follow_the_seed():
+    def draw(x):
+        return [
+            *(torch.rand_like(x), torch.rand(len(x), dtype=torch.float16), x.clone().uniform_(-1, 3)),
+            *(torch.randn_like(x), torch.randn(len(x)), x.clone().normal_(2, 3)),
+            *(torch.randint(5, x.shape), torch.randint_like(x, -3, 0), torch.bernoulli(x)),
+            nn.functional.rrelu(-x, training=True),
+        ]
+
+    compiled, x = compile(draw), torch.full([40000], 0.3)
+    first, second, eager = (torch.stack([y.float() for y in f(x)]) for f in (compiled, compiled, draw))
+    standard = (first - eager.mean(1, keepdim=True)) / eager.std(1, keepdim=True)
+    assert_close(torch.std_mean(standard, 1), (torch.ones(10), torch.zeros(10)), rtol=0, atol=0.03)
+    assert_close(torch.cat([first, second]).corrcoef(), torch.eye(20), rtol=0, atol=0.03)
+    assert first[:2].min() >= 0 and first[:2].max() < 1
+    torch.manual_seed(0)
+    assert_close(compiled(x)[0], first[0])
+
+
+def test_integer_arguments_of_any_size():
+    def function(x, n):
+        return x + n, x * 0.5 * n, x < n, x.new_full((2,), n // 3), x[n % 5] + 0, x[n:] + 1, x[:n] + 1, x.roll(n)
+
+    compiled, x = compile(function, dynamic=True), torch.arange(6)
+    for n in (3, 2**40 + 1, -(2**62)):
+        assert_close(compiled(x, n), function(x, n))
+
+
 def test_unsupported_operators_are_listed_by_name():
-    with pytest.raises(Exception, match=r"aten.lgamma.default\s+aten.rand_like.default\s+Fix: "):
-        compile(lambda x: x.lgamma() + torch.rand_like(x))(torch.ones(3))
+    with pytest.raises(Exception, match=r"aten.lgamma.default\s+aten.poisson.default\s+Fix: "):
+        compile(lambda x: x.lgamma() + torch.poisson(x))(torch.ones(3))
     with pytest.raises(Exception, match=r"aten.nonzero.default.*\s+Fix: "):
         compile(lambda x: x.nonzero() + 1)(torch.ones(3))
     with pytest.raises(Exception, match=r"aten._local_scalar_dense.default.*\s+Fix: "):

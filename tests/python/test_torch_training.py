@@ -11,6 +11,7 @@ from rlxc._torch import call
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +48,10 @@ def test_the_operators_that_rlxc_differentiates():
             F.max_pool2d(F.conv2d(image, filters, bias[0, :4], 2, 1, groups=2).relu(), 2, 1, 1),
             F.avg_pool2d(F.conv_transpose2d(image, filters, stride=2), 3, 2, 1, count_include_pad=False),
             F.adaptive_avg_pool2d(image, 2) + F.adaptive_max_pool2d(image, 2),
+            F.grid_sample(
+                F.pad(image, (1, 2, 0, 1), "replicate"), filters.movedim(1, -1)[:2].tanh(), align_corners=False
+            ),
+            torch._weight_norm(table, table[:, :1].exp()) + torch.cdist(table, table.repeat(2, 1)[:8]),
             F.interpolate(image[:, 1::2, 2], scale_factor=2),
             F.scaled_dot_product_attention(heads, heads, heads * 2, is_causal=True),
             F.scaled_dot_product_attention(heads, heads, heads, bias.detach(), scale=0.3),
@@ -73,6 +78,27 @@ def test_calls_that_overlap_keep_their_own_activations_and_gradients(stages):
         found[-1].append([parameter.grad for parameter in module.parameters()])
     assert_close(found[1], found[0], rtol=1e-4, atol=1e-4)
     assert stages == ["forward", "backward"]
+
+
+def test_norms_in_evaluation_mode_have_gradients():
+    module = nn.Sequential(nn.BatchNorm2d(2), nn.InstanceNorm2d(2, affine=True, track_running_stats=True))
+    x = torch.randn(3, 2, 5, 5, requires_grad=True)
+    module(x * 2 + 1)
+    results = [f(x) for f in (compile(module.eval()), module)]
+    assert_close(*((y, torch.autograd.grad(y.square().sum(), [x, *module.parameters()])) for y in results))
+
+
+def test_checkpointing_keeps_the_masks_of_dropout():
+    def block(x):
+        heads = x.view(1, 2, 32, 64)
+        return F.dropout(x * 1, 0.5) * x, F.dropout1d(x, 0.5) * x, F.scaled_dot_product_attention(heads, heads, heads)
+
+    x = torch.ones(64, 64, requires_grad=True)
+    *dropped, attended = compile(lambda x: checkpoint(block, x, use_reentrant=False))(x)
+    for y in dropped:
+        assert y.unique().tolist() == [0, 2]
+        assert_close(torch.autograd.grad(y.sum(), x, retain_graph=True)[0], 2 * y)
+    assert_close(torch.autograd.grad(attended.sum(), x)[0], torch.ones(64, 64))
 
 
 def test_dropout_draws_a_new_mask_in_each_call_and_remembers_it():

@@ -9,26 +9,30 @@ from functorch.compile import min_cut_rematerialization_partition
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
+from torch._inductor import config as inductor
 
 from rlxc._arguments import MOST_THREADS, make_options
 from rlxc._errors import InputError
 from rlxc._torch.call import CompiledGraph, Stage
 from rlxc._torch.gradients import prepare_to_partition
 
-OPTIONS = ("target", "device", "threads", "fallback", "cache", "precision")
+OPTIONS = ("target", "device", "threads", "fallback", "cache", "precision", "freeze")
 
 
 def compile_graph(
     module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
-    """`options` are some of `rlxc.compile`'s. `mode` tunes Inductor, and means nothing here."""
+    """`options` are `freeze` and some of `rlxc.compile`'s. `mode` tunes Inductor, and means nothing here."""
     if unknown := set(options or ()) - set(OPTIONS):
         raise InputError(f"rlxc has no option {', '.join(sorted(unknown))}", f"use {', '.join(OPTIONS)}")
     chosen = _default_options(examples) | dict(options or {})
+    # Inductor's switch, too, leaves alone the code that records gradients.
+    freezes = bool(chosen.pop("freeze", inductor.freezing and not torch.is_grad_enabled()))
+    compiler = functools.partial(_compile, chosen, freezes)
     compiled: Callable[..., Any] = aot_autograd(
-        inference_compiler=functools.partial(_compile, chosen, "inference"),
-        fw_compiler=functools.partial(_compile, chosen, "forward"),
-        bw_compiler=functools.partial(_compile, chosen, "backward"),
+        inference_compiler=functools.partial(compiler, "inference"),
+        fw_compiler=functools.partial(compiler, "forward"),
+        bw_compiler=functools.partial(compiler, "backward"),
         partition_fn=_partition,
     )(module, examples)
     return compiled
@@ -48,9 +52,11 @@ def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
         return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
-def _compile(options: dict[str, Any], stage: Stage, module: fx.GraphModule, examples: Sequence[Any]) -> CompiledGraph:
+def _compile(
+    options: dict[str, Any], freezes: bool, stage: Stage, module: fx.GraphModule, examples: Sequence[Any]
+) -> CompiledGraph:
     context = TracingContext.get()
     if stage == "forward":  # Saved activations are only ever read, so `retain_graph` may stay allowed.
         context.fw_metadata.bw_donated_idxs = []
     with torch.no_grad():
-        return CompiledGraph(module, context, make_options(**options), stage)
+        return CompiledGraph(module, context, make_options(**options), freezes, stage)

@@ -1,7 +1,6 @@
 """An rlxc graph under construction, which PyTorch's fake tensors and symbolic sizes can stand in."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -63,17 +62,11 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def memory_order(tensor: Tensor) -> list[int]:
-    """The axes, outermost first, if the tensor is dense in some order. Otherwise, as they are numbered."""
+    """The axes, outermost first. Those of a tensor that repeats its elements stay as they are numbered."""
     axes = list(range(tensor.dim()))
     sizes, strides = ([_example(n) for n in numbers] for numbers in (tensor.shape, tensor.stride()))
-
-    def is_dense(order: list[int]) -> bool:
-        return all(
-            sizes[a] == 1 or strides[a] == math.prod(sizes[b] for b in order[i + 1 :]) for i, a in enumerate(order)
-        )
-
-    by_stride = sorted(axes, key=lambda axis: -strides[axis])
-    return by_stride if not is_dense(axes) and is_dense(by_stride) else axes
+    steps = [stride for size, stride in zip(sizes, strides, strict=True) if size != 1]
+    return axes if 0 in steps or steps == sorted(steps, reverse=True) else sorted(axes, key=lambda axis: -strides[axis])
 
 
 def inverse(order: Sequence[int]) -> list[int]:
@@ -122,8 +115,8 @@ class Builder:
         return self.graph.input(self.seeds[-1], "u32", [])
 
     def integers(self, numbers: Iterable[Size]) -> Value:
-        parts = [self.filled([1], number, torch.int64) for number in numbers] or [self.filled([0], 0, torch.int64)]
-        return self.onnx("Concat", *parts, axis=0)
+        parts = [self.graph.integer(dim).broadcast([Dim(1)]) for dim in self.dims(numbers)]
+        return self.onnx("Concat", *parts or [self.filled([0], 0, torch.int64)], axis=0)
 
     def reshaped(self, tensor: Tensor, shape: Iterable[Size]) -> Value:
         return self.value(tensor).reshape(self.dims(shape))
@@ -161,13 +154,19 @@ class Builder:
     def _number(self, number: Symbolic | float, dtype: torch.dtype | None) -> Value:
         if isinstance(number, complex):
             raise Unsupported("for complex numbers")
-        if isinstance(number, torch.SymInt) or (isinstance(number, int) and -(2**63) <= number < 2**63):
+        is_integer = isinstance(number, torch.SymInt) or (isinstance(number, int) and -(2**63) <= number < 2**63)
+        if is_integer and self._is_made_of_extents(expression_of(number)):
             return self.graph.integer(self.dim(number))
         if not isinstance(number, Symbolic):
             return self.graph.real(float(number))
-        name, stored = f"scalar_{len(self.scalars)}", torch.float64 if dtype == torch.float64 else torch.float32
+        name = f"scalar_{len(self.scalars)}"
+        stored = torch.int64 if is_integer else torch.float64 if dtype == torch.float64 else torch.float32
         self.scalars[name] = expression_of(number)
         return self.graph.input(name, dtype_name(stored), [])
+
+    def _is_made_of_extents(self, expression: sympy.Basic) -> bool:
+        """Other symbols are the caller's ints, which may be far too large to be passed as extents."""
+        return bool(expression.free_symbols <= self._symbols.keys())
 
     def _convert(self, expression: sympy.Basic) -> Dim:
         if expression.is_Integer:
@@ -175,7 +174,9 @@ class Builder:
         if expression not in self._dims:
             function = DIM_FUNCTIONS.get(type(expression).__name__)
             divides = function in (operator.floordiv, operator.mod)
-            if function and not (divides and self._shape_env.bound_sympy(expression.args[1]).lower < 0):
+            if function not in (operator.add, operator.mul) and not self._is_made_of_extents(expression):
+                self._dims[expression] = self._from_host(expression)  # It may be small though its parts are not.
+            elif function and not (divides and self._shape_env.bound_sympy(expression.args[1]).lower < 0):
                 self._dims[expression] = functools.reduce(function, map(self._convert, expression.args))
             elif expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
                 base = self._convert(expression.base)

@@ -11,8 +11,10 @@ import numpy as np
 import sympy
 import torch
 from torch import Tensor, fx
+from torch._functorch._aot_autograd.schemas import OutputType
 from torch._guards import TracingContext
 from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.nn import functional
 
 from rlxc import _native
 from rlxc._errors import ModelError
@@ -41,11 +43,14 @@ Reader = Callable[[Frame], Any]
 
 
 class CompiledGraph:
-    def __init__(self, module: fx.GraphModule, context: TracingContext, options: _native.Options, stage: Stage) -> None:
+    def __init__(
+        self, module: fx.GraphModule, context: TracingContext, options: _native.Options, freezes: bool, stage: Stage
+    ) -> None:
         self._boxed_call = True  # PyTorch passes the arguments as one list. Its wrappers copy no class attribute.
         fake_mode, metadata = context.fake_mode, context.fw_metadata
         # PyTorch writes to these arguments after a call.
-        self._mutated = set(() if stage == "backward" else metadata.mutated_inp_runtime_indices)
+        updated = [] if stage == "backward" else metadata.mutated_inp_runtime_indices
+        self._mutated = set(updated)
         self._builder = Builder(fake_mode.shape_env)
         self._arguments = module.graph.find_nodes(op="placeholder")
         self._positions: dict[str, int] = {}  # Of the tensors among the arguments.
@@ -60,15 +65,24 @@ class CompiledGraph:
         outputs = module.graph.output_node().args[0]
         for_caller = {"inference": len(outputs), "forward": metadata.num_forward, "backward": 0}[stage]
         reader = self._plan_outputs(outputs)
-        self._readers = [*map(reader, outputs[:for_caller])]
+        aliases = {} if stage == "backward" else _aliases_of_updates(outputs, metadata)
+        self._readers = [
+            self._read_view(output, *aliases[i]) if i in aliases else reader(output)
+            for i, output in enumerate(outputs[:for_caller])
+        ]
         self._first_lent = len(self._results)
         self._readers += map(reader, outputs[for_caller:])
 
-        weights = set(() if stage == "backward" else metadata.static_input_indices) - self._mutated
-        if stage == "forward":  # An optimiser is about to change these.
-            weights = {position for position in weights if not metadata.input_info[position].requires_grad}
-        fixed = [node for position, node in enumerate(self._arguments) if position in weights and _is_static(node)]
-        self._compiled = Specialisations(self._builder, options, {node.name: self._orders[node.name] for node in fixed})
+        # Changed inputs that overlap arrive as one vector of all their memory, whose length PyTorch does not check.
+        self._vectors = [
+            (node.name, updated.index(i), i, len(node.meta["val"]))
+            for i, node in enumerate(self._arguments)
+            if i in updated and _is_static(node) and node.meta["val"].dim() == 1
+        ]
+        self._orders |= {name: list(range(tensor.dim())) for name, tensor in self._builder.constants.items()}
+        self._permuted = {name: order for name, order in self._orders.items() if order != sorted(order)}
+        frozen = [*self._find_weights(metadata, stage), *self._builder.constants] if freezes else []
+        self._compiled = Specialisations(self._builder.graph, options, {name: self._orders[name] for name in frozen})
 
     def __call__(self, args: list[Any]) -> list[Any]:
         sources = self._symbols.items()
@@ -76,22 +90,35 @@ class CompiledGraph:
         if self._results:
             frame.results = self._run(frame)
         results = [read(frame) for read in self._readers]
+        for _, output, position, length in self._vectors:
+            if len(whole := args[position]) != length:
+                results[output] = torch.cat([results[output][: len(whole)], whole[length:]])
         args.clear()  # Which lets PyTorch free the saved activations.
         return results
 
     def _run(self, frame: Frame) -> list[Tensor]:
-        tensors = {name: frame.args[position] for name, position in self._positions.items()}
-        compiled = self._compiled.find(tensors)
-        feeds = {name: tensors[name].permute(self._orders[name]) for name in tensors.keys() - compiled.names}
+        feeds = {name: frame.args[position] for name, position in self._positions.items()} | self._builder.constants
+        runner = self._compiled.take_frozen(feeds)
+        for name in feeds.keys() & self._permuted:
+            feeds[name] = feeds[name].permute(self._permuted[name])
+        for name, _, _, length in self._vectors:
+            if len(feeds[name]) != length:
+                feeds[name] = functional.pad(feeds[name], (0, length - len(feeds[name])))
         for name, extent in self._builder.extents.items():
             feeds[name] = np.empty((frame.number(extent), 0), np.uint8)
         for name, scalar in self._builder.scalars.items():
             feeds[name] = frame.number(scalar)
         if seeds := self._builder.seeds:
             feeds |= zip(seeds, torch.randint(2**32, [len(seeds)]).tolist(), strict=True)
-        outputs = compiled.runner.run(feeds, range(len(self._results)), self._first_lent)
+        outputs = runner.run(feeds, range(len(self._results)), self._first_lent)
         layouts = self._results.values()
         return [_restore(output, *layout) for output, layout in zip(outputs, layouts, strict=True)]
+
+    def _find_weights(self, metadata: Any, stage: Stage) -> list[str]:
+        positions = set(() if stage == "backward" else metadata.static_input_indices) - self._mutated
+        if stage == "forward":  # An optimiser is about to change these.
+            positions = {position for position in positions if not metadata.input_info[position].requires_grad}
+        return [node.name for i, node in enumerate(self._arguments) if i in positions and _is_static(node)]
 
     def _declare(self, position: int, node: fx.Node) -> None:
         example = node.meta.get("val")
@@ -122,9 +149,28 @@ class CompiledGraph:
             # A view that nothing else could see into is computed alone, which may be much less than its owner.
             if output is owner or (owner.op != "placeholder" and sharers[owner] == 1):
                 return self._read_tensor(output)
-            return functools.partial(_read_view, self._read_tensor(owner), *_view_layout(output, owner))
+            return self._read_view(output, owner, self._read_tensor(owner))
 
         return reader
+
+    def _read_view(self, view: fx.Node, base: fx.Node, read_base: Reader) -> Reader:
+        """Takes the steps from `base` to `view` again, since the real base may have other strides than the fake one."""
+        if view is base:
+            return read_base
+        source, *rest = view.args
+        read_source = self._read_view(source, base, read_base)
+        numbers = {node: self._read_number(node) for node in view.all_input_nodes if node is not source}
+        if view.target is torch.ops.aten.as_strided.default:
+            shift = expression_of(view.meta["val"].storage_offset() - source.meta["val"].storage_offset())
+
+        def read(frame: Frame) -> Any:
+            tensor = read_source(frame)
+            args, options = fx.node.map_arg((rest, view.kwargs), lambda node: numbers[node](frame))
+            if view.target is torch.ops.aten.as_strided.default:
+                return tensor.as_strided(*args[:2], tensor.storage_offset() + frame.number(shift))
+            return view.target(tensor, *args, **options)
+
+        return read
 
     def _read_number(self, node: fx.Node) -> Reader:
         if node.op == "get_attr":
@@ -139,7 +185,7 @@ class CompiledGraph:
             position = self._arguments.index(node)
             if position in self._mutated:
                 return lambda frame: frame.args[position].clone()  # The backward graph needs it as it is now.
-            return lambda frame: frame.args[position]
+            return functools.partial(_read_argument, position)
         if node not in self._results:
             example = node.meta["val"]
             order = memory_order(example)
@@ -165,18 +211,27 @@ def _owner(node: fx.Node) -> fx.Node:
     return _owner(maker.args[0]) if getattr(maker.target, "is_view", False) else node
 
 
-def _view_layout(view: fx.Node, owner: fx.Node) -> tuple[list[sympy.Basic], list[sympy.Basic], sympy.Basic]:
-    example = view.meta["val"]
-    offset = example.storage_offset() - owner.meta["val"].storage_offset()
-    return [*map(expression_of, example.shape)], [*map(expression_of, example.stride())], expression_of(offset)
+def _is_view_of(node: fx.Node, base: fx.Node) -> bool:
+    return node is base or (node is not _owner(node) and _is_view_of(node.args[0], base))
 
 
-def _read_view(
-    read_owner: Reader, shape: list[sympy.Basic], strides: list[sympy.Basic], offset: sympy.Basic, frame: Frame
-) -> Tensor:
-    owner = read_owner(frame)
-    start = owner.storage_offset() + frame.number(offset)
-    return owner.as_strided([*map(frame.number, shape)], [*map(frame.number, strides)], start)
+def _aliases_of_updates(outputs: Sequence[Any], metadata: Any) -> dict[int, tuple[fx.Node, Reader]]:
+    """For each output that is a view of a changed input: the node with the input's new values, and the input itself.
+
+    PyTorch reads only the layout of such an output, and applies it to the input's memory.
+    """
+    updates = dict(zip(metadata.mutated_inp_runtime_indices, outputs, strict=False))
+    return {
+        i: (updates[info.base_idx], functools.partial(_read_argument, info.base_idx))
+        for i, info in enumerate(metadata.output_info, len(updates))
+        if info.output_type == OutputType.alias_of_input
+        and info.base_idx in updates
+        and _is_view_of(outputs[i], updates[info.base_idx])
+    }
+
+
+def _read_argument(position: int, frame: Frame) -> Any:
+    return frame.args[position]
 
 
 def _restore(output: Any, axes: list[int], device: torch.device) -> Tensor:

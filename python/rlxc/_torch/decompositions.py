@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.nn import functional
 
 from rlxc._torch.builder import Size, Unsupported, inverse, memory_order
@@ -25,33 +26,57 @@ decomposes = DECOMPOSITIONS.register
 # Functions of real numbers.
 
 
-def log1p(x: Tensor) -> Tensor:
-    # The second factor undoes the rounding of the sum.
-    total = 1 + x
-    return torch.where((total == 1) | (x == math.inf), x, total.log() * (x / (total - 1)))
-
-
-def expm1(x: Tensor) -> Tensor:
-    tanh = (x / 2).tanh()
-    return torch.where(x.abs() < 1, 2 * tanh / (1 - tanh), x.exp() - 1)
-
-
-def atan(x: Tensor) -> Tensor:
-    small = torch.minimum(x.abs(), 1 / x.abs())
-    guess = small / (1 + 0.28 * small * small)  # Within 0.005, which one step of Newton's method cubes.
-    angle = guess - (guess.sin() - small * guess.cos()) / (guess.cos() + small * guess.sin())
-    return x.sign() * torch.where(x.abs() > 1, math.pi / 2 - angle, angle)
-
-
 def atan2(y: Tensor, x: Tensor) -> Tensor:
-    angle = torch.where(y == 0, y, atan(y / x.abs()))
-    return torch.where(is_negative(x), torch.where(is_negative(y), -math.pi, math.pi) - angle, angle)
+    # Two zeros, or two infinities, have no quotient.
+    slope = torch.where(y.abs() == x.abs(), y.sign(), y.abs() / x.abs()).abs()
+    angle = torch.where(is_negative(x), math.pi - slope.atan(), slope.atan())
+    return torch.where(is_negative(y), -angle, angle)
 
 
-def asinh(x: Tensor) -> Tensor:
+def hypot(x: Tensor, y: Tensor) -> Tensor:
+    # A power of two keeps the squares in range, and rounds nothing.
+    size = torch.maximum(x.abs(), y.abs())
+    step, one = 2.0 ** (600 if size.dtype == torch.float64 else 80), torch.ones_like(size)
+    scale = torch.where(size > step**0.7, one / step, torch.where(size < step**-0.7, one * step, one))
+    return torch.where(x.isinf() | y.isinf(), math.inf, ((x * scale).square() + (y * scale).square()).sqrt() / scale)
+
+
+def logarithm(base: int, x: Tensor) -> Tensor:
+    """It is measured from the nearest power of the base, so that it is whole there and on the right side near by."""
+    estimate = x.log() / math.log(base)
+    power = base ** estimate.round()
+    is_precise = power.isfinite() & (power > (0 if base == 2 else torch.finfo(x.dtype).tiny))
+    return torch.where(is_precise, estimate.round() + ((x - power) / power).log1p() / math.log(base), estimate)
+
+
+# A fit of erfcx(x) / t for all x >= 0, in powers of 2 t - 1 from the highest down, where t = 1 / (1 + x / 2).
+ERFCX_SERIES = (
+    *(4.21830401e-05, -3.66336456e-05, -0.000299443795, 0.000430741427, 0.0015292179, -0.00324350458),
+    *(-0.0107516513, 0.0182216838, 0.139735737, 0.343580318, 0.510791357),
+)
+
+
+def scaled_tail(size: Tensor) -> Tensor:
+    t = 1 / (1 + size / 2)
+    return t * functools.reduce(lambda total, term: total * (2 * t - 1) + term, ERFCX_SERIES)
+
+
+def erfc(x: Tensor) -> Tensor:
+    size = x.abs().clamp(max=11)  # The result is 0 before that.
+    head = (size * 256).floor() / 256  # Its square is exact.
+    tail = scaled_tail(size) * ((head - size) * (head + size)).exp() * (-head * head).exp()
+    return torch.where(x < 0.5, 1 - x.erf(), tail)
+
+
+def erfinv(x: Tensor) -> Tensor:
     size = x.abs()
-    near = log1p(size + size * size / (1 + (1 + size * size).sqrt()))
-    return x.sign() * torch.where(size > 1e9, size.log() + math.log(2), near)
+    exponent = -(size.log1p() + (-size).log1p())
+    middle = 4.33 - exponent / 2
+    y = torch.where(size < 0.1, size * 0.886, ((middle * middle + 6.8 * exponent).sqrt() - middle).sqrt())
+    for _ in range(2):  # Halley's method, from a guess that is within 0.3%.
+        step = torch.where(size < 0.5, y.erf() - size, 1 - size - erfc(y)) * (y * y).exp() * (math.sqrt(math.pi) / 2)
+        y = y - step / (1 + y * step)
+    return torch.where(size == 1, math.inf, y).copysign(x)
 
 
 def is_negative(x: Tensor) -> Tensor:
@@ -59,25 +84,15 @@ def is_negative(x: Tensor) -> Tensor:
 
 
 REAL_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    "acos": lambda x: 2 * atan(((1 - x) / (1 + x)).sqrt()),
-    "acosh": lambda x: 2 * asinh(((x - 1) / 2).sqrt()),
-    "asin": lambda x: atan(x / ((1 - x) * (1 + x)).sqrt()),
-    "asinh": asinh,
-    "atan": atan,
     "atan2": atan2,
-    "atanh": lambda x: (log1p(x) - log1p(-x)) / 2,
-    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
-    "erfc": lambda x: 1 - x.erf(),
+    "erfc": erfc,
+    "erfinv": erfinv,
     "exp2": lambda x: 2**x,
-    "expm1": expm1,
-    "hypot": lambda x, y: (x * x + y * y).sqrt(),
-    "log10": lambda x: x.log() / math.log(10),
-    "log1p": log1p,
-    "log2": lambda x: x.log() / math.log(2),
+    "hypot": hypot,
+    "log10": functools.partial(logarithm, 10),
+    "log2": functools.partial(logarithm, 2),
     "rsqrt": lambda x: x.sqrt().reciprocal(),
     "signbit": is_negative,
-    "sinh": lambda x: (expm1(x) - expm1(-x)) / 2,
-    "tan": lambda x: x.sin() / x.cos(),
 }
 
 
@@ -107,16 +122,6 @@ decomposes("fmax")(lambda x, y: torch.where((x > y) | y.isnan(), x, y))
 decomposes("fmin")(lambda x, y: torch.where((x < y) | y.isnan(), x, y))
 
 
-decomposes("__lshift__", "bitwise_left_shift")(lambda x, bits: x * power_of_two(bits))
-decomposes("__rshift__", "bitwise_right_shift")(lambda x, bits: x // power_of_two(bits))
-
-
-def power_of_two(bits: Tensor | int) -> int:
-    if not isinstance(bits, int) or not 0 <= bits < 63:
-        raise Unsupported("by anything but a small constant")
-    return 1 << bits
-
-
 @decomposes("floor_divide")
 def floor_divide(x: Tensor, y: Tensor | float) -> Tensor:
     return torch.div(x, y, rounding_mode="floor")
@@ -127,6 +132,35 @@ def dropout(x: Tensor, chance: float, is_training: bool | None) -> tuple[Tensor,
     chance = 0 if is_training is False else chance
     kept = torch.ops.aten.bernoulli.p(x, 1 - chance).bool()
     return x * kept * (0 if chance == 1 else 1 / (1 - chance)), kept
+
+
+@decomposes("bernoulli.default")
+def bernoulli(chances: Tensor, generator: None = None) -> Tensor:
+    return torch.rand_like(widen(chances)) < chances
+
+
+@decomposes("uniform")
+def uniform(x: Tensor, low: float = 0, high: float = 1, generator: None = None) -> Tensor:
+    return torch.rand_like(x) * (high - low) + low
+
+
+@decomposes("randn.default")
+def normal(shape: Sequence[Size], device: torch.device | None = None, **placement: Any) -> Tensor:
+    """By the Box-Muller transform."""
+    radius = (-2 * (1 - torch.rand(shape, dtype=torch.float32, device=device)).log()).sqrt()
+    return radius * (torch.rand_like(radius) * (2 * math.pi)).cos()
+
+
+decomposes("randn_like.default")(lambda x, **placement: normal(x.shape, x.device))
+decomposes("normal_functional")(lambda x, mean=0, std=1, generator=None: normal(x.shape, x.device) * std + mean)
+
+
+@decomposes("rrelu_with_noise_functional")
+def random_relu(
+    x: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, generator: None = None
+) -> tuple[Tensor, Tensor]:
+    slopes = torch.where(x > 0, 1, uniform(x, low, high) if training else torch.full_like(x, (low + high) / 2))
+    return x * slopes, slopes
 
 
 # Reductions.
@@ -145,6 +179,13 @@ def variance_and_mean(
 @decomposes("var.correction")
 def variance(*given: Any, **options: Any) -> Tensor:
     return variance_and_mean(*given, **options)[0]
+
+
+@decomposes("_native_batch_norm_legit_no_training")
+def batch_norm_with_statistics(x: Tensor, *given: Any) -> Any:
+    """The backward operator takes its later results. PyTorch's own way to them is through an operator that writes."""
+    *tensors, momentum, epsilon = given
+    return decomposition_table[torch.ops.aten.native_batch_norm.default](x, *tensors, False, momentum, epsilon)
 
 
 @decomposes("max.dim")

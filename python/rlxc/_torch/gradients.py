@@ -48,8 +48,11 @@ def max_pool(op: OpOverload, gradient: Tensor, x: Tensor, *given: Any) -> Forwar
     return ForwardCall(forward_of(op), gradient, [x], list(given[:-1]))
 
 
-@is_gradient_of("avg_pool2d_backward", "avg_pool3d_backward")
-def average_pool(op: OpOverload, gradient: Tensor, x: Tensor, *geometry: Any) -> ForwardCall:
+@is_gradient_of(
+    *("avg_pool2d_backward", "avg_pool3d_backward"),
+    *("replication_pad1d_backward", "replication_pad2d_backward", "replication_pad3d_backward"),
+)
+def average_pool_or_pad(op: OpOverload, gradient: Tensor, x: Tensor, *geometry: Any) -> ForwardCall:
     return ForwardCall(forward_of(op), gradient, [x], list(geometry))
 
 
@@ -70,6 +73,23 @@ def slice_axis(op: OpOverload, gradient: Tensor, shape: list[Size], *bounds: Siz
 @is_gradient_of("select_backward")
 def select(op: OpOverload, gradient: Tensor, shape: list[Size], *place: Size) -> ForwardCall:
     return ForwardCall(aten.select.int, gradient, [gradient.new_zeros(shape)], list(place))
+
+
+@is_gradient_of("_weight_norm_interface_backward")
+def weight_norm(
+    op: OpOverload, gradient: Tensor, direction: Tensor, size: Tensor, norms: Tensor, axis: int
+) -> ForwardCall:
+    return ForwardCall(forward_of(op), gradient, [direction, size], [axis])
+
+
+@is_gradient_of("_cdist_backward")
+def distances(op: OpOverload, gradient: Tensor, x: Tensor, y: Tensor, order: float, found: Tensor) -> ForwardCall:
+    return ForwardCall(aten._cdist_forward.default, torch.where(found == 0, 0, gradient), [x], [y, order, None])
+
+
+@is_gradient_of("grid_sampler_2d_backward")
+def grid_sample(op: OpOverload, gradient: Tensor, x: Tensor, grid: Tensor, *given: Any) -> ForwardCall:
+    return ForwardCall(forward_of(op), gradient, [x, grid], list(given[:-1]))
 
 
 @is_gradient_of("embedding_dense_backward")
@@ -108,8 +128,12 @@ def prepare_to_partition(joint: fx.GraphModule) -> None:
     for node in joint.graph.nodes:
         if not isinstance(node.target, OpOverload):
             continue
-        if torch.Tag.nondeterministic_seeded in node.target.tags and isinstance(node.meta.get("val"), Tensor):
-            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        if torch.Tag.nondeterministic_seeded in node.target.tags:
+            if isinstance(node.meta.get("val"), Tensor):
+                node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+            else:  # Checkpointing would draw again from a saved generator, which no kernel can read.
+                for part in (node, *node.users):
+                    part.meta.pop("recompute", None)
         if node.target.name().startswith("aten::_scaled_dot_product") and not FORWARD_CALLS.find(node.target):
             for result in node.users:
                 if result.args[1] == 0:

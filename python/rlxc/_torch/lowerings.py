@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rlxc._native import Dim, Value
-from rlxc._torch.builder import Builder, Operand, Size, Unsupported
+from rlxc._torch.builder import Builder, Operand, Size, Unsupported, dtype_name
 from rlxc._torch.table import OperatorTable
 
 Lowering = Callable[..., Value]
@@ -35,24 +35,33 @@ def operands(b: Builder, dtype: torch.dtype, *given: Operand) -> list[Value]:
 
 ARITHMETIC = {
     "Abs": "abs",
+    "Acos": "acos",
+    "Acosh": "acosh",
+    "Asin": "asin",
+    "Asinh": "asinh",
+    "Atan": "atan",
+    "Atanh": "atanh",
     "Cos": "cos",
+    "Cosh": "cosh",
     "Erf": "erf",
     "Exp": "exp",
+    "Expm1": "expm1",
     "HardSwish": "hardswish",
     "Log": "log",
+    "Log1p": "log1p",
     "Max": "maximum",
     "Min": "minimum",
     "Mish": "mish",
     "Mod": "remainder",
     "Mul": "mul",
     "Neg": "neg",
-    "Pow": "pow",
     "Reciprocal": "reciprocal",
     "Relu": "relu",
     "Sigmoid": "sigmoid",
-    "Sign": "sign",
     "Sin": "sin",
+    "Sinh": "sinh",
     "Sqrt": "sqrt",
+    "Tan": "tan",
     "Tanh": "tanh",
 }
 ROUNDINGS = {"Ceil": "ceil", "Floor": "floor", "Round": "round.default prims.round"}
@@ -63,6 +72,7 @@ LOGIC = {
     "Xor": "bitwise_xor logical_xor",
     "Not": "logical_not",
 }
+SHIFTS = {"LEFT": "__lshift__ bitwise_left_shift", "RIGHT": "__rshift__ bitwise_right_shift"}
 
 
 def arithmetic(op: str, b: Builder, out: Tensor, *given: Operand) -> Value:
@@ -80,6 +90,25 @@ def comparison(op: str, b: Builder, out: Tensor, x: Tensor, y: Operand) -> Value
 
 def logic(op: str, b: Builder, out: Tensor, *given: Operand) -> Value:
     return b.onnx(op, *(b.value(x, out.dtype) for x in given))
+
+
+def shift(direction: str, b: Builder, out: Tensor, x: Operand, count: Operand) -> Value:
+    return b.onnx("BitShift", *operands(b, out.dtype, x, count), direction=direction)
+
+
+@lowers("sign")
+def sign(b: Builder, out: Tensor, x: Tensor) -> Value:
+    value, zero = operands(b, out.dtype, x, 0)
+    above, below = (b.onnx(op, value, zero).cast("i8") for op in ("Greater", "Less"))
+    return b.onnx("Sub", above, below)  # That of NaN is 0.
+
+
+@lowers("pow")
+def power(b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
+    if isinstance(y, float) and abs(y) == 0.5:  # PyTorch takes a root, which differs at -0 and at minus infinity.
+        root = arithmetic("Sqrt", b, out, x)
+        return root if y > 0 else b.onnx("Reciprocal", root)
+    return arithmetic("Pow", b, out, x, y)
 
 
 @lowers("ne")
@@ -110,11 +139,24 @@ def subtract(b: Builder, out: Tensor, x: Operand, y: Operand, alpha: Operand = 1
 @lowers("div")
 def divide(b: Builder, out: Tensor, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     dividend, divisor = operands(b, out.dtype, x, y)
-    if rounding_mode is None:
-        return b.onnx("Div", dividend, divisor)
-    rest = b.onnx("Mod", dividend, divisor, fmod=rounding_mode == "trunc")
-    quotient = b.onnx("Div", b.onnx("Sub", dividend, rest), divisor)
-    return b.onnx("Round", quotient) if out.is_floating_point() else quotient
+    quotient = b.onnx("Div", dividend, divisor)
+    if rounding_mode is None or (rounding_mode == "trunc" and not out.is_floating_point()):
+        return quotient
+    zero, one = operands(b, out.dtype, 0, 1)
+    if rounding_mode == "trunc":
+        if isinstance(y, Tensor) and y.dim() > 0:  # PyTorch then rounds a 16-bit quotient first.
+            quotient = quotient.cast(dtype_name(out.dtype)).cast(dtype_name(working_dtype(out.dtype)))
+        return b.onnx("Where", b.onnx("Less", quotient, zero), b.onnx("Ceil", quotient), b.onnx("Floor", quotient))
+    rest = b.onnx("Mod", dividend, divisor, fmod=True)
+    signs_differ = b.onnx("Xor", b.onnx("Less", rest, zero), b.onnx("Less", divisor, zero))
+    is_above = b.onnx("And", signs_differ, b.onnx("Not", b.onnx("Equal", rest, zero)))
+    if not out.is_floating_point():
+        return b.onnx("Where", is_above, b.onnx("Sub", quotient, one), quotient)
+    # As in Python, this is the floor of the true quotient, which the rounded one may have passed.
+    whole = b.onnx("Div", b.onnx("Sub", dividend, rest), divisor)
+    floor = b.onnx("Round", b.onnx("Where", is_above, b.onnx("Sub", whole, one), whole))
+    signed = b.onnx("Where", b.onnx("Equal", floor, zero), b.onnx("Mul", quotient, zero), floor)
+    return b.onnx("Where", b.onnx("Equal", divisor, zero), quotient, signed)
 
 
 @lowers("fmod")
@@ -181,11 +223,30 @@ def scramble(b: Builder, bits: Value) -> Value:
     return bits
 
 
+def random_bits(b: Builder, out: Tensor) -> Value:
+    """32 for each element: a hash of its position, and of seeds that PyTorch's generator draws."""
+    positions = b.graph.iota(b.dim(out.numel())).cast("u32").reshape(b.dims(out.shape))
+    return scramble(b, b.onnx("BitwiseXor", scramble(b, b.onnx("Add", positions, b.seed())), b.seed()))
+
+
+@lowers("rand.default", "rand_like.default")
+def uniform(b: Builder, out: Tensor, *model: Any, **placement: Any) -> Value:
+    step = max(torch.finfo(out.dtype).eps / 2, 2**-32)  # Every multiple of it below 1 is exact.
+    steps = b.onnx("Div", random_bits(b, out), b.value(int(step * 2**32), torch.uint32))
+    return b.onnx("Mul", steps.cast(dtype_name(working_dtype(out.dtype))), *operands(b, out.dtype, step))
+
+
+@lowers("randint.default", "randint.low", "randint_like.default", "randint_like.low_dtype")
+def random_integers(b: Builder, out: Tensor, *given: Any, **placement: Any) -> Value:
+    *_, low, high = operands(b, torch.int64, 0, *(x for x in given if isinstance(x, int | torch.SymInt)))
+    upper, lower = (random_bits(b, out).cast("u64") for _ in range(2))
+    bits = b.onnx("Add", b.onnx("Mul", upper, b.value(2**32, torch.uint64)), lower)
+    return b.onnx("Add", b.onnx("Mod", bits, b.onnx("Sub", high, low).cast("u64")).cast("i64"), low)
+
+
 @lowers("bernoulli.p")
 def bernoulli(b: Builder, out: Tensor, x: Tensor, chance: float, generator: None = None) -> Value:
-    """A hash of each element's position, and of seeds that PyTorch's generator draws."""
-    positions = b.graph.iota(b.dim(out.numel())).cast("u32").reshape(b.dims(out.shape))
-    bits = scramble(b, b.onnx("BitwiseXor", scramble(b, b.onnx("Add", positions, b.seed())), b.seed()))
+    bits = random_bits(b, out)
     return b.onnx("LessOrEqual" if chance == 1 else "Less", bits, b.value(int(chance * (2**32 - 1)), torch.uint32))
 
 
@@ -243,6 +304,8 @@ def slice_axis(
     step: Size = 1,
 ) -> Value:
     first = 0 if start is None else start + x.shape[axis] if start < 0 else start
+    if isinstance(start, torch.SymInt):  # It may be too large for an extent.
+        first = torch.sym_min(torch.sym_max(first, 0), x.shape[axis])
     return b.value(x).slice(axis % x.dim(), b.dim(first).max(Dim(0)), b.dim(out.shape[axis]), int(step))
 
 
@@ -491,6 +554,7 @@ FAMILIES: dict[Lowering, dict[Any, str]] = {
     rounding: ROUNDINGS,
     comparison: COMPARISONS,
     logic: LOGIC,
+    shift: SHIFTS,
     reduction: REDUCTIONS,
     position: POSITIONS,
     softmax: SOFTMAXES,

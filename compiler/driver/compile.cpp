@@ -11,6 +11,7 @@
 #include "compiler/passes/batch_axes.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/recognize.h"
+#include "compiler/passes/swap_products.h"
 #include "compiler/plan/memory_plan.h"
 
 namespace rlxc {
@@ -21,7 +22,7 @@ using Storage = Executable::Storage;
 // Recognition comes first, while the exporter's spelling is intact. Transposes sink before the back end prepares its
 // operands, so that it sees the true layouts, and again after, to carry what it added.
 Graph optimise(const Graph& source, const Backend& backend, Precision precision) {
-  return sink_transposes(backend.prepare(sink_transposes(recognize_composites(source)), precision));
+  return sink_transposes(backend.prepare(sink_transposes(swap_products(recognize_composites(source))), precision));
 }
 
 Dim count_flops(const Graph& graph, const Node& node) {

@@ -57,7 +57,8 @@ void bind_value(nb::module_& module) {
       .def("cast", [](Tensor x, std::string_view dtype) { return cast(x, parse_dtype(dtype)); })
       .def("reshape", [](Tensor x, const Dims& shape) { return reshape(x, Shape(shape)); })
       .def("broadcast", [](Tensor x, const Dims& shape) { return broadcast(x, Shape(shape)); })
-      .def("slice", &slice)
+      .def("slice", [](Tensor x, int64_t axis, const Dim& start, const Dim& count,
+                       int64_t step) { return slice(x, axis, start, count, step); })
       .def("variable", variable)
       .def("pull_back", [](Tensor y, Tensor gradient, const std::vector<Tensor>& variables) {
         return pull_back({y, gradient}, variables);

@@ -161,6 +161,14 @@ def test_training_compiles_each_half_once(compilations):
     assert compilations == [0, 0]
 
 
+def test_large_matrices_are_read_where_they_lie():
+    module = nn.Sequential(nn.Linear(300, 410), nn.GELU(), nn.Linear(410, 290))
+    compiled = compile(module, dynamic=True)
+    for shape in [(300,), (2, 7, 300), (3, 50, 300)]:
+        x = torch.randn(shape)
+        assert_close(compiled(x), module(x))
+
+
 def test_inference_mode():
     with torch.inference_mode():
         module, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).eval(), torch.randn(2, 4)

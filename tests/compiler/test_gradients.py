@@ -191,6 +191,23 @@ def test_updated_weights_are_saved(rlxc):
         package.compile(rlxc.folder / "model.onnx", "cpu", cache=False).run(batch, "backward")
 
 
+def test_scalars_are_trained_and_statistics_are_not(rlxc):
+    """An exporter has found the variance equal to the scale, and stored them once."""
+    text = """g (float[3, 2] x) => (float[3, 2] y) {
+        variance = Identity(scale)  normal = BatchNormalization<epsilon = 0.0>(x, scale, bias, mean, variance)
+        square = Pow(normal, two)  half = Mul(square, val_0)  y = Mul(half, temperature) }"""
+    scale, bias, mean, x = np.float32([1, 4]), normal(2), normal(2), normal(3, 2)
+    scalars = {"two": np.float32(2), "val_0": np.float32(0.5), "temperature": np.float32(3)}
+    model = package.compile(parse(text, scale=scale, bias=bias, mean=mean, **scalars), "cpu", mode="backward")
+    assert set(model.weights) == {"scale", "bias", "temperature"}
+    model.update_weights({"scale": scale * 2, "temperature": 5})
+    got, unit = model.run({"x": x, "y.grad": np.ones_like(x)}, entry="backward"), (x - mean) / np.sqrt(scale)
+    normed = unit * scale * 2 + bias
+    np.testing.assert_allclose(model.run({"x": x})["y"], normed**2 * 2.5, rtol=1e-5)
+    np.testing.assert_allclose(got["temperature.grad"], (normed**2).sum() / 2, rtol=1e-5)
+    np.testing.assert_allclose(got["scale.grad"], (5 * normed * unit).sum(0), rtol=1e-5)
+
+
 def test_an_output_whose_size_the_data_decide(rlxc):
     path = rlxc.save(parse("g (float[4] x, bool[4] keep) => (float[] y) { y = Compress(x, keep) }"))
     feeds = {"x": normal(4), "keep": np.bool_([0, 1, 0, 1])}

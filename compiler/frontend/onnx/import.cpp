@@ -4,6 +4,7 @@
 
 #include "compiler/frontend/onnx/custom_operator.h"
 #include "compiler/frontend/onnx/operator.h"
+#include "compiler/frontend/onnx/parameters.h"
 
 namespace rlxc {
 namespace onnx {
@@ -145,7 +146,7 @@ class Importer {
   void load_initializers(const GraphProto& graph, Scope& scope) {
     for (const std::string_view bytes : graph.initializers) {
       const StoredTensor stored = tensors_.read(bytes);
-      const bool is_learned = is_trained_ && is_float(stored.weight.array.dtype) && !stored.shape.empty();
+      const bool is_learned = is_trained_ && may_be_parameter(stored);
       const Tensor x =
           is_learned ? graph_.weight(stored.name, stored.weight) : import_tensor(graph_, stored.name, stored);
       scope.values[stored.name] = {x, stored.narrow_type};
@@ -191,7 +192,7 @@ class Importer {
     Call call{graph_, folder_, tensors_, node, scope.opset, {}};
     for (const std::string& name : node.inputs) {
       const Value input = scope.find(name);
-      call.inputs.push_back(input.tensor);
+      call.inputs.push_back(is_trained_ ? as_operand(node, call.inputs.size(), input.tensor) : input.tensor);
       call.narrow_types.push_back(input.narrow_type);
     }
     call.narrow_result = kernel ? nullptr : call.narrow_type(0);

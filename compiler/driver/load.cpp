@@ -84,7 +84,7 @@ class PackedWeights {
 };
 
 rlx::Environment environment_of(const LoadOptions& options, const PackedWeights* own) {
-  rlx::Environment environment{options.ranges, {}, options.warn};
+  rlx::Environment environment{options.ranges, {}, options.warn, options.adds_backward};
   if (!options.weights.empty()) try {
       environment.find_weight = PackedWeights(options.weights);
     } catch (const Error& error) {

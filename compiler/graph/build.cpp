@@ -109,7 +109,21 @@ Tensor collective(OpKind op, Tensor x, const CollectiveAttrs& attrs) { return ma
 
 Tensor log1p(Tensor x) {
   const Tensor sum = x + 1;
-  return select(equal(sum, like(x, 1)), x, make(OpKind::Log, {sum}) * (x / (sum + -1)));
+  const Tensor correction = select(equal(x, sum), like(x, 1), x / (sum + -1));  // For the rounding of the sum.
+  return select(equal(sum, like(x, 1)), x, make(OpKind::Log, {sum}) * correction);
+}
+
+Tensor stop_gradient(Tensor x) {
+  if (!is_float(x.dtype())) return x;
+  return bitcast(bitcast(x, is_half(x.dtype())        ? DType::U16
+                            : x.dtype() == DType::F32 ? DType::U32
+                                                      : DType::U64),
+                 x.dtype());
+}
+
+Tensor expm1(Tensor x) {
+  const Tensor half = make(OpKind::Tanh, {x * 0.5});
+  return select(make(OpKind::Abs, {x}) < like(x, 1), half * 2 / (like(x, 1) - half), exp(x) + -1);
 }
 
 Tensor apply_along(OpKind op, Tensor x, const Ints& axes, const Attributes& attributes) {

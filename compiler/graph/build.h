@@ -98,6 +98,9 @@ Tensor attention(const AttentionInputs& inputs, AttentionAttrs attrs);
 Tensor collective(OpKind op, Tensor x, const CollectiveAttrs& attrs);
 
 Tensor log1p(Tensor x);  // log(1 + x), without losing a small x in the sum.
+Tensor expm1(Tensor x);  // exp(x) - 1, likewise.
+
+Tensor stop_gradient(Tensor x);  // The same values, by way of their bits, which have no gradient.
 
 // Applies an operator that works along the last axis to `axes` instead, taken together.
 Tensor apply_along(OpKind op, Tensor x, const Ints& axes, const Attributes& attributes = {});

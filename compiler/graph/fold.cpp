@@ -1,6 +1,7 @@
 #include "compiler/graph/fold.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/graph/build.h"
 #include "compiler/graph/reference.h"
@@ -11,6 +12,7 @@ namespace {
 using enum OpKind;
 
 constexpr ptrdiff_t kMostConcatParts = 64;
+constexpr int kDeepestSignProof = 8;
 
 Tensor unbroadcast(Tensor x) { return x.is(Broadcast) ? x.input(0) : x; }
 
@@ -33,6 +35,21 @@ bool is_neutral(OpKind op, Tensor operand) {
   return (op == Add || op == Sub || op == Or) && value == 0 && !is_float(operand.dtype());
 }
 
+// Whether no element can be -0 or below, as in a variance.
+bool has_no_sign(Tensor x, int depth = 0) {
+  if (const std::optional<double> value = constant_value(x)) return !std::signbit(*value);
+  if (x.is(Abs) || x.is(Exp) || (x.is(Mul) && x.input(0) == x.input(1))) return true;
+  if (x.is(Extent)) return proves_at_most(0, x.attrs<ExtentAttrs>().value);
+  const bool keeps_it = x.is(Add) || x.is(Mul) || x.is(Div) || x.is(Cast) || x.is(Reduce) || x.is(Broadcast);
+  return keeps_it && is_float(x.dtype()) && depth < kDeepestSignProof &&
+         std::ranges::all_of(x.inputs(), [&](Tensor input) { return has_no_sign(input, depth + 1); });
+}
+
+// A power of a half differs from a square root at -0 and at minus infinity.
+Tensor half_power(Tensor x) {
+  return has_no_sign(x) ? sqrt(x) : select(equal(x, like(x, -HUGE_VAL)), like(x, HUGE_VAL), make(Abs, {sqrt(x)}));
+}
+
 Tensor fold_elementwise(Tensor x) {
   const OpKind op = x.node().op;
   std::vector<Tensor> inputs = x.inputs();
@@ -47,8 +64,8 @@ Tensor fold_elementwise(Tensor x) {
   const std::optional<double> exponent = op == Pow ? constant_value(inputs[1]) : std::nullopt;
   if (exponent == 2) return inputs[0] * inputs[0];
   if (exponent == 3) return inputs[0] * inputs[0] * inputs[0];
-  if (exponent == 0.5) return sqrt(inputs[0]);
-  if (exponent == -0.5) return like(x, 1) / sqrt(inputs[0]);
+  if (exponent == 0.5) return half_power(inputs[0]);
+  if (exponent == -0.5) return like(x, 1) / half_power(inputs[0]);
   if (exponent == -1) return like(x, 1) / inputs[0];
   return {};
 }

@@ -1,4 +1,5 @@
-// The polynomials are minimax fits on the intervals stated, with coefficients from the constant term up.
+// The polynomials are Taylor series, or minimax fits on the intervals stated, with coefficients from the constant term
+// up.
 
 #include "compiler/kernel/math.h"
 
@@ -41,17 +42,26 @@ Value exp_nonpositive(Value x) {
   return fraction * power_of_two(exponent);
 }
 
-Value exp(Value x) {
-  const auto [fraction, exponent] = split_exp(smaller(larger(x, -104.0), 89.0));
-  const Value half = exponent >> 1;  // Two steps reach denormals and infinity.
+// Two steps reach denormals and infinity.
+Value scaled(Value fraction, Value exponent) {
+  const Value half = exponent >> 1;
   return fraction * power_of_two(half) * power_of_two(exponent - half);
 }
 
-Value log(Value x) {
+Value exp(Value x) {
+  const auto [fraction, exponent] = split_exp(smaller(larger(x, -104.0), 89.0));
+  return scaled(fraction, exponent);
+}
+
+// x = first * 2^second, with the first in [sqrt(1/2), sqrt(2)).
+std::pair<Value, Value> split_log(Value x) {
   const Value tiny = x < 0x1p-126;
-  const Value bits = bitcast(select(tiny, x * 0x1p23, x), I32);
-  const Value shift = (bits - 0x3f3504f3) >> 23;  // It leaves m in [sqrt(1/2), sqrt(2)).
-  const Value m = bitcast(bits - (shift << 23), F32), n = cast(shift, F32) - select(tiny, number(x, 23), 0.0);
+  const Value bits = bitcast(select(tiny, x * 0x1p23, x), I32), shift = (bits - 0x3f3504f3) >> 23;
+  return {bitcast(bits - (shift << 23), F32), cast(shift, F32) - select(tiny, number(x, 23), 0.0)};
+}
+
+Value log(Value x) {
+  const auto [m, n] = split_log(x);
   const Value s = (m - 1) / (m + 1);  // log m = 2 atanh s
   const Value result =
       fma(n, kLn2High, fma(n, ln2 - kLn2High, s * polynomial(s * s, {2, 0.666667759, 0.399775386, 0.298718542})));
@@ -106,8 +116,40 @@ Value sine(Value x, int quarter_turns) {
 
 Value sin(Value x) { return sine(x, 0) * with_sign_of(number(x, 1), x); }
 
+// The first 12 of its 24 bits. The product of two such halves is exact, without a true fma.
+Value upper_half(Value x) { return bitcast(bitcast(x, U32) & 0xfffff000, F32); }
+
+// The logarithm of a positive number to about 30 bits, as an upper half and the rest.
+std::pair<Value, Value> long_log2(Value x) {
+  constexpr double kSlope = 2 / ln2, kSlopeHigh = 2954.0 / 1024;
+  const auto [m, n] = split_log(x);
+  const Value f = m - 1, s_high = upper_half(f / (m + 1));
+  const Value s_low = (f - s_high * 2 - s_high * upper_half(f) - s_high * (f - upper_half(f))) / (m + 1);
+  const Value s = s_high + s_low, z = s * s;
+  const Value series = s * z * polynomial(z, {kSlope / 3, kSlope / 5, kSlope / 7, kSlope / 9, kSlope / 11});
+  const Value main = s_high * kSlopeHigh, rest = s_high * (kSlope - kSlopeHigh) + s_low * kSlope + series;
+  const Value high = upper_half(n + main + rest);
+  return {high, n - high + main + rest};
+}
+
+// 2^(high + low), for a sum below 160 in size. Only the last addition rounds away more than a fraction of a bit.
+Value long_exp2(Value high, Value low) {
+  const Value shifted = high + low + kRounder, near = high - (shifted - kRounder);
+  const Value r = near + low, r_high = upper_half(r), t = r * ln2;
+  const Value series = t * t * polynomial(t, {0.5, 1 / 6.0, 1 / 24.0, 1 / 120.0, 1 / 720.0, 1 / 5040.0, 1 / 40320.0});
+  const Value main = r_high * kLn2High, rest = r_high * (ln2 - kLn2High) + (near - r_high + low) * ln2 + series;
+  const Value sum = 1 + main;
+  return scaled(sum + (1 - sum + main + rest), bitcast(shifted, I32) - 0x4b400000);
+}
+
+// Its error before the last rounding is so small that a power which f32 can hold is exact.
 Value pow(Value x, Value y) {
-  const Value size = select(equal(y, 0) | equal(magnitude(x), 1), 1.0, exp(y * log(magnitude(x))));
+  const Value base = magnitude(x), exponent = smaller(larger(y, -0x1p32), 0x1p32), head = upper_half(exponent);
+  const auto [log_high, log_low] = long_log2(base);
+  const Value high = head * log_high, low = (exponent - head) * log_high + exponent * log_low;
+  const Value total = select((base > 0) & (base < HUGE_VAL), high + low, y * select(equal(x, 0), -HUGE_VAL, base));
+  const Value power = select(magnitude(total) < 160, long_exp2(high, low), select(total < 0, 0.0, total * HUGE_VAL));
+  const Value size = select(equal(y, 0) | equal(base, 1), 1.0, power);
   const Value is_whole = equal(unary(Opcode::Floor, y), y),
               is_odd = is_whole & ~equal(unary(Opcode::Floor, y * 0.5), y * 0.5);
   return select((x < 0) & (x > -HUGE_VAL) & ~is_whole, NAN, select(is_odd, with_sign_of(size, x), size));

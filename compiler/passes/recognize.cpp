@@ -9,13 +9,7 @@ namespace {
 
 using enum OpKind;
 
-// The first answer that `match` has for the operands of an `op` node, in either order.
-template <class Match>
-Tensor either_order(Tensor y, OpKind op, Match match) {
-  if (!y.is(op)) return {};
-  const Tensor found = match(y.input(0), y.input(1));
-  return found ? found : match(y.input(1), y.input(0));
-}
+constexpr double kLargestMovedFactor = 0x1p31;  // As large as an extent, which a mean divides by.
 
 // The Reduce node of which `y` is the mean.
 Tensor as_mean(Tensor y) {
@@ -24,15 +18,15 @@ Tensor as_mean(Tensor y) {
   const auto [sum, factor] = by_symbol ? std::pair(y.input(0), 1.0) : peel_scale(y);
   if (!sum.is(Reduce) || sum.attributes().combine() != Add) return {};
   const Dim count = sum.input(0).shape().pick(sum.attrs<ReduceAttrs>().axes).elements();
-  const bool divides = by_symbol
-                           ? y.input(1).attrs<ExtentAttrs>().value == count
-                           : count.is_constant() && std::abs(factor * static_cast<double>(count.offset()) - 1) < 1e-6;
+  const bool divides =
+      by_symbol ? y.input(1).attrs<ExtentAttrs>().value == count
+                : count.is_constant() && is_rounding_of(1, factor * static_cast<double>(count.offset()), sum.dtype());
   return divides ? sum : Tensor();
 }
 
 // x / sqrt(mean(x * x) + epsilon), where x may be centred first.
 Tensor match_norm(Tensor x, Tensor root) {
-  if (!root.is(Sqrt)) return {};
+  if (!root.is(Sqrt) || x.dtype() == DType::F64) return {};  // The norms have no kernels in f64.
   return either_order(root.input(0), Add, [&](Tensor variance, Tensor offset) -> Tensor {
     const Tensor squares = as_mean(variance);
     const std::optional<double> epsilon = constant_value(offset);
@@ -99,10 +93,17 @@ std::pair<Tensor, double> peel_scale(Tensor y) {
     const int side = y.is(Mul) && y.input(0).is(Constant) ? 0 : 1;
     if (!y.input(side).is(Constant)) break;
     const double value = y.input(side).attrs<ConstantAttrs>().value.real;
-    factor = y.is(Mul) ? factor * value : factor / value;
+    const double total = y.is(Mul) ? factor * value : factor / value;
+    if (!(std::abs(std::log2(std::abs(total))) <= std::log2(kLargestMovedFactor))) break;
+    factor = total;
     y = y.input(1 - side);
   }
   return {y, factor};
+}
+
+bool is_rounding_of(double exact, double value, DType dtype) {
+  const int bits = dtype == DType::BF16 ? 7 : dtype == DType::F16 ? 10 : dtype == DType::F32 ? 23 : 51;
+  return std::abs(value - exact) <= std::ldexp(std::abs(exact), -bits);
 }
 
 Graph recognize_composites(const Graph& graph) {

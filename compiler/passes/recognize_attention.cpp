@@ -87,6 +87,8 @@ Tensor recognize_attention(Tensor y) {
       weights.is(Select) && constant_value(weights.input(1)) == 0 && weights.input(0) == is_nan(weights.input(2));
   if (zeroes_nan) weights = weights.input(2);
   if (!uncast(weights).is(Softmax) || weights.shape() != y.input(0).shape()) return {};
+  // Casts may only give the softmax more precision than the products have.
+  if (uncast(weights).dtype() != y.dtype() && size_of(uncast(weights).dtype()) <= size_of(y.dtype())) return {};
   const Tensor logits = uncast(uncast(weights).input(0)), values = y.input(1);
   std::optional<Scores> scores = logits.dtype() == y.dtype() ? match_scores(logits) : std::nullopt;
   if (!scores || !is_head_size(scores->queries.shape()[-1]) || !is_head_size(values.shape()[-1])) return {};

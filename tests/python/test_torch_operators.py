@@ -10,7 +10,7 @@ NAN, INF = math.nan, math.inf
 
 
 def unary(x, n, image):
-    names = """abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor frac isinf isnan
+    names = """abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc erfinv exp exp2 expm1 floor frac isinf isnan
         isfinite log log10 log1p log2 logit neg reciprocal relu round rsqrt sigmoid signbit sin sinc sinh sqrt
         square tan tanh trunc nan_to_num logical_not"""
     edges = torch.cat([x.flatten(), torch.tensor([0.0, 1.0, -1.0, 1e-7, 2.5, 30.0, NAN, INF, -INF])])
@@ -202,6 +202,41 @@ def resampling(x, n, image):
         F.interpolate(x, 9, mode="linear"),
         F.grid_sample(image, x.unflatten(2, (3, 2)), align_corners=False),
     )
+
+
+def edge_values():
+    """Functions, their arguments, and the relative error that they may have."""
+    sizes = [0, 1e-30, 1e-7, 0.1, 0.2, 0.5, 0.999999, 1, 1.000001, 3, 4, 6, 9, 14.999999, 89, 148, 1e7, 3e38, INF]
+    x = torch.tensor([*sizes, *(-size for size in sizes), NAN])
+    names = "acos acosh asin asinh atan atanh cosh erfc erfinv exp2 expm1 log10 log1p log2 sign sinh"
+    for name in names.split():
+        yield getattr(torch, name), [x], 1e-6
+    for name in ("atan2", "hypot", "pow"):
+        yield getattr(torch, name), [x[:, None], x], 1e-6
+    powers = 2.0 ** torch.arange(-126.0, 128)
+    yield lambda x: (x**0.5, x**-0.5), [x], 1e-6
+    yield lambda x: (x.log2(), x.log2().exp2()), [powers], 0
+    yield lambda n: torch.stack([n.log2().floor(), n.log2().ceil()]), [torch.arange(1, 70000)], 0
+    yield lambda x: (x.log10(), 10 ** x.log10()), [torch.tensor([10.0**n for n in range(11)])], 0
+    yield lambda x: (-(x.sigmoid() + 1e-8).log(), (1 - x.sigmoid() * (1 - 5e-7)).log().round()), [x], 1e-5
+
+    def divide(x, y):
+        return x // y, torch.div(x, y, rounding_mode="trunc")
+
+    yield divide, [x[:, None], x], 0
+    for dtype in (torch.int8, torch.uint8, torch.int32, torch.int64):
+        low, high, bits = (getattr(torch.iinfo(dtype), name) for name in ("min", "max", "bits"))
+        n = torch.tensor([low or 2, low + 1, high, 1, 3, -3, -100, bits - 1, bits, 70]).to(dtype)
+        yield lambda x, y: (*divide(x, y), x % y, x >> y, x << y, x >> 7, x**y), [n[:, None], n], 0
+
+
+def test_edge_values_match_eager():
+    functions, inputs, errors = zip(*edge_values(), strict=True)
+    compiled = torch.compile(
+        lambda inputs: [f(*x) for f, x in zip(functions, inputs, strict=True)], backend="rlxc", fullgraph=True
+    )
+    for function, given, error, got in zip(functions, inputs, errors, compiled(inputs), strict=True):
+        torch.testing.assert_close(got, function(*given), rtol=error, atol=error * 1e-31, equal_nan=True)
 
 
 def arguments(batch):

@@ -240,10 +240,8 @@ class Analysis {
     const double x = a.value.real, y = b.value.real, slack = a.error + b.error;
     if (op_ == OpKind::Equal) return slack > 0 && std::abs(x - y) <= slack;
     if (op_ == OpKind::Div) return b.straddles_zero() || (y == 0 && std::isinf(value) && !is_given(1));
-    // A power of a half is a square root, which differs at -0 and at minus infinity.
     if (op_ == OpKind::Pow)
-      return a.straddles_zero() || (std::abs(y) == 0.5 && (x == 0 || x == -HUGE_VAL)) ||
-             (x == 0 && std::isinf(value) && !is_given(0)) || (x < 0 && b.error > 0);
+      return a.straddles_zero() || (x == 0 && std::isinf(value) && !is_given(0)) || (x < 0 && b.error > 0);
     if (op_ != OpKind::Rem || slack == 0) return false;
     return b.may_be_zero() || std::trunc((std::abs(x) - a.error) / (std::abs(y) + b.error)) !=
                                   std::trunc((std::abs(x) + a.error) / (std::abs(y) - b.error));

@@ -8,11 +8,11 @@ Tensor gelu(Call& c, Tensor x) {
 }
 
 Tensor swish(Tensor x, double alpha) { return x * make(OpKind::Sigmoid, {x * alpha}); }
-Tensor elu(Tensor x, double alpha) { return select(x < 0, exp_minus_one(x) * alpha, x); }
+Tensor elu(Tensor x, double alpha) { return select(x < 0, expm1(x) * alpha, x); }
 
 Results celu(Call& c) {
   const Tensor x = widen(c[0]), alpha = like(x, c.real("alpha", 1));
-  return cast(select(x < 0, exp_minus_one(x / alpha) * alpha, x), c[0].dtype());
+  return cast(select(x < 0, expm1(x / alpha) * alpha, x), c[0].dtype());
 }
 
 Results selu(Call& c) {

@@ -19,6 +19,12 @@ Results variadic(Call& c) {
   return result;
 }
 
+Results mean_of_inputs(Call& c) {
+  Tensor sum = widen(c[0]);
+  for (size_t i = 1; i < c.inputs.size(); ++i) sum = sum + widen(c[i]);
+  return cast(sum / like(sum, static_cast<double>(c.inputs.size())), c[0].dtype());
+}
+
 Results clip(Call& c) {
   Tensor x = c[0];
   if (c.opset < 11) return clamp(x, c.real("min", -HUGE_VAL), c.real("max", HUGE_VAL));
@@ -39,13 +45,13 @@ Results is_infinite(Call& c) {
   return test("detect_positive", HUGE_VAL) | test("detect_negative", -HUGE_VAL);
 }
 
-// By squaring. From 64 up only 0, 1 and -1 do not overflow, and for them only the lowest bit counts.
+// By squaring, and it wraps. The last square is 0 or 1, so it stands for all the bits from there up.
 Tensor integer_power(Tensor base, Tensor exponent) {
-  constexpr int kBits = 6;
-  const Tensor bits = select(is_within(exponent, 1 << kBits), exponent, (exponent & 1) + 62);
+  const int last = 8 * size_of(base.dtype()) - 2;
   Tensor result = like(base, 1), square = base;
-  for (int bit = 0; bit < kBits; ++bit, square = square * square) {
-    result = select((bits & (1 << bit)) > 0, result * square, result);
+  for (int bit = 0; bit <= last; ++bit, square = square * square) {
+    const Tensor rest = exponent >> bit;
+    result = select((bit == last ? rest : rest & 1) > 0, result * square, result);
   }
   return or_zero((exponent > -1) | equals(magnitude(base), 1), result);
 }
@@ -54,9 +60,7 @@ Results power(Call& c) {
   if (is_float(c[0].dtype())) return cast(make(Pow, {widen(c[0]), cast(c[1], widen(c[0]).dtype())}), c[0].dtype());
   const Tensor whole = integer_power(c[0], cast(c[1], DType::I64));
   if (!is_float(c[1].dtype())) return whole;
-  // A root that is whole must not be truncated to one less for a rounding error.
-  const Tensor real = make(Pow, {cast(c[0], DType::F32), cast(c[1], DType::F32)});
-  const Tensor root = select(magnitude(real - rounded(real)) < real * 2e-6, rounded(real), real);
+  const Tensor root = make(Pow, {cast(c[0], DType::F32), cast(c[1], DType::F32)});
   return select(equal(c[1], rounded(c[1])), whole, cast(root, c[0].dtype()));
 }
 
@@ -66,10 +70,6 @@ Results bit_shift(Call& c) {
   const int width = 8 * size_of(c[0].dtype());
   const Tensor emptied = !goes_left && is_signed(c[0].dtype()) ? c[0] >> (width - 1) : like(c[0], 0);
   return select(~(c[1] < 0) & (c[1] < width), make(goes_left ? Shl : Shr, {c[0], c[1]}), emptied);
-}
-
-Results log_of_one_plus(Call& c) {
-  return select(equals(c[0], HUGE_VAL), c[0], cast(log1p(widen(c[0])), c[0].dtype()));
 }
 
 }  // namespace
@@ -90,7 +90,7 @@ Operators elementwise_operators() {
       {"Equal", same<Equal>},
       {"Erf", same<Erf>},
       {"Exp", same<Exp>},
-      {"Expm1", [](Call& c) -> Results { return exp_minus_one(c[0]); }},
+      {"Expm1", [](Call& c) -> Results { return expm1(c[0]); }},
       {"Floor", same<Floor>},
       {"Greater", [](Call& c) -> Results { return c[1] < c[0]; }},
       {"GreaterOrEqual", [](Call& c) -> Results { return make(LessEqual, {c[1], c[0]}); }},
@@ -100,10 +100,9 @@ Operators elementwise_operators() {
       {"Less", same<Less>},
       {"LessOrEqual", same<LessEqual>},
       {"Log", same<Log>},
-      {"Log1p", log_of_one_plus},
+      {"Log1p", [](Call& c) -> Results { return cast(log1p(widen(c[0])), c[0].dtype()); }},
       {"Max", variadic<Max>},
-      {"Mean",
-       [](Call& c) -> Results { return variadic<Add>(c)[0] / like(c[0], static_cast<double>(c.inputs.size())); }},
+      {"Mean", mean_of_inputs},
       {"Min", variadic<Min>},
       {"Mod", modulo},
       {"Mul", same<Mul>},

@@ -2,11 +2,6 @@
 
 namespace rlxc::onnx {
 
-Tensor exp_minus_one(Tensor x) {
-  const Tensor half = make(OpKind::Tanh, {x * 0.5});
-  return select(magnitude(x) < 1, half * 2 / (1 - half), exp(x) - 1);
-}
-
 Tensor insert_axis(Tensor x, int64_t axis) {
   return reshape(x, x.shape().slice(0, axis).append({1}).append(x.shape().drop_front(axis)));
 }

@@ -30,7 +30,6 @@ inline Tensor clamp(Tensor x, double low, double high) { return minimum(maximum(
 inline Tensor or_zero(Tensor condition, Tensor x) { return select(condition, x, like(x, 0)); }
 inline Tensor is_within(Tensor index, const Dim& size) { return (index > -1) & (index < number(index, size)); }
 inline Tensor softplus(Tensor x) { return maximum(x, like(x, 0)) + log1p(exp(-magnitude(x))); }  // It cannot overflow.
-Tensor exp_minus_one(Tensor x);  // Without losing a small x in the difference.
 
 inline Tensor channels_last(Tensor x) { return move_axis(x, 1, x.rank() - 1); }
 inline Tensor channels_first(Tensor x) { return move_axis(x, x.rank() - 1, 1); }

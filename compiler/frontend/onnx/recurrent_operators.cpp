@@ -30,7 +30,7 @@ std::vector<Activation> read_activations(Call& c, const std::vector<std::string_
     if (name == "Softplus") return softplus;
     if (name == "LeakyRelu") return [a = next(alphas, 0.01)](Tensor x) { return select(x < 0, x * a, x); };
     if (name == "ThresholdedRelu") return [a = next(alphas, 1)](Tensor x) { return or_zero(x > a, x); };
-    if (name == "Elu") return [a = next(alphas, 1)](Tensor x) { return select(x < 0, exp_minus_one(x) * a, x); };
+    if (name == "Elu") return [a = next(alphas, 1)](Tensor x) { return select(x < 0, expm1(x) * a, x); };
     if (name == "Affine") return [a = next(alphas, 1), b = next(betas, 0)](Tensor x) { return x * a + b; };
     if (name == "HardSigmoid") {
       return [a = next(alphas, 0.2), b = next(betas, 0.5)](Tensor x) { return clamp(x * a + b, 0, 1); };

@@ -29,7 +29,8 @@ std::optional<Dim> compute(OpKind op, DType dtype, const std::optional<Dim>& lef
   const Dim &a = *left, &b = *right;
   if (const auto element = info(op).element; element && a.is_constant() && b.is_constant()) {
     const Scalar result = element(dtype, Scalar::of(dtype, a.offset()), Scalar::of(dtype, b.offset()));
-    return whole_number(op >= Equal ? DType::Bool : dtype, result);
+    if (op >= Equal) return result.integer;
+    return whole_number(dtype, is_float(dtype) ? Scalar::of(dtype, result.real) : result);
   }
   const bool divides = proves_at_most(0, a) && proves_at_most(0, b) && (is_integer(dtype) || a % b == 0);
   // clang-format off

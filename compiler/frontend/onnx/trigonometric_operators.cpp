@@ -17,7 +17,7 @@ Results in_full_precision(Call& c) {
   return cast(Function(widen(c[0])), c[0].dtype());
 }
 
-Tensor with_sign_of(Tensor x, Tensor size) { return select(x < 0, -size, size); }
+Tensor with_sign_of(Tensor x, Tensor size) { return select(equals(x, 0), x, select(x < 0, -size, size)); }
 
 // Two identities bring the argument below tan(pi / 8), where the Taylor series is short.
 Tensor arctangent(Tensor x) {

@@ -48,18 +48,6 @@ Tensor angle(Tensor y, Tensor x) {
   return cast(select(has_sign_bit(y), -result, result), x.dtype());
 }
 
-// One step for each bit of the count, which is thereby taken modulo the width. A right shift keeps the sign.
-template <bool Left>
-Tensor shift(Tensor x, Tensor count) {
-  if (!is_integer(x.dtype())) throw Error("it cannot shift {}", x.dtype()).fix("cast its operands to an integer type");
-  for (int step = 1; step < size_of(x.dtype()) * 8; step *= 2) {
-    const Tensor factor = like(x, std::ldexp(1.0, step));
-    const Tensor moved = Left ? x * factor : (x - (x & (factor - like(x, 1)))) / factor;
-    x = select(equal(count & like(x, step), like(x, 0)), x, moved);
-  }
-  return x;
-}
-
 struct Unary {
   std::string_view name;
   Tensor (*apply)(Tensor);
@@ -93,7 +81,7 @@ constexpr Unary kActivations[] = {
     {"Ceil", [](Tensor x) { return -unary<Floor>(-x); }},
     {"Sign", sign},
     {"Softplus", softplus},
-    {"Elu", [](Tensor x) { return select(is_negative(x), exp(x) + -1, x); }},
+    {"Elu", [](Tensor x) { return select(is_negative(x), expm1(x), x); }},
     {"Erf", unary<Erf>},
     {"HardSwish", [](Tensor x) { return x * hard_sigmoid(x); }},
     {"HardSigmoid", hard_sigmoid},
@@ -103,10 +91,9 @@ constexpr Unary kActivations[] = {
 };
 
 constexpr Binary kArithmetic[] = {
-    {"Add", binary<Add>},    {"Sub", binary<Sub>},  {"Mul", binary<Mul>},    {"Div", binary<Div>},
-    {"Max", binary<Max>},    {"Min", binary<Min>},  {"Pow", binary<Pow>},    {"Mod", binary<Rem>},
-    {"BitAnd", binary<And>}, {"BitOr", binary<Or>}, {"BitXor", binary<Xor>}, {"Shl", shift<true>},
-    {"Shr", shift<false>},   {"Atan2", angle},
+    {"Add", binary<Add>},    {"Sub", binary<Sub>}, {"Mul", binary<Mul>}, {"Div", binary<Div>},    {"Max", binary<Max>},
+    {"Min", binary<Min>},    {"Pow", binary<Pow>}, {"Mod", binary<Rem>}, {"BitAnd", binary<And>}, {"BitOr", binary<Or>},
+    {"BitXor", binary<Xor>}, {"Shl", binary<Shl>}, {"Shr", binary<Shr>}, {"Atan2", angle},
 };
 
 constexpr Binary kComparisons[] = {
@@ -157,7 +144,7 @@ Operators elementwise_operators() {
   return {
       {{3, 3}, "Activation", {enum_field("Activation", activation_variants())}, 1, activation},
       {{4, 4}, "Cast", {enum_field("to", dtype_variants())}, 1, convert},
-      {{5, 5}, "StopGradient", {}, 1, [](const Call& c) { return c[0]; }},
+      {{5, 5}, "StopGradient", {}, 1, [](const Call& c) { return c.without_gradient(0); }},
       {{12, 12}, "Binary", {enum_field("Binary", variants_of(kArithmetic))}, 2, arithmetic},
       {{13, 13}, "Compare", {enum_field("Compare", variants_of(kComparisons))}, 2, compare},
       {{14, 14}, "Where", {}, 3, where},

@@ -66,9 +66,10 @@ class Importer {
     graph_.source = node.name.empty() ? fmt::format("{}#{}", node.op->name, position) : node.name;
     check_structure(node, position);
     const std::vector<std::optional<Dim>> extents = known_extents(node);
-    const Tensor value = node.op->build ? node.op->build({graph_, node, values_, extents, environment_.warn})
-                         : node.op->name == "Input" ? declare_input(node)
-                                                    : bind_weight(node);
+    const Tensor value =
+        node.op->build ? node.op->build({graph_, node, values_, extents, environment_.warn, environment_.is_trained})
+        : node.op->name == "Input" ? declare_input(node)
+                                   : bind_weight(node);
     check_type(node, value);
     values_[position] = value;
   } catch (const Error& error) {
@@ -104,16 +105,17 @@ class Importer {
     }
     Array declared{node.dtype, Ints(node.extents.size())};
     std::ranges::transform(node.extents, declared.shape.begin(), &Extent::value);
-    if (node.op->name == "Param") return named_weight(std::get<std::string>(node.fields.at("name")), declared);
+    if (node.op->name == "Param") return named_weight(std::get<std::string>(node.fields.at("name")), declared, false);
     declared.data = std::get<Bytes>(node.fields.at("data")).blob;
-    if (declared.data.size() > 0 || declared.type().bytes() == 0) return add_weight(graph_.source, {declared});
+    if (declared.data.size() > 0 || declared.type().bytes() == 0)
+      return add_weight(graph_.source, {.array = declared, .is_table = true});
     if (node.name.empty()) {
       throw Error("nothing fills it: it has no data, and no name to find a tensor by").fix("give it one or the other");
     }
-    return named_weight(node.name, declared);
+    return named_weight(node.name, declared, true);
   }
 
-  Tensor named_weight(const std::string& name, const Array& declared) {
+  Tensor named_weight(const std::string& name, const Array& declared, bool is_table) {
     Tensor& known = weights_[fmt::format("{} {}", declared.type(), name)];
     if (known) return known;
     Weight weight = environment_.find_weight(name);
@@ -124,6 +126,7 @@ class Importer {
           .fix("use the weights that were exported with this graph");
     }
     weight.array.shape = declared.shape;
+    weight.is_table = is_table;
     return known = add_weight(name, std::move(weight));
   }
 
@@ -133,7 +136,9 @@ class Importer {
       throw Error("{} takes {} bytes, but it has {}", array.type(), array.type().bytes(), array.data.size())
           .fix("correct its shape or its data");
     }
-    if (array.size() == 1) return broadcast(constant(graph_, array.dtype, array.get(0)), Shape::of(array.shape));
+    const bool is_learned = environment_.is_trained && !weight.is_table && is_float(array.dtype);
+    if (array.size() == 1 && !is_learned)
+      return broadcast(constant(graph_, array.dtype, array.get(0)), Shape::of(array.shape));
     return graph_.weight(name, std::move(weight));
   }
 

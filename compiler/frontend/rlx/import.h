@@ -11,6 +11,7 @@ struct Environment {
   // A tensor's decoded bytes, which are u8 if its scheme is packed. Throws if there is no such tensor.
   std::function<Weight(const std::string& name)> find_weight;
   std::function<void(const std::string&)> warn;
+  bool is_trained = false;  // Whether the graph will be differentiated.
 };
 
 Graph import_json(std::string_view text, const Environment& environment);

@@ -54,9 +54,14 @@ class Call {
   std::vector<Tensor>& values;                            // Of the nodes so far.
   const std::vector<std::optional<Dim>>& stored_extents;  // Empty for a symbol that nothing has decided yet.
   const std::function<void(const std::string&)>& warn;
+  bool is_trained;
 
   size_t size() const { return node.inputs.size(); }
   Tensor& operator[](size_t operand) const { return values[node.inputs.at(operand)]; }
+
+  Tensor without_gradient(size_t operand) const {
+    return is_trained ? stop_gradient((*this)[operand]) : (*this)[operand];
+  }
 
   bool has(std::string_view field) const { return node.fields.contains(field); }
   int64_t integer(std::string_view field) const { return std::get<int64_t>(node.fields.at(field)); }

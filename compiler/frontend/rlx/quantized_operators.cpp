@@ -83,7 +83,8 @@ Tensor listed(const Call& c, std::string_view field) {
   c.need(c.has("axis"), fmt::format("one value in {}, or an axis", field));
   const Array array = Array::zeros(DType::F32, {std::ssize(values)});
   for (int64_t i = 0; const Number value : values) array.set(i++, as_f32(value));
-  return along_axis(c, c.graph.weight(fmt::format("{}.{}", c.graph.source, field), {array}), c[0], c.axis());
+  return along_axis(c, c.graph.weight(fmt::format("{}.{}", c.graph.source, field), {.array = array, .is_table = true}),
+                    c[0], c.axis());
 }
 
 // A cast from a float saturates.

@@ -117,8 +117,9 @@ Tensor group_norm(const Call& c) {
 Tensor batch_norm(const Call& c) {
   c.need(c[0].rank() >= 1, "a channel axis");
   const Tensor x = widen(c[0]);
-  const auto parameter = [&](size_t operand) { return along_axis(c, widen(c[operand]), x, x.rank() - 1); };
-  const Tensor gain = parameter(1), bias = parameter(2), centre = parameter(3), variance = parameter(4);
+  const auto parameter = [&](Tensor values) { return along_axis(c, widen(values), x, x.rank() - 1); };
+  const Tensor gain = parameter(c[1]), bias = parameter(c[2]);
+  const Tensor centre = parameter(c.without_gradient(3)), variance = parameter(c.without_gradient(4));
   const Tensor scale = gain / sqrt(variance + c.real("eps"));
   return cast((x - centre) * scale + bias, c[0].dtype());
 }

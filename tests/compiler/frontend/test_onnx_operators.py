@@ -71,6 +71,20 @@ def test_an_index_out_of_range_makes_no_stray_access(target):
     assert np.isin(Node("GatherND", {"x": x, "i": np.stack([wild, wild], 1)}).run(target), x).all()
 
 
+def test_whole_powers_are_exact_and_integer_ones_wrap(target):
+    n = np.arange(24, dtype=np.float32)
+    Node("Pow", {"B": floats(2), "n": n}).check(2**n, target=target, tolerance=0)
+    Node("Pow", {"n": n, "E": floats(4)}).check(n * n * n * n, target=target, tolerance=0)
+    Node("Pow", {"n": ints(49, 1000001, 999999), "e": floats(0.5)}).check(ints(7, 1000, 999), target=target)
+    bases, exponents = ints(3, 2, -1, 7), ints(70, 64, 2**62 + 1, 22)
+    Node("Pow", {"b": bases, "e": exponents}).check(bases**exponents, target=target)
+
+
+def test_a_mean_of_halves_does_not_overflow():
+    x = np.float16([60000, 1])
+    Node("Mean", {"a": x, "b": x}).check(x)
+
+
 def test_a_slice_to_the_ends_of_int64_is_clamped(target):
     x = normal(7)
     inputs = {"x": x, "S": ints(2**63 - 1), "E": ints(-(2**63)), "A": ints(0), "T": ints(-1)}

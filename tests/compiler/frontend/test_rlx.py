@@ -8,6 +8,7 @@ import struct
 import numpy as np
 import pytest
 from harness import ROOT, normal
+from rlxc import compile
 
 SAMPLES = ROOT.parent / "shared/fixtures/rlxp"
 needs_samples = pytest.mark.skipif(not SAMPLES.exists(), reason="the sample packages are absent")
@@ -343,6 +344,20 @@ def test_blocks_decode_exactly(rlxc, target):
     graph.check(rlxc, *rlxc.use(target), tolerance=0)
 
 
+def test_training_reaches_scalars_but_no_statistics_or_constants(rlxc):
+    g, x, sizes = Graph(), normal(3, 2), {"gain": 2, "bias": 2, "mean": 2, "variance": 2, "stopped": 2, "scalar": 1}
+    weights = package(rlxc, b"", "none", **{name: np.ones(size, np.float32) for name, size in sizes.items()})
+    *norm, stopped, scalar = (g.node({"Param": {"name": name}}, [], [size]) for name, size in sizes.items())
+    y = g.node({"BatchNormInference": {"eps": 0.0}}, [g.input(x), *norm], x.shape)
+    for factor in (g.node("StopGradient", [stopped], [2]), g.constant(np.ones(2, np.float32)), scalar):
+        y = g.node({"Binary": "Mul"}, [y, factor], x.shape)
+    (rlxc.folder / "graph.json").write_text(g.text([y]))
+    model = compile(rlxc.folder / "graph.json", "cpu", weights=rlxc.folder / weights, mode="backward", cache=False)
+    assert set(model.weights) == {"gain", "bias", "scalar"}
+    got = model.run(g.feeds | {f"{model.outputs[0].name}.grad": np.ones_like(x)}, entry="backward")
+    np.testing.assert_allclose(got["scalar.grad"], [x.sum()], atol=1e-5)
+
+
 def test_dynamic_extents_become_symbols(rlxc):
     graph, x, past = Graph(), normal(2, 3, 4), normal(2, 5, 4)
     new, old = graph.input(x, ["?0", "?1", 4]), graph.input(past, ["?0", "?3", 4])
@@ -434,14 +449,15 @@ def binary_graph(op, inputs=(0,), dims=(2, 4), input_dims=(2, 4)):
     return pack("QQ", 0, 2) + nodes + pack("QI", 1, 1)
 
 
-def package(rlxc, graph, encoding="bincode_graph_v1", weight=None):
-    data = b"" if weight is None else weight.tobytes()
+def package(rlxc, graph, encoding="bincode_graph_v1", weight=None, **more):
+    data = b""
     manifest = {"format": "rlxp", "format_version": 1, "compat_version": 1, "name": "test"}
     contents = {"manifest": manifest | {"graph": {"path": "__flat__/graph", "encoding": encoding}}, "tensors": []}
-    if weight is not None:
-        row = {"name": "w", "shape": weight.shape, "scheme": DTYPES[weight.dtype.str[1:]].lower()}
-        contents["tensors"] = [row | {"layout": "row_major", "offset": len(graph), "length": len(data)}]
-    text = json.dumps(contents | {"graph_offset": 0, "graph_length": len(graph)}).encode().ljust(1000)
+    for name, x in (more if weight is None else {"w": weight}).items():
+        row = {"name": name, "shape": x.shape, "scheme": DTYPES[x.dtype.str[1:]].lower(), "layout": "row_major"}
+        contents["tensors"].append(row | {"offset": len(graph) + len(data), "length": x.nbytes})
+        data += x.tobytes()
+    text = json.dumps(contents | {"graph_offset": 0, "graph_length": len(graph)}).encode().ljust(2024)
     (rlxc.folder / "model.rlxp").write_bytes(b"RLXPFLAT" + pack("IIQ", 2, 0, len(text)) + text + graph + data)
     return "model.rlxp"
 

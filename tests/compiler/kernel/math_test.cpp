@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "compiler/graph/evaluate.h"
 #include "tests/support.h"
@@ -54,10 +55,34 @@ TEST_CASE("pow, fmod, exp and log get their special cases right") {
                                       3e30, HUGE_VAL, -HUGE_VAL, NAN};
   Graph g;
   const Tensor x = g.input("x", {DType::F32, {std::ssize(values)}}), column = reshape(x, {std::ssize(values), 1});
-  g.output("pow", make(Pow, {column, slice(x, 0, 0, 8)}));
+  g.output("pow", make(Pow, {column, x}));
+  g.output("roots", concat({make(Pow, {x, like(x, 0.5)}), make(Pow, {-x, like(x, -0.5)})}, 0));
   g.output("fmod", make(Rem, {column, x}));
   g.output("others", concat({exp(x), make(Log, {x}), make(Tanh, {x}), make(Erf, {x}), make(Sigmoid, {x})}, 0));
   test::check_against_evaluator(g, {{{"x", test::array(DType::F32, {std::ssize(values)}, values)}}});
+}
+
+TEST_CASE("pow is exact where f32 can hold its result, and accurate elsewhere") {
+  std::vector<double> bases, exponents;
+  const auto add = [&](double base, double exponent) { bases.push_back(base), exponents.push_back(exponent); };
+  for (int n = -126; n < 128; ++n) add(2, n), add(-0.5, -n);
+  for (int base = 2; base < 4096; ++base) {
+    for (int n = 1; std::pow(base, n) < 0x1p24; ++n) add(base, n), add(base / -64.0, n), add(base * base, n / 2.0);
+  }
+  const size_t exact = bases.size();
+  for (int i = 1; i < 2000; ++i) add(i * 0.00123, std::sin(i) * 85 / std::abs(std::log(i * 0.00123)));
+
+  const Shape shape = {std::ssize(bases)};
+  Graph g;
+  g.output("z", make(Pow, {g.input("x", {DType::F32, shape}), g.input("y", {DType::F32, shape})}));
+  const Array x = test::array(DType::F32, {std::ssize(bases)}, bases), y = test::array(DType::F32, x.shape, exponents);
+  const Model model = test::compile(g);
+  const std::vector<double> got = test::values(Context(model).run({{"x", x}, {"y", y}})[0]);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const double expected = std::pow(x.get(i).real, y.get(i).real);
+    if (std::abs(got[i] - expected) <= (std::cmp_less(i, exact) ? 0 : 4e-7 * expected)) continue;
+    FAIL(fmt::format("pow({}, {}) is {}, not {}", x.get(i).real, y.get(i).real, got[i], expected));
+  }
 }
 
 TEST_CASE("rotary angles are right at the end of a long context, and ties round to even") {

@@ -49,6 +49,31 @@ TEST_CASE("activations are recognised however they are spelled") {
   check_becomes([](Tensor x) { return make(Sigmoid, {x}) * x; }, "silu");
   check_becomes([](Tensor x) { return x / (exp(-x) + 1); }, "silu");
   check_becomes([](Tensor x) { return x * make(Sigmoid, {x * 1.702}); }, "mul sigmoid mul");
+  check_becomes([](Tensor x) { return like(x, 1) / (like(x, 1) + exp(x * -1)); }, "sigmoid");
+  check_becomes([](Tensor x) { return make(Tanh, {x * 0.5}) * 0.5 + 0.5; }, "sigmoid");
+  check_becomes([](Tensor x) { return x / like(x, 2) * (make(Tanh, {x * (x * x * 0.035677408 + 0.79788456)}) + 1); },
+                "gelu_tanh");
+}
+
+TEST_CASE("GELU is recognised with its constants rounded to 16 bits") {
+  for (const DType dtype : {DType::F16, DType::BF16}) {
+    Graph g;
+    const Tensor x = g.input("x", {dtype, {20}});
+    g.output("exact", x * (erf(x / like(x, std::sqrt(2))) + 1) * 0.5);
+    g.output("tanh", x * 0.5 * (make(Tanh, {(x + x * x * x * 0.044715) * 0.7978845608}) + 1));
+    CHECK(test::operators_of(g) == "gelu gelu_tanh");
+  }
+}
+
+TEST_CASE("what is only close to an activation is left alone") {
+  const auto sigmoid = [](Tensor x) { return make(Sigmoid, {x}); };
+  check_becomes([&](Tensor x) { return sigmoid(x) + 1e-30; }, "sigmoid add");
+  check_becomes([&](Tensor x) { return sigmoid(x) * (1 - 0x1p-24); }, "sigmoid mul");
+  check_becomes([&](Tensor x) { return sigmoid(x) + 1 + -1; }, "sigmoid add add");
+  check_becomes([&](Tensor x) { return x * sigmoid(x * (1 + 0x1p-23)); }, "mul sigmoid mul");
+  check_becomes([&](Tensor x) { return x * sigmoid(x + 1e-9); }, "add sigmoid mul");
+  check_becomes([](Tensor x) { return x * (erf(x * 0.707106) + 1) * 0.5; }, "mul erf add mul mul");
+  check_becomes([](Tensor x) { return x * (erf(x * 0.70710678) + 1 + 1e-20) * 0.5; }, "mul erf add add mul mul");
 }
 
 TEST_CASE("norms, softmax and rope are recognised, and near misses are left alone") {
@@ -60,6 +85,9 @@ TEST_CASE("norms, softmax and rope are recognised, and near misses are left alon
   check_becomes([&](Tensor x) { return pow(spread(x, 1), -0.5) * x; }, "rms_norm");
   check_becomes([&](Tensor x) { return centred(x, 0) / sqrt(spread(centred(x, 0), 1)); }, "reduce div sub rms_norm");
   check_becomes([](Tensor x) { return x / sqrt(reduce(x * x, Add, {1}) + 1e-5); }, "mul reduce add sqrt div");
+  check_becomes([](Tensor x) { return x / sqrt(reduce(x * x, Add, {1}) * 0.05 + 1e-5); }, "rms_norm");
+  check_becomes([](Tensor x) { return x / sqrt(reduce(x * x, Add, {1}) * 0.05000002 + 1e-5); },
+                "mul reduce mul add sqrt div");
   check_becomes(
       [](Tensor x) {
         const Tensor e = exp(x - reduce(x, Max, {1}));
@@ -89,6 +117,16 @@ TEST_CASE_FIXTURE(Heads, "attention: a row hidden by the lowest float is a plain
 
 TEST_CASE_FIXTURE(Heads, "attention: a Where with a moderate value is not an addend") {
   check(softmax(hide(matmul(q, swapped(k)), -2)), "elementwise elementwise pack matmul softmax pack matmul");
+}
+
+TEST_CASE_FIXTURE(Heads, "attention: a softmax in fewer bits is not looked through") {
+  g.output("y", matmul(cast(softmax(cast(matmul(q, swapped(k)), DType::F16)), DType::F32), v));
+  CHECK(test::operators_of(g).find("attention") == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Heads, "attention: an extreme factor stays where it keeps the products in range") {
+  g.output("y", matmul(softmax(matmul(q * 1e-25, swapped(k))), v));
+  CHECK(test::operators_of(g) == "mul attention");
 }
 
 TEST_CASE_FIXTURE(Heads, "attention: key heads that Expand repeats are not copied") {

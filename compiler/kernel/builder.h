@@ -160,7 +160,7 @@ class Builder {
   Value value(Id id) { return {this, id, definitions_[id].type}; }
 
  private:
-  struct Restorer {  // NOLINT(cppcoreguidelines-special-member-functions)
+  struct Restorer {
     bool& flag;
     bool before;
     ~Restorer() { flag = before; }

@@ -3,8 +3,10 @@
 
 import argparse
 import ctypes.util
+import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import statistics
@@ -21,6 +23,8 @@ from typing import Any
 BUNDLE = Path(__file__).resolve().parent
 ROUNDS, RUNS = 3, 20
 LOG_TAIL = 6000
+# The most telling first, since time may run out.
+DECODERS = ["8b-q4_0", "1b-bf16", "8b-q4_k_m", "1b-q8_0", "1b-q4_0", "1b-q4_k_m", "8b-q8_0", "8b-bf16"]
 Record = dict[str, Any]
 
 
@@ -44,16 +48,43 @@ def rlxc(*arguments: object) -> Any:
     return json.loads(result.stdout)
 
 
+def has_failed(record: object) -> bool:
+    return isinstance(record, dict) and (record.get("passed") is False or any(map(has_failed, record.values())))
+
+
+class Report(dict[str, Any]):
+    def __init__(self, path: Path, **entries: Any) -> None:
+        super().__init__(entries, passed=False)
+        self.path = path
+
+    def save(self, has_devices: bool = True) -> None:
+        """After every step, and by a rename, so that a process that is killed leaves all that it had finished."""
+        self["passed"] = has_devices and not any(map(has_failed, self.values()))
+        draft = self.path.with_name(f"{self.path.name}.tmp")
+        draft.write_text(json.dumps(self, indent=1) + "\n")
+        draft.replace(self.path)
+
+
 def attempt(action: Callable[[], Record]) -> Record:
     """One step's failure goes into the report, and the others still run."""
     try:
         return action()
     except Exception as error:
+        if re.search(r"CUDA_ERROR_OUT_OF_MEMORY|out of device memory", str(error)):
+            return {"skipped": "it does not fit the device's memory"}
         return {"passed": False, "error": f"{type(error).__name__}: {str(error)[-LOG_TAIL:]}"}
 
 
 def is_imitation(device: Record) -> bool:
     return bool(device["software"]) or "simulator" in device["description"]
+
+
+def name_of(device: Record) -> str:
+    return f"{device['target']}:{device['device']}"
+
+
+def options_for(device: Record) -> list[object]:
+    return [f"--target={device['target']}", "--device", device["device"], "--no-fallback"]
 
 
 def run_suite(device: Record, seconds: float, sanitizer: str | None = None) -> Record:
@@ -122,8 +153,7 @@ def measure(case: Any, devices: list[Record], folder: Path) -> Record:
         return float(report["median_ms"] if case.is_model else sum(row["ms"] for row in report["kernels"]))
 
     def check(name: str, device: Record) -> Record:
-        target = [f"--target={device['target']}", "--device", device["device"], "--no-fallback"]
-        options: list[object] = [case.path, *target, "--precision", case.precision, "--inputs", inputs]
+        options = [case.path, *options_for(device), "--precision", case.precision, "--inputs", inputs]
         rlxc("run", *options, "-o", outputs)
         (got,) = np.load(outputs).values()
         error = float(np.linalg.norm(got.astype(float) - expected) / np.linalg.norm(expected.astype(float)))
@@ -138,8 +168,7 @@ def measure(case: Any, devices: list[Record], folder: Path) -> Record:
         return {}
 
     for device in devices:
-        name = f"{device['target']}:{device['device']}"
-        results[name] = attempt(partial(check, name, device))
+        results[name_of(device)] = attempt(partial(check, name_of(device), device))
     for ordinal in range(torch.cuda.device_count()):
         results[f"{case.peer}:{ordinal}"] = attempt(partial(prepare_peer, f"{case.peer}:{ordinal}", ordinal))
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
@@ -149,14 +178,53 @@ def measure(case: Any, devices: list[Record], folder: Path) -> Record:
     # Each CUDA device is set beside PyTorch on the same card, and each Vulkan one beside CUDA on a card of its name.
     cuda = {d["description"].split(",")[0]: f"cuda:{d['device']}" for d in devices if d["target"] == "cuda"}
     for device in devices:
-        name, card = f"{device['target']}:{device['device']}", device["description"].split(",")[0]
+        name, card = name_of(device), device["description"].split(",")[0]
         peer = f"{case.peer}:{device['device']}" if device["target"] == "cuda" else cuda.get(card, "")
         if name in timers and peer in timers:
             results[name]["speed_relative_to"] = {peer: results[peer]["ms"] / results[name]["ms"]}
     return results
 
 
-def run_benchmarks(report: Record, devices: list[Record], options: argparse.Namespace, folder: Path) -> Record:
+def copy_bandwidth(device: Record, side: int, folder: Path) -> Record:
+    """The bytes that a kernel reads and writes in a second, if it does next to nothing else."""
+    shape, path = f"[{4 * side}, {side}]", folder / "copy.txt"
+    nodes = f"%0 = input name=x shape={shape} : f32{shape}\n%1 = neg %0 : f32{shape}"
+    path.write_text(f"rlxc-graph 1\n{nodes}\noutput y %1\nend\n")
+    (kernel,) = rlxc("bench", path, *options_for(device), "--runs", 9)["kernels"]
+    return {"gbps": kernel["gbps"]}
+
+
+def run_decoders(report: Report, devices: list[Record], options: argparse.Namespace, folder: Path) -> Record:
+    """Each is checked on every device, and timed on the real ones that passed."""
+    from gpu_decode import Decoder
+
+    for device in devices:
+        if not is_imitation(device):
+            report["copy"][name_of(device)] = attempt(partial(copy_bandwidth, device, options.side, folder))
+    contexts = [0, options.context]
+    for name in options.decoders:
+        print(f"measuring {name}", file=sys.stderr)
+        decoder, timed = Decoder(name, folder, rlxc), []
+        results: Record = report["decode"].setdefault(name, {})
+        for device in devices:
+            result = results[name_of(device)] = attempt(partial(decoder.check, options_for(device), options.context))
+            if result.get("passed") and not is_imitation(device):
+                timed.append(result)
+                copy = report["copy"][name_of(device)].get("gbps")
+                for context in contexts:
+                    result[str(context)] = attempt(partial(decoder.time_rlxc, options_for(device), context, copy))
+                    report.save()
+        if timed and (peer := attempt(partial(decoder.time_llama_cpp, contexts))):
+            results["llama.cpp"] = peer
+            for result, context in itertools.product(timed, map(str, contexts)):
+                if speed := context in peer and result[context].get("tokens_per_s"):
+                    result[context]["speed_relative_to"] = {"llama.cpp": speed / peer[context]["tokens_per_s"]}
+        decoder.path.unlink(missing_ok=True)
+        report.save()
+    return {}
+
+
+def run_benchmarks(report: Report, devices: list[Record], options: argparse.Namespace, folder: Path) -> Record:
     import gpu_cases
     import torch
 
@@ -164,6 +232,7 @@ def run_benchmarks(report: Record, devices: list[Record], options: argparse.Name
         for case in cases():
             print(f"measuring {case.name}", file=sys.stderr)
             report["benchmarks"][case.name] = attempt(partial(measure, case, devices, folder))
+            report.save()
         return {}
 
     with torch.no_grad():
@@ -174,19 +243,20 @@ def run_benchmarks(report: Record, devices: list[Record], options: argparse.Name
     return {"version": torch.__version__}
 
 
-def has_failed(record: object) -> bool:
-    return isinstance(record, dict) and (record.get("passed") is False or any(map(has_failed, record.values())))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-check.json"))
     parser.add_argument("--seconds", type=int, default=560, help="when to stop, and report what there is")
+    parser.add_argument("--decoders", nargs="*", default=DECODERS, help="each 8b, 1b or tiny, a dash, and a format")
+    parser.add_argument("--context", type=int, default=4096, help="the tokens before the decoders' second timing")
     parser.add_argument("--models", nargs="*", default=["minilm", "resnet18", "mobilenet_v2", "gpt2"])
     parser.add_argument("--side", type=int, default=4096, help="the extent of the single kernels' matrices")
     parser.add_argument("--no-suite", action="store_true", help="only the benchmarks")
+    parser.add_argument("--no-pytorch", action="store_true", help="leave out the kernels and models, which need it")
     parser.add_argument("--imitations", action="store_true", help="also check software devices, which are never timed")
     options = parser.parse_args()
+    if options.output.exists() and not options.output.is_file():
+        parser.error("the output must be a plain file, since it is replaced after every step")
 
     def stop(*_: object) -> None:
         raise OutOfTime
@@ -195,8 +265,10 @@ def main() -> None:
     signal.alarm(options.seconds)
     listed = [device for device in rlxc("devices")["devices"] if device["target"] != "cpu"]
     devices = [device for device in listed if device["available"] and (options.imitations or not is_imitation(device))]
-    report: Record = {"version": 1, "devices": listed, "suites": {}, "benchmarks": {}, "finished": False}
-    suites = {} if options.no_suite else {f"{d['target']}:{d['device']}": (d, None) for d in devices}
+    report = Report(
+        options.output, version=1, devices=listed, suites={}, copy={}, decode={}, benchmarks={}, finished=False
+    )
+    suites = {} if options.no_suite else {name_of(d): (d, None) for d in devices}
     sanitizer = shutil.which("compute-sanitizer")
     sanitized = [(name, d) for name, (d, _) in suites.items() if d["target"] == "cuda" and not is_imitation(d)]
     runs = suites | {f"{name} under compute-sanitizer": (d, sanitizer) for name, d in sanitized if sanitizer}
@@ -205,14 +277,16 @@ def main() -> None:
             os.environ["RLXC_CACHE_DIR"] = folder
             steps = [partial(run_suite, device, options.seconds / 3, tool) for device, tool in runs.values()]
             report["suites"] = dict(zip(runs, pool.map(attempt, steps), strict=True))
-            if devices:
+            report.save(bool(devices))
+            if devices and options.decoders:
+                report["decode"].update(attempt(partial(run_decoders, report, devices, options, Path(folder))))
+            if devices and not options.no_pytorch:
                 report["pytorch"] = attempt(partial(run_benchmarks, report, devices, options, Path(folder)))
         report["finished"] = True
     except OutOfTime:
         print(f"stopped after {options.seconds} s", file=sys.stderr)
     signal.alarm(0)
-    report["passed"] = bool(devices) and not has_failed(report)
-    options.output.write_text(json.dumps(report, indent=1) + "\n")
+    report.save(bool(devices))
     if not devices:
         print(f"error: there is no real GPU\n  Fix: see why in {options.output}, under devices", file=sys.stderr)
         sys.exit(3)

@@ -1,5 +1,6 @@
 """Writes GGUF files of Llama's layout and random weights, as quickly as the disk takes them."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -8,10 +9,11 @@ from typing import Any
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 
 Type = gguf.GGMLQuantizationType
 POOL_RUNS, RUN = 8191, 256  # The number of runs is prime, so that a matrix's rows repeat as late as they can.
-CONTEXT = 8192
+CONTEXT, EPSILON, ROPE_BASE = 8192, 1e-5, 500000.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,15 @@ class Matrix:
     @property
     def bytes(self) -> int:
         return bytes_of(self.weights, self.type)
+
+    @property
+    def start(self) -> int:
+        """Its weights are those of the pool, over and over, from this one on. So no two matrices are alike."""
+        return zlib.crc32(self.name.encode()) % POOL_RUNS * RUN
+
+    def values(self) -> NDArray[np.float32]:
+        blocks = np.frombuffer(pool(self.type, self.columns), np.uint8).reshape(POOL_RUNS, -1)
+        return np.resize(np.roll(gguf.dequantize(blocks, self.type), -self.start), (self.rows, self.columns))
 
 
 def bytes_of(weights: int, kind: Any) -> int:
@@ -116,8 +127,8 @@ def write_header(path: Path, sizes: Sizes, norms: list[str], stored: list[Matrix
     writer.add_feed_forward_length(sizes.intermediate)
     writer.add_head_count(sizes.heads)
     writer.add_head_count_kv(sizes.kv_heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_rope_freq_base(500000.0)
+    writer.add_layer_norm_rms_eps(EPSILON)
+    writer.add_rope_freq_base(ROPE_BASE)
     writer.add_vocab_size(sizes.vocabulary)
     writer.add_tokenizer_model("none")
     for name in norms:
@@ -145,10 +156,10 @@ def write(path: Path, sizes: Sizes, format: str, is_sparse: bool = False) -> Pat
         for _ in norms:
             align()
             file.write(np.ones(sizes.hidden, np.float32).data)
-        for number, matrix in enumerate(stored):
+        for matrix in stored:
             align()
             end = file.tell() + matrix.bytes
-            start = bytes_of(number * 97 % POOL_RUNS * RUN, matrix.type)  # No two matrices are alike.
+            start = bytes_of(matrix.start, matrix.type)
             while not is_sparse and file.tell() < end:
                 file.write(memoryview(pool(matrix.type, matrix.columns))[start:][: end - file.tell()])
                 start = 0

@@ -1,7 +1,6 @@
 """Runs ONNX's node tests, and writes docs/operators.md from the results and the importer's tables.
 
-pip install --no-deps --target build/onnx onnx==1.21.0
-PYTHONPATH=build/python .venv/bin/python scripts/onnx_suite.py --onnx build/onnx --write
+PYTHONPATH=build/python .venv/bin/python scripts/onnx_suite.py --write
 """
 
 from __future__ import annotations

@@ -3,7 +3,6 @@
 import json
 import signal
 import subprocess
-import time
 
 import pytest
 from harness import ROOT, normal, parse
@@ -18,9 +17,10 @@ STORED = ROOT / "tests/data/tuning-v1.json"
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_every_candidate_is_right_and_the_records_compile(rlxc, target):
     options = *rlxc.use(target), "--tuning", "records.json"
-    report = rlxc.json("tune", rlxc.save(MODEL), *rlxc.feed({"x": normal(13, 40)}), "--budget", 4, *options)
+    report = rlxc.json("tune", rlxc.save(MODEL), *rlxc.feed({"x": normal(33, 40)}), "--budget", 250, *options)
     assert (report["target"], report["dropped"], report["tuning"]) == (target, 0, "records.json")
-    assert report["candidates"] > 0
+    assert report["complete"]  # So none is untried, and a wrong one would have been dropped.
+    assert report["candidates"] >= 3
     assert json.loads((rlxc.folder / "records.json").read_text())["rlxc_tuning"] == 1
     for rows in 1, 50:
         rlxc.check_against_peer(rlxc.folder / "model.onnx", {"x": normal(rows, 40)}, options=options)
@@ -38,15 +38,14 @@ def test_records_of_version_1_change_the_code_and_miss_the_cache(rlxc):
     assert (rlxc.folder / "cache/tuning.json").exists()
 
 
-def test_an_interrupted_search_leaves_whole_records(rlxc):
-    path = rlxc.folder / "records.json"
-    command = [ROOT / "build/bin/rlxc", "tune", ROOT / "examples/digits/digits.onnx", "--target=cpu", "--no-cache"]
-    with subprocess.Popen([*command, "--tuning", path, "--budget=1000"], stdout=subprocess.DEVNULL) as process:
-        while not path.exists() and process.poll() is None:
-            time.sleep(0.01)
-        process.send_signal(signal.SIGTERM)
-    assert process.returncode == -signal.SIGTERM
-    assert rlxc.json(rlxc.save(MODEL), "--target=cpu", "--arch=native", "--tuning", path, "-o", "model.rlxp")
+def test_a_search_that_dies_while_it_writes_leaves_the_old_records(rlxc):
+    """A limit on the size of files kills it half way through the new ones."""
+    path, old = rlxc.folder / "records.json", STORED.read_bytes()
+    path.write_bytes(old)
+    command = [ROOT / "build/bin/rlxc", "tune", rlxc.save(MODEL), "--target=cpu", "--no-cache", "--tuning", path]
+    result = subprocess.run(["prlimit", f"--fsize={len(old) // 2}", "--core=0", *command], capture_output=True)
+    assert result.returncode == -signal.SIGXFSZ
+    assert path.read_bytes() == old
 
 
 @pytest.mark.parametrize(

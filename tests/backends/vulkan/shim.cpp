@@ -1,8 +1,7 @@
 // Stands between rlxc and the Vulkan loader, as RLXC_VULKAN_LOADER, so that tests can watch and disturb a real driver.
 // The environment is read at each call:
 //
-//   VKSHIM_VALIDATE=sync|gpu   turns on the validation layer; any message ends the process
-//   VKSHIM_EXPECT_COMPLAINT=1  logs such a message instead
+//   VKSHIM_VALIDATE=sync       turns on the validation layer; any message ends the process
 //   VKSHIM_MINIMUM=1           reports only the limits that Vulkan guarantees, and enforces them
 //   VKSHIM_GROUPS=N, VKSHIM_ALLOCATION=N   lower those two limits further
 //   VKSHIM_HIDE=FEATURE        hides shaderFloat64, shaderInt64 or shaderIntegerDotProduct
@@ -138,11 +137,7 @@ struct Hook<Number, Result (*)(Arguments...)> {
 
 VkBool32 complain(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/, VkDebugUtilsMessageTypeFlagsEXT /*type*/,
                   const VkDebugUtilsMessengerCallbackDataEXT* data, void* /*context*/) {
-  // The layer announces the features that it turns on for its own instrumentation.
-  const std::string_view id = data->pMessageIdName ? data->pMessageIdName : "";
-  if (id == "WARNING-Setting-Limit-Adjusted" || id == "VALIDATION-SETTINGS") return VK_FALSE;
-  log("complaint");
-  require(!setting("VKSHIM_EXPECT_COMPLAINT").empty(), data->pMessage);
+  require(false, data->pMessage);
   return VK_FALSE;
 }
 
@@ -159,14 +154,8 @@ std::map<VkInstance, VkDebugUtilsMessengerEXT>& messengers() {
 VkResult create_instance(const VkInstanceCreateInfo* asked, const VkAllocationCallbacks* host, VkInstance* instance) {
   const auto create = reinterpret_cast<PFN_vkCreateInstance>(real_function(nullptr, "vkCreateInstance"));
   if (setting("VKSHIM_VALIDATE").empty()) return create(asked, host, instance);
-  // Kernels have no descriptors to check, and the code that the layer adds for those crashes lavapipe.
-  setenv("VK_LAYER_GPUAV_DESCRIPTOR_CHECKS", "0", 1);
-  setenv("VK_LAYER_GPUAV_POST_PROCESS_DESCRIPTOR_INDEXING", "0", 1);
-  setenv("VK_LAYER_GPUAV_SAFE_MODE", "1", 1);
   const char *layer = "VK_LAYER_KHRONOS_validation", *extension = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;
-  const VkValidationFeatureEnableEXT extra = setting("VKSHIM_VALIDATE") == "gpu"
-                                                 ? VK_VALIDATION_FEATURE_ENABLE_GPU_ASSISTED_EXT
-                                                 : VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
+  const VkValidationFeatureEnableEXT extra = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
   const VkValidationFeaturesEXT features{VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT, &kMessenger, 1, &extra};
   const VkInstanceCreateInfo info{asked->sType, &features, asked->flags, asked->pApplicationInfo, 1,
                                   &layer,       1,         &extension};

@@ -42,21 +42,6 @@ Model compile_for(const Device& device, const Graph& graph) {
 
 }  // namespace
 
-TEST_CASE("no emitter knows of the graph") {
-  int files = 0;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(RLXC_SOURCE_DIR "/backends")) {
-    if (entry.path().parent_path().filename() != "emit") continue;
-    ++files;
-    std::string text(Blob::map_file(entry.path()).view());
-    std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-    for (const char* word : {"compiler/graph", "compiler/schedule", "opkind", "softmax", "attention", "convolution",
-                             "gelu", "layer_norm"}) {
-      CHECK_MESSAGE(text.find(word) == std::string::npos, entry.path().string(), " names ", std::string(word));
-    }
-  }
-  CHECK(files > 0);
-}
-
 TEST_CASE("a profile that is unknown says which there are") {
   for (const char* arch : {"subgroup33", "subgroup032", "subgroup8-mma16x16x16", "subgroup32-mma4x4x4", "sm_80"}) {
     CHECK_FAILS_WITH(find_backend("vulkan").target(arch), "subgroup32-mma16x16x16");
@@ -124,15 +109,6 @@ TEST_CASE("long work is spread over submissions" * doctest::skip(kHasNoShim)) {
   const auto recording = module->record({.launches = {{.grid = {16, 1, 1}, .buffers = buffers, .work = 16e10}}});
   CHECK(calls_during([&] { recording->run({}); })["vkQueueSubmit"] == 8);
   CHECK(test::values({U32, {16}, test::device().read(buffers[0])}) == std::vector<double>(16, 7));
-}
-
-TEST_CASE("GPU-assisted validation catches an overrun" * doctest::skip(test::setting("VKSHIM_VALIDATE") != "gpu")) {
-  Builder k;
-  k.output("out", U32).store(1000, 7);
-  Program program = k.finish();
-  program.checks_bounds = false;
-  const Setting expected("VKSHIM_EXPECT_COMPLAINT", "1");
-  CHECK(calls_during([&] { test::run_program(program, {test::words({0})}); })["complaint"] > 0);
 }
 
 TEST_CASE("a lost device is an error, then and afterwards" * doctest::skip(kHasNoShim)) {

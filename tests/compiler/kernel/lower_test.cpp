@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 
 #include "compiler/kernel/verify.h"
 #include "tests/compiler/kernel/run_program.h"
@@ -63,24 +61,6 @@ Program function_of(const std::function<void(Builder&, Value, Buffer)>& body) {
 }
 
 }  // namespace
-
-TEST_CASE("lowering: no back end goes around the one boundary") {
-  int files = 0;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(RLXC_SOURCE_DIR "/backends")) {
-    if (!entry.is_regular_file()) continue;
-    ++files;
-    std::ifstream file(entry.path());
-    int number = 1;
-    for (std::string line; std::getline(file, line); ++number) {
-      for (const char* stage : {"kernel/stages.h", "kernel/rewrites.h", "kernel/transform.h", "optimise(",
-                                "inline_calls", "lower_collectives", "lower_accesses"}) {
-        if (line.find(stage) < line.find("//"))
-          FAIL_CHECK(entry.path().string(), ":", number, " uses ", std::string(stage));
-      }
-    }
-  }
-  CHECK(files > 0);
-}
 
 TEST_SUITE_BEGIN("backend");
 

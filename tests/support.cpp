@@ -47,8 +47,6 @@ std::vector<Executable> with_each_variant(const Executable& executable) {
   for (size_t i = 0; i < most; ++i) {
     for (Executable::Dispatch& dispatch : all[i].main) {
       Executable::Variant forced = dispatch.variants[std::min(i, dispatch.variants.size() - 1)];
-      if (executable.kernels[forced.launches[0].kernel].name.starts_with("attention_merge"))
-        continue;  // It takes one query only.
       forced.guard = 0;
       dispatch.variants = {forced};
     }

@@ -12,8 +12,7 @@ namespace {
 
 // Whether its memory holds its elements in order, and nothing older.
 bool is_plain(const Node& node) {
-  return node.has_layout<RowMajor>() && !node.overwritten() && node.op != OpKind::AttentionParts &&
-         info(node.op).role != Role::Effect;
+  return node.has_layout<RowMajor>() && !node.overwritten() && info(node.op).role != Role::Effect;
 }
 
 // The nodes that make one result of a dispatch from values that can be read back.

@@ -92,7 +92,7 @@ std::vector<std::pair<std::string, Graph>> self_test_graphs() {
   add("quantized_gemv", quantized_product);
   add("convolution", convolution);
   add("attention", masked_attention, 45);
-  add("attention_parts", masked_attention, 1);
+  add("decode_attention", masked_attention, 1);
   return graphs;
 }
 

@@ -63,15 +63,17 @@ void require_extents(Graph& graph, const Instance& instance, const std::vector<T
   }
 }
 
-Tensor output_of(Tensor result, const Instance& instance, int64_t position) {
-  const TensorType& type = instance.definition.outputs[position].type;
-  const Shape shape = instance.resolve(type.shape);
-  const int size = size_of(type.dtype) / size_of(result.dtype());
-  const Tensor part = slice(result, 0, instance.output_starts[position] * size, shape.elements() * size);
-  return reshape(size == 1 ? cast(part, type.dtype) : from_bytes(part, type.dtype), shape);
-}
-
 }  // namespace
+
+std::vector<Tensor> add_node(Graph& graph, const Instance& instance, const std::vector<Tensor>& inputs) {
+  CustomAttrs attrs{instance.definition.body.plain_text(), instance.values};
+  if (instance.outputs.size() == 1) {
+    attrs.type = instance.outputs[0];
+  } else {
+    attrs.results = instance.outputs;
+  }
+  return results_of(graph.apply(OpKind::Custom, inputs, attrs));
+}
 
 std::vector<Tensor> apply(Graph& graph, const Definition& kernel, const std::vector<Tensor>& inputs,
                           const AttributeSource& attribute) try {
@@ -93,13 +95,7 @@ std::vector<Tensor> apply(Graph& graph, const Definition& kernel, const std::vec
   }
   write_program(instance, types);  // For its errors, which belong with the model's.
 
-  const auto& [dtype, shape] = instance.result;
-  const Tensor result =
-      graph.apply(OpKind::Custom, buffers, CustomAttrs{kernel.body.plain_text(), values, {dtype, shape}});
-  if (kernel.outputs.size() == 1) return {result};
-  std::vector<Tensor> outputs;
-  while (outputs.size() < kernel.outputs.size()) outputs.push_back(output_of(result, instance, std::ssize(outputs)));
-  return outputs;
+  return add_node(graph, instance, buffers);
 } catch (const Error& error) {
   throw error.within("kernel {}", quote(kernel.name));
 }

@@ -10,6 +10,9 @@ namespace rlxc::custom {
 // The value that the caller gives an attribute, if any.
 using AttributeSource = std::function<std::optional<Scalar>(const Definition::Parameter&)>;
 
+// Checks nothing, and returns the outputs.
+std::vector<Tensor> add_node(Graph& graph, const Instance& instance, const std::vector<Tensor>& inputs);
+
 // Checks the whole kernel against these inputs, and returns its outputs.
 std::vector<Tensor> apply(Graph& graph, const Definition& kernel, const std::vector<Tensor>& inputs,
                           const AttributeSource& attribute);

@@ -212,16 +212,7 @@ DType read_dtype(Tokens& text) {
 int64_t bits_of(double value) { return std::bit_cast<uint32_t>(static_cast<float>(value)); }
 
 Instance::Instance(const Definition& definition, Shape values) : definition(definition), values(std::move(values)) {
-  const std::vector<Definition::Port>& outputs = definition.outputs;
-  result = {outputs[0].type.dtype, resolve(outputs[0].type.shape)};
-  Dim bytes;
-  for (const auto& [name, type] : outputs) {
-    const int size = size_of(type.dtype);
-    output_starts.push_back(ceil_div(bytes, size));
-    bytes = (output_starts[-1] + resolve(type.shape).elements()) * size;
-    if (type.dtype != result.dtype) result.dtype = DType::U8;
-  }
-  if (outputs.size() > 1) result.shape = {bytes / size_of(result.dtype)};
+  for (const auto& [name, type] : definition.outputs) outputs.push_back({type.dtype, resolve(type.shape)});
 }
 
 Shape Instance::resolve(const Shape& extents) const {

@@ -47,7 +47,7 @@ std::optional<DType> find_dtype(std::string_view name);
 DType read_dtype(Tokens& text);
 int64_t bits_of(double value);  // As an f32 parameter holds it.
 
-// A kernel whose parameters have values. A dispatch writes one value, so several outputs lie one after another in it.
+// A kernel whose parameters have values.
 struct Instance {
   Instance(const Definition& definition, Shape values);
 
@@ -56,8 +56,7 @@ struct Instance {
 
   const Definition& definition;
   Shape values;  // By parameter.
-  TensorType result;
-  Shape output_starts;  // Each in elements of its own type.
+  std::vector<TensorType> outputs;
 };
 
 }  // namespace rlxc::custom

@@ -161,7 +161,7 @@ Value Operations::atomic(const std::string& name, Opcode combine, const std::vec
   if (is_integer(dtype) ? size_of(dtype) < 4 : dtype != DType::F32 || combine != Opcode::Add) {
     throw at_.error("there is no {} of {}", name, dtype).fix("use a buffer of 32-bit or 64-bit integers");
   }
-  const Value at = position(target, arguments[1]);
+  const Value at = position(arguments[1]);
   return target.buffer.atomic(combine, at, value(arguments[2], dtype, "an element"));
 }
 
@@ -203,24 +203,22 @@ Values Operations::alike(std::string_view name, const std::vector<Term>& terms) 
   return values;
 }
 
-// Lowering checks it against the end of the array. One before the start must not land in the array that lies there.
-Value Operations::position(const NamedBuffer& array, const Term& index) {
+// Lowering checks it against the ends of the array.
+Value Operations::position(const Term& index) {
   const Value i = value(index);
   if (!is_integer(i.type.dtype)) {
     throw at_.error("an index must be an integer, not {}", i.type.dtype).fix("convert it, as in i32(x)");
   }
-  if (!array.start) return size_of(i.type.dtype) < 4 ? cast(i, DType::I32) : i;
-  const Value wide = cast(i, DType::I64);
-  return select(wide < 0, wide, wide + array.start);
+  return size_of(i.type.dtype) < 4 ? cast(i, DType::I32) : i;
 }
 
 Value Operations::load(const NamedBuffer& array, const Term& index) {
-  return cast(array.buffer.load(position(array, index)), array.value_type());
+  return cast(array.buffer.load(position(index)), array.value_type());
 }
 
 void Operations::store(const NamedBuffer& array, const Term& index, const Term& x) {
   check_writable(array);
-  const Value at = position(array, index);
+  const Value at = position(index);
   array.buffer.store(at, cast(value(x, array.value_type(), "an element"), array.buffer.dtype));
 }
 

@@ -11,7 +11,6 @@ namespace rlxc::custom {
 struct NamedBuffer {
   Buffer buffer;
   Value length;
-  Value start;  // Unless it is the only one in its binding.
   bool is_writable, is_scalar;
 
   DType value_type() const { return is_half(buffer.dtype) ? DType::F32 : buffer.dtype; }
@@ -41,7 +40,7 @@ class Operations {
   void check_count(std::string_view name, const std::vector<Term>& arguments, size_t count) const;
 
  private:
-  Value position(const NamedBuffer& array, const Term& index);
+  Value position(const Term& index);
   const NamedBuffer& array(const Term& term) const;
   void check_writable(const NamedBuffer& array) const;
   Value atomic(const std::string& name, Opcode combine, const std::vector<Term>& arguments);

@@ -24,9 +24,9 @@ class BodyReader {
       globals_.emplace(parameter.name, bitcast(cast(host_value(instance.values[i++]), DType::I32), parameter.dtype));
     }
     for (int i = 0; const Definition::Port& output : kernel_.outputs) {
-      bind(output, Access::ReadWrite, instance.output_starts[i++], instance.resolve(output.type.shape).elements());
+      bind(output, Access::ReadWrite, instance.outputs[i++].shape.elements());
     }
-    for (size_t i = 0; i < inputs.size(); ++i) bind(kernel_.inputs[i], Access::Read, 0, inputs[i].shape.elements());
+    for (size_t i = 0; i < inputs.size(); ++i) bind(kernel_.inputs[i], Access::Read, inputs[i].shape.elements());
     declare_shared();
   }
 
@@ -56,17 +56,16 @@ class BodyReader {
     return k.argument();
   }
 
-  void bind(const Definition::Port& port, Access access, const Dim& start, const Dim& length) {
+  void bind(const Definition::Port& port, Access access, const Dim& length) {
     Binding binding{.name = port.name, .dtype = port.type.dtype, .access = access};
-    if (const Dim end = start + length; end.is_constant()) {
-      binding.count = end.offset();
+    if (length.is_constant()) {
+      binding.count = length.offset();
     } else {
       binding.count_argument = scalars_.rank();
-      host_value(end);
+      host_value(length);
     }
     globals_.emplace(port.name, NamedBuffer{k.declare(binding), cast(host_value(length), DType::I32),
-                                            start == 0 ? Value() : host_value(start), access != Access::Read,
-                                            port.type.shape.rank() == 0});
+                                            access != Access::Read, port.type.shape.rank() == 0});
   }
 
   void declare_shared() {
@@ -87,7 +86,7 @@ class BodyReader {
       }
       const Buffer buffer = k.shared(name, type.dtype, length.offset());
       globals_.emplace(name,
-                       NamedBuffer{buffer, k.constant(DType::I32, length.offset()), {}, true, type.shape.rank() == 0});
+                       NamedBuffer{buffer, k.constant(DType::I32, length.offset()), true, type.shape.rank() == 0});
       k.loop(0, k.constant(DType::U32, ceil_div(length, x * y * z).offset()),
              [&](Value round) { buffer.store(round * (x * y * z) + self, 0); });
     }

@@ -6,7 +6,7 @@
 namespace rlxc::custom {
 
 struct Written {
-  Program program;  // It binds the result once for each output, and then the inputs.
+  Program program;  // It binds the outputs, and then the inputs.
   Shape scalars;
 };
 

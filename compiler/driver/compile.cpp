@@ -95,8 +95,7 @@ class ExecutableWriter {
                                   .bytes = count_bytes(graph_, group, variants)};
     for (const NodeId id : group.nodes) dispatch.flops = dispatch.flops + count_flops(graph_, graph_[id]);
     for (const NodeId id : group.outputs) {
-      const bool is_in_place = graph_[id].overwritten() || values_.contains(id);
-      dispatch.results.push_back(is_in_place ? value(id) : declare(id, storage_for(group)));
+      dispatch.results.push_back(graph_[id].overwritten() ? value(id) : declare(id, storage_for(group)));
     }
     for (const Variant& variant : variants) dispatch.variants.push_back(lower(group, variant));
     if (const Node& root = graph_[group.root()]; is_collective(root.op)) {

@@ -13,33 +13,47 @@ namespace {
 
 // A group with its nodes' numbers and names taken out.
 struct Signature {
-  std::string text;
+  std::string text, updates;
   std::vector<NodeId> nodes;  // What the text's numbers stand for.
 
   Signature(const Graph& graph, const Group& group) : text(group.anchor ? "anchored\n" : ""), nodes(group.nodes) {
     for (const NodeId id : group.nodes) {
       std::vector<NodeId> inputs = graph[id].inputs;
-      for (NodeId& input : inputs) {
-        if (position(input) == std::ssize(nodes)) nodes.push_back(input);
-        input = position(input);
-      }
+      for (NodeId& input : inputs) input = add(input);
       text += version1_operation_text(graph[id].op, inputs, graph[id].attributes) + "\n";
     }
     for (const NodeId id : nodes) text += fmt::format("{} {}\n", graph[id].type, storage_type(graph[id]));
     if (group.outputs.size() > 1) text += "outputs " + positions(group.outputs);
     for (const Group& part : group.parts) text += "part " + positions(part.nodes);
+
+    // A kernel may read a state's old rows early, and so asks which setting says where the new ones go.
+    for (size_t i = group.nodes.size(); i < nodes.size(); ++i) {
+      const Node& operand = graph[nodes[i]];
+      if (!operand.overwritten()) continue;
+      std::vector<NodeId> inputs = operand.inputs;
+      for (NodeId& input : inputs) input = graph[input].op == OpKind::Setting ? add(input) : -1;
+      updates += fmt::format("{} {}", i, operation_text(operand.op, inputs, operand.attributes));
+      for (const NodeId input : operand.inputs) updates += to_string(graph[input].type);
+    }
   }
 
   std::string kind() const { return fmt::format("{:016x}", checksum(text)); }
   // Groups that agree in this have equal kernels.
   std::string with_memories(const Graph& graph, const Group& group, const Target& target) const {
-    std::string key = text;
+    std::string key = text + updates;
     for (const NodeId id : nodes) {
-      if (!group.contains(id)) key += memory_of(graph[id], group, target) == Memory::Constant ? 'c' : 'g';
+      if (group.contains(id)) continue;
+      key += graph[id].op == OpKind::Setting                           ? 's'
+             : memory_of(graph[id], group, target) == Memory::Constant ? 'c'
+                                                                       : 'g';
     }
     return key;
   }
   int position(NodeId id) const { return static_cast<int>(std::ranges::find(nodes, id) - nodes.begin()); }
+  int add(NodeId id) {
+    if (position(id) == std::ssize(nodes)) nodes.push_back(id);
+    return position(id);
+  }
   std::string positions(const std::vector<NodeId>& ids) const {
     return join(ids, " ", [&](NodeId id) { return position(id); }) + "\n";
   }

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "compiler/custom/apply.h"
+#include "compiler/custom/joined_outputs.h"
 #include "compiler/frontend/ck/from_model.h"
 #include "compiler/frontend/ck/json_form.h"
 #include "compiler/frontend/ck/lower.h"
@@ -188,7 +189,7 @@ Graph load_file(const Blob& file, const std::string& path, const LoadOptions& op
   if (!options.ranges.empty()) {
     throw Error("graph text declares its own symbols").fix("edit its `symbol` lines in place of --dim");
   }
-  return parse_graph(bytes, fs::path(path).parent_path());
+  return custom::migrate_joined_outputs(parse_graph(bytes, fs::path(path).parent_path()));
 }
 
 }  // namespace

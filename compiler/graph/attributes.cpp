@@ -10,6 +10,11 @@ void for_each_dim(auto& attributes, const auto& body) {
     if constexpr (std::is_same_v<const T, const Shape>) {
       for (int axis = 0; axis < member.rank(); ++axis) body(key, member[axis]);
     }
+    if constexpr (std::is_same_v<const T, const std::vector<TensorType>>) {
+      for (auto& type : member) {
+        for (int axis = 0; axis < type.shape.rank(); ++axis) body(key, type.shape[axis]);
+      }
+    }
   };
   Attributes::fields(attributes, visit);
 }

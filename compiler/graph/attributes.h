@@ -239,14 +239,12 @@ struct NormAttrs {
 };
 
 // The optional inputs that an attention has follow its values, in the order of their flags.
-enum AttentionInput : uint8_t { kQueries, kKeys, kValues, kMask, kParts = 5 };
+enum AttentionInput : uint8_t { kQueries, kKeys, kValues, kMask };
 
 struct AttentionAttrs {
   double scale = 1;
   bool zero_empty_rows = false;                  // A query that sees no key gives zeros, not NaN.
   bool has_mask = false, has_kv_length = false;  // `attention` in build.h sets these.
-  Dim parts = {};                                // For attention_parts: how many, and the keys in each.
-  int64_t part_keys = 0;
 
   size_t kv_length_input() const { return kMask + (has_mask ? 1 : 0); }
   size_t input_count() const { return kv_length_input() + (has_kv_length ? 1 : 0); }
@@ -256,20 +254,25 @@ struct AttentionAttrs {
     visit("zero_empty_rows", self.zero_empty_rows, &V1::zero_empty_rows);
     visit("has_mask", self.has_mask);
     visit("has_kv_length", self.has_kv_length);
-    visit("parts", self.parts, &V1::extent);
-    visit("part_keys", self.part_keys, &V1::integer);
   }
+};
+
+struct ResultAttrs {
+  int64_t index = 0;
+  static void fields(auto& self, auto& visit) { visit("index", self.index); }
 };
 
 struct CustomAttrs {
   std::string text;
-  Shape parameters;  // The values of the kernel's extents and attributes.
-  TensorType type;
+  Shape parameters;                      // The values of the kernel's extents and attributes.
+  TensorType type = {};                  // Of its output,
+  std::vector<TensorType> results = {};  // or of each, if it has several.
   static void fields(auto& self, auto& visit) {
     visit("text", self.text, &V1::name);
     visit("parameters", self.parameters, &V1::starts);
     visit("dtype", self.type.dtype, &V1::dtype);
     visit("shape", self.type.shape, &V1::shape);
+    visit("results", self.results);
   }
 };
 
@@ -319,7 +322,7 @@ class Attributes {
   std::variant<NoAttrs, NameAttrs, DeclarationAttrs, WeightAttrs, ConstantAttrs, ExtentAttrs, CountAttrs, MeasureAttrs,
                DTypeAttrs, ShapeAttrs, AxisAttrs, TransposeAttrs, PadAttrs, SliceAttrs, WindowAttrs, PoolAttrs,
                ConvAttrs, MatMulAttrs, TileAttrs, CollectiveAttrs, PackAttrs, UnpackAttrs, DequantizeAttrs, ReduceAttrs,
-               ScanAttrs, ScatterAttrs, SortAttrs, NormAttrs, AttentionAttrs, CustomAttrs>
+               ScanAttrs, ScatterAttrs, SortAttrs, NormAttrs, AttentionAttrs, ResultAttrs, CustomAttrs>
       value_;
 };
 

@@ -105,6 +105,15 @@ Tensor attention(const AttentionInputs& inputs, AttentionAttrs attrs) {
   return make(OpKind::Attention, present, attrs);
 }
 
+std::vector<Tensor> results_of(Tensor node) {
+  if (node.node().results.empty()) return {node};
+  std::vector<Tensor> results;
+  while (results.size() < node.node().results.size()) {
+    results.push_back(make(OpKind::Result, {node}, ResultAttrs{std::ssize(results)}));
+  }
+  return results;
+}
+
 Tensor collective(OpKind op, Tensor x, const CollectiveAttrs& attrs) { return make(op, {x}, attrs); }
 
 Tensor log1p(Tensor x) {

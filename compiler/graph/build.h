@@ -95,6 +95,8 @@ struct AttentionInputs {
 };
 Tensor attention(const AttentionInputs& inputs, AttentionAttrs attrs);
 
+std::vector<Tensor> results_of(Tensor node);  // Just itself, unless it has several.
+
 Tensor collective(OpKind op, Tensor x, const CollectiveAttrs& attrs);
 
 Tensor log1p(Tensor x);  // log(1 + x), without losing a small x in the sum.

@@ -55,6 +55,8 @@ Tensor Graph::add(OpKind op, std::vector<NodeId> inputs, Attributes attributes) 
   Node node{op, std::move(inputs), std::move(attributes), {}, source, stage()};
   node.type = infer(OpView{*this, node});
   if (info(op).layout) node.layout = info(op).layout(node.attributes);
+  node.results = infer_results(OpView{*this, node});
+  if (op == OpKind::Result) node.stage = nodes[node.inputs[0]].stage;  // That is when it comes about.
   const Role role = info(op).role;
   const bool is_constant_weight = op == OpKind::Weight && !node.attrs<WeightAttrs>().is_mutable;
   node.is_constant = (is_constant_weight || (role != Role::Stored && role != Role::Effect && !is_collective(op))) &&
@@ -165,6 +167,9 @@ void verify(const Graph& graph) {
   for (const auto& [name, node] : graph.outputs) {
     check_unique("output", name);
     if (node < 0 || node >= graph.size()) throw Error("output '{}' is not a node", name).fix("name an existing node");
+    if (!graph[node].results.empty()) {
+      throw Error("output '{}' is a node with several results", name).fix("pick one with `result`");
+    }
     if (copy.is_in_scope(node) && info(graph[node].op).role != Role::Effect) continue;
     throw Error("output '{}' has no value when the graph ends", name).fix("assign it to a variable, and output that");
   }

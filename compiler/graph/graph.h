@@ -21,6 +21,8 @@ struct Node {
   int stage = 0;             // How many measures, loops and repeats precede it.
   bool is_constant = false;  // It is the same in every run.
   Layout layout = {};        // Inferred, like its type, and never printed.
+  // If it has several. Then it is no value itself, its `type` means nothing, and only `result` nodes read it.
+  std::vector<TensorType> results = {};
 
   template <class T>
   const T& attrs() const {
@@ -67,7 +69,7 @@ struct Tensor {
   friend bool operator==(const Tensor&, const Tensor&) = default;
 };
 
-// Nodes in an order in which inputs come first. Every node has one result.
+// Nodes in an order in which inputs come first.
 class Graph {
  public:
   struct Output {

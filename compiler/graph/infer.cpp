@@ -17,8 +17,7 @@ bool may_read(const OpView& op, int position, const Node& input) {
   const auto is = [&](OpKind reader, int at) { return op.node.op == reader && position == at; };
   if (input.op == OpKind::Variable || info(input.op).role == Role::Effect) return input.op == OpKind::Variable;
   if (input.has_layout<Int8Blocks>()) return is(OpKind::MatMul, 0) && op.graph[op.node.inputs[1]].op == OpKind::Unpack;
-  return (input.op == OpKind::State) == (info(op.node.op).in_place_input == position) &&
-         (input.op == OpKind::AttentionParts) == is(OpKind::Attention, kParts);
+  return (input.op == OpKind::State) == (info(op.node.op).in_place_input == position);
 }
 
 // Of two extents that must be equal, the one that says more.
@@ -180,6 +179,20 @@ TensorType infer_declared(const OpView& op) {
 }
 
 TensorType infer_state(const OpView& op) { return op.attrs<DeclarationAttrs>().type; }
+std::vector<TensorType> infer_results(const OpView& op) {
+  const auto has_several = [&](NodeId input) { return !op.graph[input].results.empty(); };
+  check(op, op.node.op == OpKind::Result || std::ranges::none_of(op.node.inputs, has_several),
+        "a `result` to pick among an input's several");
+  return op.node.op == OpKind::Custom ? op.attrs<CustomAttrs>().results : std::vector<TensorType>();
+}
+
+TensorType infer_result(const OpView& op) {
+  const std::vector<TensorType>& results = op.graph[op.node.inputs[0]].results;
+  const int64_t index = op.attrs<ResultAttrs>().index;
+  check(op, index >= 0 && index < std::ssize(results), "the index of one of its input's several results");
+  return results[index];
+}
+
 TensorType infer_custom(const OpView& op) { return op.attrs<CustomAttrs>().type; }
 TensorType infer_setting(const OpView& /*op*/) { return {DType::I64, {}}; }
 
@@ -444,26 +457,14 @@ TensorType infer_attention(const OpView& op) {
   const Shape batch = common_shape(op, 2);
   const size_t count = op.node.inputs.size();
   const auto& attrs = op.attrs<AttentionAttrs>();
-  check(op, std::min<size_t>(count, kParts) == attrs.input_count(), "the inputs that has_mask and has_kv_length name");
+  check(op, count == attrs.input_count(), "the inputs that has_mask and has_kv_length name");
   if (attrs.has_mask) check_broadcasts_to(op, op.shape(kMask), batch.append({q[-2], k[-2]}));
   if (attrs.has_kv_length) check(op, is_count(op, attrs.kv_length_input()), "a scalar i64 for the number of keys");
-  if (count > kParts) {
-    const std::vector<NodeId>& parted = op.graph[op.node.inputs[kParts]].inputs;
-    check(op, std::equal(parted.begin(), parted.end(), op.node.inputs.begin()), "the parts of its own inputs");
-  }
   const DType dtype = op.dtype(kQueries);
   for (size_t i = kKeys; i < attrs.kv_length_input(); ++i) {
     check(op, op.dtype(i) == dtype || (dtype == DType::F32 && is_half(op.dtype(i))), "inputs of one type");
   }
   return {dtype, batch.append({q[-2], v[-1]})};
-}
-
-// Four more columns hold each part's weights, and keep the rows aligned.
-TensorType infer_attention_parts(const OpView& op) {
-  const Shape whole = infer_attention(op).shape;
-  const int64_t keys = op.attrs<AttentionAttrs>().part_keys;
-  check(op, keys >= 64 && keys <= 128 && keys % 64 == 0, "parts of 64 or 128 keys");
-  return {DType::F32, whole.drop_back(2).append({op.attrs<AttentionAttrs>().parts, whole[-1] + 4})};
 }
 
 }  // namespace rlxc

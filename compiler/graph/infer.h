@@ -26,6 +26,7 @@ struct OpView {
 
 // The node's type, after checking it against its operator's row.
 TensorType infer(const OpView& op);
+std::vector<TensorType> infer_results(const OpView& op);  // None, unless it has several.
 
 // One shape that all of `shapes` broadcast to. `label` names whoever asks, in errors and requirements.
 Shape broadcast_shapes(Graph& graph, const std::vector<Shape>& shapes, const std::string& label);
@@ -34,8 +35,8 @@ using Infer = TensorType(const OpView&);
 Infer infer_declared, infer_measure, infer_constant, infer_extent, infer_custom, infer_iota, infer_elementwise,
     infer_comparison, infer_cast, infer_select, infer_reshape, infer_transpose, infer_broadcast, infer_slice, infer_pad,
     infer_concat, infer_gather, infer_pack, infer_reduce, infer_scan, infer_matmul, infer_conv, infer_depthwise,
-    infer_pool, infer_to_tiles, infer_from_tiles, infer_rope, infer_rows, infer_attention, infer_attention_parts,
-    infer_state, infer_setting, infer_update, infer_from_bytes, infer_unpack, infer_quantize, infer_dequantize,
-    infer_bitcast, infer_scatter, infer_sort;
+    infer_pool, infer_to_tiles, infer_from_tiles, infer_rope, infer_rows, infer_attention, infer_result, infer_state,
+    infer_setting, infer_update, infer_from_bytes, infer_unpack, infer_quantize, infer_dequantize, infer_bitcast,
+    infer_scatter, infer_sort;
 
 }  // namespace rlxc

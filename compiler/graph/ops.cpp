@@ -229,8 +229,6 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive<TileAttrs>("to_tiles", 1, Tiled, Float, infer_to_tiles, eval_to_tiles),
     primitive<TileAttrs>("from_tiles", 1, Tiled, Float, infer_from_tiles, eval_from_tiles),
 
-    // What an attention's first query makes of each of its parts. Only that attention reads it.
-    without_epilogue(primitive<AttentionAttrs>("attention_parts", 5, Tiled, Float, infer_attention_parts, nullptr)),
     composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid, derive_sigmoid),
     composite("silu", 1, Elementwise, infer_elementwise, decompose_silu, derive_silu),
     composite("gelu", 1, Elementwise, infer_elementwise, decompose_gelu, derive_gelu),
@@ -242,10 +240,11 @@ constexpr auto kOps = std::to_array<OpInfo>({
     composite("softmax", 1, Tiled, infer_rows, decompose_softmax, derive_softmax),
     composite<NormAttrs>("layer_norm", 1, Tiled, infer_rows, decompose_layer_norm, derive_norm),
     composite<NormAttrs>("rms_norm", 1, Tiled, infer_rows, decompose_rms_norm, derive_norm),
-    // Queries, keys and values. It may also take a mask to add to the scores, the number of keys that exist, and its
-    // attention_parts. Queries of f32 may meet 16-bit keys and values.
-    composite<AttentionAttrs>("attention", {3, 6}, Tiled, infer_attention, decompose_attention, derive_attention),
+    // Queries, keys and values. It may also take a mask to add to the scores, and the number of keys that exist.
+    // Queries of f32 may meet 16-bit keys and values.
+    composite<AttentionAttrs>("attention", {3, 5}, Tiled, infer_attention, decompose_attention, derive_attention),
 
+    primitive<ResultAttrs>("result", 1, Tiled, Any, infer_result, refuse_custom),  // One, of a node that has several.
     // A user's kernel.
     primitive<CustomAttrs>("custom", {0, kAnyNumber}, Tiled, Any, infer_custom, refuse_custom),
 });

@@ -19,9 +19,9 @@ enum class OpKind : uint8_t {
   Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update,
   AllReduce, AllGather, ReduceScatter, BroadcastFrom,
   Pack, FromBytes, Unpack, Quantize,
-  Reduce, Scan, Scatter, Sort, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles, AttentionParts,
+  Reduce, Scan, Scatter, Sort, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles,
   Sigmoid, Silu, Gelu, GeluTanh, Dequantize, Rope, Softmax, LayerNorm, RmsNorm, Attention,
-  Custom,
+  Result, Custom,
 };
 // clang-format on
 

@@ -13,6 +13,7 @@ constexpr int64_t kVersion = 2;
 
 std::string show(const std::string& name) { return quote(name); }
 std::string show(const Ints& values) { return "[" + join(values) + "]"; }
+std::string show(const std::vector<TensorType>& types) { return "[" + join(types) + "]"; }
 std::string show(bool flag) { return flag ? "1" : "0"; }
 std::string show(const auto& value) { return fmt::format("{}", value); }
 
@@ -141,15 +142,19 @@ class Parser {
   void node() {
     const int64_t label = text_.integer();
     text_.expect("=");
-    const OpKind op = parse_op(text_.name());
+    // Version 1 split an attention's keys with a node of its own, which became that attention's sixth input. It is read
+    // as an attention that nothing uses, and so is dropped.
+    const bool is_parts = version_ == 1 && text_.accept("attention_parts");
+    const OpKind op = is_parts ? OpKind::Attention : parse_op(text_.name());
     std::vector<NodeId> inputs;
     while (text_.peek() == '%') inputs.push_back(reference());
+    if (version_ == 1 && op == OpKind::Attention && inputs.size() == 6) inputs.pop_back();
     const Attributes attributes = version_ == 1 ? from_version1(op, inputs.size(), version1_keys()) : keys_of(op);
     const TensorType type = TensorType::parse(text_, graph_.symbols);
     graph_.source = text_.accept("from") ? text_.name() : "";
     if (op == OpKind::Weight) weight(attributes.name(), type);
     const NodeId id = graph_.add(op, inputs, attributes).id;
-    graph_.nodes[id].type = type;  // For `verify` to compare.
+    if (!is_parts) graph_.nodes[id].type = type;  // For `verify` to compare.
     if (!labels_.emplace(label, id).second) throw Error("%{} is defined twice", label).fix("number each node once");
   }
 
@@ -222,6 +227,9 @@ class Parser {
   void read(int64_t& value) { value = text_.integer(); }
   void read(bool& flag) { flag = text_.integer() != 0; }
   void read(double& value) { value = text_.real(); }
+  void read(std::vector<TensorType>& types) {
+    text_.list([&] { types.push_back(TensorType::parse(text_, graph_.symbols)); });
+  }
   void read(Ints& values) {
     text_.list([&] { values.push_back(text_.integer()); });
   }

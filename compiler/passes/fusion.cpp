@@ -24,7 +24,7 @@ constexpr int64_t kMaxStridedLoop = 4;
 enum class Reading : uint8_t {
   Once,
   Repeatedly,  // Computing it in place would repeat the work.
-  AsMask,      // By attention, which would rather recompute a [queries, keys] matrix than read one.
+  AsMask,      // By attention, which would rather recompute its mask and its kv_length than read them.
 };
 
 struct Use {
@@ -76,7 +76,8 @@ std::optional<Index> follow_to_root(const Graph& graph, const Group& group, Node
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph) : graph_(graph), uses_(graph.size()), must_store_(graph.size()) {
+  explicit Fuser(const Graph& graph)
+      : graph_(graph), uses_(graph.size()), results_(graph.size()), must_store_(graph.size()) {
     for (const Node& node : graph.nodes) {
       const bool stands_alone = node.op == OpKind::Custom || is_collective(node.op);
       must_store_[is_costly_.size()] = has_effect(graph, node) || stands_alone;
@@ -100,9 +101,15 @@ class Fuser {
  private:
   void place(NodeId id) {
     const Node& node = graph_[id];
+    if (node.op == OpKind::Result) {  // It is an output of its input's group.
+      std::vector<NodeId>& results = results_[node.inputs[0]];
+      results.insert(results.begin(), id);
+      return;
+    }
     if (must_store_[id] || !can_fuse(id)) {
       uses_[id] = {{static_cast<int>(groups_.size()), 0, Reading::Once}};
-      groups_.push_back({.outputs = {id}, .is_init = node.is_constant});
+      groups_.push_back({.nodes = results_[id], .outputs = results_[id], .is_init = node.is_constant});
+      if (node.results.empty()) groups_.back().outputs = {id};
     }
     for (const Use& use : uses_[id]) {
       Group& group = groups_[use.group];
@@ -110,8 +117,6 @@ class Fuser {
       if (info(node.op).role >= Role::Streamed) group.anchor = id;
       for (size_t position = 0; position < node.inputs.size(); ++position) read_input(node, position, use);
     }
-    // This one runs first, and clears the result.
-    if (node.op == OpKind::Custom) groups_.push_back({{id}, {id}, {}, node.is_constant});
   }
 
   void read_input(const Node& node, size_t position, Use use) {
@@ -119,9 +124,7 @@ class Fuser {
     const Role role = info(node.op).role;
     if (role != Role::Elementwise) use.path = ++paths_;
     if (role == Role::Tiled) {
-      const bool attends = node.op == OpKind::Attention || node.op == OpKind::AttentionParts;
-      use.reading =
-          attends && position == kMask && node.attrs<AttentionAttrs>().has_mask ? Reading::AsMask : Reading::Repeatedly;
+      use.reading = node.op == OpKind::Attention && position >= kMask ? Reading::AsMask : Reading::Repeatedly;
       const bool is_readable = use.reading == Reading::AsMask || has_dense_rows(input) || reads_panels(node, position);
       must_store_[input] = must_store_[input] || !is_readable;
     }
@@ -169,7 +172,9 @@ class Fuser {
 
     const Shape& shape = node.type.shape;
     const bool is_matrix = shape.rank() >= 2 && shape[-1] != 1 && shape[-2] != 1;
-    if (role == Role::Elementwise && is_matrix && all([](Use use) { return use.reading == Reading::AsMask; })) {
+    const bool is_count = shape.rank() == 0 && is_integer(node.type.dtype);
+    if (role == Role::Elementwise && (is_matrix || is_count) &&
+        all([](Use use) { return use.reading == Reading::AsMask; })) {
       return true;
     }
     if (uses.size() != 1 || uses.begin()->reading != Reading::Once) return false;
@@ -220,6 +225,7 @@ class Fuser {
   const Graph& graph_;
   std::vector<bool> is_costly_;  // Whether it derives from a weight, or from a node that loops.
   std::vector<std::set<Use>> uses_;
+  std::vector<std::vector<NodeId>> results_;  // The `result` nodes that read each.
   std::vector<bool> must_store_;
   std::vector<Group> groups_;
   int paths_ = 0;

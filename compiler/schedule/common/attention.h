@@ -31,8 +31,8 @@ inline Value softmax_weight(Value score, Value top) {
 // How many of the anchor's keys exist. The others may hold anything, and are never read.
 Dim kv_length(GroupWriter& w);
 
-// Completes a row of `attention_parts` with its highest score, and the sum of its weights.
-void store_part_weights(GroupWriter& w, const Index& part, Value top, Value total);
+// Whether it may have a few queries for many keys. Self-attention without a cache does not.
+bool may_decode(const Graph& graph, const Node& attention);
 
 inline Value weighted_mean(GroupWriter& w, Value sum, Value total) {
   const Value is_defined =

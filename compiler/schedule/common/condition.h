@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "runtime/base/dim.h"
@@ -42,5 +43,11 @@ class Condition {
 
 Condition less(const Dim& a, const Dim& b);
 inline Condition at_most(const Dim& a, const Dim& b) { return less(a, b + 1); }
+
+// What an extent is with each symbol at its least value that is not 0.
+inline int64_t smallest_nonempty(const Dim& extent) {
+  return extent.substitute([](const Dim::Atom& symbol) { return Dim(std::max<int64_t>(symbol.range.min, 1)); })
+      .offset();
+}
 
 }  // namespace rlxc

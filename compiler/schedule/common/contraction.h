@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/graph/graph.h"
+#include "compiler/schedule/common/condition.h"
 
 namespace rlxc {
 
@@ -37,12 +38,7 @@ class Contraction {
     return is_conv() ? row.append({at_batch[0] * columns + column}) : at_batch.append(row).append({column});
   }
 
-  // With each symbol at the least value that is not 0.
-  int64_t fewest_rows() const {
-    return rows.elements()
-        .substitute([](const Dim::Atom& symbol) { return Dim(std::max<int64_t>(symbol.range.min, 1)); })
-        .offset();
-  }
+  int64_t fewest_rows() const { return smallest_nonempty(rows.elements()); }
 
   Dim depth() const { return taps.elements() * channels; }
 

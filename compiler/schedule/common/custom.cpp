@@ -1,6 +1,7 @@
 #include "compiler/schedule/common/custom.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/custom/divergence.h"
 #include "compiler/custom/program.h"
@@ -42,32 +43,52 @@ void check_room(const Program& program, const Target& target) {
       .fix("make it smaller, or name with --arch only architectures that have room");
 }
 
-}  // namespace
-
-Scheduled schedule_clear(const Graph& graph, const Group& group, const Target& target) {
-  GroupWriter w(graph, group, target);
-  w.for_elements({}, w.shape().elements(), 1, [&](const Index&, const Dim& at) { w.store_root(at, w.number(0)); });
+Scheduled schedule_clear(const Graph& graph, const Group& group, const Target& target, const BufferId& output,
+                         const TensorType& type) {
+  GroupWriter w(graph, group, target, {output});
+  w.for_elements({}, type.shape.elements(), 1, [&](const Index&, const Dim& at) {
+    w.store(w.buffer(output), at, cast(w.k.constant(compute_type(type.dtype), 0), type.dtype));
+  });
   return w.finish("clear");
 }
 
-Scheduled schedule_custom(const Graph& graph, const Group& group, const Target& target) try {
-  const Node& node = graph[group.root()];
+// The kernel writes even the outputs that nothing reads.
+BufferId buffer_of_output(const Graph& graph, const Group& group, size_t position, Variant& variant) {
+  const Node& node = graph[*group.anchor];
+  if (node.results.empty()) return *group.anchor;
+  for (const NodeId id : group.outputs) {
+    if (std::cmp_equal(graph[id].attrs<ResultAttrs>().index, position)) return id;
+  }
+  return variant.add_workspace(node.results[position]);
+}
+
+}  // namespace
+
+Variant schedule_custom(const Graph& graph, const Group& group, const Target& target) try {
+  const Node& node = graph[*group.anchor];
   const custom::Definition kernel(node.attrs<CustomAttrs>().text);
   check_fits(node.attrs<CustomAttrs>().parameters.rank() == std::ssize(kernel.parameters));
   const custom::Instance instance(kernel, node.attrs<CustomAttrs>().parameters);
   std::vector<TensorType> inputs(node.inputs.size());
   std::ranges::transform(node.inputs, inputs.begin(), [&](NodeId input) { return graph[input].type; });
   const auto same_dtype = [](const TensorType& given, const auto& port) { return given.dtype == port.type.dtype; };
-  check_fits(instance.result == node.type && std::ranges::equal(inputs, kernel.inputs, same_dtype));
+  check_fits(instance.outputs == (node.results.empty() ? std::vector{node.type} : node.results) &&
+             std::ranges::equal(inputs, kernel.inputs, same_dtype));
 
   auto [program, scalars] = custom::write_program(instance, inputs);
   check_subgroups(program, target);
   check_room(program, target);
-  std::vector<BufferId> buffers(kernel.outputs.size(), group.root());
+  Variant variant;
+  std::vector<BufferId> buffers;
+  for (const TensorType& type : instance.outputs) {
+    buffers.push_back(buffer_of_output(graph, group, buffers.size(), variant));
+    variant.add_launch(schedule_clear(graph, group, target, buffers.back(), type));
+  }
   buffers.insert(buffers.end(), node.inputs.begin(), node.inputs.end());
-  return {"custom", std::make_shared<Program>(std::move(program)), instance.grid(), scalars, buffers};
+  variant.add_launch({"custom", std::make_shared<Program>(std::move(program)), instance.grid(), scalars, buffers});
+  return variant;
 } catch (const Error& error) {
-  throw error.within("the kernel of '{}'", graph[group.root()].source);
+  throw error.within("the kernel of '{}'", graph[*group.anchor].source);
 }
 
 }  // namespace rlxc

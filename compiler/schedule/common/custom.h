@@ -4,8 +4,7 @@
 
 namespace rlxc {
 
-// A `custom` node is two dispatches: the first fills its result with zeros, and the second is the user's kernel.
-Scheduled schedule_clear(const Graph& graph, const Group& group, const Target& target);
-Scheduled schedule_custom(const Graph& graph, const Group& group, const Target& target);
+// Fills each output with zeros, and then launches the user's kernel.
+Variant schedule_custom(const Graph& graph, const Group& group, const Target& target);
 
 }  // namespace rlxc

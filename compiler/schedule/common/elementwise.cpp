@@ -123,12 +123,17 @@ Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& ta
   }
 }
 
+Dim update_start(GroupWriter& w, const Node& update, Value position) {
+  const int64_t axis = update.attrs<AxisAttrs>().axis;
+  const Dim room = update.type.shape[axis] - w.graph()[update.inputs[1]].type.shape[axis];
+  return w.bind(cast(larger(smaller(position, w.argument(room)), 0), w.target.index_type), room + 1);
+}
+
 Scheduled schedule_update(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group, target);
   const int64_t axis = w.anchor().attrs<AxisAttrs>().axis;
   const Shape& values = w.input_shape(1);
-  const Dim room = w.shape()[axis] - values[axis];
-  const Dim first = w.bind(cast(larger(smaller(w.input(2, {}), w.argument(room)), 0), target.index_type), room + 1);
+  const Dim first = update_start(w, w.anchor(), w.input(2, {}));
   const Value adds = w.anchor().inputs.size() > 3 ? ~equal(w.input(3, {}), 0) : Value();
   w.for_elements(values.drop_back(1), values[-1], 1, [&](const Index& row, const Dim& column) {
     const Index index = row.append({column});

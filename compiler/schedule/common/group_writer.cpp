@@ -96,15 +96,29 @@ Buffer GroupWriter::buffer(const BufferId& id) {
   return k.declare({.name = fmt::format("input{}", slot), .dtype = dtype, .memory = memory});
 }
 
+Buffer GroupWriter::as_words(const Buffer& input) {
+  if (const auto known = words_.find(input.slot); known != words_.end()) return known->second;
+  Binding binding = *k.declarations().binding(input.slot);
+  binding.name += "_words";
+  binding.dtype = DType::U32;
+  buffers_.push_back(BufferId(buffers_[input.slot]));
+  return words_[input.slot] = k.declare(binding);
+}
+
 Value GroupWriter::input(size_t position, const Index& index) { return operand(anchor(), position, index); }
 
-std::optional<GroupWriter::Place> GroupWriter::locate(size_t position, const Index& index) {
+std::pair<NodeId, Index> GroupWriter::behind_views(size_t position, const Index& index) const {
   NodeId id = anchor().inputs[position];
   Index at = broadcast_index(graph_[id].type.shape, index);
-  for (; group_.contains(id); id = graph_[id].inputs[0]) {
-    if (info(graph_[id].op).role != Role::View) return {};
+  for (; computes(id) && info(graph_[id].op).role == Role::View; id = graph_[id].inputs[0]) {
     at = source_index(graph_, graph_[id], at);
   }
+  return {id, at};
+}
+
+std::optional<GroupWriter::Place> GroupWriter::locate(size_t position, const Index& index) {
+  const auto [id, at] = behind_views(position, index);
+  if (computes(id)) return {};
   return Place{buffer(id), storage_offset(graph_[id], at)};
 }
 

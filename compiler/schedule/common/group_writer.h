@@ -26,6 +26,9 @@ class GroupWriter : public WorkMapper {
 
   // An element of one of the anchor's inputs. Leading axes broadcast.
   Value input(size_t position, const Index& index);
+  bool computes(NodeId id) const { return group_.contains(id); }
+  // The node, and the element of it, that the group's views lead to from there.
+  std::pair<NodeId, Index> behind_views(size_t position, const Index& index) const;
   // Where that element lies, unless it is computed.
   struct Place {
     Buffer buffer;
@@ -33,7 +36,8 @@ class GroupWriter : public WorkMapper {
   };
   std::optional<Place> locate(size_t position, const Index& index);
   const Node& input_node(size_t position) const { return graph_[anchor().inputs[position]]; }
-  Buffer buffer(const BufferId& id);  // It is writable if it is one of the results.
+  Buffer buffer(const BufferId& id);     // It is writable if it is one of the results.
+  Buffer as_words(const Buffer& input);  // The same memory as u32s, so that one load can take 16 bytes of any type.
   Buffer result() { return buffer(group_.root()); }
   // Takes an element of the anchor through the rest of the group, and stores it.
   void output(const Index& index, Value x);
@@ -56,7 +60,8 @@ class GroupWriter : public WorkMapper {
   const Group& group_;
   NodeId anchor_;
   std::vector<BufferId> buffers_;
-  std::map<NodeId, Value> known_;  // At the index of the elementwise nodes being computed.
+  std::map<uint32_t, Buffer> words_;  // By the slot that they alias.
+  std::map<NodeId, Value> known_;     // At the index of the elementwise nodes being computed.
   Value anchor_value_;
 };
 

@@ -217,7 +217,7 @@ Value Indexer::load_or_zero(const Buffer& buffer, const Dim& offset, Value condi
 
 int Indexer::count_gathers(const Shape& shape, int axis, const std::function<void(const Index&)>& read) {
   Index index;
-  for (const Dim& extent : shape) index.push_back(extent == 1 ? 0 : bind(value(0), extent));
+  for (const Dim& extent : shape) index.push_back(any_index(extent));
   with_lanes(target.lanes,
              [&](const Dim& lane) { read(index.with(axis, bounded(index[axis] * target.lanes + lane, shape[axis]))); });
   return scattered_accesses;

@@ -36,6 +36,7 @@ class Indexer {
   // Index variables in [0, limit): one that holds a run-time value, and one that stands for an expression.
   Dim bind(Value value, const Dim& limit);
   Dim bounded(const Dim& expression, const Dim& limit);
+  Dim any_index(const Dim& limit) { return limit == 1 ? 0 : bind(value(0), limit); }  // For asking where things lie.
   Dim clamped(const Dim& index, const Dim& limit);  // Beyond the limit, it repeats the last index.
   // The same index, with its longest expressions computed here and held in variables. Each reshape that the algebra
   // cannot undo repeats an index in every axis, so a chain of them would grow exponentially.

@@ -4,10 +4,7 @@
 
 namespace rlxc {
 
-Scheduled schedule_common(const Graph& graph, const Group& group, const Target& target) {
-  if (graph[group.root()].op == OpKind::Custom) {
-    return (group.anchor ? schedule_custom : schedule_clear)(graph, group, target);
-  }
+Variant schedule_common(const Graph& graph, const Group& group, const Target& target) {
   if (!group.anchor) return schedule_elementwise(graph, group, target);
   // clang-format off
   switch (graph[*group.anchor].op) {
@@ -21,6 +18,7 @@ Scheduled schedule_common(const Graph& graph, const Group& group, const Target& 
     case Sort: return schedule_sort(graph, group, target);
     case Update: return schedule_update(graph, group, target);
     case Pack: return schedule_pack(graph, group, target);
+    case Custom: return schedule_custom(graph, group, target);
     default:
       throw Error("{} has no schedule for {}", target.backend, graph[*group.anchor].op)
           .fix("compile from the original model, not from the graph text of another target");

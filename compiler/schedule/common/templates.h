@@ -12,13 +12,16 @@ constexpr int64_t kMostNarrowElements = 0x7f000000;
 using Template = Scheduled(const Graph&, const Group&, const Target&);
 
 Template schedule_elementwise, schedule_pack, schedule_scan, schedule_softmax, schedule_norm, schedule_window,
-    schedule_update, schedule_scatter, schedule_sort, schedule_attention_merge;
+    schedule_update, schedule_scatter, schedule_sort;
 
 Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& target,
                           const ReductionSplit& splits = {});
 Shape reduced_extents(const Graph& graph, const Node& reduce);  // 1 on the axes that it keeps.
 
+// Where an update that is asked to write at `position` does so.
+Dim update_start(GroupWriter& w, const Node& update, Value position);
+
 // The one of those that suits the group.
-Template schedule_common;
+Variant schedule_common(const Graph& graph, const Group& group, const Target& target);
 
 }  // namespace rlxc

@@ -2,13 +2,10 @@
 #include "compiler/graph/composites.h"
 #include "compiler/passes/fast_convolution.h"
 #include "compiler/passes/pair_integers.h"
-#include "compiler/passes/split_attention.h"
 #include "compiler/schedule/simd/simd.h"
 
 namespace rlxc {
 namespace {
-
-constexpr int kPartKeys = 64;
 
 // A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
 Tensor with_border(Tensor image, WindowAttrs& window) {
@@ -40,7 +37,6 @@ Tensor without_transposing(Tensor x) {
 Graph prepare_for_simd(const Graph& graph, Precision precision) {
   return rewrite(pair_integers(use_winograd(graph)), [&](Tensor y) -> Tensor {
     if (y.is(OpKind::Dequantize)) return decompose(y);
-    if (y.is(OpKind::Attention)) return with_attention_parts(y, kPartKeys);
     if (y.is(OpKind::Conv)) {
       auto [window, is_paired] = y.attrs<ConvAttrs>();
       const Tensor image = with_border(y.input(0), window);

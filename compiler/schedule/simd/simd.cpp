@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/schedule/common/attention.h"
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/common/templates.h"
 #include "compiler/schedule/simd/byte_product.h"
@@ -121,9 +122,8 @@ std::vector<Variant> schedule_contraction(const Graph& graph, const Group& group
 std::vector<Variant> attention_variants(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   std::vector<Variant> variants;
-  if (node.inputs.size() > kParts) {
-    variants.emplace_back(schedule_attention_merge(graph, group, target));
-    variants[0].when = less(node.type.shape[-2], 2);
+  if (const Condition decodes = less(node.type.shape[-2], 2); may_decode(graph, node) && !decodes.is_never()) {
+    variants.emplace_back(schedule_decode_attention(graph, group, target)).when = decodes;
     if (variants[0].when.is_always()) return variants;
   }
   variants.emplace_back(schedule_attention(graph, group, target, choose_streaming(target, knobs)));
@@ -139,7 +139,6 @@ std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const
     case MatMul: case Conv: return schedule_contraction(graph, group, target, knobs);
     case ToTiles: case FromTiles: return {schedule_tile_transform(graph, group, target)};
     case Quantize: return {schedule_quantize(graph, group, target)};
-    case AttentionParts: return {schedule_attention_parts(graph, group, target)};
     case Attention: return attention_variants(graph, group, target, knobs);
     default: return {schedule_common(graph, group, target)};
   }

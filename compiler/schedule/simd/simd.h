@@ -9,7 +9,7 @@
 namespace rlxc {
 
 // Gives matmuls and convolutions the operands that their schedules need: weights in panels, images already padded,
-// bytes to meet quantized weights, and small integers in pairs. Gives attention its parts.
+// bytes to meet quantized weights, and small integers in pairs.
 Graph prepare_for_simd(const Graph& graph, Precision precision);
 
 std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
@@ -34,7 +34,7 @@ struct AttentionSchedule {
   int unroll;
 };
 
-Scheduled schedule_attention_parts(const Graph& graph, const Group& group, const Target& target);
+Variant schedule_decode_attention(const Graph& graph, const Group& group, const Target& target);  // For one query.
 Scheduled schedule_tile_transform(const Graph& graph, const Group& group, const Target& target);
 Scheduled schedule_matmul(const Graph& graph, const Group& group, const Target& target, const MatmulSchedule& schedule);
 Scheduled schedule_attention(const Graph& graph, const Group& group, const Target& target,

@@ -1,7 +1,6 @@
 #include "compiler/graph/build.h"
 #include "compiler/graph/composites.h"
 #include "compiler/graph/quantized.h"
-#include "compiler/passes/split_attention.h"
 #include "compiler/schedule/simt/simt.h"
 
 namespace rlxc {
@@ -10,8 +9,7 @@ namespace {
 using enum OpKind;
 
 constexpr int64_t kAlignedColumns = 8, kPanelColumns = 64;
-constexpr int64_t kKeysPerPart = 128;  // A thread each, which every device allows.
-constexpr int kMostWeightSteps = 10;   // It bounds the search, which would otherwise follow every path through a graph.
+constexpr int kMostWeightSteps = 10;  // It bounds the search, which would otherwise follow every path through a graph.
 
 bool comes_from_weights(Tensor x, int steps = 0) {
   while (x.node().inputs.size() == 1 && x.shape().is_static()) x = x.input(0);
@@ -37,7 +35,6 @@ Tensor prepared(Tensor weights, Precision precision) {
 Graph prepare_for_simt(const Graph& graph, Precision precision) {
   return rewrite(graph, [&](Tensor y) -> Tensor {
     if (y.is(Dequantize)) return decompose(y);
-    if (y.is(Attention)) return with_attention_parts(y, kKeysPerPart);
     if (!y.is(MatMul) && !y.is(Conv)) return {};
     if (y.attributes().is_paired()) {
       throw Error("'{}' multiplies pairs of integers, which only a CPU does", y.node().source)

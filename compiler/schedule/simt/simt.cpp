@@ -156,10 +156,7 @@ void add_attention(VariantList& variants, VariantList::Build& fallback, const Gr
   const BlockAttentionSchedule small = choose_attention(graph, node, target, 1),
                                large = choose_attention(graph, node, target, knobs.pick("large_height", 4, {2}));
   fallback = with(small);
-  if (node.inputs.size() > kParts) {
-    variants.add(less(node.type.shape[-2], 2),
-                 [&](const Target& narrow) { return schedule_attention_merge(graph, group, narrow); });
-  }
+  add_decode_attention(variants, graph, group, target, knobs);
   const Dim blocks = node.type.shape.drop_back(2).elements() * (node.type.shape[-2] / large.scores.rows);
   if (small.scores.rows != large.scores.rows)
     variants.add(less(blocks, fewest_large_blocks(target.processors, knobs)), fallback);
@@ -184,9 +181,6 @@ std::vector<Variant> schedule_simt(const Graph& graph, const Group& group, const
   VariantList variants(graph, group, target);
   VariantList::Build fallback = [&](const Target& indexed) { return schedule_common(graph, group, indexed); };
   const OpKind op = graph[group.anchor.value_or(group.root())].op;
-  if (op == OpKind::AttentionParts) {
-    fallback = [&](const Target& indexed) { return schedule_block_attention_parts(graph, group, indexed); };
-  }
   if (op == OpKind::MatMul || op == OpKind::Conv) {
     add_contraction(variants, fallback, graph, group, target, knobs);
   } else if (op == OpKind::Attention) {

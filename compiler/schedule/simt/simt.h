@@ -4,6 +4,7 @@
 
 #include "compiler/schedule/common/knobs.h"
 #include "compiler/schedule/common/split_reduction.h"
+#include "compiler/schedule/simt/variant_list.h"
 
 namespace rlxc {
 
@@ -35,7 +36,10 @@ struct BlockAttentionSchedule {
   int key_features, value_features;  // How many of each are in shared memory at once.
 };
 
-Scheduled schedule_block_attention_parts(const Graph& graph, const Group& group, const Target& target);
+// Adds the variant for a few queries, if the attention may have so few.
+void add_decode_attention(VariantList& variants, const Graph& graph, const Group& group, const Target& target,
+                          Knobs& knobs);
+
 Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target,
                         const ReductionSplit& splits = {});
 Scheduled schedule_block_matmul(const Graph& graph, const Group& group, const Target& target,

@@ -43,27 +43,6 @@ TEST_CASE("quantized weights are decoded inside matmul and gather") {
   test::check_shapes(g, {{{"rows", 1}}, {{"rows", 6}}}, 1e-4, Precision::F32);
 }
 
-TEST_CASE("a lone query attends in parts, and reads no key beyond the live ones") {
-  Graph g;
-  const Dim queries = g.symbol({"queries", {1, 9}});
-  const Tensor q = g.input("q", {DType::F32, {2, 3, queries, 12}}), k = g.input("k", {DType::F16, {2, 1, 300, 12}});
-  const Tensor v = g.input("v", {DType::F16, {2, 1, 300, 20}}), mask = g.input("mask", {DType::F32, {300}});
-  g.output("y", attention({q, k, v, mask, g.input("live", {DType::I64, {}})}, {.scale = 2}));
-
-  std::vector<Arrays> cases;
-  for (const auto& [count, first, live] : {std::tuple{1, 0, 1}, {1, 0, 128}, {1, 140, 259}, {1, 0, 400}, {3, 2, 37}}) {
-    Arrays& inputs = cases.emplace_back(test::random_inputs(g, {{"queries", count}}));
-    inputs["live"].set(0, {.integer = live});
-    for (int key = 0; key < first; ++key) inputs["mask"].set(key, {.real = -HUGE_VAL});
-    for (const Array& rows : {inputs["k"], inputs["v"]}) {
-      for (int64_t i = 0; i < rows.size(); ++i) {
-        if (i / rows.shape[3] % 300 >= live) rows.set(i, {.real = NAN});
-      }
-    }
-  }
-  test::check_against_evaluator(g, cases);
-}
-
 TEST_CASE("panels of any depth hold the matrix, and zeros past its ends") {
   Graph g;
   const Tensor x = g.input("x", {DType::F32, {2, g.symbol({"k", {1, 9}}), 3}}), packed = pack(x, {2, 4});

@@ -20,7 +20,7 @@ bool runs_on_matrix_units(const Graph& graph, Precision precision, DType dtype) 
   const Compilation compilation(graph, test::backend(), precision);
   for (const Executable::Kernel& kernel : compilation.generate(target, Entries::Main, KernelForm::Descriptor).kernels) {
     const bool multiplies = kernel.code.find("fragment_multiply") != kernel.code.find("multiply_matrices");
-    const bool is_for_one_row = kernel.name.starts_with("gemv") || kernel.name.starts_with("attention_parts") ||
+    const bool is_for_one_row = kernel.name.starts_with("gemv") || kernel.name.starts_with("attention_splits") ||
                                 kernel.name.starts_with("attention_merge");
     CHECK_MESSAGE(multiplies != is_for_one_row, kernel.name);
   }

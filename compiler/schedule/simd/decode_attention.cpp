@@ -1,15 +1,17 @@
-// One query against one part of the keys. Lanes run along the features, and the heads that share their keys and values
-// go together, so that those are read once.
+// One query against one split of the keys, and then the merge of the splits. Lanes run along the features, and the
+// heads that share their keys and values go together, so that those are read once.
 
 #include <cmath>
+#include <numeric>
 
 #include "compiler/schedule/common/attention.h"
+#include "compiler/schedule/common/kv_splits.h"
 #include "compiler/schedule/simd/tile.h"
 
 namespace rlxc {
 namespace {
 
-constexpr int64_t kMostSharingHeads = 8;
+constexpr int64_t kMostSharingHeads = 8, kSplitKeys = 64, kMostMergeLanes = 64;
 
 int count_sharing_heads(const GroupWriter& w) {
   const auto is_shared = [&](size_t input) { return w.input_shape(input).rank() < 3 || w.input_shape(input)[-3] == 1; };
@@ -19,38 +21,38 @@ int count_sharing_heads(const GroupWriter& w) {
   return static_cast<int>(heads);
 }
 
-class PartTemplate {
+class SplitTemplate {
  public:
-  PartTemplate(const Graph& graph, const Group& group, const Target& target)
-      : w_(graph, group, target),
+  SplitTemplate(const Graph& graph, const Group& group, const Target& target, const KvSplits& splits)
+      : w_(graph, group, target, {splits.outputs, splits.statistics}),
+        splits_(splits),
         lanes_(target.lanes),
         sharing_(count_sharing_heads(w_)),
-        part_keys_(w_.anchor().attrs<AttentionAttrs>().part_keys),
-        scores_(w_.k.shared("scores", DType::F32, sharing_ * part_keys_)) {}
+        scores_(w_.k.shared("scores", DType::F32, sharing_ * kSplitKeys)) {}
 
   Scheduled build() {
     const Shape heads = w_.shape().drop_back(2);
-    // The parts that have keys come first, and neighbouring tasks go to one thread. So the heads vary fastest.
+    // The splits that have keys come first, and neighbouring tasks go to one thread. So the heads vary fastest.
     const Dim first_head = w_.group(0, heads.elements() / sharing_) * sharing_;
-    part_ = w_.group(1, w_.shape()[-2]);
+    split_ = w_.group(1, splits_.count);
     head_ = heads.unflatten(first_head);
 
-    const Dim live = kv_length(w_), first = part_ * part_keys_;
-    w_.k.when(w_.below(first, live), [&] {
-      count_ = w_.bind(w_.value(min(part_keys_, live - first)), part_keys_ + 1);
-      const Dim visible = w_.bind(select(stage_masks() > -HUGE_VAL, w_.value(count_), 0), part_keys_ + 1);
+    const Dim length = kv_length(w_), first = split_ * kSplitKeys;
+    w_.k.when(w_.below(first, length), [&] {
+      count_ = w_.bind(w_.value(min(kSplitKeys, length - first)), kSplitKeys + 1);
+      const Dim visible = w_.bind(select(stage_masks() > -HUGE_VAL, w_.value(count_), 0), kSplitKeys + 1);
       add_scores(visible);
       w_.for_range(sharing_, [&](const Dim& head) { weigh(head); });
       sum_values(visible);
     });
-    return w_.finish("attention_parts");
+    return w_.finish("attention_splits");
   }
 
  private:
   Index index(const Dim& head, const Dim& row, const Dim& column) {
     return (sharing_ == 1 ? head_ : head_.with(-1, head_[-1] + head)).append({row, column});
   }
-  Dim key(const Dim& offset) { return w_.bounded(part_ * part_keys_ + offset, w_.input_shape(kKeys)[-2]); }
+  Dim key(const Dim& offset) { return w_.bounded(split_ * kSplitKeys + offset, w_.input_shape(kKeys)[-2]); }
 
   // Zeros beyond the end of the row.
   Value features(size_t input, const Dim& head, const Dim& row, const Dim& feature) {
@@ -65,7 +67,7 @@ class PartTemplate {
     const Var partial = w_.k.var(w_.number(initial), lanes_);
     w_.for_lanes(count_, lanes_, [&](const Dim& offset) {
       partial.set(
-          combine(partial.get(), w_.or_where_masked(term(offset, head * part_keys_ + offset), w_.number(initial))));
+          combine(partial.get(), w_.or_where_masked(term(offset, head * kSplitKeys + offset), w_.number(initial))));
     });
     return reduce_lanes(partial.get(), combine);
   }
@@ -75,7 +77,8 @@ class PartTemplate {
     const Var highest = w_.k.var(w_.number(-HUGE_VAL));
     w_.for_range(sharing_, [&](const Dim& head) {
       highest.set(fold_keys(head, -HUGE_VAL, highest_mask, [&](const Dim& offset, const Dim& place) {
-        const Value mask = w_.input(kMask, index(head, 0, key(offset)));
+        const bool has_mask = w_.anchor().attrs<AttentionAttrs>().has_mask;
+        const Value mask = has_mask ? w_.input(kMask, index(head, 0, key(offset))) : w_.number(0);
         w_.store(scores_, place, mask);
         return highest_mask(highest.get(), mask);
       }));
@@ -96,7 +99,7 @@ class PartTemplate {
         }
       });
       for (int head = 0; head < sharing_; ++head) {
-        const Dim place = head * part_keys_ + offset;
+        const Dim place = head * kSplitKeys + offset;
         const Value score = reduce_lanes(sums[head], std::plus<>()) * w_.anchor().attrs<AttentionAttrs>().scale;
         w_.store(scores_, place, apply_mask(score, w_.load(scores_, place)));
       }
@@ -112,7 +115,8 @@ class PartTemplate {
       w_.store(scores_, place, weight);
       return weight;
     });
-    store_part_weights(w_, index(head, part_, 0), top, total);
+    w_.write(splits_.statistics, index(head, 0, split_).append({int64_t{KvSplits::kRowMax}}), top);
+    w_.write(splits_.statistics, index(head, 0, split_).append({int64_t{KvSplits::kRowSum}}), total);
   }
 
   void sum_values(const Dim& count) {
@@ -126,30 +130,60 @@ class PartTemplate {
       w_.with_lanes(lanes_, [&](const Dim& lane) {
         tile.emplace(w_, TileShape{sharing_, vectors}, [&](int, int) { return w_.number(0); });
         w_.for_range(count, [&](const Dim& offset) {
-          tile->add_product([&](int head) { return w_.load(scores_, head * part_keys_ + offset); },
+          tile->add_product([&](int head) { return w_.load(scores_, head * kSplitKeys + offset); },
                             [&](int vector) { return features(kValues, 0, key(offset), first(vector) + lane); });
         });
       });
       tile->for_cells([&](int head, int vector) {
         w_.with_vector(first(vector), size, lanes_, [&](const Dim& feature) {
-          w_.store_root(w_.shape().flatten(index(head, part_, feature)), tile->sum(head, vector).get());
+          w_.write(splits_.outputs, index(head, 0, split_).append({feature}), tile->sum(head, vector).get());
         });
       });
     });
   }
 
   GroupWriter w_;
+  const KvSplits& splits_;
   int lanes_, sharing_;
-  int64_t part_keys_;
   Buffer scores_;  // For each head and key: its mask, then its score, then its weight.
   Index head_;
-  Dim part_, count_;
+  Dim split_, count_;
 };
+
+Scheduled schedule_merge(const Graph& graph, const Group& group, const Target& target, const KvSplits& splits) {
+  const Shape& shape = graph[*group.anchor].type.shape;
+  Target wide = target;  // It takes a whole head at once, so that it weighs each split once.
+  wide.lanes = std::max(target.lanes, static_cast<int>(std::gcd(shape[-1].offset(), kMostMergeLanes)));
+
+  GroupWriter w(graph, group, wide);
+  const Dim used = w.bind(w.value(ceil_div(kv_length(w), kSplitKeys)), splits.count + 1);
+  w.for_elements(shape.drop_back(1).with(-1, 1), shape[-1], splits.count, [&](const Index& row, const Dim& feature) {
+    const auto statistic = [&](const Dim& split, int64_t which) {
+      return w.read(splits.statistics, row.append({split, which}));
+    };
+    const Var row_max = w.k.var(w.number(-HUGE_VAL)), row_sum = w.k.var(w.number(0)),
+              accumulator = w.k.var(w.number(0), w.lanes());
+    w.for_range(used, [&](const Dim& split) { row_max.set(larger(row_max, statistic(split, KvSplits::kRowMax))); });
+    w.for_range(used, [&](const Dim& split) {
+      const Value weight = softmax_weight(statistic(split, KvSplits::kRowMax), row_max.get());
+      row_sum.set(fma(weight, statistic(split, KvSplits::kRowSum), row_sum));
+      accumulator.set(fma(weight, w.read(splits.outputs, row.append({split, feature})), accumulator));
+    });
+    const Value sum = accumulator.get();
+    w.output(row.append({feature}), weighted_mean(w, sum, row_sum.get()));
+  });
+  return w.finish("attention_merge");
+}
 
 }  // namespace
 
-Scheduled schedule_attention_parts(const Graph& graph, const Group& group, const Target& target) {
-  return PartTemplate(graph, group, target).build();
+Variant schedule_decode_attention(const Graph& graph, const Group& group, const Target& target) {
+  const Node& node = graph[*group.anchor];
+  Variant variant;
+  const KvSplits splits(variant, node.type.shape, ceil_div(graph[node.inputs[kKeys]].type.shape[-2], kSplitKeys));
+  variant.add_launch(SplitTemplate(graph, group, target, splits).build());
+  variant.add_launch(schedule_merge(graph, group, target, splits));
+  return variant;
 }
 
 }  // namespace rlxc

@@ -1,0 +1,217 @@
+#include "compiler/schedule/simt/decode_attention.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "compiler/schedule/common/templates.h"
+
+namespace rlxc {
+namespace {
+
+using Decode = DecodeAttentionSchedule;
+
+constexpr int kMergeThreads = 64;  // Few, so that many processors share the reading.
+
+// One row's softmax over some of the keys.
+struct PartialSoftmax {
+  Value row_max, row_sum, accumulators;
+};
+
+PartialSoftmax merge_partials(const std::vector<PartialSoftmax>& partials) {
+  PartialSoftmax whole{partials[0].row_max, {}, {}};
+  for (const PartialSoftmax& partial : partials) whole.row_max = larger(whole.row_max, partial.row_max);
+  const auto add = [](Value weight, Value x, Value sum) { return sum ? fma(weight, x, sum) : weight * x; };
+  for (const auto& [row_max, row_sum, accumulators] : partials) {
+    const Value weight = fast_softmax_weight(row_max, whole.row_max);
+    whole.row_sum = add(weight, row_sum, whole.row_sum);
+    whole.accumulators = add(weight, accumulators, whole.accumulators);
+  }
+  return whole;
+}
+
+// Whether the group computes it from settings alone, which no launch writes.
+bool comes_from_settings(const GroupWriter& w, NodeId id) {
+  const Node& node = w.graph()[id];
+  if (!w.computes(id)) return node.op == OpKind::Setting;
+  return std::ranges::all_of(node.inputs, [&](NodeId input) { return comes_from_settings(w, input); });
+}
+
+bool is_kv_length_settled(const GroupWriter& w) {
+  const auto& attrs = w.anchor().attrs<AttentionAttrs>();
+  return !attrs.has_kv_length || comes_from_settings(w, w.anchor().inputs[attrs.kv_length_input()]);
+}
+
+// Lets the next launch start, and waits for the previous one as late as it can: after `early`, if that is possible.
+Dim await_with_kv_length(GroupWriter& w, const std::function<void(const Dim& kv_length)>& early) {
+  const bool is_settled = is_kv_length_settled(w);
+  w.k.launch_dependents();
+  if (!is_settled) w.k.await_previous();
+  Dim length = w.k.settled([&] { return kv_length(w); }, is_settled);
+  early(length);
+  if (is_settled) w.k.await_previous();
+  return length;
+}
+
+// Whole steps, so that only the last split ends within one.
+Dim keys_per_split(GroupWriter& w, const Dim& length, const Dim& splits) {
+  const Dim steps = max(ceil_div(length, splits * Decode::kStepKeys), Decode::kFewestSplitKeys / Decode::kStepKeys);
+  return w.bind(w.value(steps), INT32_MAX / Decode::kStepKeys / splits.offset()) * Decode::kStepKeys;
+}
+
+}  // namespace
+
+Value fast_softmax_weight(Value score, Value row_max) {
+  constexpr double kVanishes = -200;  // A shader's exp2 need not take infinities, nor keep a NaN.
+  const Value exponent = (score - softmax_shift(row_max)) * std::numbers::log2e;
+  return select(equal(exponent, exponent), unary(Opcode::Exp2, larger(exponent, kVanishes)), exponent);
+}
+
+int features_per_load(GroupWriter& w, AttentionInput input) {
+  constexpr int kHalves = kWidestAccess / 2;
+  const Shape& shape = w.input_shape(input);
+  int lanes = w.lanes_along(shape[-1]);
+  if (shape[-1] % kHalves != 0) return lanes;
+  Index index;
+  for (const Dim& extent : shape.with(-1, shape[-1] / kHalves)) index.push_back(w.any_index(extent));
+  w.with_lanes(kHalves, [&](const Dim& lane) {
+    const auto place = w.locate(input, index.with(-1, index[-1] * kHalves + lane));
+    if (place && is_half(place->buffer.dtype) && w.is_aligned_vector(place->offset)) lanes = kHalves;
+  });
+  return lanes;
+}
+
+DecodeAttention::DecodeAttention(const Graph& graph, const Group& group, const Target& target, const Decode& schedule,
+                                 const KvSplits& splits)
+    : w_(graph, group, target, {splits.outputs, splits.statistics}),
+      schedule_(schedule),
+      shared_(w_.k.shared("workers", DType::F32, int64_t{schedule.workers} * schedule.worker_words)),
+      splits_(splits),
+      all_rows_(Shape{w_.shape()[-2]}.append(schedule.sharing)) {}
+
+Scheduled DecodeAttention::build() {
+  const Dim thread = w_.use_threads(schedule_.workers * schedule_.team);
+  worker_ = thread / schedule_.team;
+  member_ = thread % schedule_.team;
+  Shape kv_heads = w_.shape().drop_back(2);
+  for (int axis = 0; axis < kv_heads.rank(); ++axis) kv_heads[axis] = kv_heads[axis] / schedule_.sharing[axis];
+  first_head_ = kv_heads.unflatten(w_.group(0, kv_heads.elements()));
+  for (int axis = 0; axis < kv_heads.rank(); ++axis) first_head_[axis] = first_head_[axis] * schedule_.sharing[axis];
+  split_ = w_.group(1, splits_.count);
+  first_row_ = w_.group(2, ceil_div(all_rows_.elements(), schedule_.rows)) * schedule_.rows;
+
+  await_with_kv_length(w_, [&](const Dim& length) {
+    const Dim share = keys_per_split(w_, length, splits_.count);
+    first_key_ = split_ * share;
+    end_key_ = w_.bind(w_.value(min(first_key_ + share, length)), w_.input_shape(kKeys)[-2] + 1);
+    if (!w_.target.has_dependent_launch || !is_kv_length_settled(w_)) return;
+    w_.k.settled([&] {
+      old_keys_ = count_old_keys(kKeys);
+      old_keys_ = min(old_keys_, count_old_keys(kValues));
+      if (old_keys_ != 0) prefetch();
+    });
+  });
+  w_.k.when(w_.below(first_key_, end_key_), [&] {
+    attend();
+    w_.k.barrier();
+    merge_workers();
+  });
+  return w_.finish("attention_splits");
+}
+
+// An update leaves the rows before its position as an earlier run wrote them.
+Dim DecodeAttention::count_old_keys(AttentionInput input) {
+  const Graph& graph = w_.graph();
+  const Dim key = w_.any_index(w_.input_shape(input)[-2]);
+  const auto [id, index] = w_.behind_views(input, key_index(key, w_.any_index(w_.input_shape(input)[-1])));
+  const Node& update = graph[id];
+  if (update.op != OpKind::Update || graph[update.inputs[2]].op != OpKind::Setting) return 0;
+  const int64_t axis = update.attrs<AxisAttrs>().axis;
+  return recombine(index[axis]) == key ? update_start(w_, update, w_.element(update.inputs[2], {})) : 0;
+}
+
+Index DecodeAttention::query_index(const Dim& row) {
+  const Index at = all_rows_.unflatten(w_.clamped(first_row_ + row, all_rows_.elements()));
+  Index index = first_head_;
+  for (int axis = 0; axis < index.rank(); ++axis) index[axis] = index[axis] + at[axis + 1];
+  return index.append({at[0]});
+}
+
+Index DecodeAttention::key_index(const Dim& key, const Dim& feature) {
+  return first_head_.append({w_.bounded(key, w_.input_shape(kKeys)[-2]), feature});
+}
+
+Value DecodeAttention::score(Value dot, const Index& query, const Dim& key) {
+  const auto& attrs = w_.anchor().attrs<AttentionAttrs>();
+  Value x = dot * attrs.scale;
+  if (attrs.has_mask) x = apply_mask(x, w_.input(kMask, query.append({w_.clamped(key, end_key_)})));
+  return select(w_.below(key, end_key_), x, -HUGE_VAL);
+}
+
+Dim DecodeAttention::partial_at(const Dim& worker, const Dim& row) const {
+  return worker * schedule_.worker_words + row * Decode::partial_stride(w_.shape()[-1]);
+}
+
+void DecodeAttention::store_statistics(const Dim& row, Value row_max, Value row_sum) {
+  shared_.store(w_.value(partial_at(worker_, row + 1) - KvSplits::kStatistics), vector_of({row_max, row_sum}), 2);
+}
+
+void DecodeAttention::merge_workers() {
+  const int lanes = w_.lanes_along(w_.shape()[-1]);
+  const Dim vectors = w_.shape()[-1] / lanes, rows = min(schedule_.rows, all_rows_.elements() - first_row_);
+  w_.for_range(ceil_div(rows * vectors - w_.thread(), w_.threads()), [&](const Dim& turn) {
+    const Dim task = w_.bind(w_.value(turn * w_.threads() + w_.thread()), schedule_.rows * vectors);
+    const Dim row = task / vectors, first_feature = task % vectors * lanes;
+    std::vector<PartialSoftmax> partials;
+    for (int worker = 0; worker < schedule_.workers; ++worker) {
+      const Value statistics = shared_.load(w_.value(partial_at(worker, row + 1) - KvSplits::kStatistics), 2);
+      partials.push_back({lane_of(statistics, KvSplits::kRowMax), lane_of(statistics, KvSplits::kRowSum),
+                          shared_.load(w_.value(partial_at(worker, row) + first_feature), lanes)});
+    }
+    const PartialSoftmax whole = merge_partials(partials);
+    const Index place = query_index(row).append({split_});
+    w_.with_lanes(lanes, [&](const Dim& lane) {
+      w_.write(splits_.outputs, place.append({first_feature + lane}), whole.accumulators);
+    });
+    w_.k.when(w_.below(first_feature, 1), [&] {
+      w_.with_lanes(KvSplits::kStatistics, [&](const Dim& lane) {
+        w_.write(splits_.statistics, place.append({lane}), vector_of({whole.row_max, whole.row_sum}));
+      });
+    });
+  });
+}
+
+// A thread takes one vector of a head's features, and neighbouring threads take neighbouring vectors. It issues all its
+// loads before it uses any, so that it waits for memory once.
+Scheduled schedule_decode_merge(const Graph& graph, const Group& group, const Target& target, const KvSplits& splits) {
+  GroupWriter w(graph, group, target);
+  const int lanes = w.lanes_along(w.shape()[-1]);
+  const Shape tasks = w.shape().with(-1, w.shape()[-1] / lanes);
+  const Dim thread = w.use_threads(std::max(kMergeThreads, target.subgroup_size));
+  const Dim number = w.group(0, ceil_div(tasks.elements(), w.threads())) * w.threads() + thread;
+  const Index task = tasks.unflatten(w.clamped(number, tasks.elements())), row = task.drop_back(1);
+  const Dim length = await_with_kv_length(w, [](const Dim& /*length*/) {});
+  const Dim share = keys_per_split(w, length, splits.count);
+
+  const auto has_keys = [&](int split) { return w.below(split * share, length); };
+  std::vector<PartialSoftmax> partials;
+  for (int split = 0; split < splits.count.offset(); ++split) {
+    const auto load = [&](const Workspace& from, const Dim& column, int count) {
+      return w.buffer(from).load(w.value(from.type.shape.flatten(row.append({split, column}))), count, has_keys(split));
+    };
+    const Value statistics = load(splits.statistics, 0, KvSplits::kStatistics);
+    partials.push_back({lane_of(statistics, KvSplits::kRowMax), lane_of(statistics, KvSplits::kRowSum),
+                        load(splits.outputs, task[-1] * lanes, lanes)});
+  }
+  for (int split = 0; PartialSoftmax & partial : partials) {
+    partial.row_max = select(has_keys(split++), partial.row_max, -HUGE_VAL);
+  }
+  const PartialSoftmax whole = merge_partials(partials);
+  w.k.when(w.below(number, tasks.elements()), [&] {
+    w.with_lanes(lanes, [&](const Dim& lane) {
+      w.output(row.append({task[-1] * lanes + lane}), weighted_mean(w, whole.accumulators, whole.row_sum));
+    });
+  });
+  return w.finish("attention_merge");
+}
+
+}  // namespace rlxc

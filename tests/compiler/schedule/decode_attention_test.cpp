@@ -1,0 +1,155 @@
+#include <cmath>
+
+#include "compiler/check/difference.h"
+#include "compiler/graph/evaluate.h"
+#include "tests/support.h"
+
+namespace rlxc {
+namespace {
+
+using enum DType;
+
+struct DecodeHeads {
+  DType cache;
+  int64_t kv_heads, sharing, key_size, value_size;
+};
+
+constexpr int64_t kCapacity = 300;
+
+Graph attention_over_inputs(const DecodeHeads& heads, double scale) {
+  Graph g;
+  const auto cache = [&](const std::string& name, int64_t size) {
+    return g.input(name, {heads.cache, {heads.kv_heads, 1, kCapacity, size}});
+  };
+  const Tensor q = g.input("q", {F32, {heads.kv_heads, heads.sharing, g.symbol({"queries", {1, 9}}), heads.key_size}});
+  const Tensor k = cache("k", heads.key_size), v = cache("v", heads.value_size);
+  const Tensor mask = g.input("mask", {F32, {kCapacity}});
+  g.output("y", attention({q, k, v, mask, g.input("kv_length", {I64, {}})}, {.scale = scale}));
+  return g;
+}
+
+// The mask hides the keys before `first`, and those from `kv_length` on are NaN.
+Arrays cache_inputs(const Graph& g, int queries, int first, int kv_length) {
+  Arrays inputs = test::random_inputs(g, {{"queries", queries}});
+  inputs["kv_length"].set(0, {.integer = kv_length});
+  for (int key = 0; key < first; ++key) inputs["mask"].set(key, {.real = -HUGE_VAL});
+  for (const Array& rows : {inputs["k"], inputs["v"]}) {
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      if (i / rows.shape[3] % kCapacity >= kv_length) rows.set(i, {.real = NAN});
+    }
+  }
+  return inputs;
+}
+
+// Llama 3 8B's heads. `position` is a setting, or else an input.
+Graph cached_attention(bool is_setting, int64_t size = 128) {
+  Graph g;
+  const Dim tokens = g.symbol({"tokens", {1, 299}});
+  const Tensor position = is_setting ? g.setting("position") : g.input("position", {I64, {}});
+  const auto cache = [&](const std::string& name) {
+    const Tensor rows = g.input(name, {F16, {8, 1, tokens, size}});
+    return update(g.state(name, {F16, {8, 1, 4096, size}}), rows, position, 2);
+  };
+  const Tensor q = g.input("q", {F32, {8, 4, tokens, size}}), k = cache("k"), v = cache("v");
+  g.output("y", attention({.q = q, .k = k, .v = v, .kv_length = position + extent(g, tokens)}, {.scale = 0.5}));
+  return g;
+}
+
+// The launches of the last dispatch, for one token.
+std::vector<std::pair<Ints, std::string>> decode_launches(const Graph& graph, const std::string& arch) {
+  const Backend& backend = find_backend("cuda");
+  const Executable executable = Compilation(graph, backend).generate(backend.target(arch), Entries::Main);
+  std::vector<std::pair<Ints, std::string>> launches;
+  for (const Executable::Launch& launch : choose_variant(executable.main.back(), {{"tokens", 1}}).launches) {
+    launches.emplace_back(launch.grid.evaluate({{"tokens", 1}}), executable.kernels[launch.kernel].code);
+  }
+  return launches;
+}
+
+}  // namespace
+
+TEST_CASE("decode attention has a workgroup for each K/V head and split, and fetches old keys before it waits") {
+  for (const bool is_setting : {true, false}) {
+    const auto launches = decode_launches(cached_attention(is_setting), "sm_90");
+    REQUIRE(launches.size() == 2);
+    const auto& [grid, ptx] = launches[0];
+    CHECK(grid == Ints{8, 16, 1});
+    CHECK_HAS(ptx, "mma.sync");
+    CHECK_HAS(ptx, "griddepcontrol.wait");
+    CHECK((ptx.find("cp.async.cg") < ptx.find("griddepcontrol.wait")) == is_setting);
+  }
+}
+
+TEST_CASE("heads that are repeated by views share a workgroup too") {
+  Graph g;
+  const Dim keys = g.symbol({"tokens", {1, 128}});
+  const auto repeated = [&](const std::string& name) {
+    return reshape(broadcast(g.input(name, {F32, {2, 1, keys, 64}}), {2, 3, keys, 64}), {6, keys, 64});
+  };
+  const Tensor q = g.input("q", {F32, {6, 1, 64}}), k = repeated("k"), v = repeated("v");
+  g.output("y", attention({q, k, v}, {}));
+  const auto [grid, ptx] = decode_launches(g, "sm_80").at(0);
+  CHECK(grid == Ints{2, 1, 1});
+}
+
+TEST_SUITE_BEGIN("backend");
+
+TEST_CASE("a few queries attend in splits, and read no key beyond kv_length") {
+  for (const DecodeHeads& heads : {DecodeHeads{F16, 2, 3, 32, 48},
+                                   {F16, 1, 11, 16, 16},
+                                   {F16, 2, 3, 12, 20},
+                                   {BF16, 1, 2, 72, 24},
+                                   {F32, 1, 1, 7, 135}}) {
+    INFO("heads of ", heads.key_size);
+    const Graph g = attention_over_inputs(heads, 0.7);
+    test::check_against_evaluator(g,
+                                  {cache_inputs(g, 1, 0, 1), cache_inputs(g, 1, 0, 128), cache_inputs(g, 1, 140, 259),
+                                   cache_inputs(g, 1, 0, 400), cache_inputs(g, 2, 2, 37), cache_inputs(g, 1, 0, 0)});
+  }
+}
+
+TEST_CASE("decode attention takes queries beyond the range of its cache, and keeps a NaN") {
+  for (const DType cache : {F16, BF16}) {
+    const Graph g = attention_over_inputs({cache, 1, 3, 16, 16}, 1e-9);
+    const Arrays inputs = cache_inputs(g, 1, 0, 140);
+    const Array& q = inputs.at("q");
+    for (int64_t i = 0; i < 16; ++i) q.set(i, {.real = q.get(i).real * 1e9});
+    q.set(40, {.real = NAN});
+    Arrays one_bad_key = cache_inputs(g, 1, 0, 140);
+    one_bad_key["k"].set(int64_t{133} * 16, {.real = NAN});
+    test::check_against_evaluator(g, {inputs, one_bad_key});
+  }
+}
+
+TEST_CASE("decode attention sees the keys of earlier runs, and the new one") {
+  const Graph g = cached_attention(true, 16);
+  const Arrays all = test::random_inputs(g, {{"tokens", 146}});
+  const auto rows = [&](int64_t first, int64_t count) {
+    Arrays some;
+    for (const auto& [name, whole] : all) {
+      const Array& part = some[name] = Array::zeros(whole.dtype, {8, whole.shape[1], count, 16});
+      for (int64_t i = 0; i < part.size(); ++i) {
+        part.set(i, whole.get((i / (count * 16) * 146 + first) * 16 + i % (count * 16)));
+      }
+    }
+    return some;
+  };
+  const Model model = test::compile(g);
+  Context context(model);
+  context.run(rows(0, 143));
+  for (const int position : {143, 144, 145}) {
+    context.set("position", position);
+    const Array got = context.run(rows(position, 1))[0];
+
+    Graph plain;
+    Arrays inputs = rows(0, position + 1);
+    inputs["q"] = rows(position, 1)["q"];
+    const auto input = [&](const std::string& name) { return plain.input(name, inputs[name].type()); };
+    plain.output("y", attention({input("q"), input("k"), input("v")}, {.scale = 0.5}));
+    CHECK(compare(got, evaluate(plain, inputs)[0]).error < 1e-5);
+  }
+}
+
+TEST_SUITE_END();
+
+}  // namespace rlxc

@@ -15,7 +15,7 @@ struct rlxc_generator {
 namespace {
 
 GenerationOptions parse_generation(rlxc_options options) {
-  GenerationOptions parsed;
+  GenerationOptions parsed{.wants_logits = true};
   for (; options && *options; ++options) {
     const auto [key, value] = split_option(*options);
     // clang-format off
@@ -26,6 +26,7 @@ GenerationOptions parse_generation(rlxc_options options) {
     else if (key == "seed") parsed.seed = parse_number<uint64_t>(value, 0, UINT64_MAX);
     else if (key == "stop-token") parsed.stop_tokens.push_back(parse_number<int64_t>(value, 0, INT64_MAX));
     else if (std::string_view(*options) == "ignore-eos") parsed.ignore_eos = true;
+    else if (std::string_view(*options) == "no-logits") parsed.wants_logits = false;
     else throw Error("{} is not an option for generating", quote(*options)).fix("use one that rlxc.h lists");
     // clang-format on
   }

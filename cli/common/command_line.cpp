@@ -4,6 +4,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/package_arguments.h"
 #include "cli/common/ranks.h"
+#include "cli/common/standard_streams.h"
 
 namespace rlxc::cli {
 namespace {
@@ -117,7 +118,7 @@ void add_generate_options(CLI::App& command, Options& options) {
       ->check(CLI::NonNegativeNumber);
   command.add_option("--top-p", generation.top_p, "Sample from the likeliest tokens that make up this probability")
       ->check(CLI::Range(0.0, 1.0));
-  command.add_option("--seed", generation.seed, "For sampling")->capture_default_str();
+  command.add_option("--seed", generation.seed, "Makes sampling repeat (default: each run draws anew)");
   command.add_option("--stop-token", generation.stop_tokens, "Also end at these token ids")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -246,6 +247,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     }
   } catch (const CLI::Success& request) {
     app.exit(request);
+    flush_output();
     return kDone;
   } catch (const CLI::ParseError& error) {
     fmt::print(stderr, "error: {0}\n  Fix: see `{1} --help`, or `{1} COMMAND --help`\n", error.what(), name);
@@ -271,7 +273,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   } else {
     (devices_command ? devices : options.cache_action.empty() ? compiler->compile : compiler->cache)(options);
   }
-  if (std::fflush(stdout) != 0) throw Error("cannot write to standard output").fix("send it somewhere that has room");
+  flush_output();
   leave_job();
   return kDone;
 }
@@ -279,7 +281,13 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
 }  // namespace
 
 int run_command_line(int argc, char** argv, const CompilerCommands* compiler) try {
-  return dispatch(argc, argv, compiler);
+  hold_closed_streams();
+  try {
+    return dispatch(argc, argv, compiler);
+  } catch (const std::system_error&) {
+    flush_output();  // A long text fails while it is printed, and this says so more plainly.
+    throw;
+  }
 } catch (const Error& error) {
   return report_failure(error.what(), dynamic_cast<const DeviceError*>(&error) ? kNoDevice : kBadInput);
 } catch (const std::exception& error) {

@@ -1,5 +1,6 @@
 #include "cli/common/output.h"
 #include "cli/common/ranks.h"
+#include "cli/common/standard_streams.h"
 #include "runtime/base/npy.h"
 #include "runtime/session/world.h"
 
@@ -8,7 +9,7 @@ namespace {
 
 void print_now(std::string_view text) {
   fmt::print("{}", text);
-  std::fflush(stdout);
+  flush_output();
 }
 
 double per_second(size_t tokens, double milliseconds) {
@@ -20,6 +21,7 @@ double per_second(size_t tokens, double milliseconds) {
 void generate(const Options& given, const CompilerCommands* compiler) {
   Options options = given;
   if (options.tensor_parallel == 0) options.tensor_parallel = World::current().size;  // There is no batch to divide.
+  options.generation.wants_logits = !options.output.empty();
   const Stopwatch loading;
   CacheOutcome cache;
   const Loaded loaded = open_model(options, compiler, cache);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/driver/kernel_set.h"
+#include "compiler/driver/sampler.h"
 #include "compiler/graph/collectives.h"
 #include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
@@ -202,13 +203,17 @@ Tuning Compilation::tuning_for(const Target& target) const {
 
 Executable Compilation::generate(const Target& target, Entries entries, KernelForm form) const {
   const Tuning tuning = tuning_for(target);
-  if (!cache_ || form != KernelForm::Code) return build(target, tuning, entries, form);
+  const auto make = [&] {
+    Executable executable = build(target, tuning, entries, form);
+    add_sampler(executable, backend_, target, form);
+    return executable;
+  };
+  if (!cache_ || form != KernelForm::Code) return make();
   std::string options = fmt::format("{} {}", static_cast<int>(precision_), static_cast<int>(entries));
   for (const auto& [kind, knobs] : tuning) {
     for (const auto& [name, value] : knobs) options += fmt::format(" {} {} {}", kind, quote(name), value);
   }
-  return cache_->find_or_make({source_text_, options, target.backend + " " + target.arch},
-                              [&] { return build(target, tuning, entries, form); });
+  return cache_->find_or_make({source_text_, options, target.backend + " " + target.arch}, make);
 }
 
 Executable Compilation::build(Target target, const Tuning& tuning, Entries entries, KernelForm form) const {

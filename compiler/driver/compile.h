@@ -32,7 +32,7 @@ class Compilation {
 
   // Only Code can run; the other forms put text in its place.
   Executable generate(const Target& target, Entries entries = Entries::Both, KernelForm form = KernelForm::Code) const;
-  // The same, past the cache and the records.
+  // The same, past the cache and the records, and without a decoder's sampler.
   Executable build(Target target, const Tuning& tuning, Entries entries = Entries::Both,
                    KernelForm form = KernelForm::Code) const;
 

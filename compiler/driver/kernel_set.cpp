@@ -71,8 +71,10 @@ struct Signature {
   }
 };
 
-Executable::Kernel emit(const std::string& name, const Program& program, const Backend& backend, const Target& target,
-                        KernelForm form) {
+}  // namespace
+
+Executable::Kernel emit_kernel(const std::string& name, const Program& program, const Backend& backend,
+                               const Target& target, KernelForm form) {
   const Lowered lowered = lower_for_emit(program, target);
   const KernelDescriptor& descriptor = lowered.descriptor;
   if (form == KernelForm::Descriptor) {
@@ -81,8 +83,6 @@ Executable::Kernel emit(const std::string& name, const Program& program, const B
   const auto spell = form == KernelForm::Code ? backend.emit_code : backend.emit_source;
   return stored_kernel(name, descriptor, spell(descriptor, target));
 }
-
-}  // namespace
 
 std::string tuning_key(const Graph& graph, const Group& group) { return Signature(graph, group).kind(); }
 
@@ -120,8 +120,9 @@ KernelSet build_kernels(const Graph& graph, const std::vector<Group>& groups, co
     if (model != i) set.variants[i] = signatures[i].adopt(set.variants[model], signatures[model]);
     for (const Variant& variant : set.variants[i]) std::ranges::for_each(variant.launches, add_kernel);
   }
-  in_parallel(programs.size(),
-              [&](size_t i) { set.kernels[i] = emit(set.kernels[i].name, *programs[i], backend, target, form); });
+  in_parallel(programs.size(), [&](size_t i) {
+    set.kernels[i] = emit_kernel(set.kernels[i].name, *programs[i], backend, target, form);
+  });
   return set;
 }
 

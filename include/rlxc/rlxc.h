@@ -108,11 +108,12 @@ typedef struct {
   int64_t token;    /* -1 once the generator has ended. */
   const char* text; /* Whole UTF-8 characters, and a NUL. It may be empty. */
   size_t text_size;
-  const float* logits; /* From which the token was chosen. */
+  const float* logits; /* From which the token was chosen. NULL with "no-logits". */
   size_t logit_count;
 } rlxc_step;
 
-/* The options are "max-tokens=N", "temperature=T", "top-k=K", "top-p=P", "seed=N", "stop-token=ID" and "ignore-eos". */
+/* The options are "max-tokens=N", "temperature=T", "top-k=K", "top-p=P", "seed=N", "stop-token=ID", "ignore-eos" and
+ * "no-logits", which spares a GPU copying them out. Without a seed, each generator samples anew. */
 RLXC_API rlxc_status rlxc_generator_from_text(const rlxc_model* model, const char* text, size_t size,
                                               rlxc_options options, rlxc_generator** generator);
 RLXC_API rlxc_status rlxc_generator_from_tokens(const rlxc_model* model, const int64_t* tokens, size_t count,

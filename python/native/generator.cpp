@@ -23,8 +23,10 @@ Ints encode(const LanguageModel& model, const nb::bytes& text) {
 }
 
 void make_generator(PinnedGenerator* self, const LanguageModel& model, Ints prompt, int64_t max_tokens,
-                    double temperature, int64_t top_k, double top_p, uint64_t seed, Ints stop_tokens, bool ignore_eos) {
-  const GenerationOptions options{{temperature, top_k, top_p, seed}, max_tokens, std::move(stop_tokens), ignore_eos};
+                    double temperature, int64_t top_k, double top_p, std::optional<uint64_t> seed, Ints stop_tokens,
+                    bool ignore_eos) {
+  const GenerationOptions options{
+      {temperature, top_k, top_p}, max_tokens, std::move(stop_tokens), ignore_eos, false, seed};
   blaming_input([&] { new (self) PinnedGenerator(model, std::move(prompt), options); });
 }
 
@@ -42,7 +44,7 @@ void bind_generator(nb::module_& module) {
       .def("encode", encode);
   nb::class_<PinnedGenerator>(module, "Generator")
       .def("__init__", make_generator, "model"_a, "prompt"_a, "max_tokens"_a, "temperature"_a, "top_k"_a, "top_p"_a,
-           "seed"_a, "stop_tokens"_a, "ignore_eos"_a, nb::keep_alive<1, 2>(), nb::call_guard<WithoutGil>())
+           "seed"_a.none(), "stop_tokens"_a, "ignore_eos"_a, nb::keep_alive<1, 2>(), nb::call_guard<WithoutGil>())
       .def("next", next_step, nb::call_guard<WithoutGil>());
 }
 

@@ -108,11 +108,14 @@ class Model:
         temperature: float = 0,
         top_k: int = 0,
         top_p: float = 1,
-        seed: int = 0,
+        seed: int | None = None,
         stop_tokens: Iterable[int] = (),
         ignore_eos: bool = False,
     ) -> Iterator[Token]:
-        """Continues a text, or token ids, with a language model. Temperature 0 is greedy, and `top_k` 0 keeps all."""
+        """Continues a text, or token ids, with a language model. Temperature 0 is greedy, and `top_k` 0 keeps all.
+
+        Without a `seed`, each call samples anew.
+        """
         if self._training:
             self._training.refresh("main")
         if isinstance(prompt, str):
@@ -124,7 +127,7 @@ class Model:
             temperature=real_number("temperature", temperature),
             top_k=whole_number("top_k", top_k, 0, LARGEST_ID),
             top_p=real_number("top_p", top_p),
-            seed=whole_number("seed", seed, 0, 2**64 - 1),
+            seed=None if seed is None else whole_number("seed", seed, 0, 2**64 - 1),
             stop_tokens=token_ids("stop_tokens", stop_tokens),
             ignore_eos=bool(ignore_eos),
         )

@@ -82,7 +82,7 @@ class Generator:
         temperature: float,
         top_k: int,
         top_p: float,
-        seed: int,
+        seed: int | None,
         stop_tokens: Sequence[int],
         ignore_eos: bool,
     ) -> None: ...

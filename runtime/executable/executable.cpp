@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/executable/sampler_interface.h"
+
 namespace rlxc {
 namespace {
 
@@ -71,6 +73,18 @@ void check_batch_axes(const Executable& executable, const Ints& axes) {
     const int id = port < inputs ? executable.inputs[port] : executable.outputs[port - inputs].value;
     const Shape& shape = at(executable.values, id).type.shape;
     check(axes[port] < 0 || (axes[port] < shape.rank() && !shape[axes[port]].is_constant()), "a batch axis is fixed");
+  }
+}
+
+void check_sampler(const Executable& executable, const Executable::Sampler& sampler) {
+  const auto is_state = [&](int id, const TensorType& type) {
+    return at(executable.values, id).storage == Storage::State && executable.values[id].type == type;
+  };
+  check(is_state(sampler.settings, Executable::Sampler::settings_type()) &&
+            is_state(sampler.choice, Executable::Sampler::choice_type()) && sampler.methods.size() == kSamplingMethods,
+        "the sampler is not complete");
+  for (const Executable::Dispatch& method : sampler.methods) {
+    check(method.results == std::vector{sampler.choice} && !method.collective, "the sampler does not make its choice");
   }
 }
 
@@ -215,6 +229,9 @@ std::set<int> Executable::Variant::buffers() const {
   return all;
 }
 
+TensorType Executable::Sampler::settings_type() { return {DType::U8, {int64_t{sizeof(SamplerSettings)}}}; }
+TensorType Executable::Sampler::choice_type() { return {DType::U8, {int64_t{sizeof(SamplerChoice)}}}; }
+
 std::span<const Executable::Dispatch> Executable::stage(size_t number) const {
   return {main.begin() + (number == 0 ? 0 : controls[number - 1].position),
           number == controls.size() ? main.end() : main.begin() + controls[number].position};
@@ -241,6 +258,10 @@ void validate(const Executable& executable) {
   Liveness liveness(executable);
   liveness.run(executable.init, true);
   liveness.run_main();
+  if (executable.sampler) {
+    check_sampler(executable, *executable.sampler);
+    liveness.run(executable.sampler->methods, false);
+  }
   for (const Executable::Output& output : executable.outputs) liveness.read(output.value, false);
 }
 
@@ -275,6 +296,11 @@ Ints slot_sizes(const Executable& executable, const Bindings& bindings, std::opt
     }
     for (const int id : choose_variant(step, bindings).workspaces) is_needed[id] = true;
     for (const int id : step.results) is_needed[id] = true;
+  }
+  if (executable.sampler) {
+    for (const Executable::Dispatch& method : executable.sampler->methods) {
+      for (const int id : choose_variant(method, bindings).workspaces) is_needed[id] = false;
+    }
   }
   Ints sizes;
   for (size_t id = 0; id < is_needed.size(); ++id) {
@@ -320,6 +346,9 @@ std::string to_string(const Executable& executable) {
     list(executable.stage(stage));
   }
   for (const auto& [name, value] : executable.outputs) text += fmt::format("output {} %{}\n", quote(name), value);
+  if (!executable.sampler) return text;
+  text += "sampler:\n";
+  list(executable.sampler->methods);
   return text;
 }
 

@@ -92,6 +92,15 @@ struct Executable {
     Shape symbols = {}, extents = {};  // Unless they are measured, the symbols become the extents, all at once.
   };
 
+  // An entry point that may follow a decoder's `main`, and chooses a token from the first row of its logits.
+  struct Sampler {
+    int settings = 0, choice = 0;        // Values of state, laid out as sampler_interface.h says.
+    std::vector<Dispatch> methods = {};  // By SamplingMethod.
+
+    static TensorType settings_type();
+    static TensorType choice_type();
+  };
+
   std::string target, arch;
   std::vector<Symbol> symbols;  // One that no input binds is set by the caller or a control, or has its least value.
   std::vector<Requirement> requirements;
@@ -103,6 +112,7 @@ struct Executable {
   std::vector<Control> controls;
   // If the rows of a batch are independent: for each input and then each output, the axis that has them, or -1.
   std::optional<Ints> batch_axes = {};
+  std::optional<Sampler> sampler = {};
 
   std::span<const Dispatch> stage(size_t number) const;
 };
@@ -125,7 +135,7 @@ constexpr int64_t aligned_size(int64_t size) {
   return (size + kRegionAlignment - 1) / kRegionAlignment * kRegionAlignment;
 }
 
-// In bytes, for these symbol values: as all of `main` needs them, or one stage.
+// In bytes, for these symbol values: as all of `main` needs them, or one stage. The sampler's slots come out empty.
 Ints slot_sizes(const Executable& executable, const Bindings& bindings, std::optional<size_t> stage = {});
 int64_t arena_bytes(const Executable& executable, const Bindings& bindings);
 

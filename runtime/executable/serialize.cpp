@@ -55,6 +55,11 @@ void for_fields(Record& record, Field field) {
     field("main", record.main);
     field("controls", record.controls);
     field("batch_axes", record.batch_axes);
+    field("sampler", record.sampler);
+  } else if constexpr (std::same_as<T, Executable::Sampler>) {
+    field("settings", record.settings);
+    field("choice", record.choice);
+    field("methods", record.methods);
   } else if constexpr (std::same_as<T, Symbol>) {
     field("name", record.name);
     field("range.min", record.range.min);

@@ -1,6 +1,8 @@
 #include "runtime/generate/generator.h"
 
 #include <algorithm>
+#include <cstring>
+#include <random>
 
 #include "runtime/executable/decoder_interface.h"
 #include "runtime/session/world.h"
@@ -20,16 +22,21 @@ void check_tokens(const Ints& tokens, std::string_view where, int64_t vocabulary
   }
 }
 
+uint64_t seed_for(const GenerationOptions& options) {
+  std::random_device entropy;
+  return World::current().from_rank_zero(options.seed.value_or(std::uniform_int_distribution<uint64_t>()(entropy)));
+}
+
 }  // namespace
 
 Generator::Generator(const LanguageModel& model, Ints prompt, const GenerationOptions& options)
     : model_(model),
       prompt_(std::move(prompt)),
       stop_tokens_(options.stop_tokens),
-      last_position_(std::ssize(prompt_) - 1 + std::clamp<int64_t>(options.max_tokens, 0, model.context + 1)),
-      context_(model.model),
-      inputs_{{model.token_input, {DType::I64, {1, 1}, {}}}},
-      sampler_(options, model.vocabulary) {
+      max_tokens_(options.max_tokens),
+      sampler_(options, model.vocabulary, seed_for(options)),
+      wants_logits_(options.wants_logits),
+      inputs_{{model.token_input, {DType::I64, {1, 1}, {}}}} {
   if (prompt_.empty()) throw Error("the prompt has no tokens").fix("give at least one");
   if (std::ssize(prompt_) > model.context) {
     throw Error("the prompt has {} tokens, and the model's context holds {}", prompt_.size(), model.context)
@@ -43,56 +50,102 @@ Generator::Generator(const LanguageModel& model, Ints prompt, const GenerationOp
   if (model.tokenizer()) stream_.emplace(*model.tokenizer(), prompt_);
   text_.reserve(kTextRoom);
 
-  // Twice, since the arena may grow in the first round and drop what was recorded.
-  context_.set(kCapacitySetting, std::min(last_position_, model.context));
-  for (int round = 0; round < 2; ++round) {
-    for_chunks([&] { context_.prepare(inputs_); });
-    point_at({&token_, 1}, true);
-    context_.prepare(inputs_);
+  most_steps_ = std::clamp<int64_t>(max_tokens_, 1, model.context - std::ssize(prompt_) + 1);
+  allocate(std::ssize(prompt_) + most_steps_ - 1);
+  // Twice, since an arena may grow in the first round and drop what was recorded.
+  record();
+  record();
+}
+
+void Generator::allocate(int64_t capacity) {
+  const Model& model = model_.model;
+  const auto state = std::make_shared<const State>(model, Bindings{{kCapacitySetting, capacity}});
+  if (const auto& sampler = model.executable().sampler) {
+    ending_ = {sampler_.method(), wants_logits_};
+    SamplerSettings settings = sampler_.settings();
+    SamplerChoice first{.random_state = sampler_.random_state()};
+    const Region choice = state->region(sampler->choice, {});
+    model.device().write({state->region(sampler->settings, {}), choice},
+                         {Blob::borrow(&settings, sizeof settings), Blob::borrow(&first, sizeof first)});
+    // Ranks agree on each token before they go on, and a model in training may change between two steps.
+    if (World::current().size == 1 && model.sources.empty()) {
+      last_token_ = {choice.slice(offsetof(SamplerChoice, token), sizeof first.token)};
+    }
+  }
+  for (size_t i = 0; i < (last_token_.empty() ? 1 : 2); ++i) {
+    contexts_.emplace_back(model, state).set(kCapacitySetting, capacity);
   }
 }
 
-void Generator::point_at(std::span<int64_t> tokens, bool wants_logits) {
+void Generator::record() {
+  for_chunks([&](bool /*is_last*/) { contexts_[0].prepare(inputs_); });
+  for (Context& context : contexts_) {
+    point_at(context, {&token_, 1}, true);
+    context.prepare(inputs_, last_token_);
+  }
+}
+
+void Generator::point_at(Context& context, std::span<int64_t> tokens, bool chooses) {
   Array& ids = inputs_.begin()->second;
   ids.shape[1] = std::ssize(tokens);
   ids.data = Blob::borrow(tokens.data(), tokens.size_bytes());
-  context_.set(kSkippedSetting, std::ssize(tokens) - wants_logits);
+  context.set(kSkippedSetting, std::ssize(tokens) - chooses);
+  context.end_with(chooses ? ending_ : Context::Ending{.gives_outputs = false});
 }
 
-void Generator::for_chunks(const std::function<void()>& action) {
+void Generator::for_chunks(const std::function<void(bool)>& action) {
   for (std::span rest(prompt_); !rest.empty();) {
     const size_t size = std::min({std::ssize(rest), kChunkTokens, model_.most_tokens});
-    point_at(rest.first(size), size == rest.size());
-    action();
+    point_at(contexts_[0], rest.first(size), size == rest.size());
+    action(size == rest.size());
     rest = rest.subspan(size);
   }
 }
 
-std::span<const float> Generator::run() {
-  context_.set(kPositionSetting, position_);
-  const Array& logits = context_.run(inputs_)[model_.logits_output];
-  position_ += inputs_.begin()->second.shape[1];
-  return {reinterpret_cast<const float*>(logits.data.data()), logits.data.size() / sizeof(float)};
+void Generator::start_step() {
+  Context& context = context_of(started_);
+  const auto start = [&](const Context::Buffers& buffers, const Context* after) {
+    context.set(kPositionSetting, position_);
+    context.start(inputs_, buffers, after);
+    position_ += inputs_.begin()->second.shape[1];
+  };
+  if (started_ == 0) {
+    for_chunks([&](bool is_last) {
+      start({}, nullptr);
+      if (!is_last) context.wait();
+    });
+  } else {
+    point_at(context, {&token_, 1}, true);
+    start(last_token_, last_token_.empty() ? nullptr : &context_of(started_ - 1));
+  }
+  ++started_;
 }
 
 std::optional<Generator::Step> Generator::next() {
-  if (end_ != End::None) return {};
-  end_ = End::Stop;  // If the step throws, there is no going on.
-  std::span<const float> logits;
-  if (position_ == 0) {
-    for_chunks([&] { logits = run(); });
-  } else {
-    point_at({&token_, 1}, true);
-    logits = run();
+  if (end_ != End::None) {
+    contexts_.clear();  // This waits for a step that was queued in vain.
+    return {};
   }
-  token_ = World::current().from_rank_zero(sampler_.pick(logits));  // Ranks must never part ways.
+  end_ = End::Stop;  // If the step throws, there is no going on.
+  while (started_ < std::min(finished_ + std::ssize(contexts_), most_steps_)) start_step();
+  const std::span<const Array> outputs = context_of(finished_++).wait();
+
+  std::span<const float> logits;
+  if (ending_.gives_outputs) {
+    const Blob& row = outputs[model_.logits_output].data;
+    logits = {reinterpret_cast<const float*>(row.data()), row.size() / sizeof(float)};
+  }
+  SamplerChoice choice{};
+  if (ending_.method) std::memcpy(&choice, outputs.back().data.data(), sizeof choice);
+  // Ranks must never part ways.
+  token_ = World::current().from_rank_zero(ending_.method ? Sampler::token_of(choice) : sampler_.pick(logits));
 
   if (std::ranges::count(stop_tokens_, token_) == 0) {
-    end_ = position_ == last_position_ ? End::Length : position_ == model_.context ? End::Context : End::None;
+    end_ = finished_ == max_tokens_ ? End::Length : finished_ == most_steps_ ? End::Context : End::None;
   }
   text_ = stream_ && end_ != End::Stop ? stream_->push(token_) : "";
   if (stream_ && end_ != End::None) text_ += stream_->finish();
-  return Step{token_, text_, logits};
+  return Step{token_, text_, wants_logits_ ? logits : std::span<const float>()};
 }
 
 }  // namespace rlxc

@@ -11,9 +11,14 @@ struct GenerationOptions : Sampling {
   int64_t max_tokens = 256;
   Ints stop_tokens = {};
   bool ignore_eos = false;  // Whether to go on past the model's own stop tokens.
+  bool wants_logits = false;
+  std::optional<uint64_t> seed = {};  // With none, each generator draws anew.
 };
 
 // Continues one prompt, a token at a time, in a cache of its own. The model must outlive it.
+//
+// Where the executable has a sampler, the device chooses each token and keeps it for the next step, which is queued
+// before the host waits for this one. Two contexts then take turns, so that the host never touches one in use.
 class Generator {
  public:
   enum class End : uint8_t { None, Stop, Length, Context };
@@ -21,8 +26,8 @@ class Generator {
   // Valid until the next step.
   struct Step {
     int64_t token;
-    std::string_view text;  // Whole characters. A stop token has none of its own.
-    std::span<const float> logits;
+    std::string_view text;          // Whole characters. A stop token has none of its own.
+    std::span<const float> logits;  // If they were asked for.
   };
 
   // It allocates and records all that the steps will need.
@@ -33,18 +38,25 @@ class Generator {
   End end() const { return end_; }
 
  private:
-  void point_at(std::span<int64_t> tokens, bool wants_logits);
-  void for_chunks(const std::function<void()>& action);
-  std::span<const float> run();
+  void allocate(int64_t capacity);
+  void record();
+  Context& context_of(int64_t step) { return contexts_[step % contexts_.size()]; }
+  void point_at(Context& context, std::span<int64_t> tokens, bool chooses);
+  void for_chunks(const std::function<void(bool is_last)>& action);
+  void start_step();
 
   const LanguageModel& model_;
   Ints prompt_, stop_tokens_;
-  int64_t last_position_;  // At which `max_tokens` have been made.
-  Context context_;
-  Arrays inputs_;
+  int64_t max_tokens_;
   Sampler sampler_;
+  bool wants_logits_;
+  Context::Ending ending_;
+  std::vector<Context> contexts_;
+  Context::Buffers last_token_;  // If steps are queued, where the device has it.
+  Arrays inputs_;
   std::optional<TextStream> stream_;
   std::string text_;
+  int64_t most_steps_ = 0, started_ = 0, finished_ = 0;
   int64_t position_ = 0, token_ = 0;
   End end_ = End::None;
 };

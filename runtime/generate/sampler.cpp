@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numbers>
@@ -11,34 +12,32 @@
 namespace rlxc {
 namespace {
 
-// Weights are integers, since `exp` and sums of floats differ between platforms. A token's depth is how many times
-// its weight halves from the likeliest token's 2^40, in fixed point. The weights of 2^23 tokens sum within 64 bits.
-constexpr int kWeightBits = 40;
-constexpr double kDepthUnit = 1 << 16;
-constexpr size_t kMaxVocabulary = size_t{1} << 23;
-
 // 2^(20 - i * step), from the series for exp.
-constexpr std::array<uint32_t, 256> halving_table(double step) {
-  std::array<uint32_t, 256> table{};
+constexpr std::array<uint64_t, 256> halving_table(double step) {
+  std::array<uint64_t, 256> table{};
   for (size_t i = 0; i < table.size(); ++i) {
     double sum = 1;
     for (int n = 16; n > 0; --n) sum = 1 - sum * (static_cast<double>(i) * step * std::numbers::ln2) / n;
-    table[i] = static_cast<uint32_t>(sum * (1 << kWeightBits / 2));
+    table[i] = static_cast<uint64_t>(sum * (1 << kWeightBits / 2));
   }
   return table;
 }
 
-uint64_t weight_at(uint32_t depth) {
-  static constexpr auto kCoarse = halving_table(256 / kDepthUnit), kFine = halving_table(1 / kDepthUnit);
-  return uint64_t{kCoarse[depth >> 8 & 255]} * kFine[depth & 255] >> (depth >> 16);
+uint64_t weight_at(uint32_t depth, const SamplerSettings& settings) {
+  return settings.coarse[depth >> 8 & 255] * settings.fine[depth & 255] >> (depth >> kDepthFractionBits);
 }
 
-// SplitMix64.
-uint64_t next_random(uint64_t& state) {
-  uint64_t bits = state += 0x9E3779B97F4A7C15;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return bits ^ bits >> 31;
+// The bounds change no token. They keep each product finite and normal, so the largest logit has depth 0.
+SamplerSettings settings_for(const Sampling& sampling) {
+  constexpr auto kCoarse = halving_table(256 / kDepthUnit), kFine = halving_table(1 / kDepthUnit);
+  const double scale = sampling.temperature > 0 ? kDepthUnit * std::numbers::log2e / sampling.temperature : HUGE_VAL;
+  return {std::clamp(scale, 1e-200, 1e200), std::max(sampling.top_p, 1e-200), sampling.top_k, kCoarse, kFine};
+}
+
+void check_largest(float largest) {
+  if (std::isnan(largest)) throw Error("the model gave a logit that is NaN").fix("check its weights, or run in f32");
+  if (largest == -INFINITY)
+    throw Error("every logit is minus infinity").fix("check the model's weights, or run in f32");
 }
 
 // NaN if any value is. Compilers do not vectorize a maximum of floats unless they may assume there is no NaN.
@@ -73,18 +72,21 @@ int64_t likeliest_token(std::span<const float> logits) {
   size_t best_start = 0;
   for (size_t start = 0; start < logits.size(); start += kBlock) {
     const float largest = largest_of(logits.subspan(start, std::min(kBlock, logits.size() - start)));
-    if (std::isnan(largest)) throw Error("the model gave a logit that is NaN").fix("check its weights, or run in f32");
+    if (std::isnan(largest)) check_largest(largest);
     if (largest > best) best_start = start;
     best = std::max(best, largest);
   }
-  if (best == -INFINITY) throw Error("every logit is minus infinity").fix("check the model's weights, or run in f32");
+  check_largest(best);
   return std::ranges::find(logits.subspan(best_start), best) - logits.begin();
 }
 
 }  // namespace
 
-Sampler::Sampler(const Sampling& sampling, size_t vocabulary)
-    : sampling_(sampling), vocabulary_(vocabulary), random_state_(sampling.seed) {
+Sampler::Sampler(const Sampling& sampling, size_t vocabulary, uint64_t seed)
+    : is_greedy_(sampling.temperature == 0),
+      settings_(settings_for(sampling)),
+      vocabulary_(vocabulary),
+      random_state_(seed) {
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
     throw Error("the temperature is {}", sampling.temperature).fix("give a positive number, or 0 for greedy decoding");
   }
@@ -95,9 +97,21 @@ Sampler::Sampler(const Sampling& sampling, size_t vocabulary)
   if (vocabulary == 0 || vocabulary > kMaxVocabulary) {
     throw Error("the vocabulary has {} tokens", vocabulary).fix("use a model with 1 to {}", kMaxVocabulary);
   }
-  if (sampling.temperature == 0) return;
+  if (is_greedy_) return;
   candidates_.resize(vocabulary);
   if (std::cmp_less(sampling.top_k, vocabulary)) top_logits_.resize(sampling.top_k);
+}
+
+SamplingMethod Sampler::method() const {
+  using enum SamplingMethod;
+  if (is_greedy_) return Greedy;
+  if (top_logits_.empty()) return settings_.top_p == 1 ? Temperature : TopP;
+  return settings_.top_p == 1 ? TopK : TopKThenTopP;
+}
+
+int64_t Sampler::token_of(const SamplerChoice& choice) {
+  check_largest(std::bit_cast<float>(static_cast<uint32_t>(choice.logit_bits)));
+  return choice.token;
 }
 
 // Top-p needs no sort. A drawn token is in the nucleus exactly if the tokens ahead of it weigh less than p; if it is
@@ -107,14 +121,14 @@ int64_t Sampler::pick(std::span<const float> logits) {
     throw Error("there are {} logits for {} tokens", logits.size(), vocabulary_).fix("pass one position's logits");
   }
   const int64_t likeliest = likeliest_token(logits);
-  if (sampling_.temperature == 0 || std::isinf(logits[likeliest])) return likeliest;
+  if (is_greedy_ || std::isinf(logits[likeliest])) return likeliest;
 
   std::span<Candidate> candidates = weigh(logits, logits[likeliest]);
   uint64_t weight = 0;
   for (const Candidate& candidate : candidates) weight += candidate.weight;
-  if (sampling_.top_p == 1) return draw(candidates, weight).token;
+  if (settings_.top_p == 1) return draw(candidates, weight).token;
 
-  const double nucleus_weight = sampling_.top_p * static_cast<double>(weight);
+  const double nucleus_weight = settings_.top_p * static_cast<double>(weight);
   while (true) {
     const Candidate drawn = draw(candidates, weight);
     size_t ahead = 0;
@@ -137,21 +151,20 @@ std::span<Sampler::Candidate> Sampler::weigh(std::span<const float> logits, floa
     std::ranges::partial_sort_copy(logits, top_logits_, std::greater());
     least = top_logits_.back();
   }
-  // Finite at any temperature, so that the largest logit has depth 0.
-  const double scale = std::min(kDepthUnit * std::numbers::log2e / sampling_.temperature, 1e200);
+  const double scale = settings_.depth_scale;
   size_t count = 0;
   for (uint32_t token = 0; token < logits.size(); ++token) {
     if (logits[token] < least) continue;
     const double depth = (double{largest} - logits[token]) * scale;
     if (depth < kWeightBits * kDepthUnit) {
-      candidates_[count++] = {weight_at(static_cast<uint32_t>(depth)), logits[token], token};
+      candidates_[count++] = {weight_at(static_cast<uint32_t>(depth), settings_), logits[token], token};
     }
   }
   return std::span(candidates_).first(count);
 }
 
 Sampler::Candidate Sampler::draw(std::span<const Candidate> candidates, uint64_t total_weight) {
-  auto point = static_cast<uint64_t>(__uint128_t{next_random(random_state_)} * total_weight >> 64);
+  auto point = static_cast<uint64_t>(__uint128_t{mix_random_state(random_state_ += kRandomStep)} * total_weight >> 64);
   size_t i = 0;
   for (; point >= candidates[i].weight; ++i) point -= candidates[i].weight;
   return candidates[i];

@@ -93,6 +93,12 @@ void Context::place_settings(std::vector<Region>& regions, Job& job) const {
   if (!settings_.empty()) job.uploads.push_back(settings_upload_);
 }
 
+std::span<const Executable::Dispatch> Context::sampling_steps() const {
+  if (!key_.ending.method || control()) return {};
+  if (!executable_.sampler) throw Error("the model has no sampler").fix("compile it again");
+  return std::span(executable_.sampler->methods).subspan(static_cast<size_t>(*key_.ending.method), 1);
+}
+
 int64_t Context::bytes(int value) const { return executable_.values[value].type.bytes().evaluate(bindings()); }
 
 // The inputs, and then what the host reads when the stage ends.
@@ -108,7 +114,10 @@ std::vector<Context::Port> Context::find_ports(const Buffers& buffers) const {
   };
   for (const int input : executable_.inputs) add(input, executable_.values[input].name);
   if (!control()) {
-    for (const auto& [name, value] : executable_.outputs) add(value, name);
+    for (const auto& [name, value] : executable_.outputs) {
+      if (key_.ending.gives_outputs) add(value, name);
+    }
+    for (const Executable::Dispatch& step : sampling_steps()) ports.push_back({step.results[0], {}, device_.is_host()});
   } else if (control()->kind == Control::Kind::Measure) {
     ports.push_back({control()->value, {}, device_.is_host()});
   }
@@ -121,6 +130,12 @@ std::vector<Region> Context::place_values(const std::vector<Port>& ports) {
   Ints arena_sizes = slot_sizes(executable_, bindings(), key_.stage),
        staged_sizes(inputs + executable_.outputs.size() + 1);
   const size_t slots = arena_sizes.size();
+  for (const Executable::Dispatch& step : sampling_steps()) {
+    for (const int id : choose_variant(step, bindings()).workspaces) {
+      int64_t& size = arena_sizes[executable_.values[id].slot];
+      size = std::max(size, bytes(id));
+    }
+  }
   for (size_t i = 0; const auto& [value, buffer, is_in_place] : ports) {
     if (i < inputs) arena_sizes.push_back(is_in_place ? 0 : bytes(value));
     staged_sizes[i++] = is_in_place || buffer.memory ? 0 : bytes(value);
@@ -136,8 +151,9 @@ std::vector<Region> Context::place_values(const std::vector<Port>& ports) {
     if (regions[id].size >= 0 && regions[id].size <= arena_[value.slot].size) return;
     throw Error("a value's extents have changed since it was computed").fix("compile from the original model");
   };
-  for (const Executable::Dispatch& step : executable_.stage(key_.stage)) {
-    std::ranges::for_each(choose_variant(step, bindings()).buffers(), place);
+  for (const auto steps : {executable_.stage(key_.stage), sampling_steps()}) {
+    for (const Executable::Dispatch& step : steps)
+      std::ranges::for_each(choose_variant(step, bindings()).buffers(), place);
   }
   for (const Control::Move& move : control() ? control()->moves : std::vector<Control::Move>()) place(move.from);
   for (size_t i = 0; const auto& [value, buffer, is_in_place] : ports) {
@@ -187,6 +203,7 @@ Context::Plan Context::make_plan(const Buffers& buffers) {
   place_settings(regions, job);
   plan_ports(ports, regions, plan, job);
   job.launches = make_launches(executable_.stage(key_.stage), bindings(), regions);
+  std::ranges::move(make_launches(sampling_steps(), bindings(), regions), std::back_inserter(job.launches));
   if (control()) {
     plan.count = control()->count.evaluate(bindings());
     plan.extents = control()->extents.evaluate(bindings());
@@ -198,6 +215,7 @@ Context::Plan Context::make_plan(const Buffers& buffers) {
 }
 
 Context::Plan& Context::plan_for(size_t stage, const Buffers& buffers) {
+  last_plan_ = nullptr;
   key_.stage = stage;
   key_.buffers.clear();
   for (const Region& buffer : buffers)
@@ -212,12 +230,13 @@ Context::Plan& Context::plan_for(size_t stage, const Buffers& buffers) {
     known = plans_.emplace(key_, std::move(plan)).first;
   }
   known->second.last_use = ++plan_uses_;
+  last_plan_ = &known->second;
   return known->second;
 }
 
-void Context::prepare(const Arrays& inputs) {
+void Context::prepare(const Arrays& inputs, const Buffers& buffers) {
   bind(inputs);
-  plan_for(0, {});
+  plan_for(0, buffers);
 }
 
 void Context::feed(const Plan& plan, const Arrays& inputs) {
@@ -246,6 +265,10 @@ void Context::run_stage(Plan& plan, std::span<Interval> times, double start) {
     if (total.end == 0) total.start = total.end = start + own[i].start;
     total.end += own[i].end - own[i].start;
   }
+  find_results(plan);
+}
+
+void Context::find_results(Plan& plan) const {
   for (size_t i = 0; i < plan.results.size(); ++i) {
     const Region& place = plan.outputs[i];
     if (place.memory)
@@ -280,6 +303,23 @@ std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> ti
   }
   for (const Region& input : host_inputs_) input.memory->host = {};  // Or this would keep them alive.
   return plan->results;
+}
+
+void Context::start(const Arrays& inputs, const Buffers& buffers, const Context* after) {
+  if (device_.is_host() || !executable_.controls.empty()) {
+    run(inputs, {}, buffers);
+    return;
+  }
+  bind(inputs);
+  Plan& plan = plan_for(0, buffers);
+  feed(plan, inputs);
+  find_results(plan);
+  if (plan.recording) plan.recording->start(after && after->last_plan_ ? after->last_plan_->recording.get() : nullptr);
+}
+
+std::span<const Array> Context::wait() {
+  if (last_plan_->recording) last_plan_->recording->wait();
+  return last_plan_->results;
 }
 
 }  // namespace rlxc

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/executable/sampler_interface.h"
 #include "runtime/session/state.h"
 
 namespace rlxc {
@@ -17,11 +18,24 @@ class Context {
   // allocation. `times` is empty, or receives an interval for each dispatch of `main`.
   std::span<const Array> run(const Arrays& inputs, std::span<Interval> times = {}, const Buffers& buffers = {});
 
+  // A run in two halves, between which the host may do other work, but none with this context. The run begins once the
+  // last one of `after` has ended. Unless the device can queue it whole, it is over when `start` returns.
+  void start(const Arrays& inputs, const Buffers& buffers = {}, const Context* after = nullptr);
+  std::span<const Array> wait();
+
   // Does ahead of a run with inputs of these shapes whatever its first stage would allocate and record.
-  void prepare(const Arrays& inputs);
+  void prepare(const Arrays& inputs, const Buffers& buffers = {});
 
   // For the runs that follow: a setting, or a symbol that no input binds.
   void set(std::string_view name, int64_t value);
+
+  // How the runs that follow end. With a method, the executable's sampler runs too, and its choice is the last output.
+  struct Ending {
+    std::optional<SamplingMethod> method = {};
+    bool gives_outputs = true;  // Whether the host gets the others.
+    auto operator<=>(const Ending&) const = default;
+  };
+  void end_with(Ending ending) { key_.ending = ending; }
 
   void bind(const Arrays& inputs);  // A run's first step: it checks the inputs' types, and reads the symbols off them.
   const Bindings& bindings() const { return key_.bindings; }  // Of the last run.
@@ -31,6 +45,7 @@ class Context {
     size_t stage = 0;
     Bindings bindings;
     std::vector<uint64_t> buffers;  // Their addresses and sizes.
+    Ending ending;
     auto operator<=>(const Key&) const = default;
   };
 
@@ -58,6 +73,7 @@ class Context {
   const Executable::Control* control() const {
     return key_.stage < executable_.controls.size() ? &executable_.controls[key_.stage] : nullptr;
   }
+  std::span<const Executable::Dispatch> sampling_steps() const;  // Those that follow the current stage.
   int64_t bytes(int value) const;
 
   bool reserve(std::vector<Region>& regions, const Ints& sizes, Place place, bool in_use = false);
@@ -72,6 +88,7 @@ class Context {
 
   void feed(const Plan& plan, const Arrays& inputs);
   void run_stage(Plan& plan, std::span<Interval> times, double start);
+  void find_results(Plan& plan) const;
   size_t next_stage(const Plan& plan);
 
   const Model& model_;
@@ -86,6 +103,7 @@ class Context {
   std::vector<Region> arena_, staging_, own_state_;
   std::vector<Region> host_inputs_;  // They point at the caller's arrays.
   std::map<Key, Plan> plans_;
+  Plan* last_plan_ = nullptr;
   uint64_t plan_uses_ = 0;
   bool are_plans_stale_ = false;
 };

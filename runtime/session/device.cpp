@@ -12,6 +12,13 @@ void run_copies(const Device& device, Job job) { device.load({}, {})->record(std
 
 }  // namespace
 
+void Recording::wait_ignoring_errors() noexcept {
+  try {
+    wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody wants the job's results.
+  }
+}
+
 std::vector<Region> Device::allocate_regions(const Ints& sizes, Place place) const {
   std::vector<Region> regions;
   size_t first = 0;

@@ -19,6 +19,14 @@ class Recording {
   virtual ~Recording() = default;
   // Returns when the job is done. `times` is empty, or receives an interval for each launch.
   virtual void run(std::span<Interval> times) = 0;
+
+  // The same in two halves, which a device that cannot queue jobs need not have. The job begins once that of `after`,
+  // if there is one, has ended. Only `wait` and the destructor, which waits too, may follow `start`.
+  virtual void start(const Recording* /*after*/) { run({}); }
+  virtual void wait() {}
+
+ protected:
+  void wait_ignoring_errors() noexcept;
 };
 
 // An executable's kernels on a device. It must outlive its recordings.

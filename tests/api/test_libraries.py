@@ -1,3 +1,4 @@
+import ctypes
 import os
 import re
 import subprocess
@@ -21,6 +22,42 @@ def test_a_program_runs_on_host_and_device_buffers(rlxc, target):
     text = "g (float[n, 2] x) => (float[n, 2] y, float[n, 2] z) { y = Mul(x, w) z = Identity(x) }"
     path = rlxc.save(parse(text, w=np.array([2, 2], np.float32)))
     call(ROOT / "build/bin/rlxc-use_api", path, rlxc.folder / "model.rlxp", target, **rlxc.environment)
+
+
+class Step(ctypes.Structure):
+    _fields_ = (
+        ("token", ctypes.c_int64),
+        ("text", ctypes.c_char_p),
+        ("text_size", ctypes.c_size_t),
+        ("logits", ctypes.POINTER(ctypes.c_float)),
+        ("logit_count", ctypes.c_size_t),
+    )
+
+
+def test_a_generator_gives_logits_and_new_samples_unless_told_not_to():
+    library, model = ctypes.CDLL(ROOT / "build/lib/librlxc_runtime.so"), ctypes.c_void_p()
+
+    def listed(*options):
+        return (ctypes.c_char_p * (len(options) + 1))(*(option.encode() for option in options))
+
+    def steps(*options):
+        generator, step, prompt = ctypes.c_void_p(), Step(), (ctypes.c_int64 * 1)(5)
+        options = listed("max-tokens=12", "ignore-eos", *options)
+        assert (
+            library.rlxc_generator_from_tokens(model, prompt, ctypes.c_size_t(1), options, ctypes.byref(generator)) == 0
+        )
+        while library.rlxc_generator_next(generator, ctypes.byref(step)) == 0 and step.token >= 0:
+            yield step.token, step.logits[: step.logit_count]
+        library.rlxc_generator_free(generator)
+
+    path = bytes(ROOT / "tests/data/decoder-v1.rlxp")
+    assert library.rlxc_model_load(path, listed("target=cpu"), ctypes.byref(model)) == 0
+    greedy = list(steps())
+    assert len(greedy) == 12 and all(token == np.argmax(logits) for token, logits in greedy)
+    assert list(steps("no-logits")) == [(token, []) for token, _ in greedy]
+    assert list(steps("temperature=99")) != list(steps("temperature=99"))
+    assert list(steps("temperature=99", "seed=0")) == list(steps("temperature=99", "seed=0"))
+    library.rlxc_model_free(model)
 
 
 def test_the_cpp_example_compiles_and_classifies(rlxc):

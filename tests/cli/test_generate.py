@@ -57,7 +57,7 @@ def test_a_package_carries_the_tokenizer_of_its_gguf_file(rlxc):
     gguf_files.convert(rlxc.folder / "model", rlxc.folder / "model.gguf", gguf_files.encode_as("q8_0"))
     rlxc("--target=cpu", "--arch=native", "model.gguf", "-o", "model.rlxp")
 
-    arguments = ["generate", "model.rlxp", "--prompt", STORY, "-n", "40", "--temperature", "5"]
+    arguments = ["generate", "model.rlxp", "--prompt", STORY, "-n", "40", "--temperature", "5", "--seed", "0"]
     report, tokenizer = rlxc.json(*arguments), transformers.AutoTokenizer.from_pretrained(source)
     assert report["prompt_tokens"] == tokenizer(STORY).input_ids
     assert report["text"] == tokenizer.decode(report["tokens"], skip_special_tokens=True)
@@ -75,13 +75,25 @@ def test_sampling_follows_its_seed_and_its_limits(rlxc, package):
 
     hot = "--temperature", 3
     assert sample(*hot, "--seed", 7) == sample(*hot, "--seed", 7) != sample(*hot, "--seed", 8)
+    assert sample(*hot) != sample(*hot)
     assert sample(*hot, "--top-k", 1) == sample(*hot, "--top-p", 1e-6) == sample() != sample(*hot)
     assert rlxc("generate", package, "--tokens", "1,2,3", "-n", 12) == listed(sample()) + "\n"
 
 
+@pytest.mark.parametrize("target", ["cuda", "vulkan"])
+def test_a_gpu_package_samples_on_the_device_as_the_cpu_does(rlxc, package, target):
+    rlxc("model", "-o", "gpu.rlxp", *rlxc.use(target))
+    options = "--tokens", "1,2,3", "-n", 8, "--temperature", 3, "--top-k", 20, "--top-p", 0.8, "--seed", 5
+    got = rlxc.json("generate", "gpu.rlxp", *options, *rlxc.use(target))["tokens"]
+    assert got == rlxc.json("generate", package, *options, "--target=cpu")["tokens"]
+    if target == "vulkan":
+        turns = [call for call in rlxc.vulkan_calls() if call in ("vkQueueSubmit", "vkWaitForFences")]
+        assert turns[-16:] == ["vkQueueSubmit", *["vkQueueSubmit", "vkWaitForFences"] * 7, "vkWaitForFences"]
+
+
 def test_what_ends_a_generation(rlxc, package):
     def ending(path, *options):
-        report = rlxc.json("generate", path, "--tokens", "1,2,3", "--temperature", 3, *options)
+        report = rlxc.json("generate", path, "--tokens", "1,2,3", "--temperature", 3, "--seed", 0, *options)
         return report["finish_reason"], report["tokens"]
 
     reason, tokens = ending(package)

@@ -98,6 +98,7 @@ void enqueue_copy(void* stream, uint64_t device, std::byte* host, size_t size, b
     std::byte* bytes = driver.memory.find(device, size);
     if (!bytes || (pinned && !driver.find<PinnedMemory>(pinned))) fail(kIllegalAddress, "a graph copies freed memory");
     std::memcpy(to_device ? bytes : host, to_device ? host : bytes, size);
+    if (!to_device) calls["bytes downloaded"] += size;
   });
 }
 
@@ -181,6 +182,7 @@ std::vector<Kernel> compile(std::string_view ptx, const JitLog& log) {
 
 }  // namespace
 
+// Besides functions, it counts "bytes downloaded", and "waits behind a graph" for events that a later graph follows.
 PTXSIM_API uint64_t ptxsim_calls(const char* name) {
   const std::scoped_lock lock(mutex);
   const auto found = calls.find(name);
@@ -411,6 +413,17 @@ PTXSIM_API Status cuEventRecord(void* handle, void* stream_handle) {
     const Stream* stream = driver.stream(stream_handle);
     event.captured = stream && stream->capture;
     event.time = std::chrono::steady_clock::now();
+    event.graphs_before = calls["cuGraphLaunch"];
+  });
+}
+
+PTXSIM_API Status cuEventSynchronize(void* handle) {
+  return call([&] {
+    const Event& event = driver.get<Event>(handle);
+    if (event.captured) fail(kCapturedEvent, "the event was last recorded during capture");
+    driver.forbid_during_capture();
+    driver.report_fault();
+    calls["waits behind a graph"] += calls["cuGraphLaunch"] > event.graphs_before;
   });
 }
 

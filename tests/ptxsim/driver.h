@@ -59,6 +59,7 @@ struct Stream : Object {
 
 struct Event : Object {
   bool timed = true, captured = false;
+  uint64_t graphs_before = 0;  // How many had been launched when it was recorded.
   std::optional<std::chrono::steady_clock::time_point> time;
 };
 

@@ -38,6 +38,8 @@ def test_generators_of_a_saved_model_take_turns(saved, tmp_path):
     first, second = list(sample(1)), list(sample(2))
     assert list(zip(sample(1), sample(2), strict=True)) == list(zip(first, second, strict=True))
     assert first != second
+    unseeded = [[token.id for token in model.generate([1], max_tokens=9, temperature=9)] for _ in range(2)]
+    assert unseeded[0] != unseeded[1]
     assert list(sample(1, stop_tokens=[first[0]])) == first[:1]
 
 

@@ -118,7 +118,7 @@ def write_graph(rlxc, text):
 
 def check_like_one_process(rlxc, ranks, path, *options):
     def generate(command):
-        arguments = "--tokens", "5,98,0,50", "-n", 4, "--temperature", 2, "--logits", "logits.npy"
+        arguments = "--tokens", "5,98,0,50", "-n", 4, "--temperature", 2, "--seed", 0, "--logits", "logits.npy"
         return command.json("generate", path, *arguments, *options)["tokens"], np.load(rlxc.folder / "logits.npy")
 
     (tokens, want), (split_tokens, got) = generate(rlxc), generate(Job(rlxc, ranks))

@@ -58,6 +58,7 @@ struct LaunchConfig {
   X(cuEventCreate, Handle*, unsigned) \
   X(cuEventDestroy_v2, Handle) \
   X(cuEventRecord, Handle, Handle) \
+  X(cuEventSynchronize, Handle) \
   X(cuEventElapsedTime, float*, Handle, Handle) \
   X(cuLinkCreate_v2, unsigned, int*, void**, Handle*) \
   X(cuLinkAddData_v2, Handle, int, void*, size_t, const char*, unsigned, int*, void**) \
@@ -82,7 +83,7 @@ struct LaunchConfig {
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
   X(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 9) X(CU_SHAREDMEM_CARVEOUT_MAX_SHARED, 100) \
   X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
-  X(CU_STREAM_NON_BLOCKING, 1) X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) \
+  X(CU_STREAM_NON_BLOCKING, 1) X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) X(CU_EVENT_DISABLE_TIMING, 2) \
   X(CU_JIT_ERROR_LOG_BUFFER, 5) X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) X(CU_JIT_INPUT_PTX, 1)
 // clang-format on
 

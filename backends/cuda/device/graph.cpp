@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace rlxc::cuda {
 namespace {
 
 constexpr Grid kMostGroups = {INT32_MAX, 65535, 65535};
 
-class GraphRecording : public Recording {
+class GraphRecording final : public Recording {
  public:
   GraphRecording(const Functions& functions, Job job)
       : functions_(functions), gpu_(functions.gpu()), cu(gpu_.cu), job_(std::move(job)) {
@@ -16,25 +17,54 @@ class GraphRecording : public Recording {
     Handle stream = nullptr;
     gpu_.check(cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
     stream_ = gpu_.own(stream, cu.cuStreamDestroy_v2);
+    end_ = create_event(CU_EVENT_DISABLE_TIMING);
     if (!job_.launches.empty()) capture();
   }
 
+  ~GraphRecording() override { wait_ignoring_errors(); }
+
   void run(std::span<Interval> times) override {
     const Owned current = gpu_.enter();
-    while (!times.empty() && events_.size() <= times.size()) {
-      Handle event = nullptr;
-      gpu_.check(cu.cuEventCreate(&event, 0), "create an event");
-      events_.push_back(gpu_.own(event, cu.cuEventDestroy_v2));
-    }
-    const int started =
-        graph_ && times.empty() ? cu.cuGraphLaunch(graph_.get(), stream_.get()) : enqueue(!times.empty());
-    check_collectives();
-    const int finished = cu.cuStreamSynchronize(stream_.get());
-    gpu_.check(started != 0 ? started : finished, "run a job");
+    while (!times.empty() && events_.size() <= times.size()) events_.push_back(create_event(0));
+    drain(submit(!times.empty()));
     for (size_t i = 0; i < times.size(); ++i) times[i] = {seconds_until(i), seconds_until(i + 1)};
   }
 
+  // It joins the stream of `after`, which orders the two at no cost.
+  void start(const Recording* after) override {
+    const Owned current = gpu_.enter();
+    if (const auto* earlier = dynamic_cast<const GraphRecording*>(after)) stream_ = earlier->stream_;
+    int result = submit(false);
+    if (result == 0) result = cu.cuEventRecord(end_.get(), stream_.get());
+    if (result != 0) drain(result);
+    is_started_ = true;
+  }
+
+  void wait() override {
+    if (!std::exchange(is_started_, false)) return;
+    const Owned current = gpu_.enter();
+    gpu_.check(cu.cuEventSynchronize(end_.get()), "run a job");
+  }
+
  private:
+  Owned create_event(unsigned flags) const {
+    Handle event = nullptr;
+    gpu_.check(cu.cuEventCreate(&event, flags), "create an event");
+    return gpu_.own(event, cu.cuEventDestroy_v2);
+  }
+
+  int submit(bool is_timed) {
+    const int result = graph_ && !is_timed ? cu.cuGraphLaunch(graph_.get(), stream_.get()) : enqueue(is_timed);
+    check_collectives();
+    return result;
+  }
+
+  // Even if the job failed to start, some of it may have, and must end before its memory is freed.
+  void drain(int started) const {
+    const int finished = cu.cuStreamSynchronize(stream_.get());
+    gpu_.check(started != 0 ? started : finished, "run a job");
+  }
+
   // In the thread-local mode, the program's other threads may go on allocating meanwhile.
   void capture() {
     gpu_.check(cu.cuStreamBeginCapture_v2(stream_.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "begin a graph");
@@ -115,7 +145,9 @@ class GraphRecording : public Recording {
   const Gpu& gpu_;
   const Driver& cu;
   Job job_;
-  Owned stream_, graph_;
+  std::shared_ptr<void> stream_;
+  Owned graph_, end_;
+  bool is_started_ = false;
   std::vector<Owned> events_;
   int nccl_result_ = 0;  // The first failure.
 };

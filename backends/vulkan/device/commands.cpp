@@ -1,6 +1,7 @@
 #include "backends/vulkan/device/commands.h"
 
 #include <cstring>
+#include <utility>
 
 namespace rlxc::vulkan {
 namespace {
@@ -16,7 +17,7 @@ struct Dispatch {
   uint32_t parameters;  // Their offset.
 };
 
-class CommandRecording : public Recording {
+class CommandRecording final : public Recording {
  public:
   CommandRecording(const Pipelines& pipelines, Job job)
       : pipelines_(pipelines),
@@ -35,6 +36,8 @@ class CommandRecording : public Recording {
     plain_ = write_commands(nullptr);
   }
 
+  ~CommandRecording() override { wait_ignoring_errors(); }
+
   void run(std::span<Interval> times) override {
     if (!times.empty() && timed_.empty()) {
       if (gpu_.adapter->timestamp_bits == 0) {
@@ -46,17 +49,31 @@ class CommandRecording : public Recording {
                              .queryCount = stamp_count()});
       timed_ = write_commands(stamps_.get());
     }
-    if (alarm_) *alarm_->host.data() = {};
-    gpu_.run(times.empty() ? plain_ : timed_, fence_.get());
+    submit(times.empty() ? plain_ : timed_);
+    wait();
+    if (!times.empty()) read_times(times);
+  }
+
+  // There is one queue, and each job's last barrier holds back the next job.
+  void start(const Recording* /*after*/) override { submit(plain_); }
+
+  void wait() override {
+    if (!std::exchange(is_started_, false)) return;
+    gpu_.wait(fence_.get());
     if (alarm_ && *alarm_->host.data() != std::byte{}) {
       throw DeviceError(Error("{} silently ends long loops, and at this size a kernel needs more than {} trips",
                               gpu_.adapter->name(), gpu_.trip_budget)
                             .fix("use a newer Mesa, smaller inputs, or --target=cpu"));
     }
-    if (!times.empty()) read_times(times);
   }
 
  private:
+  void submit(std::span<const VkCommandBuffer> commands) {
+    if (alarm_) *alarm_->host.data() = {};
+    gpu_.submit(commands, fence_.get());
+    is_started_ = true;
+  }
+
   uint32_t stamp_count() const { return static_cast<uint32_t>(job_.launches.size()) + 1; }
 
   // Each dispatch's uniform block: its first workgroup, a zero, the alarm, its buffers and its scalars.
@@ -165,7 +182,7 @@ class CommandRecording : public Recording {
     }
     barrier(all.back(), kCompute | kTransfer, kTransfer);
     copy(all.back(), job_.downloads);
-    barrier(all.back(), kCompute | kTransfer, VK_PIPELINE_STAGE_HOST_BIT);
+    barrier(all.back(), kCompute | kTransfer, kCompute | kTransfer | VK_PIPELINE_STAGE_HOST_BIT);
     for (VkCommandBuffer commands : all) check(vk.EndCommandBuffer(commands), "record a command buffer");
     return all;
   }
@@ -196,6 +213,7 @@ class CommandRecording : public Recording {
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
   std::vector<VkCommandBuffer> plain_, timed_;
+  bool is_started_ = false;
 };
 
 }  // namespace

@@ -69,7 +69,7 @@ std::shared_ptr<Buffer> Gpu::allocate(int64_t bytes, Place place) const {
   return result;
 }
 
-void Gpu::run(std::span<const VkCommandBuffer> commands, VkFence fence) const {
+void Gpu::submit(std::span<const VkCommandBuffer> commands, VkFence fence) const {
   check_usable();
   VkResult result = vk.ResetFences(device(), 1, &fence);
   {
@@ -81,7 +81,15 @@ void Gpu::run(std::span<const VkCommandBuffer> commands, VkFence fence) const {
     }
     if (result != VK_SUCCESS) vk.QueueWaitIdle(queue_);  // What did start must end before its memory is freed.
   }
-  if (result == VK_SUCCESS) result = vk.WaitForFences(device(), 1, &fence, VK_TRUE, UINT64_MAX);
+  check_job(result);
+}
+
+void Gpu::wait(VkFence fence) const {
+  check_usable();
+  check_job(vk.WaitForFences(device(), 1, &fence, VK_TRUE, UINT64_MAX));
+}
+
+void Gpu::check_job(VkResult result) const {
   if (result == VK_ERROR_DEVICE_LOST) is_lost_ = true;
   check(result, "run a job");
 }

@@ -49,8 +49,9 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
 
   std::shared_ptr<Buffer> allocate(int64_t bytes, Place place) const;
 
-  // Submits each command buffer on its own, and waits for all. After a loss, every call fails at once.
-  void run(std::span<const VkCommandBuffer> commands, VkFence fence) const;
+  // Submits each command buffer on its own, and signals the fence after all. After a loss, every call fails at once.
+  void submit(std::span<const VkCommandBuffer> commands, VkFence fence) const;
+  void wait(VkFence fence) const;
 
   const std::shared_ptr<const Adapter> adapter;
   const Instance& vk;
@@ -58,6 +59,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
 
  private:
   void check_usable() const;
+  void check_job(VkResult result) const;
   uint32_t memory_type(uint32_t allowed, Place place) const;
 
   Owned<VkDevice> device_;

@@ -5,7 +5,9 @@
 #include <filesystem>
 
 #include "backends/registry/devices.h"
+#include "runtime/generate/generator.h"
 #include "tests/compiler/kernel/run_program.h"
+#include "tests/table_decoder.h"
 
 namespace rlxc {
 namespace {
@@ -64,6 +66,22 @@ TEST_CASE("a repeated run launches one graph, and nothing else" * doctest::skip(
                                "cuStreamCreate", "cuModuleLoadDataEx"}) {
     CHECK_MESSAGE(calls_during(function, run) == 0, std::string(function));
   }
+}
+
+TEST_CASE("a decode step is one graph, which is queued early and downloads only its choice" *
+          doctest::skip(kIsNotSimulated)) {
+  const Model model = test::compile(test::table_decoder({std::vector<float>(3000)}));
+  const LanguageModel language(model);
+  Generator generator(language, {1, 2}, {{1, 40, 0.9}});
+  const auto step = [&] { generator.next(); };
+  CHECK(calls_during("cuGraphLaunch", step) == 2);
+  CHECK(calls_during("cuGraphLaunch", step) == 1);
+  CHECK(calls_during("waits behind a graph", step) == 1);
+  CHECK(calls_during("bytes downloaded", step) == sizeof(SamplerChoice));
+  for (const char* function : {"cuStreamSynchronize", "cuLaunchKernel", "cuMemAlloc_v2", "cuEventCreate"}) {
+    CHECK_MESSAGE(calls_during(function, step) == 0, std::string(function));
+  }
+  CHECK(calls_during("cuEventSynchronize", [&] { Generator(language, {1}, {}).next(); }) == 2);
 }
 
 TEST_CASE("a replayed graph gives what plain launches give") {

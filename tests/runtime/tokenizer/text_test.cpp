@@ -25,8 +25,8 @@ std::string streamed_pieces(const TokenIds& prompt, const TokenIds& tokens) {
   return pieces.append(stream.finish());
 }
 
-TokenIds picked_tokens(const Sampling& sampling, const std::vector<float>& logits, size_t count) {
-  Sampler sampler(sampling, logits.size());
+TokenIds picked_tokens(const Sampling& sampling, const std::vector<float>& logits, size_t count, uint64_t seed = 0) {
+  Sampler sampler(sampling, logits.size(), seed);
   TokenIds tokens(count);
   for (int64_t& token : tokens) token = sampler.pick(logits);
   return tokens;
@@ -76,8 +76,8 @@ TEST_CASE("sampling holds at the ends of its ranges") {
 
 TEST_CASE("a seed fixes the sampled tokens") {
   const std::vector<float> logits = {0, 0.5, 1, 0.25, 0.75};
-  CHECK(picked_tokens({.temperature = 1, .seed = 7}, logits, 8) == TokenIds{2, 0, 4, 2, 2, 1, 2, 2});
-  CHECK(picked_tokens({.temperature = 1, .seed = 8}, logits, 8) != TokenIds{2, 0, 4, 2, 2, 1, 2, 2});
+  CHECK(picked_tokens({.temperature = 1}, logits, 8, 7) == TokenIds{2, 0, 4, 2, 2, 1, 2, 2});
+  CHECK(picked_tokens({.temperature = 1}, logits, 8, 8) != TokenIds{2, 0, 4, 2, 2, 1, 2, 2});
 }
 
 TEST_CASE("bad sampling settings and logits are refused") {

@@ -30,9 +30,10 @@ def evaluate(extents: str, symbols: dict[str, int]) -> Any:
 
 
 def launches(plan: str, symbols: dict[str, int]) -> list[Launch]:
-    """Those of each dispatch's first variant whose guard is 0, unless their grid is empty."""
+    """Those of each dispatch's first variant whose guard is 0, unless their grid is empty. Sampling is greedy."""
+    main, _, sampler = plan.split("\nmain:\n")[1].partition("\nsampler:\n")
     found = []
-    for dispatch in plan.split("\nmain:\n")[1].split("  # ")[1:]:
+    for dispatch in main.split("  # ")[1:] + sampler.split("  # ")[1:2]:
         sources, _, body = dispatch.partition("\n")
         for variant in re.findall(r"^  \S.*(?:\n    .*)*", body, re.M):
             guard = GUARD.search(variant.split("\n")[0])

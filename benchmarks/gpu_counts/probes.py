@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -147,11 +148,14 @@ def kernel_rows(bench: Bench, target: str, model: Path, launches: list[plan.Laun
     }
 
 
+def step_symbols(rows: int) -> dict[str, int]:
+    return {"batch": 1, "tokens": rows, "capacity": CAPACITY}
+
+
 def decode_step(target: str, size: str, format: str, kernels: str, rows: int, bench: Bench) -> Rows:
     """`kernels` is a pattern for those to count."""
-    symbols = {"batch": 1, "tokens": rows, "capacity": CAPACITY}
     models = [bench.decoder(replace(SIZES[size], layers=layers), format) for layers in DEPTHS]
-    shallow, deep = (bench.launches(target, model, symbols) for model in models)
+    shallow, deep = (bench.launches(target, model, step_symbols(rows)) for model in models)
     layer = len(deep) - len(shallow)
     step: Rows = {"step": {"launches a layer": layer, "other launches": len(deep) - DEPTHS[1] * layer}}
     counted = [launch for launch in deep if re.match(kernels, launch.kernel)]
@@ -176,8 +180,14 @@ def simulated_step(sizes: Sizes, prompt: int, bench: Bench) -> Rows:
     variables = f"RLXC_CUDA_DRIVER={bench.build}/lib/ptxsim/libcuda.so.1", "PTXSIM_SM=90", f"PTXSIM_COUNTERS={log}"
     steps = 1 if prompt == 1 else 2  # A prompt of one token is a decode step too.
     options = "--tokens", ",".join(["1"] * prompt), "-n", steps + 1
-    bench.rlxc("cuda", "generate", bench.decoder(sizes, "q4_0"), *options, variables=variables)
+    model = bench.decoder(sizes, "q4_0")
+    bench.rlxc("cuda", "generate", model, *options, variables=variables)
     step = last_step([json.loads(line) for line in log.read_text().splitlines()])
+    if len(step) != len(planned := bench.launches("cuda", model, step_symbols(1))):
+        fix = "make `step_symbols` and `plan.launches` choose as the generator does"
+        sys.exit(
+            f"error: a step ran {len(step)} launches, and the other probes would count {len(planned)}\n  Fix: {fix}"
+        )
     matrices = random_decoders.step_matrices(sizes, "q4_0")
     needed = sum(matrix.bytes for matrix in matrices) + random_decoders.cache_bytes(sizes, prompt + steps)
 

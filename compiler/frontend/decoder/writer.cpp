@@ -24,6 +24,19 @@ const QuantizedFormat& format_to_encode(const std::string& name, const Checkpoin
   return *format;
 }
 
+// f16 ends at 65504, so it serves only a model that is in f16 itself. bf16 has the range of f32.
+DType narrow_cache_type(const Checkpoint& checkpoint, int64_t context, bool will_be_quantized) {
+  std::set<DType> types;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    // Files of any type keep vectors, and the table of positions, in f32.
+    const bool is_always_wide = tensor.shape.size() != 2 || tensor.shape[0] == context;
+    if (tensor.weight.array.dtype != DType::F32 || !is_always_wide) types.insert(tensor.weight.array.dtype);
+  }
+  if (types == std::set{DType::F16}) return DType::F16;
+  types.erase(DType::F32);
+  return types.empty() && !will_be_quantized ? DType::F32 : DType::BF16;
+}
+
 // Moves the first rows of a head's pairs ahead of the second ones.
 Tensor unpair(Tensor rows, int64_t head_size) {
   if (head_size == 0) return rows;
@@ -41,8 +54,7 @@ Writer::Writer(const Checkpoint& checkpoint, int64_t context, const Options& opt
       throw Error("the model has no symbolic extent '{}'", name).fix("use batch or tokens");
   }
   if (!options.quantize.empty()) quantize_ = &format_to_encode(options.quantize, checkpoint);
-  const auto is_narrow = [](const auto& entry) { return entry.second.weight.array.dtype != DType::F32; };
-  if (!options.keeps_f32 && (quantize_ || std::ranges::any_of(checkpoint.tensors, is_narrow))) cache_type_ = DType::F16;
+  if (!options.keeps_f32) cache_type_ = narrow_cache_type(checkpoint, context, quantize_ != nullptr);
 
   const Dim batch = graph.symbol({"batch", range_of(options, "batch", INT32_MAX)});
   tokens_ = graph.symbol({"tokens", range_of(options, "tokens", context)});

@@ -80,14 +80,41 @@ def test_shards_and_the_settings_of_transformers_4(rlxc):
     assert "Git LFS pointer" in rlxc.fails("generate", "model", "--tokens", 1)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_narrow_weights_have_a_narrow_cache_unless_f32_is_asked_for(rlxc, dtype):
+def cache_types(rlxc, *arguments):
+    lines = rlxc(*arguments, "--emit=plan").splitlines()
+    return [line.split()[2].removesuffix("[batch,") for line in lines if " state " in line]
+
+
+# The tolerances are 8 units of each type's rounding.
+@pytest.mark.parametrize(("dtype", "name", "error"), [(torch.float16, "f16", 2**-8), (torch.bfloat16, "bf16", 2**-5)])
+def test_narrow_weights_have_a_narrow_cache_unless_f32_is_asked_for(rlxc, dtype, name, error):
     make_model("smollm2").to(dtype).save_pretrained(rlxc.folder / "model")
     model = transformers.AutoModelForCausalLM.from_pretrained(rlxc.folder / "model", dtype=torch.float32)
-    for options, cache, tolerance in ([], "f16", 2**-8), (["--precision", "f32"], "f32", 1e-4):
-        states = [line.split()[2] for line in rlxc("model", "--emit=plan", *options).splitlines() if " state " in line]
-        assert states == [f"{cache}[batch,"] * 4
+    for options, cache, tolerance in ([], name, error), (["--precision", "f32"], "f32", 1e-4):
+        assert cache_types(rlxc, "model", *options) == [cache] * 4
         check_generation(rlxc, "model", model, PROMPT, *options, tolerance=tolerance)
+
+
+def test_only_an_f16_model_has_an_f16_cache(rlxc):
+    save(rlxc, "gpt2", hidden_size=64)
+    assert cache_types(rlxc, "model", "--quantize=q8_0") == ["bf16"] * 4
+    for kind, cache in ("f32", "f32"), ("f16", "f16"), ("q4_0", "bf16"):
+        gguf_files.finish_file(start_gguf(rlxc, kind))
+        assert cache_types(rlxc, "model.gguf") == [cache] * 4
+    edit_weights(rlxc, lambda all: all.update({"transformer.wte.weight": all["transformer.wte.weight"].half()}))
+    assert cache_types(rlxc, "model") == ["bf16"] * 4
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_bf16_cache_holds_keys_and_values_past_65504(rlxc, target):
+    model = make_model("smollm2", num_hidden_layers=1).to(torch.bfloat16)
+    attention = model.model.layers[0].self_attn
+    for grown, shrunk in (attention.k_proj, attention.q_proj), (attention.v_proj, attention.o_proj):
+        grown.weight.data *= 2**20
+        shrunk.weight.data /= 2**20
+    model.save_pretrained(rlxc.folder / "model")
+    model = transformers.AutoModelForCausalLM.from_pretrained(rlxc.folder / "model", dtype=torch.float32)
+    check_generation(rlxc, "model", model, PROMPT * 8, *rlxc.use(target), tolerance=2**-5)
 
 
 @pytest.mark.parametrize(

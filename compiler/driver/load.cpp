@@ -130,10 +130,8 @@ std::optional<decoder::Description> describe_decoder(const Blob& file, const fs:
 bool is_ck_file(const Blob& file) { return is_json_object(file.view()) && ck::is_ck_ir(file.view()); }
 
 decoder::Description describe_weights(const fs::path& path, const decoder::Warn& warn) try {
-  if (fs::is_directory(path))
-    return fs::exists(path / "config.json") ? decoder::describe_folder(path) : decoder::describe_tensors(path);
-  return Blob::map_file(path).view().starts_with("GGUF") ? decoder::describe_gguf(path, warn)
-                                                         : decoder::describe_tensors(path);
+  const bool is_gguf = !fs::is_directory(path) && Blob::map_file(path).view().starts_with("GGUF");
+  return is_gguf ? decoder::describe_gguf(path, warn) : decoder::describe_tensors(path);
 } catch (const Error& error) {
   throw error.within("--weights {}", path.string());
 }

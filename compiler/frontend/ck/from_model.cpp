@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/ck/call.h"
 #include "compiler/frontend/ck/standard.h"
 
 namespace rlxc::ck {
@@ -58,8 +59,7 @@ File file_of(const Config& config, bool is_tied, bool is_backward) {
   return standard_file(config, {!config.has_rope(), is_tied, false, true}, is_backward);
 }
 
-}  // namespace
-
+// The model that a config stands for, with the names that Hugging Face gives to these tensors.
 ModelSpec spec_of(const Config& config, decoder::Checkpoint& tensors) {
   const decoder::Config no_settings{JsonReader(nullptr), tensors};
   const decoder::Parts parts(no_settings, config.sizes());
@@ -70,6 +70,7 @@ ModelSpec spec_of(const Config& config, decoder::Checkpoint& tensors) {
   return model;
 }
 
+// Throws unless the config gives the same model back, within `context` positions.
 Config config_of(const ModelSpec& model, int64_t context) {
   const ModelSpec essence = essence_of(model, context);
   const auto* mixer = std::get_if<decoder::Attention>(&model.layers.at(0).mixer);
@@ -89,6 +90,49 @@ Config config_of(const ModelSpec& model, int64_t context) {
   }
   throw Error("the model has {}, which CK IR cannot say", odd_feature(essence))
       .fix("give rlxc the model itself, with no CK IR");
+}
+
+void check_same_config(const File& file, const Config& weights) {
+  const auto check = [](std::string_view key, auto own, auto theirs) {
+    if (own == theirs) return;
+    throw Error("its {} is {}, but the settings of the weights make it {}", key, own, theirs)
+        .fix("make it {}, or make the same change in the weights' settings", theirs);
+  };
+  const Config& config = file.config;
+  check("num_layers", config.layers, weights.layers);
+  check("hidden_size", config.hidden_size, weights.hidden_size);
+  check("intermediate_size", config.intermediate_size, weights.intermediate_size);
+  check("num_attention_heads", config.heads, weights.heads);
+  check("num_kv_heads", config.kv_heads, weights.kv_heads);
+  check("vocab_size", config.vocab_size, weights.vocab_size);
+  check("rms_norm_eps", config.epsilon, weights.epsilon);
+  check("rope_theta", config.theta, weights.theta);
+  if (file.context() > weights.context) check("context_window", file.context(), weights.context);
+}
+
+void refuse_strange_tensors(const File& file, ModelSpec spec, const decoder::Checkpoint& checkpoint) {
+  std::set<std::string> names = {spec.embedding, spec.head, spec.final_norm.name};
+  if (!file.config.has_rope() && has_buffer(file, "pos_emb")) names.insert(spec.positions);
+  for (decoder::Layer& layer : spec.layers) {
+    names.insert({layer.mixer_norm.name, layer.ffn_norm.name});
+    for (const decoder::Linear* linear : layer.linears()) names.insert(linear->name);
+  }
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (names.contains(name.substr(0, name.rfind('.')))) continue;
+    throw Error("the tensor {} has no place in the file's model", quote(name))
+        .fix("use the CK file and the weights of one model");
+  }
+}
+
+}  // namespace
+
+void match_weights(const File& file, decoder::Description& weights) {
+  if (weights.spec.layers.empty()) {
+    weights.spec = spec_of(file.config, weights.checkpoint);
+  } else {
+    check_same_config(file, config_of(weights.spec, file.context()));
+  }
+  refuse_strange_tensors(file, weights.spec, weights.checkpoint);
 }
 
 File from_spec(const ModelSpec& model, bool is_backward) {

@@ -5,12 +5,10 @@
 
 namespace rlxc::ck {
 
-// The model that a config stands for, with the names that Hugging Face gives to these tensors.
-decoder::ModelSpec spec_of(const Config& config, decoder::Checkpoint& tensors);
+// Throws unless the weights are of the model that the file describes. Those without settings get that model's spec.
+void match_weights(const File& file, decoder::Description& weights);
 
-// Throws unless the config gives the same model back, within `context` positions.
-Config config_of(const decoder::ModelSpec& model, int64_t context);
-
+// Throws if the file would not give the same model back.
 File from_spec(const decoder::ModelSpec& model, bool is_backward);
 
 // From a Hugging Face config.json. An absent size, epsilon or theta has CK's default, not that of transformers.

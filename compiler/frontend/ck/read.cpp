@@ -37,6 +37,7 @@ Config read_config(const JsonReader& entry) {
                       .context = entry["context_window"].count(0),
                       .epsilon = static_cast<float>(entry["rms_norm_eps"].non_negative(0)),
                       .theta = static_cast<float>(entry["rope_theta"].real(0))};  // A negative one means no rope.
+  entry.refuse_unread();
   config.check();
   return config;
 }
@@ -52,14 +53,17 @@ Lowering read_lowering(const JsonReader& entry, const Config& config) {
   const Mode mode = choice<Mode>(entry["mode"], kModeNames);
   const int64_t context = mode == Mode::Decode ? entry["base_context_window"].count(config.context) : config.context;
   const int64_t most = mode == Mode::Decode ? 1 : context;
-  return {mode, entry["tokens"].integer({std::min<int64_t>(most, 1), most}, most), context};
+  const int64_t tokens = entry["tokens"].integer({std::min<int64_t>(most, 1), most}, most);
+  entry.skip({"training", "base_context_window"});
+  entry.refuse_unread();
+  return {mode, tokens, context};
 }
 
 Dimension read_dimension(const JsonReader& axis) {
-  const JsonReader name = axis["dim"];
+  const JsonReader name = axis["dim"], number = axis["dim_id"];
   const auto* found = std::ranges::find(kDimensionNames, name.value().is_string() ? name.text() : "");
   if (found != kDimensionNames.end()) return static_cast<Dimension>(found - kDimensionNames.begin());
-  for (const JsonReader& id : {axis["dim_id"], name}) {
+  for (const JsonReader& id : {number, name}) {
     if (id.value().is_number_unsigned() && id.value() < kDimensionNames.size())
       return static_cast<Dimension>(id.count());
   }
@@ -97,6 +101,8 @@ Buffer read_buffer(const JsonReader& entry, const File& file) {
             .fix("list that buffer first");
       }
     }
+    entry.skip({"resolved_shape"});
+    entry.refuse_unread();
     file.bytes(buffer);
     return buffer;
   } catch (const Error& error) {
@@ -124,6 +130,7 @@ Node read_node(const JsonReader& entry, const File& file) {
     }
     node.bindings.push_back({argument, *buffer});
   }
+  entry.refuse_unread();
   return node;
 }
 

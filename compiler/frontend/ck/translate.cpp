@@ -88,26 +88,6 @@ class KernelCall : public Call {
   }
 };
 
-// Tensors that come without settings are taken for those of the file's own model.
-void settle_spec(const File& file, decoder::Description& model) {
-  if (!model.spec.layers.empty()) {
-    if (config_of(model.spec, file.context()).layers >= file.config.layers) return;
-    throw Error("it has {} layers, and the weights have {}", file.config.layers, model.spec.layers.size())
-        .fix("use the CK file and the weights of one model");
-  }
-  decoder::ModelSpec& spec = model.spec = spec_of(file.config, model.checkpoint);
-  std::set<std::string> names = {spec.embedding, spec.positions, spec.head, spec.final_norm.name};
-  for (decoder::Layer& layer : spec.layers) {
-    names.insert({layer.mixer_norm.name, layer.ffn_norm.name});
-    for (const decoder::Linear* linear : layer.linears()) names.insert(linear->name);
-  }
-  for (const auto& [name, tensor] : model.checkpoint.tensors) {
-    if (names.contains(name.substr(0, name.rfind('.')))) continue;
-    throw Error("the tensor {} has no place in the file's model", quote(name))
-        .fix("use the CK file and the weights of one model");
-  }
-}
-
 // No node says what comes before the layers, or after them.
 Tensor embed(const File& file, Memory& memory, Writer& writer) {
   const auto has = [&](std::string_view name) { return has_buffer(file, name); };
@@ -157,7 +137,7 @@ Graph translate(const File& given, decoder::Description model, decoder::Options 
   check_runnable(given);
   const std::optional<File> backward = is_backward(given) ? std::optional(lower(given, Mode::Backward)) : std::nullopt;
   const File file = backward ? forward_twin(*backward) : given;
-  settle_spec(file, model);
+  match_weights(file, model);
   if (file.lowering && file.lowering->mode == Mode::Prefill) {
     const int64_t most = file.lowering->tokens;
     Range& tokens = options.ranges.try_emplace("tokens", Range{1, most}).first->second;

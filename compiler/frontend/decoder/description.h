@@ -18,7 +18,7 @@ using Warn = std::function<void(const std::string&)>;
 Description describe_folder(const std::string& folder);
 Description describe_gguf(const std::string& path, const Warn& warn);
 
-// A .safetensors file, or a folder of them, with the tokenizer that lies beside it. Its spec has no layers.
+// A .safetensors file, or a folder of them, with what lies beside it. Without a config.json its spec has no layers.
 Description describe_tensors(const std::string& path);
 
 }  // namespace rlxc::decoder

@@ -19,26 +19,30 @@ void read_text_settings(const fs::path& folder, Description& model) {
   }
 }
 
-}  // namespace
-
-Description describe_folder(const std::string& folder) {
-  const fs::path path = fs::path(folder) / "config.json";
-  if (!fs::exists(path))
-    throw Error("it is a folder with no config.json").fix("give a model's file, or its whole Hugging Face folder");
-  const JsonReader settings = JsonReader::from_file(path);
+Description describe_with_settings(const JsonReader& settings, const std::string& tensors) {
   Description model;
   // First without the tensors, since a setting that rlxc lacks says more than the tensors that come with it.
   describe_model({settings, model.checkpoint});
-  model.checkpoint = read_safetensors(folder);
+  model.checkpoint = read_safetensors(tensors);
   model.spec = describe_model({settings, model.checkpoint});
   if (model.spec.is_tied) model.checkpoint.tie(model.spec.embedding + ".weight", model.spec.head + ".weight");
-  read_text_settings(folder, model);
   return model;
 }
 
+}  // namespace
+
+Description describe_folder(const std::string& folder) {
+  if (!fs::exists(fs::path(folder) / "config.json"))
+    throw Error("it is a folder with no config.json").fix("give a model's file, or its whole Hugging Face folder");
+  return describe_tensors(folder);
+}
+
 Description describe_tensors(const std::string& path) {
-  Description model{.checkpoint = read_safetensors(path)};
-  read_text_settings(fs::is_directory(path) ? fs::path(path) : fs::absolute(path).parent_path(), model);
+  const fs::path folder = fs::is_directory(path) ? fs::path(path) : fs::absolute(path).parent_path();
+  Description model = fs::exists(folder / "config.json")
+                          ? describe_with_settings(JsonReader::from_file(folder / "config.json"), path)
+                          : Description{.checkpoint = read_safetensors(path)};
+  read_text_settings(folder, model);
   return model;
 }
 

@@ -103,6 +103,7 @@ Description::Node read_node(const JsonReader& json) {
   }
   node.op = &*op;
   read_fields(json["op"], name, op->fields, node.fields);
+  json["op"].refuse_unread();  // A misspelt field that is optional would otherwise pass for an absent one.
   node.inputs = json["inputs"].integers(kUnsigned);
   for (const JsonReader& dim : json["shape"]["dims"].list()) {
     const std::string kind = variant_name(dim);

@@ -82,12 +82,35 @@ Tensor normalise(const Call& c, OpKind norm, Tensor x, int64_t axis) {
   return scale_and_shift(c, apply_along(norm, x, {axis}, NormAttrs{c.real("eps")}), axis);
 }
 
-// The scale's size tells whether it is over the axis alone or, as in ONNX, over all from there on.
+// Whether a norm's parameter has an entry for each index of the axis alone or, as in ONNX, of all the axes from there
+// on. Its shape tells, since its size may fit in more than one way.
+bool covers_one_axis(const Call& c, Tensor parameter, int64_t axis) {
+  const Shape& shape = c[0].shape();
+  const Shape rest = shape.drop_front(axis), given = parameter.shape();
+  if (rest.elements() == shape[axis]) return true;
+  if (given.rank() == 1 && given[0] == shape[axis]) {
+    c.need(given[0] != shape[-1],
+           fmt::format("a scale and a bias of {} or the axis -1, since {} fits both axis {} and the last",
+                       Shape::filled(rest.rank(), 1).with(0, shape[axis]), given, axis));
+    return true;
+  }
+  const auto broadcasts_as = [&](const Shape& wanted) {
+    const int rank = std::max(given.rank(), wanted.rank());
+    return Shape::filled(rank - given.rank(), 1).append(given) == Shape::filled(rank - wanted.rank(), 1).append(wanted);
+  };
+  if (broadcasts_as(Shape::filled(rest.rank(), 1).with(0, shape[axis]))) return true;
+  c.need(broadcasts_as(rest) || broadcasts_as({rest.elements()}),
+         fmt::format("a scale and a bias of [{}] or {}, not {}", shape[axis], rest, given));
+  return false;
+}
+
 template <OpKind Norm>
 Tensor norm(const Call& c) {
   const int64_t axis = c.axis();
   const Shape& shape = c[0].shape();
-  if (c[1].shape().elements() == shape[axis]) return normalise(c, Norm, c[0], axis);
+  const bool is_one_axis = covers_one_axis(c, c[1], axis);
+  c.need(covers_one_axis(c, c[2], axis) == is_one_axis, "a scale and a bias over the same axes");
+  if (is_one_axis) return normalise(c, Norm, c[0], axis);
   const Tensor rows = reshape(c[0], shape.slice(0, axis).append({shape.drop_front(axis).elements()}));
   return reshape(normalise(c, Norm, rows, axis), shape);
 }

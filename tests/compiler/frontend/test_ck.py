@@ -154,6 +154,11 @@ def test_a_wrong_value_is_named(rlxc):
         (bare, ["config", "num_kv_heads"], 3, "cannot share"),
         (bare, ["config", "hidden_size"], 44, "even"),
         (bare, ["config", "rope_theta"], 1e39, "rope_theta"),
+        (bare, ["config", "rope_thta"], 1e4, "'config.rope_thta'"),
+        (bare, ["buffers", 0, "dtyp"], "bf16", "'buffers.0.dtyp'"),
+        (bare, ["buffers", 0, "shape", 0, "mul"], 2, "'buffers.0.shape.0.mul'"),
+        (bare, ["nodes", 11, "layr"], 1, "'nodes.11.layr'"),
+        (whole, ["lowering", "base_context"], 4, "'lowering.base_context'"),
         (bare, ["buffers"], [], "'buffers'"),
         (bare, ["buffers", 0, "dtype"], "fp8", "token_emb: the dtype fp8"),
         (bare, ["buffers", 0, "scope"], "block", "scope block"),
@@ -221,7 +226,8 @@ def test_each_kind_of_weights(rlxc):
     for weights in "model", "model/model.safetensors", "model.gguf":
         check_generation(rlxc, "ck.json", model, PROMPT, "--weights", weights)
     assert "--weights" in rlxc.fails("generate", "ck.json", "--tokens", 1)
-    assert "'lm_head.weight' differs" in rlxc.fails("run", store(rlxc, editable(rlxc)), *WEIGHTS)
+    tied = editable(rlxc, store(rlxc, CONFIG | {"rms_norm_eps": 1e-6}))
+    assert "'lm_head.weight' differs" in rlxc.fails("run", store(rlxc, tied), *WEIGHTS)
 
 
 def test_a_package_has_the_tokenizer_and_stop_tokens_of_the_weights(rlxc):
@@ -348,7 +354,27 @@ def give_each_mode_its_attention(file, model):
 def test_an_edited_file_does_what_it_says(rlxc, edit):
     model, file = save(rlxc), editable(rlxc, "model")
     model = edit(file, model) or model
+    (rlxc.folder / "model/config.json").unlink()  # The file could not differ from it.
     check_generation(rlxc, store(rlxc, file), model, PROMPT, *WEIGHTS)
+
+
+def test_a_file_must_agree_with_the_settings_of_its_weights(rlxc):
+    save(rlxc)
+    gguf_files.convert(rlxc.folder / "model", rlxc.folder / "model.gguf", gguf_files.encode_as("f32"))
+    whole = editable(rlxc, "model")
+    for changes, weights, message in [
+        ({"rope_theta": None}, "model", "rope_theta is 0, but the settings of the weights make it 10000"),
+        ({"rope_theta": 50}, "model.gguf", "rope_theta is 50"),
+        ({"rms_norm_eps": 0.25}, "model/model.safetensors", "rms_norm_eps is 0.25"),
+        ({"num_attention_heads": 2, "num_kv_heads": 1}, "model", "num_attention_heads is 2"),
+        ({"num_layers": 1}, "model", "num_layers is 1"),
+        ({"context_window": 321}, "model", "context_window is 321"),
+    ]:
+        file = whole | {"config": whole["config"] | changes, "nodes": whole["nodes"][:PER_LAYER]}
+        assert message in rlxc.fails(store(rlxc, file), "--weights", weights, "--emit=graph")
+    (rlxc.folder / "model/config.json").unlink()
+    store(rlxc, file | {"config": whole["config"] | {"num_layers": 1}})
+    assert 'layers.1.input_layernorm.weight" has no place' in rlxc.fails("ck.json", *WEIGHTS, "--emit=graph")
 
 
 def test_a_gpu_tells_decode_from_prefill(rlxc):
@@ -361,6 +387,7 @@ def test_positions_are_learned_without_rope(rlxc):
     model, file = save(rlxc), editable(rlxc, "model")
     turn_rope_off(file, model)
     file["meta"]["has_pos_emb"] = True
+    (rlxc.folder / "model/config.json").unlink()
     assert "embed_positions" in rlxc.fails("run", store(rlxc, file), *WEIGHTS)
     path, table = rlxc.folder / "model/model.safetensors", torch.randn(320, 48)
     tensors = safetensors.torch.load(path.read_bytes()) | {"model.embed_positions.weight": table}
@@ -385,6 +412,7 @@ def test_a_block_dtype_is_made_from_floats_or_found_in_the_weights(rlxc):
 def test_what_cannot_run_names_its_node(rlxc):
     save(rlxc, hidden_size=40, intermediate_size=44)
     whole = editable(rlxc, "model")
+    (rlxc.folder / "model/config.json").unlink()
     for edit, node, message in [
         (lambda file: file["nodes"].pop(SWIGLU), 8, "swiglu_out of layer 0, which nothing has written"),
         (lambda file: file["nodes"][UP].update(layer=1), UP, "ln2_out of layer 1, which nothing"),

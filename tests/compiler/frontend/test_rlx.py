@@ -226,7 +226,10 @@ def norms(g):
     planes, block = (gain[:, None, None], bias[:, None, None]), normal(3, 4)
     g.expect({"LayerNorm": eps | {"axis": -1}}, [x, gain, bias], standard(x) * gain + bias)
     g.expect({"LayerNorm": eps | {"axis": 2}}, [x, block, -block], standard(x, (2, 3)) * block - block)
-    g.expect({"RmsNorm": eps | {"axis": 1}}, [x, gain, bias], rms(x, 1) * planes[0] + planes[1])
+    g.expect({"RmsNorm": eps | {"axis": 1}}, [x, *planes], rms(x, 1) * planes[0] + planes[1])
+    g.expect(
+        {"LayerNorm": eps | {"axis": 2}}, [x, more[:3], bias[:3]], standard(x, 2) * more[:3, None] + bias[:3, None]
+    )
     g.expect({"LayerNorm2d": eps}, [x, gain, bias], standard(x, 1) * planes[0] + planes[1])
     grouped = standard(x.reshape(2, 2, -1)).reshape(x.shape)
     g.expect({"GroupNorm": eps | {"num_groups": 2}}, [x, gain, bias], grouped * planes[0] + planes[1])
@@ -412,6 +415,10 @@ BAD_JSON = {
     "'nodes.1.op.Softmax.axis' is missing": one_op({"Softmax": {}}),
     "inputs.0' is not a whole number": one_op(NEGATE, [-1]),
     "operand 1 is not an earlier node": one_op(NEGATE, [1]),
+    "Softmax.axes' is not supported": one_op({"Softmax": {"axis": 1, "axes": [0]}}),
+    "Attention.score_scal' = 0.5 is not supported": one_op(
+        {"Attention": {"num_heads": 1, "head_dim": 4, "mask_kind": "None", "score_scal": 0.5}}, [0, 0, 0]
+    ),
     "it has 2 operands": one_op(NEGATE, [0, 0]),
     "its id is 5": one_op(NEGATE).replace('"id": 1', '"id": 5'),
     "output 2 is not a node": one_op(NEGATE, outputs=[2]),
@@ -432,6 +439,26 @@ def test_bad_json_writes_nothing(rlxc, cause):
     (rlxc.folder / "graph.json").write_text(BAD_JSON[cause])
     assert cause in rlxc.fails("graph.json", "-o", "out.rlxp")
     assert not (rlxc.folder / "out.rlxp").exists()
+
+
+@pytest.mark.parametrize(
+    ("shape", "scale", "message"),
+    [
+        ([2, 4, 4], [4], "fits both axis 1 and the last"),
+        ([2, 4, 4], [1, 1, 4], "[4] or [4, 4], not [1, 1, 4]"),
+        ([2, 6, 2, 3], [2, 3], "[6] or [6, 2, 3], not [2, 3]"),
+        ([2, 3, 4], [4, 3], "[3] or [3, 4], not [4, 3]"),
+    ],
+)
+def test_a_norms_axes_are_not_guessed_from_a_size(rlxc, shape, scale, message):
+    ops = [({"Input": {"name": "x"}}, [], shape), ({"Input": {"name": "scale"}}, [], scale)]
+    ops.append(({"LayerNorm": {"axis": 1, "eps": 0.5}}, [0, 1, 1], shape))
+    nodes = [
+        {"id": i, "op": op, "inputs": inputs, "shape": {"dims": [{"Static": n} for n in dims], "dtype": "F32"}}
+        for i, (op, inputs, dims) in enumerate(ops)
+    ]
+    (rlxc.folder / "graph.json").write_text(json.dumps({"nodes": nodes, "outputs": [2]}))
+    assert message in rlxc.fails("graph.json", "--emit=graph")
 
 
 def pack(layout, *values):

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/registry/devices.h"
+#include "runtime/session/world.h"
 
 namespace rlxc {
 namespace {
@@ -15,7 +16,17 @@ Loaded load_on(std::unique_ptr<Device> device, const ModelSource& source, const 
   Model model = source.load(*device, asked.empty() || has(asked, "native") ? ""
                                      : best != runnable.end()              ? *best
                                                                            : asked[0]);
-  return {std::move(device), std::move(model)};
+  return {std::move(device), std::move(model), World::current().size > 1 && source.checksum ? source.checksum() : 0};
+}
+
+// The index has the checksums, so no weight is read. The code may differ, since ranks may have other architectures.
+uint64_t checksum_of(const Package& package) {
+  const auto line = [](const Entry& entry) {
+    return entry.name + ' ' + (entry.checksum ? *entry.checksum : std::to_string(checksum(entry.stored.view()))) + '\n';
+  };
+  std::string lines = join(package.tensors, "", line);
+  for (const SidecarEntry& sidecar : package.sidecars) lines += Model::is_executable(sidecar) ? "" : line(sidecar);
+  return checksum(lines);
 }
 
 }  // namespace
@@ -24,6 +35,7 @@ ModelSource ModelSource::of(const Package& package, std::string_view entry) {
   ModelSource source{.load = [package, entry = std::string(entry)](const Device& device, std::string_view arch) {
     return Model::from_package(package, device, arch, entry);
   }};
+  source.checksum = [package] { return checksum_of(package); };
   std::ranges::copy_if(kTargets, std::back_inserter(source.compiled_for),
                        [&](const std::string& target) { return !Model::archs_in(package, target).empty(); });
   if (source.compiled_for.empty()) source.compiled_for = {"cpu"};  // Loading then says what the package lacks.

@@ -10,12 +10,16 @@ struct ModelSource {
   std::vector<std::string> compiled_for;                            // Empty if it can be compiled for any target.
   std::function<Model(const Device&, std::string_view arch)> load;  // With no `arch`, the best for the device.
 
+  // Of the whole model's graph, weights and sidecars, whichever part of it this rank runs.
+  std::function<uint64_t()> checksum = {};
+
   static ModelSource of(const Package& package, std::string_view entry = kMainEntry);
 };
 
 struct Loaded {
   std::unique_ptr<Device> device;
   Model model;
+  uint64_t checksum = 0;  // The source's, in a job of several ranks.
 };
 
 // On the first of the targets asked for that can take it or, with one warning, on the CPU.

@@ -49,6 +49,7 @@ Loaded open_model(const Options& options, const CompilerCommands* compiler, Cach
   Loaded loaded = compile_or_load(options, compiler, cache);
   if (options.tensor_parallel > 0) world.check_size(ranks_of(loaded.model.executable()));
   check_ranks_agree(loaded.model.executable());
+  check_ranks_agree("weights or settings", std::to_string(loaded.checksum));
   return loaded;
 }
 

@@ -6,6 +6,8 @@
 #include "backends/registry/devices.h"
 #include "compiler/driver/package.h"
 #include "compiler/driver/placement.h"
+#include "compiler/graph/text_form.h"
+#include "runtime/base/thread_pool.h"
 #include "runtime/package/write.h"
 
 namespace rlxc {
@@ -25,6 +27,18 @@ std::string automatic_target() {
 LoadOptions with_precision(LoadOptions options, Precision precision) {
   options.keeps_f32 = precision == Precision::F32;
   return options;
+}
+
+uint64_t checksum_of(const Graph& graph) {
+  std::vector<Blob> parts = {Blob::copy(to_text(graph, WeightText::Omitted))};
+  for (const auto& [name, weight] : graph.weights) parts.push_back(weight.array.data);
+  for (const auto& [name, bytes] : graph.sidecars) parts.push_back(bytes);
+  std::vector<uint64_t> sums(parts.size());
+  in_parallel(parts.size(), [&](size_t i) {
+    sums[i] = checksum(parts[i].view());
+    parts[i].release_pages();
+  });
+  return checksum(join(sums));
 }
 
 void add_once(std::vector<std::string>& names, const std::string& name) {
@@ -67,7 +81,7 @@ const Compilation& Compiler::compilation_for(const std::string& target, std::str
 }
 
 ModelSource Compiler::source(std::string_view entry) {
-  return {.load = [this, entry = std::string(entry)](const Device& device, std::string_view arch) {
+  ModelSource source{.load = [this, entry = std::string(entry)](const Device& device, std::string_view arch) {
     const Compilation& compilation = compilation_for(device.target(), entry);
     const Backend& backend = compilation.backend();
     const Target target = backend.target(arch.empty() ? backend.best_of(device.archs()) : std::string(arch));
@@ -76,6 +90,16 @@ ModelSource Compiler::source(std::string_view entry) {
     if (graph_.backward) model.sources = compilation.weights();
     return model;
   }};
+  source.checksum = [this] {
+    if (load_.ranks == 1) return checksum_of(graph_);
+    LoadOptions whole = load_;  // As its files have it, which takes no copying.
+    whole.ranks = 1;
+    whole.rank = 0;
+    whole.quantize = "";
+    whole.warn = [](const std::string&) {};
+    return checksum(fmt::format("{} {}", checksum_of(load_graph(path_, whole)), load_.quantize));
+  };
+  return source;
 }
 
 std::vector<std::string> Compiler::targets() const {

@@ -265,6 +265,28 @@ def test_ranks_sample_as_rank_zero_does_and_must_share_a_prompt(rlxc):
     assert "ranks 0 and 1 differ in their prompts" in result.stderr
 
 
+def test_a_stale_file_on_one_rank_is_an_error(rlxc):
+    job = Job(rlxc, 2)
+
+    def check(command, first, second, *options):
+        result = job.call_each([command, first, *options], [command, second, *options])
+        assert (result.returncode, result.stdout) == (1, "")
+        assert "ranks 0 and 1 differ in their weights" in result.stderr
+
+    # Only rank 0 would use the number that differs, and only rank 1 has it.
+    model = save(rlxc, num_hidden_layers=1)
+    model.model.layers[0].mlp.up_proj.weight.data[0, 0] += 1
+    model.save_pretrained(rlxc.folder / "stale")
+    check("generate", "model", "stale", "--tokens", 1)
+    for name in "model", "stale":
+        rlxc(name, "--target=cpu", "--arch=native", "--tensor-parallel=2", "-o", f"{name}.rlxp")
+    check("generate", "model.rlxp", "stale.rlxp", "--tokens", 1)
+
+    text = "g (float[b, 3] x) => (float[] y) { y = MatMul(x, w) }"
+    paths = [rlxc.save(parse(text, w=normal(3, 3) + i), f"{i}.onnx") for i in range(2)]
+    check("run", *paths, *rlxc.feed({"x": normal(4, 3)}))
+
+
 def test_the_job_ends_when_a_rank_dies(rlxc):
     save(rlxc, max_position_embeddings=200_000)
     job = Job(rlxc, 2)

@@ -28,7 +28,9 @@ def test_one_minilm_package_serves_every_shape(rlxc, minilm):
     rlxc(minilm, "--arch=native", "-o", "minilm.rlxp")
     for shape in [(1, 1), (3, 37), (1, 128)]:
         rlxc.check_against_peer(minilm, feeds(*shape), "minilm.rlxp")
-    assert "sequence_length = 513" in rlxc.fails("run", "minilm.rlxp", *rlxc.feed(feeds(1, 513)))
+    assert "sequence_length is 513, and may be at most 512" in rlxc.fails(
+        "run", "minilm.rlxp", *rlxc.feed(feeds(1, 513))
+    )
 
 
 def test_int8_minilm_is_as_near_to_f32_as_in_onnx_runtime(rlxc, minilm):

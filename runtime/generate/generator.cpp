@@ -40,7 +40,7 @@ Generator::Generator(const LanguageModel& model, Ints prompt, const GenerationOp
   if (prompt_.empty()) throw Error("the prompt has no tokens").fix("give at least one");
   if (std::ssize(prompt_) > model.context) {
     throw Error("the prompt has {} tokens, and the model's context holds {}", prompt_.size(), model.context)
-        .fix("shorten the prompt");
+        .fix("shorten the prompt to at most {} tokens", model.context);
   }
   if (options.max_tokens < 0) throw Error("cannot make {} tokens", options.max_tokens).fix("ask for 0 or more");
   check_tokens(prompt_, "the prompt", model.vocabulary);

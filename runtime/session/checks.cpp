@@ -1,6 +1,7 @@
 #include "runtime/session/checks.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace rlxc {
 namespace {
@@ -38,10 +39,30 @@ void bind_extents(const Executable::Value& input, const Array& given, Bindings& 
     if (extent < symbol.range.min || extent > symbol.range.max || extent % symbol.divisor != 0) {
       const std::string step = symbol.divisor == 1 ? "" : fmt::format(" and a multiple of {}", symbol.divisor);
       throw mismatch(fmt::format(" with {} in {}..{}{}", dim, symbol.range.min, symbol.range.max, step))
-          .fix("change the input, or compile with a wider --dim {}=LOW..HIGH", symbol.name);
+          .fix(
+              "{}, or widen the --dim {}=LOW..HIGH that it was compiled with, if any",
+              extent > symbol.range.max ? fmt::format("make {} at most {}", dim, symbol.range.max) : "change the input",
+              symbol.name);
     }
     bound = extent;
   }
+}
+
+bool holds(const Requirement& requirement, const Bindings& bindings) {
+  const int64_t a = requirement.left.evaluate(bindings), b = requirement.right.evaluate(bindings);
+  return requirement.is_equality ? a == b : a <= b;
+}
+
+// How large the symbol may be, if the requirement fails because it is too large, as for a table of positions.
+std::optional<int64_t> upper_limit(const Requirement& requirement, const std::string& symbol, Bindings bindings) {
+  int64_t good = 2, bad = bindings.at(symbol);
+  const auto holds_at = [&](int64_t value) { return bindings[symbol] = value, holds(requirement, bindings); };
+  if (bad <= good || !holds_at(1) || !holds_at(good)) return {};
+  while (bad - good > 1) {
+    const int64_t middle = std::midpoint(good, bad);
+    (holds_at(middle) ? good : bad) = middle;
+  }
+  return good;
 }
 
 }  // namespace
@@ -74,13 +95,19 @@ void bind_symbol(const Executable::Control& control, int position, int64_t value
 }
 
 void check_requirements(const Executable& executable, size_t stage, const Bindings& bindings) {
-  for (const auto& [left, right, is_equality, reason, its_stage] : executable.requirements) {
-    if (its_stage != static_cast<int>(stage)) continue;
-    const int64_t a = left.evaluate(bindings), b = right.evaluate(bindings);
-    if (is_equality ? a == b : a <= b) continue;
-    throw Error("{}: this needs {} {} {}, but with {} they are {} and {}", reason, left,
-                is_equality ? "==" : "<=", right, describe(bindings), a, b)
-        .fix("use input {} for which that holds", stage == 0 ? "shapes" : "shapes and values");
+  for (const Requirement& requirement : executable.requirements) {
+    const auto& [left, right, is_equality, reason, its_stage] = requirement;
+    if (its_stage != static_cast<int>(stage) || holds(requirement, bindings)) continue;
+    const Error failure("{}: this needs {} {} {}, but with {} they are {} and {}", reason, left,
+                        is_equality ? "==" : "<=", right, describe(bindings), left.evaluate(bindings),
+                        right.evaluate(bindings));
+    for (const auto& [symbol, value] : bindings) {
+      if (const std::optional<int64_t> limit = upper_limit(requirement, symbol, bindings)) {
+        throw failure.within("{} is {}, and may be at most {}", symbol, value, *limit)
+            .fix("shorten the inputs until {} is at most {}", symbol, *limit);
+      }
+    }
+    throw failure.fix("use input {} for which that holds", stage == 0 ? "shapes" : "shapes and values");
   }
 }
 

@@ -127,3 +127,22 @@ def test_a_missing_device_falls_back_unless_forbidden(rlxc):
     result = rlxc.call(*arguments, "--json")
     assert (json.loads(result.stdout)["target"], result.stderr.count("warning")) == ("cpu", 1)
     rlxc.fails(*arguments, "--no-fallback", status=3)
+
+
+def test_a_text_that_is_too_long_is_told_its_limit(rlxc):
+    """As in RoBERTa, the table of positions starts at 2."""
+    text = """g (float[b, n] x, float[m] other) => (float[] y, float[] z) {
+        n = Shape<start = 1>(x)
+        end = Add(n, two)
+        positions = Slice(table, two, end)
+        y = Add(x, positions)
+        fives = Reshape(other, rows)
+        z = Neg(fives)
+    }"""
+    path = rlxc.save(parse(text, table=normal(514), two=np.array([2]), rows=np.array([-1, 5])))
+    error = rlxc.fails("run", path, *rlxc.feed({"x": normal(3, 600), "other": normal(5)}))
+    assert "n is 600, and may be at most 512" in error
+    assert "at most" not in rlxc.fails("run", path, *rlxc.feed({"x": normal(3, 512), "other": normal(7)}))
+    assert "at most 8" in rlxc.fails(
+        "run", path, "--dim", "n=1..8", *rlxc.feed({"x": normal(3, 9), "other": normal(5)})
+    )

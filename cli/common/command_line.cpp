@@ -188,7 +188,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     add_split_option(app, options);
     app.add_option("-o,--output", options.output, "The package to write; with --emit, a file or, for source, a folder");
     app.add_option("--emit", options.emit, "Print a stage in place of a package")
-        ->check(CLI::IsMember({"graph", "plan", "kernels", "source", "ck-ir"}));
+        ->check(CLI::IsMember({"graph", "passes", "plan", "kernels", "source", "ck-ir"}));
     app.add_option("--mode", options.mode, "backward adds that entry point; with --emit=ck-ir, what to lower for")
         ->check(CLI::IsMember({"prefill", "decode", "backward"}));
     add_check_options(*app.add_subcommand("check", "Test a device, or a model on it against the float64 evaluator"),

@@ -32,12 +32,14 @@ void write_kernels(const std::string& folder, const Executable& executable, cons
     write_file(fs::path(folder) / (kernel.name + extension), kernel.code);
 }
 
-void emit_stage(const Options& options, const Compilation& compilation, const Target& target) {
+void emit_stage(const Options& options, const Graph& source, const Compilation& compilation, const Target& target) {
   const Backend& backend = compilation.backend();
   std::string text;
   if (options.emit == "graph") {
     // With rank 0's weights, every rank would take them for its own.
     text = to_text(compilation.graph(), options.tensor_parallel > 1 ? WeightText::Omitted : WeightText::Located);
+  } else if (options.emit == "passes") {
+    text = compilation.trace_passes(source);
   } else if (options.emit == "plan") {
     text = to_string(compilation.generate(target, Entries::Both, KernelForm::Descriptor));
   } else if (options.emit == "source" && !options.output.empty()) {
@@ -74,7 +76,8 @@ void compile(const Options& options) {
 
   const std::vector<std::string> targets = compiler.targets();
   if (!options.emit.empty()) {
-    return emit_stage(options, compiler.compilation_for(targets[0], options.entry), first_target(options, compiler));
+    return emit_stage(options, compiler.graph(options.entry), compiler.compilation_for(targets[0], options.entry),
+                      first_target(options, compiler));
   }
   const Package package = compiler.write(options.output);
 

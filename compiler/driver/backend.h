@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/passes/pipeline.h"
 #include "compiler/schedule/common/group_writer.h"
 #include "compiler/schedule/common/knobs.h"
 #include "runtime/executable/executable.h"
@@ -12,7 +13,7 @@ struct Backend {
   std::string source_extension, code_extension;             // The second is empty if no tool reads the code as it is.
   Target (*target)(const std::string& arch);                // Throws if it knows no such architecture.
   std::vector<std::string> (*portable_archs)(SpecialWork);  // Those of a package, best first.
-  Graph (*prepare)(const Graph&, Precision);
+  std::vector<Pass> (*preparation)(Precision);
   std::vector<Variant> (*schedule)(const Graph&, const Group&, const Target&, Knobs&);
   std::string (*emit_code)(const KernelDescriptor&, const Target&);
   std::string (*emit_source)(const KernelDescriptor&, const Target&);

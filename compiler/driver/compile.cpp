@@ -10,8 +10,6 @@
 
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/batch_axes.h"
-#include "compiler/passes/layout.h"
-#include "compiler/passes/recognize.h"
 #include "compiler/passes/swap_products.h"
 #include "compiler/plan/memory_plan.h"
 
@@ -19,12 +17,6 @@ namespace rlxc {
 namespace {
 
 using Storage = Executable::Storage;
-
-// Recognition comes first, while the exporter's spelling is intact. Transposes sink before the back end prepares its
-// operands, so that it sees the true layouts, and again after, to carry what it added.
-Graph optimise(const Graph& source, const Backend& backend, Precision precision) {
-  return sink_transposes(backend.prepare(sink_transposes(swap_products(recognize_composites(source))), precision));
-}
 
 Dim count_flops(const Graph& graph, const Node& node) {
   const auto input = [&](size_t position) -> const Shape& { return graph[node.inputs[position]].type.shape; };
@@ -171,7 +163,7 @@ Compilation::Compilation(const Graph& source, const Backend& backend, Precision 
       cache_(cache),
       records_(records),
       source_text_(cache ? to_text(source, WeightText::Omitted) : ""),
-      graph_(optimise(source, backend, precision)),
+      graph_(run_passes(source, pipeline(backend.preparation(precision)))),
       index_limits_(limit_indices(graph_)),
       groups_(fuse(graph_)) {}
 
@@ -182,6 +174,21 @@ std::vector<std::string> Compilation::portable_archs() const {
   };
   return backend_.portable_archs({precision_ >= Precision::F16 || (has_halves && precision_ != Precision::F32),
                                   std::ranges::any_of(graph_.nodes, multiplies_integers)});
+}
+
+std::string Compilation::trace_passes(const Graph& source) const {
+  std::string text = "# source\n" + to_text(source, WeightText::Omitted);
+  run_passes(source, pipeline(backend_.preparation(precision_)), [&](const Pass& pass, const Graph& result) {
+    text += fmt::format("\n# after {}\n{}", pass.name, to_text(result, WeightText::Omitted));
+  });
+  text += "\n# groups\n";
+  const auto labelled = [&](NodeId id) { return fmt::format("%{} {}", id, graph_[id].op); };
+  for (const Group& group : groups_) {
+    text += fmt::format("{}: {}{}; writes {}\n", group.is_init ? "init" : "main", join(group.nodes, ", ", labelled),
+                        group.anchor ? fmt::format("; anchor %{}", *group.anchor) : "",
+                        join(group.outputs, " ", [](NodeId id) { return fmt::format("%{}", id); }));
+  }
+  return text;
 }
 
 Arrays Compilation::weights() const {

@@ -29,6 +29,8 @@ class Compilation {
   Tuning tuning_for(const Target& target) const;  // What the records say of this graph.
   std::vector<std::string> portable_archs() const;
   Arrays weights() const;
+  // The graph that it was made from, that after each pass, and then the groups.
+  std::string trace_passes(const Graph& source) const;
 
   // Only Code can run; the other forms put text in its place.
   Executable generate(const Target& target, Entries entries = Entries::Both, KernelForm form = KernelForm::Code) const;

@@ -27,8 +27,8 @@ int64_t position_in(const ExactArray& array, const Ints& index) {
 }
 
 // Adds the products of `count` elements along a row of input 0 and down a column of input 1.
-Scalar add_dot(const Evaluation& e, const Ints& left, const Ints& right, int64_t count, Scalar sum) {
-  const int64_t row = position_in(e[0], left), column = position_in(e[1], right), stride = e[1].shape.back();
+Scalar add_dot(const Evaluation& e, const Ints& in_a, const Ints& in_b, int64_t count, Scalar sum) {
+  const int64_t row = position_in(e[0], in_a), column = position_in(e[1], in_b), stride = e[1].shape.back();
   const bool is_paired = e.attributes.is_paired();
   for (int64_t i = 0; i < count; ++i) {
     const Scalar a = e[0].elements[row + i], b = e[1].elements[column + i * stride];
@@ -245,9 +245,9 @@ Scalar eval_sort(const Evaluation& e, const Ints& index) {
 }
 
 Scalar eval_matmul(const Evaluation& e, const Ints& index) {
-  Ints left = index, right = index;
-  left.back() = right[index.size() - 2] = 0;
-  return add_dot(e, left, right, e[0].shape.back(), {});
+  Ints in_a = index, in_b = index;
+  in_a.back() = in_b[index.size() - 2] = 0;
+  return add_dot(e, in_a, in_b, e[0].shape.back(), {});
 }
 
 Scalar eval_conv(const Evaluation& e, const Ints& index) {

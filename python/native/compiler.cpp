@@ -2,6 +2,7 @@
 
 #include "compiler/driver/compiler.h"
 
+#include "compiler/frontend/onnx/proto.h"
 #include "compiler/passes/backward.h"
 #include "python/native/graph.h"
 #include "python/native/runner.h"
@@ -109,6 +110,22 @@ void write_source(const Source& source, const Options& options, const nb::bytes&
   Compiler(source.graph, source.path, options, options.precision).write(path);
 }
 
+// The fields of Python's ModelMetadata that the model sets.
+nb::dict onnx_metadata(const nb::bytes& given, bool is_path) {
+  const Blob file = is_path ? Blob::map_file(path_of(given)) : Blob();
+  const onnx::Metadata metadata =
+      onnx::parse_metadata(is_path ? file.view() : std::string_view(given.c_str(), given.size()));
+  const auto decoded = [](std::string_view text) {
+    return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
+  };
+  nb::dict fields, properties;
+  for (const auto& [name, text] : metadata.texts) fields[name.c_str()] = decoded(text);
+  for (const auto& [key, text] : metadata.properties) properties[decoded(key)] = decoded(text);
+  if (metadata.version) fields["version"] = *metadata.version;
+  fields["custom_metadata_map"] = properties;
+  return fields;
+}
+
 Runner load_package(const Package& package, const Options& options, std::string_view entry) {
   return Runner(load_model(ModelSource::of(package, entry), options));
 }
@@ -130,6 +147,7 @@ void bind_compiler(nb::module_& module) {
       .def("with_weights", with_weights)
       .def("compile", compile_source, nb::arg(), nb::arg() = kMainEntry, nb::call_guard<WithoutGil>())
       .def("write", write_source);
+  module.def("onnx_metadata", onnx_metadata);
   module.def("load", load_package, nb::arg(), nb::arg(), nb::arg() = kMainEntry, nb::call_guard<WithoutGil>());
 }
 

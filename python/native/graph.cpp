@@ -26,9 +26,10 @@ onnx::Attribute attribute_of(const std::string& name, nb::handle value) {
   return attribute;
 }
 
-// The first result of an operator of this opset.
-Tensor apply_onnx(GraphBuilder& builder, const std::string& op, const std::vector<std::optional<Tensor>>& inputs,
-                  const nb::dict& attributes) {
+// The results of an operator of this opset. An optional one that it builds only on request is None.
+std::vector<std::optional<Tensor>> apply_onnx(GraphBuilder& builder, const std::string& op,
+                                              const std::vector<std::optional<Tensor>>& inputs,
+                                              const nb::dict& attributes) {
   constexpr int64_t kOpset = 23;
   onnx::NodeProto node{.name = builder.graph.source, .op = op, .inputs = std::vector<std::string>(inputs.size())};
   for (const auto [name, value] : attributes)
@@ -37,7 +38,10 @@ Tensor apply_onnx(GraphBuilder& builder, const std::string& op, const std::vecto
   onnx::Call call{builder.graph, builder.folder, no_tensors, node, kOpset, {}};
   for (const std::optional<Tensor>& input : inputs) call.inputs.push_back(input.value_or(Tensor()));
   call.narrow_types.resize(inputs.size());
-  return onnx::operators().at(op)(call).at(0);
+  std::vector<std::optional<Tensor>> results;
+  for (const Tensor result : onnx::operators().at(op)(call))
+    results.push_back(result ? std::optional(result) : std::nullopt);
+  return results;
 }
 
 void bind_dim(nb::module_& module) {

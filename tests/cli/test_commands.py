@@ -45,6 +45,19 @@ def test_a_package_is_a_reproducible_flat_container(rlxc):
     assert all(name.startswith("rlxc.") for name in ids)
 
 
+def test_the_passes_end_in_the_graph_and_its_groups(rlxc):
+    stages = [stage.partition("\n") for stage in ("\n" + rlxc(MODEL, "--emit=passes")).split("\n# ")[1:]]
+    passes = ["recognize", "sink-transposes", "winograd", "pair-integers", "prepare", "sink-transposes"]
+    assert [title for title, _, _ in stages] == ["source", *(f"after {name}" for name in passes), "groups"]
+    *graphs, groups = (text for _, _, text in stages)
+    assert ["= pack " in text for text in graphs] == [False] * 5 + [True] * 2
+    operations = [
+        [line.partition(" : ")[0] for line in text.splitlines()] for text in (graphs[-1], rlxc(MODEL, "--emit=graph"))
+    ]
+    assert operations[0] == operations[1]
+    assert any(line.startswith("main: ") and " conv, " in line and "; anchor %" in line for line in groups.splitlines())
+
+
 def test_each_stage_can_be_printed(rlxc):
     assert "main:\n" in rlxc(MODEL, "--emit=plan")
     assert "workgroup [1, 1, 1]" in rlxc(MODEL, "--emit=kernels")

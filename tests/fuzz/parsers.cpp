@@ -3,6 +3,7 @@
 
 #include "compiler/frontend/decoder/build_graph.h"
 #include "compiler/frontend/onnx/import.h"
+#include "compiler/frontend/onnx/proto.h"
 #include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/graph/text_form.h"
 #include "runtime/base/npy.h"
@@ -27,6 +28,7 @@ void touch(const Graph& graph) {
 void read_onnx(const Blob& file) {
   if (file.view().starts_with('\x10')) return touch(onnx::parse_tensor_file(file, "tensor.pb"));
   touch(import_onnx(file, "model.onnx", {}));
+  onnx::parse_metadata(file.view());
 }
 
 void read_npy(const Blob& file) { touch(parse_npy(file)); }

@@ -1,9 +1,12 @@
 """ATen's operators through torch.compile, against eager PyTorch. Each group is one graph, since tracing is slow."""
 
 import math
+import os
 
 import pytest
 import torch
+from rlxc import _native
+from rlxc._torch.weights import Specialisations
 from torch.nn import functional as F
 
 NAN, INF = math.nan, math.inf
@@ -270,3 +273,33 @@ def test_operators_match_eager_for_any_batch(group):
     torch.testing.assert_close(compiled(*first), group(*first), equal_nan=True)
     with torch.compiler.set_stance("fail_on_recompile"):
         torch.testing.assert_close(compiled(*arguments(7)), group(*arguments(7)), equal_nan=True)
+
+
+def test_sorts_scatters_and_scans_are_primitives(monkeypatch, tmp_path):
+    def function(x, n):
+        flags, one, written = x > 0, x[0, 0], x.clone()
+        written[:, n[0, :1]] = 2.0
+        return (
+            (
+                tuple(x.sort(stable=True)),
+                tuple(flags.sort(stable=True)),
+                tuple(one.sort()),
+                tuple(x.topk(0)),
+                x.cumprod(1),
+                written,
+            ),
+            (one.scatter(0, n[0, 0] * 0, 3.0), flags.scatter_add(1, n, flags), x.half().scatter_add(1, n, x.half())),
+            [y.scatter_reduce(1, n, y, "mean", include_self=False) for y in (x, (x * 9).long())],
+        )
+
+    seen, original = [], Specialisations.__init__
+    monkeypatch.setattr(Specialisations, "__init__", lambda self, *given: original(self, *given) or seen.extend(given))
+    torch.manual_seed(0)
+    x, n = torch.randint(-9, 9, (3, 7)) / 4, torch.randint(0, 7, (2, 5))
+    torch.testing.assert_close(torch.compile(function, backend="rlxc", fullgraph=True)(x, n), function(x, n))
+    built, options, *_ = seen
+    path = os.fsencode(tmp_path / "graph.rlxp")
+    _native.Source.bind(built, {}).write(options, path)
+    graph = _native.Package.open(path).sidecar("rlxc.graph").decode()
+    assert all(f"= {op} " in graph for op in ("sort", "scatter", "scan"))
+    assert "= reduce " not in graph

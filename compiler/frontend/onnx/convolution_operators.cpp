@@ -2,6 +2,7 @@
 
 #include "compiler/frontend/onnx/interpolation.h"
 #include "compiler/frontend/onnx/window.h"
+#include "compiler/ops/convolution.h"
 
 namespace rlxc::onnx {
 namespace {
@@ -22,24 +23,6 @@ Tensor with_bias(Call& c, Tensor y, size_t input) {
         .fix("export the model again with a bias of [{}], or none", y.shape()[-1]);
   }
   return channels_first(c.plus(y, input));
-}
-
-// From [outputs, inputs per group, taps...] to what the graph's conv takes.
-Tensor grouped_weights(Tensor filters, int64_t groups) {
-  const Shape& shape = filters.shape();
-  const Dim taps = shape.drop_front(2).elements(), outputs = shape[0] / groups;
-  return reshape(transpose(reshape(filters, {groups, outputs, shape[1], taps}), {0, 3, 2, 1}),
-                 {groups, taps * shape[1], outputs});
-}
-
-// Splits an axis of taps, dilated and flipped, into [taps, phases].
-Tensor split_phases(Tensor filters, int64_t axis, int64_t step, int64_t dilation) {
-  const Shape& shape = filters.shape();
-  const Shape front = shape.slice(0, axis), back = shape.drop_front(axis + 1);
-  const Dim taps = ceil_div((shape[axis] - 1) * dilation + 1, step);
-  const Tensor dilated = reshape(pad_axis(insert_axis(filters, axis + 1), axis + 1, 0, dilation),
-                                 shape.with(axis, shape[axis] * dilation));
-  return reversed(reshape(pad_axis(dilated, axis, 0, taps * step), front.append({taps, step}).append(back)), axis);
 }
 
 // The part of the whole transposed convolution that is kept: its starts and its shape.
@@ -66,39 +49,10 @@ PadAttrs transposed_crop(Call& c, const Window& window) {
   return crop;
 }
 
-// With a stride of s, each of s neighbouring results sees its own phase of the filter. So this is a plain convolution
-// with an output channel for each phase, whose results are then interleaved. No zeros are put between the pixels.
 Results transposed_convolution(Call& c) {
   const Window window = filter_window(c, c[0], c[1].shape());
   const PadAttrs crop = transposed_crop(c, window);
-  const Ints& steps = window.attributes.steps;
-  const int rank = crop.shape.rank();
-  const Dim groups = c.integer("group", 1), inputs = c[1].shape()[0] / groups, outputs = c[1].shape()[1];
-
-  Tensor filters = reshape(c[1], Shape{groups, inputs}.append(c[1].shape().drop_front(1)));
-  WindowAttrs plain{.steps = Ints(rank, 1), .dilations = Ints(rank, 1)};
-  Ints filter_order = {0, 1, 2}, result_order = {0};
-  Shape interleaved;
-  for (int axis = 0; axis < rank; ++axis) {
-    const int taps = 3 + 2 * axis;
-    filters = split_phases(filters, taps, steps[axis], window.attributes.dilations[axis]);
-    plain.window.push_back(filters.shape()[taps].offset());
-    plain.starts.push_back(crop.starts[axis] / steps[axis] + 1 - plain.window[axis]);
-    plain.shape.push_back(ceil_div(crop.starts[axis] % steps[axis] + crop.shape[axis], steps[axis]));
-    interleaved.push_back(plain.shape[axis] * steps[axis]);
-    filter_order.insert(filter_order.begin() + 1 + axis, taps);
-    filter_order.insert(filter_order.end() - 1, taps + 1);
-    result_order.insert(result_order.end(), {1 + axis, rank + 2 + axis});
-  }
-  result_order.insert(result_order.end(), {rank + 1, 2 * rank + 2});
-  const Shape phases = Shape::of(steps).append({outputs}), batch = {c[0].shape()[0]};
-  const Tensor weights = reshape(transpose(filters, filter_order),
-                                 {groups, Shape::of(plain.window).elements() * inputs, phases.elements()});
-  Tensor y = conv(channels_last(c[0]), weights, plain);
-  y = transpose(reshape(y, batch.append(plain.shape).append({groups}).append(phases)), result_order);
-  y = reshape(y, batch.append(interleaved).append({groups * outputs}));
-  for (int axis = 0; axis < rank; ++axis) y = slice(y, axis + 1, crop.starts[axis] % steps[axis], crop.shape[axis]);
-  return with_bias(c, y, 2);
+  return with_bias(c, convolve_transposed(c[0], c[1], c.integer("group", 1), window.attributes, crop), 2);
 }
 
 // Each tap is sampled where its offset puts it, and a matmul does the rest.
@@ -138,22 +92,15 @@ Results columns_to_image(Call& c) {
 
 }  // namespace
 
-Tensor convolve(Call& c, Tensor x, Tensor filters) {
-  const Shape& shape = filters.shape();
-  const WindowAttrs window = filter_window(c, x, shape).attributes;
-  const int64_t groups = c.integer("group", 1);
-  if (groups == 1 || shape[0] != groups || shape[1] != 1) {
-    const Tensor image = channels_last(x);
-    return conv(image, grouped_weights(filters, groups), window);
-  }
-  const Tensor weights = swap_last(reshape(filters, {groups, shape.drop_front(2).elements()}));
-  return depthwise_conv(channels_last(x), weights, window);
+Tensor node_convolution(Call& c, Tensor x, Tensor filters) {
+  const WindowAttrs window = filter_window(c, x, filters.shape()).attributes;
+  return convolve(x, filters, c.integer("group", 1), window);
 }
 
 Operators convolution_operators() {
   return {
       {"Col2Im", columns_to_image},
-      {"Conv", [](Call& c) -> Results { return with_bias(c, convolve(c, c[0], c[1]), 2); }},
+      {"Conv", [](Call& c) -> Results { return with_bias(c, node_convolution(c, c[0], c[1]), 2); }},
       {"ConvTranspose", transposed_convolution},
       {"DeformConv", deformable_convolution},
   };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/frontend/onnx/expressions.h"
+#include "compiler/ops/expressions.h"
 
 namespace rlxc::onnx {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "compiler/frontend/onnx/expressions.h"
+#include "compiler/ops/expressions.h"
 
 namespace rlxc::onnx {
 namespace {

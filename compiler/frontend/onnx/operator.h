@@ -2,9 +2,9 @@
 
 // An ONNX operator is a short function that builds primitives.
 
-#include "compiler/frontend/onnx/expressions.h"
 #include "compiler/frontend/onnx/proto.h"
 #include "compiler/frontend/onnx/shape_folder.h"
+#include "compiler/ops/expressions.h"
 
 namespace rlxc::onnx {
 
@@ -82,9 +82,6 @@ Results resize(Call& c);
 
 // MatMul's product, which takes vectors too.
 Tensor product(Call& c, Tensor a, Tensor b);
-
-// Where the largest or smallest element along an axis is. NaN counts as extreme. The axis stays.
-Tensor find_extreme(Tensor x, OpKind combine, int64_t axis, bool takes_last = false);
 
 // A constant if it has one element, and otherwise a weight that is not learned.
 Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored);

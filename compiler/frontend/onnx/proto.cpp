@@ -211,6 +211,32 @@ GraphProto parse_graph(std::string_view bytes) {
   return graph;
 }
 
+Metadata parse_metadata(std::string_view bytes) {
+  if (!bytes.starts_with('\x08')) throw malformed();  // Its IR version comes first.
+  Metadata metadata;
+  for_fields(bytes, [&](uint32_t number, Field& field) {
+    switch (number) {
+      case 2: metadata.texts["producer_name"] = field.bytes(); break;
+      case 4: metadata.texts["domain"] = field.bytes(); break;
+      case 5: metadata.version = field.integer(); break;
+      case 6: metadata.texts["description"] = field.bytes(); break;
+      case 7: {
+        const std::string_view graph = field.bytes();
+        metadata.texts["graph_name"] = only_field(graph, 2);
+        metadata.texts["graph_description"] = only_field(graph, 10);
+        break;
+      }
+      case 14: {
+        const std::string_view entry = field.bytes();
+        metadata.properties[only_field(entry, 1)] = only_field(entry, 2);
+        break;
+      }
+      default: field.skip();
+    }
+  });
+  return metadata;
+}
+
 ModelProto parse_model(std::string_view bytes) {
   ModelProto model;
   for_fields(bytes, [&](uint32_t number, Field& field) {

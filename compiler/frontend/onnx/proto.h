@@ -53,6 +53,14 @@ struct ModelProto {
   std::optional<int64_t> opset;
 };
 
+// What a model says about itself, which the compiler skips.
+struct Metadata {
+  std::map<std::string, std::string_view> texts;  // By the names that ONNX Runtime gives them.
+  std::optional<int64_t> version;
+  std::map<std::string_view, std::string_view> properties;
+};
+
+Metadata parse_metadata(std::string_view bytes);
 ModelProto parse_model(std::string_view bytes);
 GraphProto parse_graph(std::string_view bytes);
 

@@ -84,7 +84,7 @@ Tensor integer_convolution(Call& c, Tensor x, Tensor x_zero, Tensor filters, Ten
          "an image and filters of integers");
   const Tensor image = minus_zero_point(x, x_zero ? reshape(x_zero, {}) : x_zero, DType::I32);
   if (filters_zero) filters_zero = along(filters_zero, 0, filters.rank());
-  return convolve(c, image, minus_zero_point(filters, filters_zero, DType::I32));
+  return node_convolution(c, image, minus_zero_point(filters, filters_zero, DType::I32));
 }
 
 Results linear_convolution(Call& c) {

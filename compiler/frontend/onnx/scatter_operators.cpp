@@ -1,19 +1,10 @@
 // The operators that write into a copy of a tensor. An index that is out of range writes nothing.
 
 #include "compiler/frontend/onnx/operator.h"
+#include "compiler/ops/scatter.h"
 
 namespace rlxc::onnx {
 namespace {
-
-// `rows` is the updates' shape up to `axis`, and may have extents of 1 behind it.
-Tensor scatter_along(Tensor table, Tensor rows, Tensor updates, int64_t axis, OpKind combine) {
-  const auto grouped = [&](Tensor x) {
-    return reshape(x,
-                   {x.shape().slice(0, axis).elements(), x.shape()[axis], x.shape().drop_front(axis + 1).elements()});
-  };
-  const Tensor grouped_table = grouped(table), grouped_rows = grouped(rows);
-  return reshape(scatter(grouped_table, grouped_rows, grouped(updates), combine), table.shape());
-}
 
 Tensor scatter_reducing(Call& c, Tensor table, Tensor rows, Tensor updates, int64_t axis) {
   std::string_view name = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});

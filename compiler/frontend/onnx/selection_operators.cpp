@@ -4,6 +4,7 @@
 
 #include "compiler/frontend/onnx/loops.h"
 #include "compiler/graph/control.h"
+#include "compiler/ops/ranking.h"
 
 namespace rlxc::onnx {
 namespace {

@@ -23,6 +23,6 @@ Tensor flat_tap_positions(Graph& graph, const WindowAttrs& window, const Shape& 
 Shape spatial_extents(Call& c, Tensor x);
 
 // The node's convolution of `x`, without its bias. The result has its channels last.
-Tensor convolve(Call& c, Tensor x, Tensor filters);
+Tensor node_convolution(Call& c, Tensor x, Tensor filters);
 
 }  // namespace rlxc::onnx

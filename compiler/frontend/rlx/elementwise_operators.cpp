@@ -19,10 +19,8 @@ Tensor binary(Tensor a, Tensor b) {
   return make(Op, {a, b});
 }
 
-Tensor clamp(Tensor x, double low, double high) { return minimum(maximum(x, like(x, low)), like(x, high)); }
 Tensor is_negative(Tensor x) { return x < like(x, 0); }
 Tensor hard_sigmoid(Tensor x) { return clamp(x * (1.0 / 6) + 0.5, 0, 1); }
-Tensor softplus(Tensor x) { return maximum(x, like(x, 0)) + log1p(exp(-unary<Abs>(x))); }
 Tensor sign(Tensor x) { return select(like(x, 0) < x, like(x, 1), select(is_negative(x), like(x, -1), x)); }
 
 // For t in 0..1, to the precision of f32. Turning by pi / 4 keeps the argument of the Taylor series below 0.42.

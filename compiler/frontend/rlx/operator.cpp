@@ -57,11 +57,6 @@ DType element_type(std::string_view variant) {
 
 Tensor as_indices(Tensor x) { return cast(x, DType::I64); }
 
-Tensor pad_axis(Tensor x, int64_t axis, const Dim& before, const Dim& size, double fill) {
-  const Shape starts = Shape::filled(x.rank(), 0).with(axis, 0 - before);
-  return pad(x, like(x, fill), {.shape = x.shape().with(axis, size), .starts = starts});
-}
-
 Tensor along_axis(const Call& c, Tensor values, Tensor x, int64_t axis) {
   c.need(values.shape().elements() == x.shape()[axis], fmt::format("a parameter for each index of axis {}", axis));
   return reshape(values, Shape::filled(x.rank() - axis, 1).with(0, x.shape()[axis]));

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "compiler/frontend/rlx/description.h"
-#include "compiler/graph/build.h"
+#include "compiler/ops/expressions.h"
 
 namespace rlxc::rlx {
 
@@ -114,9 +114,6 @@ std::vector<Field> convolution_fields(const std::vector<Field>& more = {});
 WindowAttrs convolution_window(const Call& c);  // Checks the image and the filters too.
 
 Tensor as_indices(Tensor x);  // RLX often keeps them in f32.
-
-// `x` moved up `axis` by `before`, within `size` entries of which the others are `fill`.
-Tensor pad_axis(Tensor x, int64_t axis, const Dim& before, const Dim& size, double fill = 0);
 
 // The vector `values`, shaped to broadcast along one axis of `x`.
 Tensor along_axis(const Call& c, Tensor values, Tensor x, int64_t axis);

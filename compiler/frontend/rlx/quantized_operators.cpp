@@ -128,7 +128,8 @@ Tensor integer_convolution(const Call& c) {
     const Shape places = {window.window[axis], window.shape[axis]};
     const Tensor tap = iota(c.graph, places, 0) * static_cast<double>(window.dilations[axis]);
     const Tensor positions = tap + iota(c.graph, places, 1) * static_cast<double>(window.steps[axis]);
-    patches = gather(pad_axis(patches, axis + 2, padding, image[axis + 2] + padding * 2), positions, axis + 2);
+    patches =
+        gather(pad_axis(patches, axis + 2, window.starts[axis], image[axis + 2] + padding * 2), positions, axis + 2);
   }
   const Dim depth = filters.drop_front(1).elements();
   patches = reshape(transpose(patches, {0, 1, 2, 4, 3, 5}), {image[0], groups, depth, window.shape.elements()});

@@ -4,13 +4,12 @@
 #include <cmath>
 
 #include "compiler/frontend/rlx/operator.h"
+#include "compiler/ops/ranking.h"
 
 namespace rlxc::rlx {
 namespace {
 
 using enum OpKind;
-
-constexpr int64_t kMaxTopK = 256;  // Each place costs two dispatches.
 
 struct Reduction {
   std::string_view name;
@@ -33,41 +32,24 @@ Tensor reduction(const Call& c) {
   return drop_reduced(c, name == "Mean" ? mean(c[0], axes) : reduce(c[0], combiner_of(name), axes), axes);
 }
 
-Tensor first_position(Tensor holds, int64_t axis) {
-  Graph& graph = *holds.graph;
-  const Tensor positions = iota(graph, holds.shape(), axis);
-  return reduce(select(holds, positions, extent(graph, holds.shape()[axis])), Min, {axis});
-}
-
 template <OpKind Combine>
 Tensor position_of(const Call& c) {
-  const Tensor x = c[0];
   const int64_t axis = c.axis();
-  const Tensor extreme = reduce(x, Combine, {axis});
-  return drop_reduced(c, cast(first_position(equal(x, extreme) | is_nan(x), axis), DType::F32), {axis});
+  return drop_reduced(c, cast(find_extreme(c[0], Combine, axis), DType::F32), {axis});
 }
 
-// Each place goes to the largest of the elements that rank behind the previous one. NaN ranks as infinity.
-Tensor top_k(const Call& c) {
+// RLX ranks NaN as infinity.
+Tensor largest(const Call& c) {
   const int64_t k = c.integer("k"), last = c[0].rank() - 1;
-  c.need(last >= 0 && k >= 1 && k <= kMaxTopK &&
+  c.need(last >= 0 && k >= 1 &&
              c.graph.require({k, c[0].shape()[last], false, fmt::format("top-k '{}': k", c.graph.source)}),
-         fmt::format("a k from 1 to {} that its last axis can supply", kMaxTopK));
-  const Tensor x = select(is_nan(c[0]), like(c[0], HUGE_VAL), c[0]);
-  Tensor remains = constant(c.graph, DType::Bool, {.integer = 1});
-  std::vector<Tensor> places;
-  while (std::ssize(places) < k) {
-    const Tensor best = reduce(select(remains, x, like(x, -HUGE_VAL)), Max, {last}), ties = equal(x, best);
-    places.push_back(first_position(remains & ties, last));
-    const Tensor later = places.back() < iota(c.graph, x.shape(), last);
-    remains = (ties & later) | (x < best);
-  }
-  return cast(concat(places, last), DType::F32);
+         "a positive k that its last axis can supply");
+  return cast(top_k(select(is_nan(c[0]), like(c[0], HUGE_VAL), c[0]), k, last, true).indices, DType::F32);
 }
 
 Tensor cumulative_sum(const Call& c) {
   const int64_t axis = c.axis();
-  return scan(pad_axis(c[0], axis, c.integer("exclusive"), c[0].shape()[axis]), Add, axis);
+  return scan(pad_axis(c[0], axis, -c.integer("exclusive"), c[0].shape()[axis]), Add, axis);
 }
 
 Tensor softmax(const Call& c) { return apply_along(Softmax, c[0], {c.axis()}); }
@@ -167,7 +149,7 @@ Operators reduction_operators() {
       {{75, 85}, "ArgMax", {{"axis"}, keep_dim}, 1, position_of<Max>},
       {{76, 86}, "ArgMin", {{"axis"}, keep_dim}, 1, position_of<Min>},
       {{77, 87}, "Softmax", {axis}, 1, softmax},
-      {{78, 88}, "TopK", {{"k"}}, 1, top_k},
+      {{78, 88}, "TopK", {{"k"}}, 1, largest},
       {{126, 139}, "FusedResidualLN", {has_bias, eps}, {4, 5}, residual_norm<LayerNorm>},
       {{127, 140}, "FusedResidualRmsNorm", {has_bias, eps}, {4, 5}, residual_norm<RmsNorm>},
   };

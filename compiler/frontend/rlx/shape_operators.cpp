@@ -83,7 +83,7 @@ Tensor pad(const Call& c) {
     const int64_t before = pads[2 * axis];
     const Dim size = x.shape()[axis] + before + pads[2 * axis + 1];
     if (size == x.shape()[axis]) continue;
-    x = c.text("mode") == "Constant" ? pad_axis(x, axis, before, size, c.real("Constant"))
+    x = c.text("mode") == "Constant" ? pad_axis(x, axis, 0 - before, size, c.real("Constant"))
                                      : pad_with_copies(c.text("mode"), x, axis, before, size);
   }
   return x;

@@ -3,12 +3,10 @@
 #include <algorithm>
 
 #include "compiler/frontend/rlx/operator.h"
+#include "compiler/ops/convolution.h"
 
 namespace rlxc::rlx {
 namespace {
-
-Tensor channels_last(Tensor x) { return transpose(x, {0, 2, 3, 1}); }
-Tensor channels_first(Tensor x) { return transpose(x, {0, 3, 1, 2}); }
 
 Ints per_axis(const Call& c, std::string_view field, int64_t least) {
   const Ints& values = c.integers(field);
@@ -31,25 +29,9 @@ WindowAttrs read_window(const Call& c) {
   return window;
 }
 
-// `filters` is [groups, outputs per group, inputs per group, height, width].
-Tensor convolve(Tensor image, Tensor filters, const WindowAttrs& window) {
-  const Shape& shape = filters.shape();
-  const Dim taps = shape[3] * shape[4];
-  if (shape[0] != 1 && shape[1] == 1 && shape[2] == 1) {
-    return depthwise_conv(image, transpose(reshape(filters, {shape[0], taps}), {1, 0}), window);
-  }
-  const Tensor weights = reshape(transpose(filters, {0, 3, 4, 2, 1}), {shape[0], taps * shape[2], shape[1]});
-  return conv(image, weights, window);
-}
-
-Tensor grouped_filters(const Call& c) {
-  const Shape& shape = c[1].shape();
-  return reshape(c[1], Shape{c.integer("groups")}.append(shape.with(0, shape[0] / c.integer("groups"))));
-}
-
 Tensor convolve_operands(const Call& c) {
   const WindowAttrs window = convolution_window(c);
-  return convolve(channels_last(c[0]), grouped_filters(c), window);
+  return convolve(c[0], c[1], c.integer("groups"), window);
 }
 
 Tensor convolution(const Call& c) { return channels_first(convolve_operands(c)); }
@@ -60,22 +42,16 @@ Tensor fused_convolution(const Call& c) {
   return activate(c, "activation", c.size() == 4 ? y + c[3] : y);
 }
 
-// A convolution with mirrored filters, over the image with stride - 1 zeros after each pixel.
 Tensor transposed_convolution(const Call& c) {
-  WindowAttrs window = convolution_window(c);
-  const Ints strides = std::exchange(window.steps, {1, 1}), extra = per_axis(c, "output_padding", 0);
-  Tensor image = channels_last(c[0]), filters = transpose(grouped_filters(c), {0, 2, 1, 3, 4});
+  const WindowAttrs window = convolution_window(c);
+  const Ints extra = per_axis(c, "output_padding", 0);
+  PadAttrs crop;
   for (const int axis : {0, 1}) {
-    const Shape& shape = image.shape();
-    const Dim size = shape[axis + 1], padding = 0 - window.starts[axis];
-    const Tensor pixels = reshape(image, shape.slice(0, axis + 2).append({1}).append(shape.drop_front(axis + 2)));
-    image = reshape(pad_axis(pixels, axis + 2, 0, strides[axis]), shape.with(axis + 1, size * strides[axis]));
-    const int64_t taps = window.window[axis], span = (taps - 1) * window.dilations[axis];
-    filters = slice(filters, axis + 3, taps - 1, taps, -1);
-    window.starts[axis] = padding - span;
-    window.shape[axis] = (size - 1) * strides[axis] - padding * 2 + span + extra[axis] + 1;
+    const Dim padding = 0 - window.starts[axis], reach = (window.window[axis] - 1) * window.dilations[axis] + 1;
+    crop.starts.push_back(padding);
+    crop.shape.push_back((c[0].shape()[axis + 2] - 1) * window.steps[axis] + reach + extra[axis] - padding * 2);
   }
-  return channels_first(convolve(image, filters, window));
+  return channels_first(convolve_transposed(c[0], c[1], c.integer("groups"), window, crop));
 }
 
 Tensor pool(const Call& c) {

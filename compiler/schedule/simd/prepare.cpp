@@ -32,10 +32,8 @@ Tensor without_transposing(Tensor x) {
   return move_axis(in_panels(move_axis(x, last, last - 1)), last, last - 1);
 }
 
-}  // namespace
-
 Graph prepare_for_simd(const Graph& graph, Precision precision) {
-  return rewrite(pair_integers(use_winograd(graph)), [&](Tensor y) -> Tensor {
+  return rewrite(graph, [&](Tensor y) -> Tensor {
     if (y.is(OpKind::Dequantize)) return decompose(y);
     if (y.is(OpKind::Conv)) {
       auto [window, is_paired] = y.attrs<ConvAttrs>();
@@ -48,6 +46,14 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
     if (may_round && y.input(1).is(OpKind::Unpack) && !x.is(OpKind::Quantize)) x = make(OpKind::Quantize, {x});
     return with_inputs(y, {x, in_panels(y.input(1))});
   });
+}
+
+}  // namespace
+
+std::vector<Pass> simd_passes(Precision precision) {
+  return {{"winograd", use_winograd}, {"pair-integers", pair_integers}, {"prepare", [=](const Graph& graph) {
+                                                                           return prepare_for_simd(graph, precision);
+                                                                         }}};
 }
 
 }  // namespace rlxc

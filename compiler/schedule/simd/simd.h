@@ -3,6 +3,7 @@
 // The schedules for processors that run one wide instruction stream each: register tiles over packed panels.
 
 #include "compiler/graph/quantized.h"
+#include "compiler/passes/pipeline.h"
 #include "compiler/schedule/common/group_writer.h"
 #include "compiler/schedule/common/knobs.h"
 
@@ -10,7 +11,7 @@ namespace rlxc {
 
 // Gives matmuls and convolutions the operands that their schedules need: weights in panels, images already padded,
 // bytes to meet quantized weights, and small integers in pairs.
-Graph prepare_for_simd(const Graph& graph, Precision precision);
+std::vector<Pass> simd_passes(Precision precision);
 
 std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
 

@@ -30,8 +30,6 @@ Tensor prepared(Tensor weights, Precision precision) {
   return is_ragged ? pack(weights, {kPanelColumns}) : weights;
 }
 
-}  // namespace
-
 Graph prepare_for_simt(const Graph& graph, Precision precision) {
   return rewrite(graph, [&](Tensor y) -> Tensor {
     if (y.is(Dequantize)) return decompose(y);
@@ -42,6 +40,12 @@ Graph prepare_for_simt(const Graph& graph, Precision precision) {
     }
     return with_inputs(y, {y.input(0), prepared(y.input(1), precision)});
   });
+}
+
+}  // namespace
+
+std::vector<Pass> simt_passes(Precision precision) {
+  return {{"prepare", [=](const Graph& graph) { return prepare_for_simt(graph, precision); }}};
 }
 
 }  // namespace rlxc

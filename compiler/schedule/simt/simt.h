@@ -2,6 +2,7 @@
 
 // The schedules for processors that run many threads in groups: tiles in shared memory, subgroups, matrix units.
 
+#include "compiler/passes/pipeline.h"
 #include "compiler/schedule/common/knobs.h"
 #include "compiler/schedule/common/split_reduction.h"
 #include "compiler/schedule/simt/variant_list.h"
@@ -9,7 +10,7 @@
 namespace rlxc {
 
 // Narrows weights where `precision` allows it, and aligns their rows.
-Graph prepare_for_simt(const Graph& graph, Precision precision);
+std::vector<Pass> simt_passes(Precision precision);
 
 std::vector<Variant> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
 

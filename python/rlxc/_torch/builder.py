@@ -122,6 +122,10 @@ class Builder:
         return self.value(tensor).reshape(self.dims(shape))
 
     def onnx(self, op: str, *inputs: Value | Tensor | None, **attributes: Any) -> Value:
+        first: Value = self.onnx_results(op, *inputs, **attributes)[0]
+        return first
+
+    def onnx_results(self, op: str, *inputs: Value | Tensor | None, **attributes: Any) -> list[Any]:
         return self.graph.onnx(op, [self.value(x) if isinstance(x, Tensor) else x for x in inputs], attributes)
 
     def dim(self, size: Size) -> Dim:

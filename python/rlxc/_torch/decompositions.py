@@ -219,19 +219,6 @@ def adaptive_max_pool(x: Tensor, counts: Sequence[Size]) -> tuple[Tensor, None]:
     return adaptive_pool(torch.amax, x, counts), None
 
 
-@decomposes("convolution")
-def transposed_convolution(x: Tensor, filters: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    """An ordinary one with the filters turned around, over an image with zeros between its pixels."""
-    rank, groups = x.dim() - 2, geometry[-1]
-    strides, pads, dilations, extras = (list(geometry[i]) * (rank // len(geometry[i])) for i in (0, 1, 2, 4))
-    for axis, stride, pad, dilation, extra in zip(range(2, x.dim()), strides, pads, dilations, extras, strict=True):
-        margin = dilation * (filters.shape[axis] - 1) - pad
-        spaced = functional.pad(x.movedim(axis, -1).unsqueeze(-1), (0, stride - 1)).flatten(-2)
-        x = functional.pad(spaced, (margin, margin + extra - (stride - 1))).movedim(-1, axis)
-    turned = filters.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, x.dim())))
-    return torch.convolution(x, turned, bias, [1] * rank, [0] * rank, dilations, False, [0] * rank, groups)
-
-
 @decomposes("addbmm")
 def add_products(bias: Tensor, x: Tensor, y: Tensor, **factors: float) -> Tensor:
     return torch.addmm(bias, x.transpose(0, 1).flatten(1), y.flatten(0, 1), **factors)
@@ -393,13 +380,7 @@ def index(x: Tensor, indices: Indices) -> Tensor:
     return pick(moved.flatten(place, place + len(axes) - 1), place, positions)
 
 
-# The graph can neither scatter nor sort. These compare every position with every other, in kernels that keep no such
-# table, so their time is quadratic and their memory is not.
-
-
-def last_match(matches: Tensor) -> Tensor:
-    """The position of the last True along the last axis, or -1."""
-    return torch.where(matches, count_up(matches.shape[-1], matches), -1).amax(-1)
+# Writing at computed positions.
 
 
 @decomposes("index_put", "_unsafe_index_put")
@@ -418,9 +399,8 @@ def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = Fa
     updates = updates.reshape(positions.numel(), rows.shape[1])
     if accumulate:
         rows = rows.index_add(0, positions.flatten(), updates)
-    elif positions.numel() > 0:
-        source = last_match(count_up(rows.shape[0], x)[:, None] == positions.flatten())
-        rows = torch.where(source[:, None] < 0, rows, updates.index_select(0, source))
+    else:
+        rows = rows.scatter(0, positions.flatten()[:, None].expand_as(updates), updates)
     return rows.reshape(moved.shape).movedim(front, axes)
 
 
@@ -433,46 +413,20 @@ def scatter_strided(
     return stored.reshape(x.permute(order).shape).permute(inverse(order))
 
 
-@decomposes("scatter.src", "scatter.value", "scatter_reduce")
-def scatter(
-    x: Tensor, axis: int, index: Tensor, source: Tensor | float, reduce: str | None = None, include_self: bool = True
+@decomposes("scatter_reduce")
+def scatter_reduce(
+    x: Tensor, axis: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
 ) -> Tensor:
-    if index.numel() == 0:
-        return x
-    x, index = torch.atleast_1d(x, index)
-    if isinstance(source, Tensor):
-        updates = torch.atleast_1d(source)[tuple(slice(size) for size in index.shape)]
-    else:
-        updates = torch.full_like(index, source, dtype=x.dtype)
-    x, index, updates = (tensor.movedim(axis, -1) for tensor in (x, index, updates))
-    margins = [0, 0, *(n for a in reversed(range(x.dim() - 1)) for n in (0, x.shape[a] - index.shape[a]))]
-    updates = functional.pad(updates, margins)
-    matches = functional.pad(index, margins, value=-1)[..., None, :] == count_up(x.shape[-1], x)[:, None]
-    source_position = last_match(matches)
-    last = updates.gather(-1, source_position)
-    if reduce is not None:
-        last = reduce_matches(reduce, matches, updates, last, x if include_self else None)
-    return torch.where(source_position < 0, x, last).movedim(-1, axis)
-
-
-def reduce_matches(reduce: str, matches: Tensor, updates: Tensor, any_match: Tensor, start: Tensor | None) -> Tensor:
-    """For each row of `matches`, combines `start` and the updates that it marks."""
-    if reduce == "mean":
-        total, count = reduce_matches("sum", matches, updates, any_match, start), matches.sum(-1) + (start is not None)
-        return torch.div(total, count, rounding_mode=None if total.is_floating_point() else "floor")
-    neutral, along, with_start = {
-        "sum": (0, torch.sum, torch.add),
-        "prod": (1, torch.prod, torch.mul),
-        "amax": (any_match[..., None], torch.amax, torch.maximum),
-        "amin": (any_match[..., None], torch.amin, torch.minimum),
-    }[reduce]
-    combined = along(torch.where(matches, updates[..., None, :], neutral), -1)
-    return combined if start is None else with_start(combined, start)
-
-
-@decomposes("scatter_add")
-def scatter_add(x: Tensor, axis: int, index: Tensor, source: Tensor) -> Tensor:
-    return scatter(x, axis, index, source, "sum")
+    """What the lowering leaves: means, and reductions that forget the values that they land on."""
+    if not include_self:
+        x = x.scatter(axis, index, {"sum": 0, "mean": 0, "prod": 1}.get(reduce, source))
+    if reduce != "mean":
+        return x.scatter_reduce(axis, index, source, reduce)
+    counts = torch.ones_like(x, dtype=torch.int32).scatter(axis, index, int(include_self))
+    counts = counts.scatter_add(axis, index, torch.ones_like(index, dtype=torch.int32))
+    if x.is_floating_point():
+        return widen(x).scatter_add(axis, index, widen(source)) / counts
+    return x.scatter_add(axis, index, source) // counts
 
 
 @decomposes("_embedding_bag", "_embedding_bag_forward_only")
@@ -488,29 +442,11 @@ def embedding_bag(
     padding: int = -1,
 ) -> tuple[Tensor, None, None, None]:
     rows = table[indices] if scales is None else table[indices] * scales[:, None]
-    bags = torch.where(
-        indices == padding, -1, search_sorted(offsets, count_up(indices.shape[0], table), right=True) - 1
-    )
     empty = table.new_zeros(offsets.shape[0] - includes_end, table.shape[1])
+    bags = search_sorted(offsets, count_up(indices.shape[0], table), right=True) - 1
+    bags = torch.where((indices == padding) | (bags < 0), empty.shape[0], bags)  # A scatter skips what is out of range.
     reduce = ("sum", "mean", "amax")[mode]
-    return scatter(empty, 0, bags[:, None].expand_as(rows), rows, reduce, include_self=False), None, None, None
-
-
-@decomposes("topk")
-def top(x: Tensor, count: Size, axis: int = -1, largest: bool = True, ordered: bool = True) -> tuple[Tensor, Tensor]:
-    rows = torch.atleast_1d(x).movedim(axis, -1)
-    positions = count_up(rows.shape[-1], x)
-    this, other = rows[..., None], rows[..., None, :]
-    low, high = (this, other) if largest else (other, this)
-    is_tie = (this == other) | (this.isnan() & other.isnan())
-    comes_first = torch.where(is_tie, positions < positions[:, None], (low < high) | high.isnan())
-    order = last_match(comes_first.sum(-1)[..., None, :] == count_up(count, x)[:, None])
-    return rows.gather(-1, order).movedim(-1, axis), order.movedim(-1, axis)
-
-
-@decomposes("sort.default", "sort.stable")
-def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> tuple[Tensor, Tensor]:
-    return top(x, torch.atleast_1d(x).shape[dim], dim, descending)
+    return scatter_reduce(empty, 0, bags[:, None].expand_as(rows), rows, reduce, include_self=False), None, None, None
 
 
 @decomposes("searchsorted.Tensor")
@@ -524,19 +460,12 @@ def search_sorted(
 decomposes("bucketize.Tensor")(lambda x, edges, **options: search_sorted(edges, x, **options))
 
 
-@decomposes("cumprod")
-def cumulative_product(x: Tensor, axis: int, dtype: torch.dtype | None = None) -> Tensor:
-    rows = torch.atleast_1d(x.to(dtype or x.dtype)).movedim(axis, -1)
-    positions = count_up(rows.shape[-1], x)
-    return torch.where(positions <= positions[:, None], rows[..., None, :], 1).prod(-1).movedim(-1, axis)
-
-
 def cumulative_extreme(extreme: Callable[..., Tensor], x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     rows = torch.atleast_1d(x).movedim(axis, -1)[..., None, :]
     positions = count_up(rows.shape[-1], x)
     is_so_far = positions <= positions[:, None]
     best = extreme(torch.where(is_so_far, rows, rows[..., :1]), -1)
-    found = last_match(is_so_far & ((rows == best[..., None]) | rows.isnan()))
+    found = torch.where(is_so_far & ((rows == best[..., None]) | rows.isnan()), positions, -1).amax(-1)
     return best.movedim(-1, axis), found.movedim(-1, axis)
 
 

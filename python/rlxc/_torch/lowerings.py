@@ -21,6 +21,8 @@ Axes = int | Sequence[int] | None
 LOWERINGS = OperatorTable()
 lowers = LOWERINGS.register
 
+TUPLE_LOWERINGS = OperatorTable()  # These take no fake result, and return a value for each of the results.
+
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     """PyTorch computes 16-bit floats in 32 bits, scalars included. The graph has no arithmetic on bools."""
@@ -364,6 +366,50 @@ def add_at(b: Builder, out: Tensor, x: Tensor, axis: int, indices: Tensor, terms
     return b.onnx("ScatterElements", *operands(b, out.dtype, x), rows, scaled, axis=axis, reduction="add")
 
 
+SCATTER_REDUCTIONS = {None: "none", "sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
+
+
+@lowers("scatter.src", "scatter.value", "scatter_reduce")
+def scatter(
+    b: Builder,
+    out: Tensor,
+    x: Tensor,
+    axis: int,
+    index: Tensor,
+    source: Operand,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Any:
+    if index.numel() == 0:
+        return b.value(x)
+    if reduce not in SCATTER_REDUCTIONS or not include_self:
+        return NotImplemented
+    dtype, shape = out.dtype if reduce is None else working_dtype(out.dtype), b.dims(index.shape or [1])
+    updates = b.value(source, dtype)
+    for each in range(len(updates.shape)):  # The source may be larger than the index.
+        updates = updates.slice(each, Dim(0), shape[each], 1)
+    table, rows = b.value(x, dtype).reshape(b.dims(x.shape or [1])), b.value(index).reshape(shape)
+    return b.onnx(
+        "ScatterElements", table, rows, updates.broadcast(shape), axis=axis, reduction=SCATTER_REDUCTIONS[reduce]
+    )
+
+
+lowers("scatter_add")(functools.partial(scatter, reduce="sum"))
+
+
+@TUPLE_LOWERINGS.register("topk")
+def top_k(
+    b: Builder, x: Tensor, count: Size, axis: int = -1, largest: bool = True, ordered: bool = True
+) -> list[Value]:
+    k = b.integers([count if x.dim() else 1])
+    return b.onnx_results("TopK", b.reshaped(x, x.shape or [1]), k, axis=axis, largest=largest)
+
+
+@TUPLE_LOWERINGS.register("sort.default", "sort.stable")
+def sort(b: Builder, x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> list[Value]:
+    return top_k(b, x, x.shape[dim] if x.dim() else 1, dim, descending)
+
+
 # Reductions and norms.
 
 REDUCTIONS = {
@@ -374,6 +420,7 @@ REDUCTIONS = {
     "ReduceMin": "amin min.default",
 }
 POSITIONS = {"ArgMax": "argmax", "ArgMin": "argmin"}
+SCANS = {"CumSum": "cumsum", "CumProd": "cumprod"}
 SOFTMAXES = {"Softmax": "_softmax", "LogSoftmax": "_log_softmax"}
 
 
@@ -396,9 +443,8 @@ def softmax(op: str, b: Builder, out: Tensor, x: Tensor, axis: int, half_to_floa
     return b.onnx(op, b.value(x, out.dtype).reshape(b.dims(x.shape or [1])), axis=axis)
 
 
-@lowers("cumsum")
-def cumulative_sum(b: Builder, out: Tensor, x: Tensor, axis: int, dtype: torch.dtype | None = None) -> Value:
-    return b.onnx("CumSum", b.value(x, out.dtype).reshape(b.dims(x.shape or [1])), b.value(axis))
+def cumulative(op: str, b: Builder, out: Tensor, x: Tensor, axis: int, dtype: torch.dtype | None = None) -> Value:
+    return b.onnx(op, b.value(x, out.dtype).reshape(b.dims(x.shape or [1])), b.value(axis))
 
 
 def scale_and_bias(
@@ -502,14 +548,14 @@ def window(
 
 
 @lowers("convolution")
-def convolution(b: Builder, out: Tensor, x: Tensor, filters: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
-    strides, pads, dilations, is_transposed, _output_padding, groups = geometry
-    if is_transposed:
-        return NotImplemented
+def convolution(b: Builder, out: Tensor, x: Tensor, filters: Tensor, bias: Tensor | None, *geometry: Any) -> Value:
+    strides, pads, dilations, is_transposed, output_padding, groups = geometry
     shape = [int(size) for size in filters.shape]
-    inputs = b.reshaped(filters, shape), None if bias is None else b.reshaped(bias, shape[:1])
+    channels = shape[1] * int(groups) if is_transposed else shape[0]
+    inputs = b.reshaped(filters, shape), None if bias is None else b.reshaped(bias, [channels])
+    op, extra = ("ConvTranspose", {"output_padding": output_padding}) if is_transposed else ("Conv", {})
     return window(
-        "Conv", b, out, x.dim() - 2, x, *inputs, strides=strides, pads=pads, dilations=dilations, group=int(groups)
+        op, b, out, x.dim() - 2, x, *inputs, strides=strides, pads=pads, dilations=dilations, group=int(groups), **extra
     )
 
 
@@ -558,6 +604,7 @@ FAMILIES: dict[Lowering, dict[Any, str]] = {
     reduction: REDUCTIONS,
     position: POSITIONS,
     softmax: SOFTMAXES,
+    cumulative: SCANS,
     max_pool: MAX_POOLS,
     average_pool: AVERAGE_POOLS,
 }

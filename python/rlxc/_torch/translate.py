@@ -16,7 +16,7 @@ from rlxc._native import Value
 from rlxc._torch.builder import Builder, Symbolic, Unsupported
 from rlxc._torch.decompositions import DECOMPOSITIONS
 from rlxc._torch.gradients import FORWARD_CALLS, ForwardCall
-from rlxc._torch.lowerings import LOWERINGS
+from rlxc._torch.lowerings import LOWERINGS, TUPLE_LOWERINGS
 
 DATA_DEPENDENT = "a size or a number that it gives depends on a tensor's values"
 MOST_NESTED_DECOMPOSITIONS = 32  # Some of PyTorch's go round in circles.
@@ -57,6 +57,10 @@ class Translator(TorchDispatchMode):  # type: ignore[misc]
             gradients = self._pull_back(call)
             for position in wanted:
                 self._builder.define(results[position], gradients[position])
+            return None
+        if lower_all := TUPLE_LOWERINGS.find(op):
+            for result, value in zip(results, lower_all(self._builder, *args, **kwargs), strict=True):
+                self._builder.define(result, value)
             return None
         if lowering and max(wanted) == 0:
             value = lowering(self._builder, results[0], *args, **kwargs)

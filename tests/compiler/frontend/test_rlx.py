@@ -218,6 +218,8 @@ def reductions(g):
     g.expect({"ArgMax": {"axis": 1, "keep_dim": False}}, [ties], np.float32(ties.argmax(1)))
     g.expect({"ArgMin": {"axis": 1, "keep_dim": True}}, [ties], np.float32(ties.argmin(1, keepdims=True)))
     g.expect({"TopK": {"k": 6}}, [ties], np.float32(np.argsort(-ties, kind="stable")))
+    long = normal(2, 400)
+    g.expect({"TopK": {"k": 300}}, [long], np.float32(np.argsort(-long, kind="stable")[:, :300]))
     g.expect({"Softmax": {"axis": 1}}, [x], softmax(x, 1))
 
 

@@ -1,6 +1,6 @@
-#include "compiler/frontend/onnx/expressions.h"
+#include "compiler/ops/expressions.h"
 
-namespace rlxc::onnx {
+namespace rlxc {
 
 Tensor insert_axis(Tensor x, int64_t axis) {
   return reshape(x, x.shape().slice(0, axis).append({1}).append(x.shape().drop_front(axis)));
@@ -46,4 +46,4 @@ Tensor gather_along(Tensor table, Tensor indices, int64_t axis) {
   return gather_at(table, each);
 }
 
-}  // namespace rlxc::onnx
+}  // namespace rlxc

@@ -1,10 +1,10 @@
 #pragma once
 
-// What the operators share beyond compiler/graph/build.h. A number or a Dim takes the type of the tensor beside it.
+// What the frontends share beyond compiler/graph/build.h. A number or a Dim takes the type of the tensor beside it.
 
 #include "compiler/graph/build.h"
 
-namespace rlxc::onnx {
+namespace rlxc {
 
 inline Tensor number(Tensor other, const Dim& value) { return extent(*other.graph, value, other.dtype()); }
 
@@ -49,4 +49,4 @@ Tensor gather_at(Tensor table, const std::vector<Tensor>& indices);
 // The same with `indices` for one axis, and each element's own position for the others.
 Tensor gather_along(Tensor table, Tensor indices, int64_t axis);
 
-}  // namespace rlxc::onnx
+}  // namespace rlxc

@@ -50,7 +50,7 @@ def test_a_backward_entry_point(rlxc):
 
 
 def check_results(rlxc, name, *options):
-    with np.load((DATA / name).with_suffix(".npz")) as stored:
+    with np.load((DATA / name.replace("-v2", "-v1")).with_suffix(".npz")) as stored:
         feeds, expected = (
             {key.removeprefix(side): x for key, x in stored.items() if key.startswith(side)}
             for side in ("input.", "output.")
@@ -68,6 +68,7 @@ def check_results(rlxc, name, *options):
     [
         ("operators-v1.txt", "cpu"),
         ("operators-v1.txt", "cuda"),
+        ("operators-v2.txt", "cpu"),
         ("prepared-cpu-v1.txt", "cpu"),
         ("prepared-gpu-v1.txt", "cpu"),
         ("prepared-gpu-v1.txt", "cuda"),

@@ -47,7 +47,8 @@ bool has_no_sign(Tensor x, int depth = 0) {
 
 // A power of a half differs from a square root at -0 and at minus infinity.
 Tensor half_power(Tensor x) {
-  return has_no_sign(x) ? sqrt(x) : select(equal(x, like(x, -HUGE_VAL)), like(x, HUGE_VAL), make(Abs, {sqrt(x)}));
+  if (has_no_sign(x)) return sqrt(x);
+  return select((x < like(x, 0)) & (like(x, -HUGE_VAL) < x), like(x, NAN), sqrt(make(Abs, {x})));
 }
 
 Tensor fold_elementwise(Tensor x) {

@@ -72,6 +72,7 @@ Source bind_source(const GraphBuilder& builder, const std::map<std::string, nb::
   for (Node& node : graph.nodes) {
     if (node.op != OpKind::Input || !weights.contains(node.name())) continue;
     node.op = OpKind::Weight;
+    node.attributes = WeightAttrs{node.attrs<DeclarationAttrs>()};
     graph.weights[node.name()] = {View::of(weights.at(node.name())).on_host()};
   }
   graph.remove_dead_nodes();
@@ -102,6 +103,17 @@ Source with_weights(Source source, const std::map<std::string, nb::object>& weig
   }
   source.graph.backward = std::make_shared<const Graph>(std::move(backward));
   return source;
+}
+
+// Those that its weights lie in.
+std::vector<nb::bytes> weight_files(const Source& source) {
+  std::set<std::string> paths;
+  for (const auto& [name, weight] : source.graph.weights) paths.insert(weight.file);
+  paths.erase("");
+  std::vector<nb::bytes> files;
+  files.reserve(paths.size());
+  for (const std::string& path : paths) files.emplace_back(path.data(), path.size());
+  return files;
 }
 
 void write_source(const Source& source, const Options& options, const nb::bytes& file) {
@@ -144,6 +156,7 @@ void bind_compiler(nb::module_& module) {
       .def_static("parse", parse_source)
       .def_static("bind", bind_source)
       .def_prop_ro("has_backward", [](const Source& self) { return self.graph.backward != nullptr; })
+      .def_prop_ro("weight_files", weight_files)
       .def("with_weights", with_weights)
       .def("compile", compile_source, nb::arg(), nb::arg() = kMainEntry, nb::call_guard<WithoutGil>())
       .def("write", write_source);

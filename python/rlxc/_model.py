@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import functools
+import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class ModelProto(Protocol):
 
 Bytes = bytes | bytearray | memoryview
 Source = Path | Bytes | ModelProto | Kernel
+Stamp = tuple[int, int, int] | None  # It changes with a file.
 Writer = Callable[[bytes, dict[str, Any]], None]  # Takes a path, and the weights that may have changed.
 
 
@@ -249,19 +251,24 @@ def _bytes_reader(model: Bytes | ModelProto | Kernel, options: _native.Options) 
 
 def _file_reader(model: Path, options: _native.Options) -> Callable[[], _native.Source]:
     path = os.path.join(os.getcwdb(), encode_path(model))
-    original = _stamp(path)
+    stamps: dict[bytes, Stamp] = {}
 
     def read() -> _native.Source:
-        if _stamp(path) != original:
-            raise ModelError(f"'{model}' has changed or gone since it was compiled", "compile it again")
-        return _native.Source.read(path, options)
+        for file, stamp in stamps.items():
+            if _stamp(file) != stamp:
+                raise ModelError(f"'{os.fsdecode(file)}' has changed or gone since it was compiled", "compile it again")
+        source = _native.Source.read(path, options)
+        if not stamps:  # A folder's own stamp says nothing of what its files hold.
+            own = glob.glob(os.path.join(glob.escape(path), b"*.json")) if os.path.isdir(path) else [path]
+            stamps.update((os.path.join(os.getcwdb(), file), _stamp(file)) for file in (*own, *source.weight_files))
+        return source
 
     return read
 
 
-def _stamp(path: bytes) -> tuple[int, int] | None:
+def _stamp(path: bytes) -> Stamp:
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns

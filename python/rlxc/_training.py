@@ -56,4 +56,5 @@ class Training:
             raise wrong(f"the weight {name!r}", values, "pass a NumPy array of numbers") from None
         if new.shape != old.shape:
             raise InputError(f"the weight {name!r} is {list(old.shape)}, not {list(new.shape)}", "give it that shape")
-        return new
+        # What is read-only may be one of the weights, which this update could write first.
+        return new if new.flags.writeable else new.copy()

@@ -191,6 +191,13 @@ def test_updated_weights_are_saved(rlxc):
         package.compile(rlxc.folder / "model.onnx", "cpu", cache=False).run(batch, "backward")
 
 
+def test_weights_may_be_swapped():
+    a, b, text = normal(3), normal(3) + 1, "g (float[3] x) => (float[3] y) { p = Mul(x, a)  y = Add(p, b) }"
+    model = package.compile(parse(text, a=a, b=b), "cpu", mode="backward", cache=False)
+    model.update_weights({"a": model.weights["b"], "b": model.weights["a"]})
+    np.testing.assert_allclose(model.run({"x": a})["y"], a * b + a, rtol=1e-6)
+
+
 def test_scalars_are_trained_and_statistics_are_not(rlxc):
     """An exporter has found the variance equal to the scale, and stored them once."""
     text = """g (float[3, 2] x) => (float[3, 2] y) {

@@ -168,3 +168,11 @@ def test_what_is_no_package_is_refused():
     for read in (rlxc.load, rlxc.Package):
         with pytest.raises(rlxc.ModelError, match="Fix: "):
             read(DIGITS / "digits.onnx")
+
+
+def test_saving_is_refused_once_the_external_weights_have_changed(tmp_path):
+    onnx.save(dense(), tmp_path / "m.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    model = rlxc.compile(tmp_path / "m.onnx", "cpu")
+    (tmp_path / "data").write_bytes(bytes((tmp_path / "data").stat().st_size))
+    with pytest.raises(rlxc.ModelError, match="data' has changed"):
+        model.save(tmp_path / "m.rlxp")

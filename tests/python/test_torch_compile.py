@@ -163,10 +163,15 @@ def test_training_compiles_each_half_once(compilations):
 
 def test_large_matrices_are_read_where_they_lie():
     module = nn.Sequential(nn.Linear(300, 410), nn.GELU(), nn.Linear(410, 290))
-    compiled = compile(module, dynamic=True)
-    for shape in [(300,), (2, 7, 300), (3, 50, 300)]:
+    columns = torch.randn(290, 144) / 17
+
+    def function(x):
+        return module(x) @ columns
+
+    compiled = compile(function)
+    for shape in [(300,), (5, 300), (2, 7, 300), (3, 50, 300)]:
         x = torch.randn(shape)
-        assert_close(compiled(x), module(x))
+        assert_close(compiled(x), function(x))
 
 
 def test_inference_mode():

@@ -7,6 +7,8 @@
 namespace rlxc {
 namespace {
 
+constexpr int64_t kFewRows = 6;  // One tile holds them.
+
 // A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
 Tensor with_border(Tensor image, WindowAttrs& window) {
   PadAttrs border{.shape = image.shape(), .starts = Shape{0}.append(window.starts).append({0})};
@@ -20,6 +22,13 @@ Tensor with_border(Tensor image, WindowAttrs& window) {
     is_needed = true;
   }
   return is_needed ? pad(image, like(image, 0), border) : image;
+}
+
+// A right operand that is an input would be packed in every run, which does not pay if the product reads it only once.
+bool is_read_in_place(Tensor product) {
+  const Tensor right = product.input(1);
+  return right.is(OpKind::Input) && right.rank() == 2 && right.shape()[-1] % kPanelWidth == 0 &&
+         proves_at_most(product.shape().drop_back(1).elements(), kFewRows);
 }
 
 // A left operand whose columns lie dense is copied into panels, which is several times quicker than transposing it.
@@ -44,7 +53,7 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
     Tensor x = without_transposing(y.input(0));
     const bool may_round = precision != Precision::F32 && !y.attrs<MatMulAttrs>().is_exact;
     if (may_round && y.input(1).is(OpKind::Unpack) && !x.is(OpKind::Quantize)) x = make(OpKind::Quantize, {x});
-    return with_inputs(y, {x, in_panels(y.input(1))});
+    return with_inputs(y, {x, is_read_in_place(y) ? y.input(1) : in_panels(y.input(1))});
   });
 }
 

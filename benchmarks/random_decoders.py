@@ -96,7 +96,7 @@ def step_matrices(sizes: Sizes, format: str) -> list[Matrix]:
 
 
 def cache_bytes(sizes: Sizes, tokens: int) -> int:
-    """Of keys and values in f16."""
+    """Of keys and values in 16 bits."""
     return sizes.layers * tokens * sizes.kv_width * 2 * 2
 
 

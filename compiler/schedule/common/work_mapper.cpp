@@ -60,7 +60,7 @@ void WorkMapper::for_team_tasks(const Dim& count, const Loop& body) {
   const Dim task =
       group(0, ceil_div(count, teams)) * teams + (team_.stride == 1 ? thread_ / team_.size : thread_ % teams);
   if (team_.size == 1) return k.when(below(task, count), [&] { body(count == 1 ? 0 : bind(value(task), count)); });
-  // Spare teams must still reach the barriers, so they repeat the last task in silence.
+  // Spare teams must still reach the barriers, so they repeat the last task, and store nothing.
   may_store_ = below(task, count);
   body(count == 1 ? 0 : bind(value(clamped(task, count)), count));
 }

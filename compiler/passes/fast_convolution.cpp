@@ -7,8 +7,9 @@ namespace rlxc {
 namespace {
 
 constexpr int64_t kTaps = 9;
-constexpr int64_t kFewestChannels = 32;  // Below this, the transforms cost what they save.
-constexpr int64_t kFewestTiles = 32;     // Below this, reading the larger weights does.
+constexpr int64_t kFewestChannels = 32;      // Below this, the transforms cost what they save.
+constexpr int64_t kFewestTiles = 32;         // Below this, reading the larger weights does.
+constexpr int64_t kFewestTilesPerRun = 128;  // Below this, transforming the filters in every run does.
 
 Shape tiles_of(const Shape& image, int64_t size) { return {ceil_div(image[0], size), ceil_div(image[1], size)}; }
 
@@ -19,6 +20,8 @@ int64_t tile_size(Tensor y) {
   if (window.window != Ints{3, 3}) return 0;
   if (window.steps != Ints{1, 1} || window.dilations != Ints{1, 1} || y.input(1).shape()[0] != 1) return 0;
   if (!proves_at_most(kFewestChannels, min(y.shape()[-1], y.input(0).shape()[-1]))) return 0;
+  const Dim tiles = y.shape()[0] * tiles_of(window.shape, 4).elements();
+  if (!y.input(1).node().is_constant && proves_below(tiles, kFewestTilesPerRun)) return 0;
   for (const int64_t size : {4, 2}) {
     if (!proves_below(tiles_of(window.shape, size).elements(), kFewestTiles)) return size;
   }

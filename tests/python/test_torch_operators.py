@@ -217,6 +217,7 @@ def edge_values():
     for name in ("atan2", "hypot", "pow"):
         yield getattr(torch, name), [x[:, None], x], 1e-6
     powers = 2.0 ** torch.arange(-126.0, 128)
+    yield lambda x: (1 / (x * 0.0), 1 / (x * -0.0)), [x], 0
     yield lambda x: (x**0.5, x**-0.5), [x], 1e-6
     yield lambda x: (x.log2(), x.log2().exp2()), [powers], 0
     yield lambda n: torch.stack([n.log2().floor(), n.log2().ceil()]), [torch.arange(1, 70000)], 0

@@ -113,7 +113,8 @@ void add_generate_options(CLI::App& command, Options& options) {
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   command.add_option("--temperature", generation.temperature, "0, the default, is greedy")
-      ->check(CLI::NonNegativeNumber);
+      ->check(CLI::NonNegativeNumber)
+      ->each([&](const std::string&) { options.has_temperature = true; });
   command.add_option("--top-k", generation.top_k, "Sample from this many of the likeliest tokens (default: all)")
       ->check(CLI::NonNegativeNumber);
   command.add_option("--top-p", generation.top_p, "Sample from the likeliest tokens that make up this probability")

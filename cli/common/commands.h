@@ -15,6 +15,7 @@ struct Options : TargetOptions {
   std::optional<std::string> prompt;
   Ints tokens;
   GenerationOptions generation;
+  bool has_temperature = false;  // Whether it was given.
   int runs = 0;
   double budget = 60;       // In seconds.
   int tensor_parallel = 0;  // If it was not given.

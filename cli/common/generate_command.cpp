@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/common/output.h"
 #include "cli/common/ranks.h"
 #include "cli/common/standard_streams.h"
@@ -27,6 +29,11 @@ void generate(const Options& given, const CompilerCommands* compiler) {
   const Loaded loaded = open_model(options, compiler, cache);
   const LanguageModel model(loaded.model);
   const Ints prompt = options.prompt ? model.encode(*options.prompt) : options.tokens;
+  if (options.prompt) std::ranges::for_each(model.tokenizer()->warnings(), options.warn);
+  if (!options.has_temperature && !model.suggested_sampling.empty()) {
+    options.warn(fmt::format("decoding greedily, though the model suggests {}; choose with --temperature",
+                             model.suggested_sampling));
+  }
   const GenerationOptions& limits = options.generation;
   check_ranks_agree("prompts or in when they stop",
                     fmt::format("{};{};{};{};{}", join(prompt), limits.max_tokens, limits.ignore_eos,

@@ -12,6 +12,7 @@ constexpr const char* kCapacitySetting = "capacity";  // How many it has room fo
 constexpr const char* kSkippedSetting = "skipped";    // How many of a run's first positions need no logits.
 
 constexpr const char* kTokenizerSidecar = "tokenizer.json";
+constexpr const char* kTokenizerConfigSidecar = "tokenizer_config.json";
 constexpr const char* kGenerationSidecar = "rlxc.generation";
 
 }  // namespace rlxc

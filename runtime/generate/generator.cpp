@@ -51,6 +51,11 @@ Generator::Generator(const LanguageModel& model, Ints prompt, const GenerationOp
   text_.reserve(kTextRoom);
 
   most_steps_ = std::clamp<int64_t>(max_tokens_, 1, model.context - std::ssize(prompt_) + 1);
+  if (!model.rules.empty()) {
+    history_ = prompt_;
+    history_.reserve(prompt_.size() + most_steps_);
+    adjusted_.resize(model.vocabulary);
+  }
   allocate(std::ssize(prompt_) + most_steps_ - 1);
   // Twice, since an arena may grow in the first round and drop what was recorded.
   record();
@@ -60,7 +65,7 @@ Generator::Generator(const LanguageModel& model, Ints prompt, const GenerationOp
 void Generator::allocate(int64_t capacity) {
   const Model& model = model_.model;
   const auto state = std::make_shared<const State>(model, Bindings{{kCapacitySetting, capacity}});
-  if (const auto& sampler = model.executable().sampler) {
+  if (const auto& sampler = model.executable().sampler; sampler && model_.rules.empty()) {
     ending_ = {sampler_.method(), wants_logits_};
     SamplerSettings settings = sampler_.settings();
     SamplerChoice first{.random_state = sampler_.random_state()};
@@ -121,6 +126,13 @@ void Generator::start_step() {
   ++started_;
 }
 
+int64_t Generator::pick_on_host(std::span<const float> logits) {
+  if (model_.rules.empty()) return sampler_.pick(logits);
+  if (finished_ > 1) history_.push_back(token_);
+  model_.rules.apply(history_, finished_ - 1, logits, adjusted_);
+  return sampler_.pick(adjusted_);
+}
+
 std::optional<Generator::Step> Generator::next() {
   if (end_ != End::None) {
     contexts_.clear();  // This waits for a step that was queued in vain.
@@ -138,7 +150,7 @@ std::optional<Generator::Step> Generator::next() {
   SamplerChoice choice{};
   if (ending_.method) std::memcpy(&choice, outputs.back().data.data(), sizeof choice);
   // Ranks must never part ways.
-  token_ = World::current().from_rank_zero(ending_.method ? Sampler::token_of(choice) : sampler_.pick(logits));
+  token_ = World::current().from_rank_zero(ending_.method ? Sampler::token_of(choice) : pick_on_host(logits));
 
   if (std::ranges::count(stop_tokens_, token_) == 0) {
     end_ = finished_ == max_tokens_ ? End::Length : finished_ == most_steps_ ? End::Context : End::None;

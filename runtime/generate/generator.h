@@ -17,8 +17,9 @@ struct GenerationOptions : Sampling {
 
 // Continues one prompt, a token at a time, in a cache of its own. The model must outlive it.
 //
-// Where the executable has a sampler, the device chooses each token and keeps it for the next step, which is queued
-// before the host waits for this one. Two contexts then take turns, so that the host never touches one in use.
+// Where the executable has a sampler and the model no rules, the device chooses each token and keeps it for the next
+// step, which is queued before the host waits for this one. Two contexts then take turns, so that the host never
+// touches one in use.
 class Generator {
  public:
   enum class End : uint8_t { None, Stop, Length, Context };
@@ -27,7 +28,7 @@ class Generator {
   struct Step {
     int64_t token;
     std::string_view text;          // Whole characters. A stop token has none of its own.
-    std::span<const float> logits;  // If they were asked for.
+    std::span<const float> logits;  // If they were asked for. The model's rules have not changed them.
   };
 
   // It allocates and records all that the steps will need.
@@ -44,11 +45,14 @@ class Generator {
   void point_at(Context& context, std::span<int64_t> tokens, bool chooses);
   void for_chunks(const std::function<void(bool is_last)>& action);
   void start_step();
+  int64_t pick_on_host(std::span<const float> logits);
 
   const LanguageModel& model_;
   Ints prompt_, stop_tokens_;
   int64_t max_tokens_;
   Sampler sampler_;
+  Ints history_;                 // For the model's rules, if it has any.
+  std::vector<float> adjusted_;  // The logits after those.
   bool wants_logits_;
   Context::Ending ending_;
   std::vector<Context> contexts_;

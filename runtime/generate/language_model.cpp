@@ -7,13 +7,19 @@
 namespace rlxc {
 namespace {
 
-Ints read_stop_tokens(const Blob& sidecar) try {
-  const nlohmann::json generation = parse_json(sidecar.view());
-  if (generation.at("version") != 1)
-    throw Error("the sidecar '{}' is of a later version", kGenerationSidecar).fix("upgrade rlxc");
-  return generation.at("stop_tokens").get<Ints>();
-} catch (const nlohmann::json::exception&) {
-  throw Error("the sidecar '{}' is damaged", kGenerationSidecar).fix("compile the model again");
+void read_generation(const Blob& sidecar, LanguageModel& model) try {
+  const JsonReader generation(
+      parse_json(sidecar.view()),
+      {"correct it in the model's generation_config.json, and compile the model again",
+       "remove it from the model's generation_config.json or config.json, and compile it again"});
+  if (generation["version"].positive() > 2) throw Error("they are of a later version").fix("upgrade rlxc");
+  model.stop_tokens = generation["stop_tokens"].integers({INT64_MIN, INT64_MAX});
+  model.rules = LogitRules(generation["rules"], model.stop_tokens, model.vocabulary);
+  model.suggested_sampling = join(generation["sampling"].members(), ", ", [](const JsonReader& setting) {
+    return fmt::format("{} = {:.40}", quote(setting.key()), setting.value().dump(-1, ' ', true));
+  });
+} catch (const Error& error) {
+  throw error.within("the model's generation settings");
 }
 
 }  // namespace
@@ -30,12 +36,13 @@ LanguageModel::LanguageModel(const Model& model) : model(model) {
   context = ports->context;
   most_tokens = executable.values[ports->tokens].type.shape[1].range().max;
   vocabulary = ports->vocabulary;
-  if (model.sidecars.contains(kGenerationSidecar))
-    stop_tokens = read_stop_tokens(model.sidecars.at(kGenerationSidecar));
+  if (model.sidecars.contains(kGenerationSidecar)) read_generation(model.sidecars.at(kGenerationSidecar), *this);
 
   if (model.sidecars.contains(kTokenizerSidecar)) try {
       refuse_spoiled_file(model.sidecars.at(kTokenizerSidecar).view());
-      tokenizer_.emplace(model.sidecars.at(kTokenizerSidecar).view());
+      const auto config = model.sidecars.find(kTokenizerConfigSidecar);
+      tokenizer_.emplace(model.sidecars.at(kTokenizerSidecar).view(),
+                         config == model.sidecars.end() ? "{}" : config->second.view());
     } catch (const Error& error) {
       no_tokenizer_ = error.within("{}", kTokenizerSidecar);
     }

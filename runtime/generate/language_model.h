@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/generate/logit_rules.h"
 #include "runtime/session/model.h"
 #include "runtime/tokenizer/tokenizer.h"
 
@@ -20,6 +21,8 @@ class LanguageModel {
   int64_t vocabulary = 0, context = 0;
   int64_t most_tokens = 0;  // In one run.
   Ints stop_tokens;
+  LogitRules rules;
+  std::string suggested_sampling;  // As "key = value, ...". Only the caller's options decide how tokens are drawn.
 
  private:
   std::optional<Tokenizer> tokenizer_;

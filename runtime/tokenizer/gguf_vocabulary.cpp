@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "runtime/base/text.h"
+#include "runtime/tokenizer/tokenizer_file.h"
 #include "runtime/tokenizer/unicode.h"
 
 namespace rlxc {
@@ -16,7 +17,6 @@ using TokenSet = std::unordered_set<std::string_view>;
 
 enum class TokenType : uint8_t { Normal = 1, Unknown, Control, UserDefined, Unused, Byte };
 
-constexpr const char* kSpaceMark = "\u2581";
 constexpr size_t kMaxPieceBytes = 4096;  // Deriving merges is quadratic in it.
 
 // What `tokenizer.ggml.pre` stands for.
@@ -83,8 +83,11 @@ std::string_view token_at(const GgufVocabulary& v, std::optional<int64_t> id, st
 
 Json added_tokens(const GgufVocabulary& v) {
   Json tokens = Json::array();
+  const std::vector<int64_t> stops = stop_tokens_by_text(v.tokens);
   for (size_t id = 0; id < v.tokens.size(); ++id) {
-    const bool special = has_type(v, id, TokenType::Control) || has_type(v, id, TokenType::Unknown);
+    const bool is_stop =
+        std::ranges::binary_search(stops, static_cast<int64_t>(id)) && !has_type(v, id, TokenType::Unused);
+    const bool special = is_stop || has_type(v, id, TokenType::Control) || has_type(v, id, TokenType::Unknown);
     if (v.tokens[id].empty() || !(special || has_type(v, id, TokenType::UserDefined))) continue;
     Json token = {{"id", id}, {"content", v.tokens[id]}, {"special", special}};
     for (const char* flag : {"single_word", "lstrip", "rstrip", "normalized"}) token[flag] = false;
@@ -139,15 +142,12 @@ Json byte_level_settings(const GgufVocabulary& v) {
 
 Json sentencepiece_settings(const GgufVocabulary& v) {
   Json normalizers = Json::array({replacing(" ", kSpaceMark)});
-  Json decoders = Json::array({replacing(kSpaceMark, " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}});
-  if (v.add_space_prefix.value_or(true)) {
-    normalizers.push_back({{"type", "Prepend"}, {"prepend", kSpaceMark}});
-    decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
-  }
+  const bool has_prefix = v.add_space_prefix.value_or(true);
+  if (has_prefix) normalizers.push_back({{"type", "Prepend"}, {"prepend", kSpaceMark}});
   const std::string_view unknown = token_at(v, v.unknown.value_or(0), "unknown");
   return {{"normalizer", sequence("normalizers", normalizers)},
           {"post_processor", post_processor(v, v.bos.value_or(1), v.eos.value_or(2), true)},
-          {"decoder", sequence("decoders", decoders)},
+          {"decoder", sentencepiece_decoder(has_prefix)},
           {"model", {{"type", "BPE"}, {"unk_token", unknown}, {"fuse_unk", true}, {"byte_fallback", true}}}};
 }
 

@@ -22,4 +22,7 @@ struct GgufVocabulary {
 // The equivalent tokenizer.json, so that packages carry one format. Absent flags take llama.cpp's defaults.
 std::string tokenizer_json(const GgufVocabulary& vocabulary);
 
+// Those at which llama.cpp stops, whatever the metadata says. It takes them for control tokens, whatever their type.
+std::vector<int64_t> stop_tokens_by_text(const std::vector<std::string_view>& tokens);
+
 }  // namespace rlxc

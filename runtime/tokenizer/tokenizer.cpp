@@ -77,9 +77,21 @@ struct Tokenizer::Pipeline {
   Surroundings surroundings;
 };
 
-Tokenizer::Tokenizer(std::string_view tokenizer_json) try {
-  TokenizerFile file(tokenizer_json);
+Tokenizer::Tokenizer(std::string_view tokenizer_json, std::string_view config_json) try {
+  const JsonReader config(parse_json(config_json));
+  TokenizerFile file(tokenizer_json, config);
   pipeline_ = std::make_shared<const Pipeline>(file);
+
+  // transformers 4 let the first two rewrite the template of some classes, and 5 never does.
+  const auto compare = [&](const char* key, bool actual) {
+    if (config[key].flag(actual) == actual) return;
+    warnings_.push_back(
+        fmt::format("tokenizer_config.json has {} = {}, but tokenizer.json decides; change that file if it is wrong",
+                    key, !actual));
+  };
+  compare("add_bos_token", !pipeline_->surroundings.before.empty());
+  compare("add_eos_token", !pipeline_->surroundings.after.empty());
+  compare("fix_mistral_regex", false);
 } catch (const Error& error) {
   throw error.within("tokenizer");
 }

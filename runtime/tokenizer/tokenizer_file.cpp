@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/tokenizer/tokenizer_config.h"
+
 namespace rlxc {
 namespace {
 
@@ -108,17 +110,31 @@ class FileReader final : public nlohmann::json_sax<nlohmann::json> {
   size_t pair_start_ = 0;
 };
 
-JsonReader read_tokenizer_file(std::string_view json, TokenizerFile& file) {
+JsonReader read_tokenizer_file(std::string_view json, const JsonReader& config, TokenizerFile& file) {
   if (json.size() > kMaxFileBytes) throw damaged_tokenizer("the file is over {} MiB", kMaxFileBytes >> 20);
   nlohmann::json tree;
   FileReader reader(file, tree);
   nlohmann::json::sax_parse(json, &reader);
+  try {
+    apply_tokenizer_config(config, tree);
+  } catch (const Error& error) {
+    throw error.within("tokenizer_config.json");
+  }
   return JsonReader(std::move(tree),
                     {kDamagedTokenizerFix, "use a model whose tokenizer is byte-level or SentencePiece BPE"});
 }
 
 }  // namespace
 
-TokenizerFile::TokenizerFile(std::string_view json) : root(read_tokenizer_file(json, *this)) {}
+nlohmann::json sentencepiece_decoder(bool has_prefix) {
+  auto steps = nlohmann::json::array({{{"type", "Replace"}, {"pattern", {{"String", kSpaceMark}}}, {"content", " "}},
+                                      {{"type", "ByteFallback"}},
+                                      {{"type", "Fuse"}}});
+  if (has_prefix) steps.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
+  return {{"type", "Sequence"}, {"decoders", steps}};
+}
+
+TokenizerFile::TokenizerFile(std::string_view json, const JsonReader& config)
+    : root(read_tokenizer_file(json, config, *this)) {}
 
 }  // namespace rlxc

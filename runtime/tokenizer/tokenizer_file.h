@@ -14,6 +14,11 @@ Error damaged_tokenizer(fmt::format_string<Args...> text, Args&&... args) {
   return Error(text, std::forward<Args>(args)...).fix("{}", kDamagedTokenizerFix);
 }
 
+constexpr const char* kSpaceMark = "\u2581";  // SentencePiece's.
+
+// The `decoder` of a tokenizer.json in that style, for texts that were given a leading space or not.
+nlohmann::json sentencepiece_decoder(bool has_prefix);
+
 // Many short strings in one block. Views of them survive a move of the list.
 class PackedStrings {
  public:
@@ -32,7 +37,7 @@ class PackedStrings {
 // A parsed tokenizer.json. `model.vocab` and `model.merges` stay out of the tree, where they would take ten times the
 // size of the file.
 struct TokenizerFile {
-  explicit TokenizerFile(std::string_view json);
+  TokenizerFile(std::string_view json, const JsonReader& config);
 
   PackedStrings tokens;
   std::vector<int32_t> ids;  // One for each token.

@@ -8,7 +8,9 @@
 #include "compiler/graph/text_form.h"
 #include "runtime/base/npy.h"
 #include "runtime/executable/executable.h"
+#include "runtime/generate/logit_rules.h"
 #include "runtime/package/package.h"
+#include "runtime/tokenizer/tokenizer.h"
 #include "tests/fuzz/mutate.h"
 
 namespace rlxc::fuzz {
@@ -78,6 +80,15 @@ void read_any_package(const Blob& file) {
   for (const SidecarEntry& sidecar : package.sidecars) sidecar.decode_checked();
 }
 
+// A model's rules for logits, its tokenizer_config.json and its tokenizer.json, with zero bytes between them.
+void read_text_settings(const Blob& file) {
+  const std::string_view text = file.view(), rest = text.substr(text.find('\0') + 1);
+  const LogitRules rules(JsonReader(parse_json(text.substr(0, text.find('\0')))), {2}, 4);
+  std::vector<float> logits = {1, -1, 0, 2}, adjusted(4);
+  rules.apply(Ints{1, 3, 1}, 0, logits, adjusted);
+  Tokenizer(rest.substr(rest.find('\0') + 1), rest.substr(0, rest.find('\0'))).encode("a b</s>ab");
+}
+
 struct Parser {
   std::string_view name;
   void (*read)(const Blob&);
@@ -87,7 +98,7 @@ struct Parser {
 constexpr Parser kParsers[] = {{"onnx", read_onnx, mutate_message}, {"gguf", read_gguf},
                                {"safetensors", read_safetensors},   {"npy", read_npy},
                                {"package", read_any_package},       {"executable", read_executable},
-                               {"graph", read_graph_text}};
+                               {"graph", read_graph_text},          {"tokenizer", read_text_settings}};
 
 const Parser* chosen = nullptr;
 

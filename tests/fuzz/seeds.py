@@ -123,6 +123,16 @@ def gguf_files(folder):
         yield (folder / "model.gguf").read_bytes()
 
 
+def text_settings():
+    rules = {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "bad_words_ids": [[1, 0]], "suppress_tokens": [3]}
+    model = {"type": "BPE", "vocab": {"a": 0, "b": 1, "</s>": 2, "ab": 3}, "merges": [["a", "b"]]}
+    steps = {"type": "ByteLevel"}
+    added = {"added_tokens_decoder": {"4": {"content": "<x>", "lstrip": True}}, "extra_special_tokens": ["<y>"]}
+    for name, file in ("LlamaTokenizer", {}), ("GPT2Tokenizer", {"pre_tokenizer": steps, "decoder": steps}):
+        parts = rules, added | {"tokenizer_class": name, "legacy": True}, file | {"model": model}
+        yield "\0".join(map(json.dumps, parts)).encode()
+
+
 def safetensors_files():
     layer = ["input_layernorm", "post_attention_layernorm", *(f"self_attn.{name}_proj" for name in "qkvo")]
     layer += [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
@@ -175,6 +185,7 @@ def main(folder):
             "npy": npy_files(),
             "gguf": gguf_files(rlxc.folder),
             "safetensors": safetensors_files(),
+            "tokenizer": text_settings(),
             "package": packages(rlxc),
             "executable": executables(rlxc),
             "graph": graph_texts(rlxc, models[::3]),

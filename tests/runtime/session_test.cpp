@@ -45,7 +45,7 @@ Model small_decoder(bool gives_hidden = false) {
   const Tensor table = w.shared_matrix("table", 8, 9), heads = decoder::Writer::split_heads(w.embed_tokens(table), 2);
   const Tensor mixed = decoder::Writer::join_heads(w.attend("cache", heads, heads, heads));
   if (gives_hidden) w.graph.output("hidden", mixed);
-  return test::compile(w.finish(matmul(w.wanted_positions(mixed), table), {}, {}));
+  return test::compile(w.finish(matmul(w.wanted_positions(mixed), table)));
 }
 
 Arrays token_ids(const std::vector<double>& ids) {

@@ -154,7 +154,7 @@ Graph translate(const File& given, decoder::Description model, decoder::Options 
       throw error.within("{}", file.nodes[position].label(position));
     }
   if (backward && !options.has_cache) return follow_backward(*backward, memory, writer, embedded);
-  return writer.finish(logits(file, memory, writer), model.stop_tokens, model.tokenizer);
+  return writer.finish(logits(file, memory, writer), model.sidecars);
 }
 
 }  // namespace rlxc::ck

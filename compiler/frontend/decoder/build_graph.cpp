@@ -34,7 +34,7 @@ class Transformer {
     const Tensor logits =
         matmul(x, spec_.is_tied ? embedding : w_.matrix(spec_.head + ".weight", spec_.hidden_size, spec_.vocab_size));
     w_.refuse_unused_tensors();
-    return w_.finish(spec_.part ? join_logits(logits) : logits, model_.stop_tokens, model_.tokenizer);
+    return w_.finish(spec_.part ? join_logits(logits) : logits, model_.sidecars);
   }
 
  private:

@@ -9,8 +9,7 @@ namespace rlxc::decoder {
 struct Description {
   ModelSpec spec;
   Checkpoint checkpoint;
-  Ints stop_tokens;
-  Blob tokenizer;  // As tokenizer.json, if there is one.
+  Blobs sidecars;  // Its tokenizer, if it has one, and how to generate.
 };
 
 using Warn = std::function<void(const std::string&)>;

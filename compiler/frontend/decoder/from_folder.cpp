@@ -4,19 +4,54 @@
 
 #include "compiler/frontend/decoder/description.h"
 #include "compiler/frontend/decoder/families/families.h"
+#include "compiler/frontend/decoder/generation.h"
+#include "runtime/executable/decoder_interface.h"
 
 namespace rlxc::decoder {
 namespace {
 
 namespace fs = std::filesystem;
 
-void read_text_settings(const fs::path& folder, Description& model) {
-  if (fs::exists(folder / "tokenizer.json")) model.tokenizer = Blob::map_file(folder / "tokenizer.json");
-  for (const char* name : {"config.json", "generation_config.json"}) {
-    if (!fs::exists(folder / name)) continue;
-    const Ints stops = read_token_ids(JsonReader::from_file(folder / name)["eos_token_id"]);
-    if (!stops.empty()) model.stop_tokens = stops;
+// With no such file, it has no settings.
+JsonReader read_if_present(const fs::path& path) {
+  return fs::exists(path) ? JsonReader::from_file(path) : JsonReader(nullptr);
+}
+
+Generation read_generation(const fs::path& folder, const JsonReader& config) {
+  const JsonReader own = read_if_present(folder / "generation_config.json");
+  Generation generation{read_token_ids(own["eos_token_id"])};
+  if (generation.stop_tokens.empty()) generation.stop_tokens = read_token_ids(config["eos_token_id"]);
+  generation.read(own.absent() ? config : own);
+  return generation;
+}
+
+// As `apply_tokenizer_config` takes it. The two older files count only if it does not list the added tokens.
+nlohmann::json read_tokenizer_config(const fs::path& folder, const JsonReader& config) {
+  const JsonReader own = read_if_present(folder / "tokenizer_config.json");
+  nlohmann::json merged = own.absent() ? nlohmann::json::object() : own.value();
+  merged.erase("added_tokens");
+  if (own["added_tokens_decoder"].absent()) {
+    for (const JsonReader& role : read_if_present(folder / "special_tokens_map.json").members()) {
+      merged[role.key()] = role.value();
+    }
+    if (const JsonReader added = read_if_present(folder / "added_tokens.json"); !added.absent()) {
+      merged["added_tokens"] = added.value();
+    }
   }
+  const std::string named = own["tokenizer_class"].text(config["tokenizer_class"].text(""));
+  if (const std::string chosen = tokenizer_class(config["model_type"].text(""), named); !chosen.empty()) {
+    merged["tokenizer_class"] = chosen;
+  }
+  return merged;
+}
+
+Blobs read_sidecars(const fs::path& folder, const JsonReader& config) {
+  Blobs sidecars = {{kGenerationSidecar, read_generation(folder, config).sidecar()}};
+  if (!fs::exists(folder / kTokenizerSidecar)) return sidecars;
+  sidecars[kTokenizerSidecar] = Blob::map_file(folder / kTokenizerSidecar);
+  const nlohmann::json settings = read_tokenizer_config(folder, config);
+  if (!settings.empty()) sidecars[kTokenizerConfigSidecar] = Blob::copy(settings.dump());
+  return sidecars;
 }
 
 Description describe_with_settings(const JsonReader& settings, const std::string& tensors) {
@@ -39,10 +74,10 @@ Description describe_folder(const std::string& folder) {
 
 Description describe_tensors(const std::string& path) {
   const fs::path folder = fs::is_directory(path) ? fs::path(path) : fs::absolute(path).parent_path();
-  Description model = fs::exists(folder / "config.json")
-                          ? describe_with_settings(JsonReader::from_file(folder / "config.json"), path)
-                          : Description{.checkpoint = read_safetensors(path)};
-  read_text_settings(folder, model);
+  const JsonReader config = read_if_present(folder / "config.json");
+  Description model =
+      config.absent() ? Description{.checkpoint = read_safetensors(path)} : describe_with_settings(config, path);
+  model.sidecars = read_sidecars(folder, config);
   return model;
 }
 

@@ -1,8 +1,12 @@
 // GGUF files, as llama.cpp's converter writes them.
 
+#include <set>
+
 #include "compiler/frontend/decoder/description.h"
 #include "compiler/frontend/decoder/families/families.h"
+#include "compiler/frontend/decoder/generation.h"
 #include "compiler/frontend/decoder/gguf.h"
+#include "runtime/executable/decoder_interface.h"
 #include "runtime/tokenizer/gguf_vocabulary.h"
 
 namespace rlxc::decoder {
@@ -27,10 +31,34 @@ std::string tokenizer_of(GgufFile& file, const JsonReader& settings) {
                             .add_eos = flag("add_eos_token"),
                             .add_space_prefix = flag("add_space_prefix")};
   const Array &scores = file.number_lists[key("scores")], &types = file.number_lists[key("token_type")];
-  for (int64_t i = 0; i < scores.size(); ++i) vocabulary.scores.push_back(static_cast<float>(scores.get(i).real));
+  for (int64_t i = 0; i < scores.size(); ++i) {
+    const Scalar score = scores.get(i);
+    vocabulary.scores.push_back(is_float(scores.dtype) ? static_cast<float>(score.real)
+                                                       : static_cast<float>(score.integer));
+  }
   for (int64_t i = 0; i < types.size(); ++i)
     vocabulary.token_types.push_back(static_cast<int32_t>(types.get(i).integer));
   return tokenizer_json(vocabulary);
+}
+
+Generation generation_of(const GgufFile& file, const JsonReader& settings) {
+  std::set<int64_t> stops;
+  for (const char* role : {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"}) {
+    for (const int64_t id : read_token_ids(settings[fmt::format("tokenizer.ggml.{}_token_id", role)])) stops.insert(id);
+  }
+  if (const auto tokens = file.string_lists.find("tokenizer.ggml.tokens"); tokens != file.string_lists.end()) {
+    for (const int64_t id : stop_tokens_by_text(tokens->second)) stops.insert(id);
+  }
+  Generation generation{{stops.begin(), stops.end()}};
+  if (const auto banned = file.number_lists.find("tokenizer.ggml.suppress_tokens"); banned != file.number_lists.end()) {
+    for (int64_t i = 0; i < banned->second.size(); ++i) {
+      if (const int64_t id = banned->second.get(i).integer; id >= 0) generation.rules["suppress_tokens"].push_back(id);
+    }
+  }
+  for (const JsonReader& setting : settings.members()) {
+    if (setting.key().starts_with("general.sampling.")) generation.sampling[setting.key()] = setting.value();
+  }
+  return generation;
 }
 
 }  // namespace
@@ -42,14 +70,10 @@ Description describe_gguf(const std::string& path, const Warn& warn) {
   if (architecture.text().empty()) throw architecture.malformed("a name");
   Description model{.checkpoint = std::move(file.checkpoint)};
   model.spec = describe_model({settings, model.checkpoint, architecture.text()});
-
-  for (const char* end : {"eos", "eot", "eom"}) {
-    for (const int64_t id : read_token_ids(settings[fmt::format("tokenizer.ggml.{}_token_id", end)]))
-      model.stop_tokens.push_back(id);
-  }
+  model.sidecars[kGenerationSidecar] = generation_of(file, settings).sidecar();
   if (!file.string_lists.contains("tokenizer.ggml.tokens")) return model;
   try {
-    model.tokenizer = Blob::copy(tokenizer_of(file, settings));
+    model.sidecars[kTokenizerSidecar] = Blob::copy(tokenizer_of(file, settings));
   } catch (const Error& error) {
     warn(fmt::format("{}; so this model takes only token ids", error.cause()));
   }

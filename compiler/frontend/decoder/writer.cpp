@@ -177,11 +177,9 @@ Tensor Writer::is_decode_step() {
 
 Tensor Writer::wanted_positions(Tensor x) const { return slice(x, 1, skipped_, tokens_ - skipped_); }
 
-Graph Writer::finish(Tensor logits, const Ints& stop_tokens, const Blob& tokenizer) {
+Graph Writer::finish(Tensor logits, const Blobs& sidecars) {
   graph.output("logits", logits);
-  graph.sidecars[kGenerationSidecar] =
-      Blob::copy(fmt::format(R"({{"version":1,"stop_tokens":[{}]}})", join(stop_tokens, ",")));
-  if (tokenizer.data()) graph.sidecars[kTokenizerSidecar] = tokenizer;
+  graph.sidecars = sidecars;
   graph.remove_dead_nodes();
   return std::move(graph);
 }

@@ -46,7 +46,7 @@ class Writer {
 
   Tensor is_decode_step();                  // Whether the call adds one token to a cache that has some.
   Tensor wanted_positions(Tensor x) const;  // Those for which the caller wants logits.
-  Graph finish(Tensor logits, const Ints& stop_tokens, const Blob& tokenizer);
+  Graph finish(Tensor logits, const Blobs& sidecars = {});
 
   void refuse_unused_tensors() const;
 

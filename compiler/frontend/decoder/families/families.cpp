@@ -8,14 +8,16 @@ namespace {
 struct Family {
   Key name;  // Its `model_type`, and its `general.architecture`.
   ModelSpec (*describe)(const Config&);
+  const char* tokenizer_class = "";
+  bool imposes_it = false;  // Even on a folder that names another.
 };
 
 constexpr auto kFamilies = std::to_array<Family>({
     {{"llama", "llama"}, describe_llama},
-    {{"mistral"}, describe_mistral},  // GGUF calls it llama.
-    {{"qwen2", "qwen2"}, describe_qwen2},
-    {{"qwen3", "qwen3"}, describe_qwen3},
-    {{"gpt2", "gpt2"}, describe_gpt2},
+    {{"mistral"}, describe_mistral, "TokenizersBackend", true},  // GGUF calls it llama.
+    {{"qwen2", "qwen2"}, describe_qwen2, "Qwen2Tokenizer", true},
+    {{"qwen3", "qwen3"}, describe_qwen3, "Qwen2Tokenizer"},
+    {{"gpt2", "gpt2"}, describe_gpt2, "GPT2Tokenizer"},
 });
 
 const Family& find_family(const Config& config) {
@@ -44,6 +46,13 @@ void refuse_extensions(const JsonReader& settings) {
 }
 
 }  // namespace
+
+std::string tokenizer_class(std::string_view model_type, const std::string& named) {
+  for (const Family& family : kFamilies) {
+    if (model_type == family.name.hf && (named.empty() || family.imposes_it)) return family.tokenizer_class;
+  }
+  return named;
+}
 
 ModelSpec describe_model(const Config& config) {
   ModelSpec model = find_family(config).describe(config);

@@ -8,6 +8,9 @@ namespace rlxc::decoder {
 // Asks the family that the config names, and refuses the settings that matter and that the family has not read.
 ModelSpec describe_model(const Config& config);
 
+// The class that transformers would load, where the folder names that one or none.
+std::string tokenizer_class(std::string_view model_type, const std::string& named);
+
 constexpr const char* kUsualModelType = "llama";
 
 // Each has a file here, and a row in families.cpp.

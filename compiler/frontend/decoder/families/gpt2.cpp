@@ -7,15 +7,16 @@ namespace rlxc::decoder {
 ModelSpec describe_gpt2(const Config& config) {
   config[{"scale_attn_weights"}].expect(true);
   config[{"scale_attn_by_inverse_layer_idx"}].expect(false);
-  const int64_t hidden_size = config[{"n_embd", "embedding_length"}].positive(768);
-  const JsonReader head_count = config[{"n_head", "attention.head_count"}];
+  const auto either = [&](const char* usual, Key own) { return config[config[{usual}].absent() ? own : Key{usual}]; };
+  const int64_t hidden_size = either("hidden_size", {"n_embd", "embedding_length"}).positive(768);
+  const JsonReader head_count = either("num_attention_heads", {"n_head", "attention.head_count"});
   const int64_t heads = head_count.positive(12);
   if (hidden_size % heads != 0) throw head_count.malformed(fmt::format("a divisor of {}", hidden_size));
-  const Sizes sizes{.layers = config[{"n_layer", "block_count"}].positive(12),
+  const Sizes sizes{.layers = either("num_hidden_layers", {"n_layer", "block_count"}).positive(12),
                     .hidden_size = hidden_size,
                     .intermediate_size = config[{"n_inner", "feed_forward_length"}].positive(4 * hidden_size),
                     .vocab_size = read_vocab_size(config, 50257),
-                    .context = config[{"n_positions", "context_length"}].positive(1024),
+                    .context = either("max_position_embeddings", {"n_positions", "context_length"}).positive(1024),
                     .heads = heads,
                     .kv_heads = config[{.gguf = "attention.head_count_kv"}].positive(heads),
                     .head_size = config[{.gguf = "attention.key_length"}].positive(hidden_size / heads),

@@ -5,7 +5,7 @@
 namespace rlxc::decoder {
 
 ModelSpec describe_mistral(const Config& config) {
-  const Sizes sizes = read_sizes(config, {.context = 32768});
+  const Sizes sizes = read_sizes(config, {.context = 131072});
   const Rope rope = read_rope(config, sizes);
   const Ints windows = read_windows(config, sizes, 4096);
   const bool has_bias = config[{"attention_bias"}].flag(false);

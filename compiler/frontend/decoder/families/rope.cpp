@@ -13,13 +13,12 @@ double above_zero(const JsonReader& setting, std::optional<double> otherwise = {
 }
 
 // Slow frequencies are divided by the factor, fast ones are kept, and those between are blended.
-std::vector<float> llama3_factors(const JsonReader& settings, const Rope& plain, int64_t context) {
+std::vector<float> llama3_factors(const JsonReader& settings, const Rope& plain, int64_t trained) {
   const double factor = above_zero(settings["factor"]);
   const double low = settings["low_freq_factor"].non_negative(), high = settings["high_freq_factor"].non_negative();
-  const auto trained = static_cast<double>(settings["original_max_position_embeddings"].positive(context));
   std::vector<float> factors;
   for (const float frequency : plain.frequencies()) {
-    const double cycles = trained * frequency / (2 * std::numbers::pi);
+    const double cycles = static_cast<double>(trained) * frequency / (2 * std::numbers::pi);
     const double kept = cycles <= low ? 0 : cycles >= high ? 1 : (cycles - low) / (high - low);
     factors.push_back(static_cast<float>(1 / ((1 - kept) / factor + kept)));
   }
@@ -38,7 +37,9 @@ Rope read_hf_rope(const JsonReader& config, const Sizes& sizes) {
   const JsonReader old_type = settings["type"],
                    type = settings["rope_type"].absent() ? old_type : settings["rope_type"];
   if (type.text("default") == "llama3") {
-    rope.factors = llama3_factors(settings, rope, sizes.context);
+    constexpr const char* kTrained = "original_max_position_embeddings";
+    rope.factors =
+        llama3_factors(settings, rope, config[kTrained].positive(settings[kTrained].positive(sizes.context)));
   } else if (type.text("default") == "linear") {
     rope.factors.assign(sizes.head_size / 2, static_cast<float>(above_zero(settings["factor"])));
   } else if (type.text("default") != "default") {

@@ -244,6 +244,7 @@ enum AttentionInput : uint8_t { kQueries, kKeys, kValues, kMask };
 struct AttentionAttrs {
   double scale = 1;
   bool zero_empty_rows = false;                  // A query that sees no key gives zeros, not NaN.
+  bool keeps_nan = false;                        // Without this, those zeros also replace a row that has a NaN score.
   bool has_mask = false, has_kv_length = false;  // `attention` in build.h sets these.
 
   size_t kv_length_input() const { return kMask + (has_mask ? 1 : 0); }
@@ -252,6 +253,7 @@ struct AttentionAttrs {
   static void fields(auto& self, auto& visit) {
     visit("scale", self.scale, &V1::real);
     visit("zero_empty_rows", self.zero_empty_rows, &V1::zero_empty_rows);
+    visit("keeps_nan", self.keeps_nan);
     visit("has_mask", self.has_mask);
     visit("has_kv_length", self.has_kv_length);
   }

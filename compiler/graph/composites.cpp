@@ -59,6 +59,13 @@ Tensor decompose_rms_norm(std::span<const Tensor> inputs, const Attributes& norm
   return rms_norm(inputs[0], norm.as<NormAttrs>().epsilon);
 }
 
+Tensor with_empty_rows_zeroed(Tensor weights, Tensor scores, const AttentionAttrs& attrs) {
+  if (!attrs.zero_empty_rows) return weights;
+  if (!attrs.keeps_nan) return select(is_nan(weights), like(weights, 0), weights);
+  const Tensor row_max = reduce(scores, OpKind::Max, {scores.rank() - 1});
+  return select(equal(row_max, like(scores, -HUGE_VAL)), like(weights, 0), weights);
+}
+
 Tensor decompose_attention(std::span<const Tensor> inputs, const Attributes& attributes) {
   const auto& attrs = attributes.as<AttentionAttrs>();
   auto [queries, keys, values, mask, kv_length] = AttentionInputs::of(inputs, attrs);
@@ -69,9 +76,7 @@ Tensor decompose_attention(std::span<const Tensor> inputs, const Attributes& att
     scores = select(exists, scores, like(scores, -HUGE_VAL));
     values = select(reshape(exists, {keys.shape()[-2], 1}), values, like(values, 0));
   }
-  Tensor weights = softmax(scores);
-  if (attrs.zero_empty_rows) weights = select(is_nan(weights), like(weights, 0), weights);
-  return matmul(weights, values);
+  return matmul(with_empty_rows_zeroed(softmax(scores), scores, attrs), values);
 }
 
 }  // namespace rlxc

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/graph/build.h"
+#include "compiler/graph/composites.h"
 #include "compiler/graph/derivatives.h"
 
 namespace rlxc {
@@ -28,8 +29,7 @@ Tensor attention_weights(Tensor y) {
     scores = select(iota(*y.graph, {keys.shape()[-2]}, 0) < y.input(attrs.kv_length_input()), scores,
                     like(scores, -HUGE_VAL));
   }
-  const Tensor weights = make(OpKind::Softmax, {scores});
-  return attrs.zero_empty_rows ? only_where(equal(weights, weights), weights) : weights;
+  return with_empty_rows_zeroed(make(OpKind::Softmax, {scores}), scores, attrs);
 }
 
 }  // namespace

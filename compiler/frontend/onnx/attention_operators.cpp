@@ -59,7 +59,7 @@ struct Heads {
     if (c.real("softcap", 0) > 0) return cast(matmul(stages(c)[3], widen(repeated(values))), queries.dtype());
     AttentionInputs inputs = {queries, repeated(keys), repeated(values)};
     if (mask != like(mask, 0)) inputs.mask = mask;
-    return attention(inputs, {.scale = scale(c), .zero_empty_rows = true});
+    return attention(inputs, {.scale = scale(c), .zero_empty_rows = true, .keeps_nan = true});
   }
 
   Tensor repeated(Tensor x) const { return cast(repeat_heads(x, queries.shape()[1]), queries.dtype()); }

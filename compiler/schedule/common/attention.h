@@ -35,8 +35,10 @@ Dim kv_length(GroupWriter& w);
 bool may_decode(const Graph& graph, const Node& attention);
 
 inline Value weighted_mean(GroupWriter& w, Value sum, Value total) {
-  const Value is_defined =
-      w.anchor().attrs<AttentionAttrs>().zero_empty_rows ? total > 0 : w.below(0, w.input_shape(1)[-2]);
+  const auto& attrs = w.anchor().attrs<AttentionAttrs>();
+  const Value is_defined = !attrs.zero_empty_rows ? w.below(0, w.input_shape(kKeys)[-2])
+                           : attrs.keeps_nan      ? ~equal(total, 0)
+                                                  : total > 0;
   return select(is_defined, sum * (1 / total), 0.0);
 }
 

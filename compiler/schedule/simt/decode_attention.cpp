@@ -15,14 +15,16 @@ constexpr int kMergeThreads = 64;  // Few, so that many processors share the rea
 // One row's softmax over some of the keys.
 struct PartialSoftmax {
   Value row_max, row_sum, accumulators;
+  Value counts = {};  // If set and false, this one only repeats another.
 };
 
 PartialSoftmax merge_partials(const std::vector<PartialSoftmax>& partials) {
   PartialSoftmax whole{partials[0].row_max, {}, {}};
   for (const PartialSoftmax& partial : partials) whole.row_max = larger(whole.row_max, partial.row_max);
   const auto add = [](Value weight, Value x, Value sum) { return sum ? fma(weight, x, sum) : weight * x; };
-  for (const auto& [row_max, row_sum, accumulators] : partials) {
-    const Value weight = fast_softmax_weight(row_max, whole.row_max);
+  for (const auto& [row_max, row_sum, accumulators, counts] : partials) {
+    Value weight = fast_softmax_weight(row_max, whole.row_max);
+    if (counts) weight = select(counts, weight, 0.0);
     whole.row_sum = add(weight, row_sum, whole.row_sum);
     whole.accumulators = add(weight, accumulators, whole.accumulators);
   }
@@ -110,7 +112,8 @@ Scheduled DecodeAttention::build() {
       if (old_keys_ != 0) prefetch();
     });
   });
-  w_.k.when(w_.below(first_key_, end_key_), [&] {
+  // The first split works even without keys, so that the merge always has one to read.
+  w_.k.when(w_.below(first_key_, max(end_key_, 1)), [&] {
     attend();
     w_.k.barrier();
     merge_workers();
@@ -181,7 +184,8 @@ void DecodeAttention::merge_workers() {
 }
 
 // A thread takes one vector of a head's features, and neighbouring threads take neighbouring vectors. It issues all its
-// loads before it uses any, so that it waits for memory once.
+// loads before it uses any, so that it waits for memory once. Masks would cost it that, since ptxas runs out of
+// predicates, so in place of a split without keys it reads the first again.
 Scheduled schedule_decode_merge(const Graph& graph, const Group& group, const Target& target, const KvSplits& splits) {
   GroupWriter w(graph, group, target);
   const int lanes = w.lanes_along(w.shape()[-1]);
@@ -192,18 +196,23 @@ Scheduled schedule_decode_merge(const Graph& graph, const Group& group, const Ta
   const Dim length = await_with_kv_length(w, [](const Dim& /*length*/) {});
   const Dim share = keys_per_split(w, length, splits.count);
 
-  const auto has_keys = [&](int split) { return w.below(split * share, length); };
-  std::vector<PartialSoftmax> partials;
-  for (int split = 0; split < splits.count.offset(); ++split) {
-    const auto load = [&](const Workspace& from, const Dim& column, int count) {
-      return w.buffer(from).load(w.value(from.type.shape.flatten(row.append({split, column}))), count, has_keys(split));
-    };
-    const Value statistics = load(splits.statistics, 0, KvSplits::kStatistics);
-    partials.push_back({lane_of(statistics, KvSplits::kRowMax), lane_of(statistics, KvSplits::kRowSum),
-                        load(splits.outputs, task[-1] * lanes, lanes)});
-  }
+  const auto has_keys = [&](int split) { return split == 0 ? Value() : w.below(split * share, length); };
+  const auto load = [&](const Workspace& from, int split, const Dim& column, int count) {
+    const Value counts = has_keys(split);
+    const Dim source = counts ? w.bind(select(counts, w.value(split), 0), splits.count) : 0;
+    return w.buffer(from).load(w.value(from.type.shape.flatten(row.append({source, column}))), count);
+  };
+  std::vector<PartialSoftmax> partials(splits.count.offset());
   for (int split = 0; PartialSoftmax & partial : partials) {
-    partial.row_max = select(has_keys(split++), partial.row_max, -HUGE_VAL);
+    partial.counts = has_keys(split);
+    partial.accumulators = load(splits.outputs, split++, task[-1] * lanes, lanes);
+  }
+  // Every use needs the statistics. They come last, and the barrier keeps ptxas from moving other loads behind them.
+  if (target.has_dependent_launch) w.k.barrier(Ordering::Subgroup);
+  for (int split = 0; PartialSoftmax & partial : partials) {
+    const Value statistics = load(splits.statistics, split++, 0, KvSplits::kStatistics);
+    partial.row_max = lane_of(statistics, KvSplits::kRowMax);
+    partial.row_sum = lane_of(statistics, KvSplits::kRowSum);
   }
   const PartialSoftmax whole = merge_partials(partials);
   w.k.when(w.below(number, tasks.elements()), [&] {

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "compiler/check/difference.h"
+#include "compiler/driver/kernel_set.h"
 #include "compiler/graph/evaluate.h"
 #include "tests/support.h"
 
@@ -24,7 +25,8 @@ Graph attention_over_inputs(const DecodeHeads& heads, double scale) {
   const Tensor q = g.input("q", {F32, {heads.kv_heads, heads.sharing, g.symbol({"queries", {1, 9}}), heads.key_size}});
   const Tensor k = cache("k", heads.key_size), v = cache("v", heads.value_size);
   const Tensor mask = g.input("mask", {F32, {kCapacity}});
-  g.output("y", attention({q, k, v, mask, g.input("kv_length", {I64, {}})}, {.scale = scale}));
+  g.output("y", attention({q, k, v, mask, g.input("kv_length", {I64, {}})},
+                          {.scale = scale, .zero_empty_rows = true, .keeps_nan = true}));
   return g;
 }
 
@@ -117,7 +119,29 @@ TEST_CASE("decode attention takes queries beyond the range of its cache, and kee
     q.set(40, {.real = NAN});
     Arrays one_bad_key = cache_inputs(g, 1, 0, 140);
     one_bad_key["k"].set(int64_t{133} * 16, {.real = NAN});
-    test::check_against_evaluator(g, {inputs, one_bad_key});
+    CHECK(std::isnan(evaluate(g, one_bad_key)[0].get(0).real));
+    Arrays many_queries = cache_inputs(g, 9, 0, 140);
+    many_queries["q"].set(0, {.real = NAN});
+    test::check_against_evaluator(g, {inputs, one_bad_key, many_queries});
+  }
+}
+
+TEST_CASE("decode attention is right with every knob that the tuner may turn") {
+  const Graph g = attention_over_inputs({F16, 1, 2, 16, 16}, 1);
+  const Compilation compilation(g, test::backend());
+  const Target& target = test::targets().front();
+  const Group& group = compilation.groups().back();
+  const Arrays inputs = cache_inputs(g, 1, 0, 290);
+  const Array expected = evaluate(g, inputs)[0];
+  Knobs knobs;
+  test::backend().schedule(compilation.graph(), group, target, knobs);
+  CHECK(knobs.offered.contains("decode_warps") == target.is_simt());
+  for (const auto& [name, values] : knobs.offered) {
+    for (const int value : name.starts_with("decode_") ? values : std::vector<int>()) {
+      const Tuning tuning = {{tuning_key(compilation.graph(), group), {{name, value}}}};
+      const Model model(compilation.build(target, tuning), {}, test::device());
+      CHECK_MESSAGE(compare(Context(model).run(inputs)[0], expected).error < 1e-5, name, " = ", value);
+    }
   }
 }
 

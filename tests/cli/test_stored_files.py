@@ -1,4 +1,4 @@
-"""Files of format version 1, as a release wrote them. They are never made again.
+"""Files of each format version, as a release wrote them. They are never made again.
 
 A file of NumPy's beside one holds the results that the same release gave.
 """
@@ -7,7 +7,7 @@ import lzma
 
 import numpy as np
 import pytest
-from harness import DIGITS, ROOT, assert_close
+from harness import DIGITS, ROOT, assert_close, normal
 
 DATA = ROOT / "tests/data"
 IMAGES = np.load(DIGITS / "images.npy")
@@ -83,6 +83,32 @@ def test_graph_text(rlxc, name, target):
 def test_custom_kernels_of_two_outputs(rlxc, name, target):
     """One kernel's outputs share a type, and the other's do not."""
     check_results(rlxc, name, *rlxc.use(target))
+
+
+@pytest.mark.parametrize(("suffix", "target"), [("txt", "cpu"), ("rlxp", "cpu"), ("rlxp", "cuda"), ("rlxp", "vulkan")])
+def test_dispatches_of_several_results_and_launches(rlxc, suffix, target):
+    """A kernel of two outputs makes the queries of an attention whose keys are split."""
+    x, cache = normal(32), normal(1, 200, 16).astype(np.float16)
+    model = DATA / "dispatches-v2.txt"
+    if suffix == "rlxp":
+        model = rlxc.folder / "dispatches.rlxp"
+        model.write_bytes(lzma.decompress((DATA / "dispatches-v2.rlxp.xz").read_bytes()))
+    attended, counts = rlxc.run(model, {"x": x, "cache": cache}, *rlxc.use(target))
+    keys = cache[0].astype(float)
+    weights = np.exp(1.5 * x.reshape(2, 1, 16) @ keys.T / 4)
+    assert_close(attended, np.float32(weights @ keys / weights.sum(-1, keepdims=True)))
+    assert counts.tolist() == np.bincount(np.flatnonzero(x > 0) % 3).tolist()
+
+
+def test_an_output_that_nothing_reads_becomes_a_workspace(rlxc):
+    text = (DATA / "dispatches-v2.txt").read_text()
+    (rlxc.folder / "graph.txt").write_text(text.replace("output attended %6\n", ""))
+    (counts,) = rlxc.run("graph.txt", {"x": np.ones(32, np.float32), "cache": np.ones((1, 200, 16), np.float16)})
+    assert counts.tolist() == [11, 11, 10]
+    assert "3 launches through" in rlxc("graph.txt", "--emit=plan")
+    for old, new in ("index=1", "index=2"), ("reshape %3 shape=[2, 1, 16]", "neg %2"), ("counts %4", "counts %2"):
+        (rlxc.folder / "graph.txt").write_text(text.replace(old, new))
+        assert "several" in rlxc.fails("graph.txt", "--emit=plan")
 
 
 def test_kernel_text(rlxc):

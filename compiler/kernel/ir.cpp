@@ -114,7 +114,7 @@ uint64_t content_hash(const Kernel& kernel) {
 }
 
 std::string to_string(Type type) {
-  constexpr const char* kFragments[] = {"", "left", "right", "sums"};
+  constexpr const char* kFragments[] = {"", "a", "b", "accumulators"};
   if (type.fragment != Fragment::None)
     return fmt::format("{}.{}", type.dtype, kFragments[static_cast<int>(type.fragment)]);
   return type.lanes == 1 ? to_string(type.dtype) : fmt::format("{}x{}", type.dtype, type.lanes);

@@ -20,7 +20,7 @@
 namespace rlxc {
 
 // A fragment is a matrix of the target's shape that a subgroup holds together, in a layout that nobody may know.
-enum class Fragment : uint8_t { None, Left, Right, Sums };
+enum class Fragment : uint8_t { None, A, B, Accumulators };
 
 struct Type {
   DType dtype = DType::Bool;

@@ -14,10 +14,10 @@ constexpr int kWidestAccess = 16;
 // The narrowest type that matrix units may use.
 enum class Precision : uint8_t { Model, F32, TF32, F16, BF16 };
 
-// A matrix unit adds [rows, depth] x [depth, columns] of `dtype` to f32 sums. F32 stands for tf32.
+// A matrix unit adds [M, K] x [K, N] of `dtype` to f32 accumulators. F32 stands for tf32.
 struct MatrixShape {
   DType dtype;
-  int rows, columns, depth;
+  int m, n, k;
 };
 
 // What a model has for the units that only some architectures have.

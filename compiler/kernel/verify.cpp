@@ -204,7 +204,7 @@ class Verifier {
       case Atomic: return op.type.lanes == 1 && is_atomic(AtomicOp(op).combine(), dtype);
       case AsyncCopy: return !binding.is_local() && is_sound_copy(AsyncCopyOp(op));
       case FragmentLoad: return op.type.fragment != Fragment::None;
-      case FragmentStore: return type_of(StoreOp(op).value()) == op.type && op.type.fragment == Fragment::Sums;
+      case FragmentStore: return type_of(StoreOp(op).value()) == op.type && op.type.fragment == Fragment::Accumulators;
       default: return true;
     }
     // clang-format on
@@ -221,8 +221,7 @@ class Verifier {
   bool is_sound_product(const ProductOp& product) const {
     const Type a = type_of(product.a()), b = type_of(product.b()), sums = type_of(product.sums());
     if (sums != product.op.type) return false;
-    if (product.op.code == Opcode::FragmentMultiply)
-      return a.fragment == Fragment::Left && b.fragment == Fragment::Right;
+    if (product.op.code == Opcode::FragmentMultiply) return a.fragment == Fragment::A && b.fragment == Fragment::B;
     const DType operands = MultiplyMatricesOp(product.op).operands();
     const bool has_bytes = operands == DType::U8 || operands == DType::I8;
     return (has_bytes || is_half(operands) || operands == DType::F32) && a == Type{DType::U32, 4} &&

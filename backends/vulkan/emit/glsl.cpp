@@ -127,12 +127,12 @@ class ShaderWriter {
     if (t.fragment == Fragment::None)
       return t.lanes == 1 ? std::string(scalar) : fmt::format("{}vec{}", prefix, t.lanes);
     const MatrixShape& shape = target_.matrices.at(0);
-    const bool left = t.fragment == Fragment::Left, right = t.fragment == Fragment::Right;
-    return fmt::format("coopmat<{}, gl_ScopeSubgroup, {}, {}, gl_MatrixUse{}>", scalar,
-                       right ? shape.depth : shape.rows, left ? shape.depth : shape.columns,
-                       left    ? "A"
-                       : right ? "B"
-                               : "Accumulator");
+    const bool is_a = t.fragment == Fragment::A, is_b = t.fragment == Fragment::B;
+    return fmt::format("coopmat<{}, gl_ScopeSubgroup, {}, {}, gl_MatrixUse{}>", scalar, is_b ? shape.k : shape.m,
+                       is_a ? shape.k : shape.n,
+                       is_a   ? "A"
+                       : is_b ? "B"
+                              : "Accumulator");
   }
 
   std::string convert(Type to, const std::string& x) const { return fmt::format("{}({})", type(to), x); }

@@ -16,16 +16,16 @@ inline Value apply_mask(Value score, Value mask) { return select(mask <= kMasked
 // A NaN hides nothing.
 inline Value highest_mask(Value so_far, Value mask) { return larger(so_far, select(equal(mask, mask), mask, 0.0)); }
 
-// Whether keys whose masks reach only `highest` can change a query whose scores have reached `top`.
-inline Value mask_matters(Value highest, Value top) {
-  return (highest > kMasked) | ((highest > -HUGE_VAL) & (top < kUnmasked));
+// Whether keys whose masks reach only `highest` can change a query whose scores have reached `row_max`.
+inline Value mask_matters(Value highest, Value row_max) {
+  return (highest > kMasked) | ((highest > -HUGE_VAL) & (row_max < kUnmasked));
 }
 
 // What to subtract from scores. It is never -inf, since -inf minus -inf would be NaN.
-inline Value softmax_shift(Value top) { return select(top > -HUGE_VAL, top, 0.0); }
+inline Value softmax_shift(Value row_max) { return select(row_max > -HUGE_VAL, row_max, 0.0); }
 
-inline Value softmax_weight(Value score, Value top) {
-  return score.builder->call("exp_nonpositive", DType::F32, {score - softmax_shift(top)});
+inline Value softmax_weight(Value score, Value row_max) {
+  return score.builder->call("exp_nonpositive", DType::F32, {score - softmax_shift(row_max)});
 }
 
 // How many of the anchor's keys exist. The others may hold anything, and are never read.
@@ -34,12 +34,12 @@ Dim kv_length(GroupWriter& w);
 // Whether it may have a few queries for many keys. Self-attention without a cache does not.
 bool may_decode(const Graph& graph, const Node& attention);
 
-inline Value weighted_mean(GroupWriter& w, Value sum, Value total) {
+inline Value weighted_mean(GroupWriter& w, Value sum, Value row_sum) {
   const auto& attrs = w.anchor().attrs<AttentionAttrs>();
   const Value is_defined = !attrs.zero_empty_rows ? w.below(0, w.input_shape(kKeys)[-2])
-                           : attrs.keeps_nan      ? ~equal(total, 0)
-                                                  : total > 0;
-  return select(is_defined, sum * (1 / total), 0.0);
+                           : attrs.keeps_nan      ? ~equal(row_sum, 0)
+                                                  : row_sum > 0;
+  return select(is_defined, sum * (1 / row_sum), 0.0);
 }
 
 }  // namespace rlxc

@@ -5,22 +5,22 @@
 
 namespace rlxc {
 
-// A matmul or a convolution as one thing: for each batch, [rows, taps * channels] x [taps * channels, columns].
-// A convolution's batches are its groups and its rows are its pixels, read in place: an implicit GEMM.
+// A matmul or a convolution as one thing: for each batch, A[M, K] x B[K, N], where K is taps * channels.
+// A convolution's batches are its groups and M counts its pixels, read in place: an implicit GEMM.
 class Contraction {
  public:
   Contraction(const Graph& graph, const Node& node) : node_(node) {
     const Shape &result = node.type.shape, &weights = graph[node.inputs[1]].type.shape;
     const bool shares_weights = weights.drop_back(2).elements() == 1;
     batch = is_conv() ? Shape{weights[0]} : shares_weights ? Shape() : result.drop_back(2);
-    rows = is_conv() || shares_weights ? result.drop_back(1) : Shape{result[-2]};
+    m_axes = is_conv() || shares_weights ? result.drop_back(1) : Shape{result[-2]};
     if (is_conv()) taps = Shape::of(node.attributes.window().window);
     channels = weights[-2] / taps.elements();
-    columns = weights[-1];
+    n = weights[-1];
     weight_padding_ = Shape::filled(std::max(weights.rank() - 2 - batch.rank(), 0), 0);
   }
 
-  Index input_index(const Index& at_batch, const Index& row, const Index& tap, const Dim& channel) const {
+  Index a_index(const Index& at_batch, const Index& row, const Index& tap, const Dim& channel) const {
     if (!is_conv()) return at_batch.append(row).append({channel});
     Index pixel = row;
     for (int axis = 0; axis < tap.rank(); ++axis) {
@@ -30,20 +30,21 @@ class Contraction {
     return pixel.append({at_batch[0] * channels + channel});
   }
 
-  Index weight_index(const Index& at_batch, const Dim& depth, const Dim& column) const {
-    return weight_padding_.append(at_batch).append({depth, column});
+  Index b_index(const Index& at_batch, const Dim& k, const Dim& column) const {
+    return weight_padding_.append(at_batch).append({k, column});
   }
 
   Index result_index(const Index& at_batch, const Index& row, const Dim& column) const {
-    return is_conv() ? row.append({at_batch[0] * columns + column}) : at_batch.append(row).append({column});
+    return is_conv() ? row.append({at_batch[0] * n + column}) : at_batch.append(row).append({column});
   }
 
-  int64_t fewest_rows() const { return smallest_nonempty(rows.elements()); }
+  int64_t fewest_rows() const { return smallest_nonempty(m()); }
 
-  Dim depth() const { return taps.elements() * channels; }
+  Dim m() const { return m_axes.elements(); }
+  Dim k() const { return taps.elements() * channels; }
 
-  Shape batch, rows, taps;
-  Dim channels, columns;
+  Shape batch, m_axes, taps;
+  Dim channels, n;
 
  private:
   bool is_conv() const { return node_.op == OpKind::Conv; }

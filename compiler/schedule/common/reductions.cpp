@@ -7,22 +7,22 @@ namespace {
 
 constexpr int64_t kLongestSingleSum = 1 << 16;  // Longer f32 sums lose digits that show.
 
-// Combines `term(column)` over a row, into a scalar.
-Value reduce_row(GroupWriter& w, OpKind op, const std::function<Value(const Dim&)>& term) {
+// Combines `element(column)` over a row, into a scalar.
+Value reduce_row(GroupWriter& w, OpKind op, const std::function<Value(const Dim&)>& element) {
   const auto combine = [&](Value a, Value b) { return elementwise(op, {a, b}); };
   const Value identity = w.k.constant(w.dtype(), identity_of(op, w.dtype()));
   const Var partial = w.k.var(identity, w.lanes_along(w.shape()[-1]));
   w.for_reduction({w.shape()[-1]}, [&](const Index& column) {
-    partial.set(combine(partial.get(), w.or_where_masked(term(column[0]), identity)));
+    partial.set(combine(partial.get(), w.or_where_masked(element(column[0]), identity)));
   });
   return w.reduce_team(reduce_lanes(partial.get(), combine), combine);
 }
 
-// Kahan's summation: `excess` is what rounding has added to the total so far.
-void add_compensated(const Var& total, const Var& excess, Value term) {
-  const Value corrected = term - excess, sum = total + corrected, error = (sum - total) - corrected;
+// Kahan's summation: `excess` is what rounding has added to the accumulator so far.
+void add_compensated(const Var& accumulator, const Var& excess, Value element) {
+  const Value corrected = element - excess, sum = accumulator + corrected, error = (sum - accumulator) - corrected;
   excess.set(select(unary(Opcode::Abs, error) < HUGE_VAL, error, 0.0));
-  total.set(sum);
+  accumulator.set(sum);
 }
 
 }  // namespace
@@ -39,7 +39,7 @@ Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& 
   const OpKind op = w.anchor().attributes.combine();
   const Shape& kept = w.shape();
   const Shape reduced = reduced_extents(graph, w.anchor());
-  const bool folds = reduced[-1] != 1;
+  const bool reduces_lanes = reduced[-1] != 1;
   const bool is_long_sum =
       op == OpKind::Add && w.dtype() == DType::F32 && !proves_at_most(reduced.elements(), kLongestSingleSum);
   const auto combine = [&](Value a, Value b) { return elementwise(op, {a, b}); };
@@ -48,14 +48,16 @@ Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& 
   w.for_elements(kept.drop_back(1), kept[-1], reduced.elements(), [&](const Index& row, const Dim& column) {
     const Index index = row.append({column});
     const Value identity = w.k.constant(w.dtype(), identity_of(op, w.dtype()));
-    const int lanes = folds ? w.lanes_along(reduced[-1]) : w.lanes();
-    const Var total = w.k.var(identity, lanes), excess = w.k.var(identity, lanes);
+    const int lanes = reduces_lanes ? w.lanes_along(reduced[-1]) : w.lanes();
+    const Var accumulator = w.k.var(identity, lanes), excess = w.k.var(identity, lanes);
     w.for_reduction(reduced, [&](Index source) {
       for (int axis = 0; axis < index.rank(); ++axis) source[axis] = source[axis] + index[axis];
-      const Value term = w.or_where_masked(w.input(0, source), identity);
-      is_long_sum ? add_compensated(total, excess, term) : total.set(combine(total.get(), term));
+      const Value element = w.or_where_masked(w.input(0, source), identity);
+      is_long_sum ? add_compensated(accumulator, excess, element)
+                  : accumulator.set(combine(accumulator.get(), element));
     });
-    const Value result = w.reduce_team(folds ? reduce_lanes(total.get(), combine) : total.get(), combine);
+    const Value result =
+        w.reduce_team(reduces_lanes ? reduce_lanes(accumulator.get(), combine) : accumulator.get(), combine);
     w.once_per_team([&] { splits.output(w, split, index, result); });
   });
   return w.finish("reduce");
@@ -66,10 +68,10 @@ Scheduled schedule_scan(const Graph& graph, const Group& group, const Target& ta
   const int64_t axis = w.anchor().attrs<ScanAttrs>().axis;
   w.for_rows(w.shape().with(axis, 1), w.shape()[axis], [&](const Index& line) {
     const OpKind combine = w.anchor().attributes.combine();
-    const Var total = w.k.var(w.k.constant(w.dtype(), identity_of(combine, w.dtype())));
+    const Var accumulator = w.k.var(w.k.constant(w.dtype(), identity_of(combine, w.dtype())));
     w.for_range(w.shape()[axis], [&](const Dim& position) {
-      total.set(elementwise(combine, {total.get(), w.input(0, line.with(axis, position))}));
-      w.output(line.with(axis, position), total.get());
+      accumulator.set(elementwise(combine, {accumulator.get(), w.input(0, line.with(axis, position))}));
+      w.output(line.with(axis, position), accumulator.get());
     });
   });
   return w.finish("scan");
@@ -81,8 +83,10 @@ Scheduled schedule_softmax(const Graph& graph, const Group& group, const Target&
   w.form_teams(w.shape().with(-1, 1), {w.shape()[-1]});
   w.for_rows(w.shape().drop_back(1), w.shape()[-1] * 4, [&](const Index& row) {
     const auto x = [&](const Dim& column) { return w.input(0, row.append({column})); };
-    const Value top = reduce_row(w, OpKind::Max, x);
-    const auto weight = [&](const Dim& column) { return w.k.call("exp_nonpositive", DType::F32, {x(column) - top}); };
+    const Value row_max = reduce_row(w, OpKind::Max, x);
+    const auto weight = [&](const Dim& column) {
+      return w.k.call("exp_nonpositive", DType::F32, {x(column) - row_max});
+    };
     const Value scale = 1 / reduce_row(w, OpKind::Add, weight);
     w.for_reduction({w.shape()[-1]},
                     [&](const Index& column) { w.output(row.append(column), weight(column[0]) * scale); });
@@ -96,8 +100,8 @@ Scheduled schedule_norm(const Graph& graph, const Group& group, const Target& ta
   const Dim columns = w.shape()[-1];
   w.form_teams(w.shape().with(-1, 1), {columns});
   w.for_rows(w.shape().drop_back(1), columns * 2, [&](const Index& row) {
-    const auto mean = [&](const auto& term) {
-      return reduce_row(w, OpKind::Add, term) / cast(w.value(columns), w.dtype());
+    const auto mean = [&](const auto& element) {
+      return reduce_row(w, OpKind::Add, element) / cast(w.value(columns), w.dtype());
     };
     const auto x = [&](const Dim& column) { return w.input(0, row.append({column})); };
     const Value centre = w.anchor().op == OpKind::LayerNorm ? mean(x) : Value();

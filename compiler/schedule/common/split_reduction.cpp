@@ -11,11 +11,11 @@ Scheduled schedule_combine(const Graph& graph, const Group& group, const Target&
   w.form_teams(shape, splits);
   w.for_elements(shape.drop_back(1), shape[-1], splits[0], [&](const Index& row, const Dim& column) {
     const Index index = row.append({column});
-    const Var total = w.k.var(w.k.constant(w.dtype(), identity_of(op, w.dtype())), w.lanes());
+    const Var accumulator = w.k.var(w.k.constant(w.dtype(), identity_of(op, w.dtype())), w.lanes());
     w.for_reduction(splits, [&](const Index& split) {
-      total.set(combine(total.get(), w.read(partials, Index{split[0]}.append(index))));
+      accumulator.set(combine(accumulator.get(), w.read(partials, Index{split[0]}.append(index))));
     });
-    const Value result = w.reduce_team(total.get(), combine);
+    const Value result = w.reduce_team(accumulator.get(), combine);
     w.once_per_team([&] { w.output(index, result); });
   });
   return w.finish("combine_splits");

@@ -5,7 +5,7 @@
 
 namespace rlxc {
 
-// Reads the fields of an `unpack` node, which compiler/graph/quantized.h describes. An index is [depth, column].
+// Reads the fields of an `unpack` node, which compiler/graph/quantized.h describes. An index is [K, N].
 class Unpacker {
  public:
   Unpacker(GroupWriter& w, const Node& node) : w_(w), node_(node) {}

@@ -30,8 +30,8 @@ class WindowTemplate {
   Value identity() { return w_.k.constant(w_.dtype(), identity_of(w_.anchor().attributes.combine(), w_.dtype())); }
 
   void make_pixels(const Index& first) {
-    std::vector<Var> totals;
-    while (std::ssize(totals) < pixels_) totals.push_back(w_.k.var(identity(), w_.lanes()));
+    std::vector<Var> accumulators;
+    while (std::ssize(accumulators) < pixels_) accumulators.push_back(w_.k.var(identity(), w_.lanes()));
     w_.for_each(taps_.with(-1, taps_[-1] / unrolled_), [&](const Index& tap) {
       Index source = first;
       Value inside = w_.below(0, w_.input_shape(0)[-2]);
@@ -42,17 +42,17 @@ class WindowTemplate {
         inside = inside & w_.within(position, w_.input_shape(0)[axis + 1]);
         position = w_.bounded(position, w_.input_shape(0)[axis + 1]);
       }
-      w_.k.when(inside, [&] { add_row(totals, source, tap); });
+      w_.k.when(inside, [&] { add_row(accumulators, source, tap); });
     });
     const Dim width = w_.shape()[-2];
     for (int pixel = 0; pixel < pixels_; ++pixel) {
       const Dim column = first[-2] + pixel;
       w_.k.when(w_.below(column, width),
-                [&] { w_.output(first.with(-2, w_.bounded(column, width)), totals[pixel].get()); });
+                [&] { w_.output(first.with(-2, w_.bounded(column, width)), accumulators[pixel].get()); });
     }
   }
 
-  void add_row(const std::vector<Var>& totals, const Index& source, const Index& first_tap) {
+  void add_row(const std::vector<Var>& accumulators, const Index& source, const Index& first_tap) {
     const Dim width = w_.input_shape(0)[-2];
     std::map<int64_t, Value> inputs;
     const auto input = [&](int64_t distance) {
@@ -66,8 +66,9 @@ class WindowTemplate {
           w_.anchor().op == OpKind::Pool ? Value() : w_.input(1, {taps_.flatten(first_tap) + tap, source[-1]});
       for (int pixel = 0; pixel < pixels_; ++pixel) {
         const Value x = input(pixel * window_.steps.back() + tap * window_.dilations.back()),
-                    total = totals[pixel].get();
-        totals[pixel].set(weight ? fma(x, weight, total) : elementwise(w_.anchor().attributes.combine(), {total, x}));
+                    before = accumulators[pixel].get();
+        accumulators[pixel].set(weight ? fma(x, weight, before)
+                                       : elementwise(w_.anchor().attributes.combine(), {before, x}));
       }
     }
   }

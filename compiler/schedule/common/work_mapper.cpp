@@ -25,10 +25,10 @@ int WorkMapper::lanes_along(const Dim& extent) const {
   return lanes;
 }
 
-void WorkMapper::form_teams(const Shape& results, const Shape& terms) {
+void WorkMapper::form_teams(const Shape& results, const Shape& reduced) {
   if (!target.is_simt()) return;
   const int threads = std::min(kThreads, target.max_invocations);
-  const Range range = (terms.elements() / lanes_along(terms[-1]) / splits_).range();
+  const Range range = (reduced.elements() / lanes_along(reduced[-1]) / splits_).range();
   const bool are_tasks_few = proves_at_most(results.elements(), target.processors);
   const int64_t vectors = are_tasks_few ? range.max : std::clamp(kTypicalVectors, range.min, range.max);
   const int64_t wanted = vectors / kVectorsPerMember + (vectors % kVectorsPerMember != 0);
@@ -41,9 +41,9 @@ void WorkMapper::form_teams(const Shape& results, const Shape& terms) {
   }
 }
 
-Dim WorkMapper::form_split_teams(const Shape& results, const Shape& terms, int splits) {
+Dim WorkMapper::form_split_teams(const Shape& results, const Shape& reduced, int splits) {
   splits_ = splits;
-  form_teams(results, terms);
+  form_teams(results, reduced);
   return split_ = group(1, splits);
 }
 
@@ -60,7 +60,8 @@ void WorkMapper::for_team_tasks(const Dim& count, const Loop& body) {
   const Dim task =
       group(0, ceil_div(count, teams)) * teams + (team_.stride == 1 ? thread_ / team_.size : thread_ % teams);
   if (team_.size == 1) return k.when(below(task, count), [&] { body(count == 1 ? 0 : bind(value(task), count)); });
-  // Spare teams must still reach the barriers, so they repeat the last task, and store nothing.
+  // The last workgroup may have more teams than tasks. Those must still reach the barriers, so they compute the last
+  // task again, with their stores masked off.
   may_store_ = below(task, count);
   body(count == 1 ? 0 : bind(value(clamped(task, count)), count));
 }
@@ -86,21 +87,21 @@ void WorkMapper::for_elements(const Shape& rows, const Dim& columns, const Dim& 
   });
 }
 
-void WorkMapper::for_reduction(const Shape& terms, const std::function<void(const Index&)>& body) {
-  const int lanes = lanes_along(terms[-1]);
+void WorkMapper::for_reduction(const Shape& reduced, const std::function<void(const Index&)>& body) {
+  const int lanes = lanes_along(reduced[-1]);
   if (!target.is_simt()) {
-    return for_each(terms.drop_back(1), [&](const Index& outer) {
-      for_lanes(terms[-1], lanes, [&](const Dim& inner) { body(outer.append({inner})); });
+    return for_each(reduced.drop_back(1), [&](const Index& outer) {
+      for_lanes(reduced[-1], lanes, [&](const Dim& inner) { body(outer.append({inner})); });
     });
   }
-  const Shape vectors = terms.with(-1, terms[-1] / lanes);
+  const Shape vectors = reduced.with(-1, reduced[-1] / lanes);
   const Dim count = vectors.elements();
   const int workers = team_.size * splits_;
   const Dim worker = split_ * team_.size + member_;
   for_range(ceil_div(count % workers == 0 ? count : count - worker, workers), [&](const Dim& turn) {
     const Index vector = vectors.unflatten(bounded(turn * workers + worker, count));
     if (lanes == 1) return body(vector);  // The task's own lanes stay.
-    with_lanes(lanes, [&](const Dim& lane) { body(vector.with(-1, bounded(vector[-1] * lanes + lane, terms[-1]))); });
+    with_lanes(lanes, [&](const Dim& lane) { body(vector.with(-1, bounded(vector[-1] * lanes + lane, reduced[-1]))); });
   });
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
 // Spreads a kernel's work over a device, so that one template serves CPUs and GPUs. The work is a set of independent
-// tasks, each of which may have many terms to combine:
+// tasks, each of which may have long reduction axes:
 //
-//            on a CPU                       on a GPU
-//   tasks    thousands to a group, in turn  each to a team of threads
-//   terms    a loop over masked vectors     dealt out among the team, in short vectors
+//               on a CPU                       on a GPU
+//   tasks       thousands to a group, in turn  each to a team of threads
+//   reduction   a loop over masked vectors     dealt out among the team, in short vectors
 
 #include "compiler/schedule/common/indexer.h"
 
@@ -21,18 +21,19 @@ class WorkMapper : public Indexer {
   using Indexer::Indexer;
   using Combine = std::function<Value(Value, Value)>;
 
-  // Sizes the teams for tasks that make `results`, each from `terms`. Without it, each thread works alone.
-  void form_teams(const Shape& results, const Shape& terms);
+  // Sizes the teams for tasks that make `results`, each by reducing axes of the extents `reduced`. Without it, each
+  // thread works alone.
+  void form_teams(const Shape& results, const Shape& reduced);
   // The same, where `splits` teams in different workgroups share each task. Returns the number of this one.
-  Dim form_split_teams(const Shape& results, const Shape& terms, int splits);
+  Dim form_split_teams(const Shape& results, const Shape& reduced, int splits);
 
   // A task is a row, or a vector of a row's columns.
   void for_rows(const Shape& rows, const Dim& work_per_row, const std::function<void(const Index&)>& body);
   void for_elements(const Shape& rows, const Dim& columns, const Dim& work_per_element,
                     const std::function<void(const Index& row, const Dim& column)>& body);
 
-  // Within a task. Vectors run along the last axis of `terms`, unless its extent is 1.
-  void for_reduction(const Shape& terms, const std::function<void(const Index&)>& body);
+  // Within a task. Vectors run along the last axis of `reduced`, unless its extent is 1.
+  void for_reduction(const Shape& reduced, const std::function<void(const Index&)>& body);
   int lanes_along(const Dim& extent) const;
   Value reduce_team(Value x, const Combine& combine) { return reduce_among(x, team_, combine); }
   void once_per_team(const Builder::Block& body) { team_.size == 1 ? body() : k.when(below(member_, 1), body); }

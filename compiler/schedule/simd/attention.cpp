@@ -51,7 +51,7 @@ class AttentionTemplate {
                          mask_gathers(graph, group, target, kQueryAxis) > mask_gathers(graph, group, target, kKeyAxis)),
         queries_(w_.k.shared("queries", DType::F32, padded(key_size_) * block_)),
         scores_(w_.k.shared("scores", DType::F32, padded(step_) * block_)),
-        sums_(w_.k.shared("sums", DType::F32, padded(value_tiles_ * tile_.rows) * block_)) {}
+        accumulators_(w_.k.shared("sums", DType::F32, padded(value_tiles_ * tile_.rows) * block_)) {}
 
   Scheduled build() {
     require_f32(w_);
@@ -144,9 +144,10 @@ class AttentionTemplate {
       });
     });
     transpose_squares(queries_, key_size_);
-    for_vectors(value_tiles_ * tile_.rows, [&](const Dim& feature, int vector) { put(sums_, feature, vector, 0.0); });
-    top_ = per_query(-HUGE_VAL);
-    total_ = per_query(0);
+    for_vectors(value_tiles_ * tile_.rows,
+                [&](const Dim& feature, int vector) { put(accumulators_, feature, vector, 0.0); });
+    row_max_ = per_query(-HUGE_VAL);
+    row_sum_ = per_query(0);
   }
 
   void load_mask_in_squares() {
@@ -174,7 +175,7 @@ class AttentionTemplate {
     });
     Value matters = w_.k.constant(DType::Bool, 0);
     for (int vector = 0; vector < tile_.vectors; ++vector) {
-      matters = matters | mask_matters(highest[vector].get(), top_[vector].get());
+      matters = matters | mask_matters(highest[vector].get(), row_max_[vector].get());
     }
     return reduce_lanes(cast(matters, DType::I32), [](Value a, Value b) { return a | b; }) > 0;
   }
@@ -189,8 +190,9 @@ class AttentionTemplate {
         tile.add_product([&](int row) { return key_at(offsets[row], feature); },
                          [&](int vector) { return get(queries_, feature, vector); });
       });
-      tile.for_cells([&](int row, int vector) {
-        const Value score = tile.sum(row, vector).get(), mask = has_mask_ ? get(scores_, first + row, vector) : Value();
+      tile.for_accumulators([&](int row, int vector) {
+        const Value score = tile.accumulator(row, vector).get(),
+                    mask = has_mask_ ? get(scores_, first + row, vector) : Value();
         put(scores_, first + row, vector, mask ? apply_mask(score, mask) : score);
       });
     });
@@ -199,19 +201,19 @@ class AttentionTemplate {
   // Turns the scores into weights, and returns the factors by which the earlier weights shrink.
   std::vector<Value> update_softmax() {
     std::vector<Value> shrink(tile_.vectors), shift(tile_.vectors);
-    for (int vector = 0; vector < tile_.vectors; ++vector) shrink[vector] = top_[vector].get();
+    for (int vector = 0; vector < tile_.vectors; ++vector) shrink[vector] = row_max_[vector].get();
     for_vectors(key_count_, [&](const Dim& offset, int vector) {
-      top_[vector].set(larger(top_[vector], get(scores_, offset, vector)));
+      row_max_[vector].set(larger(row_max_[vector], get(scores_, offset, vector)));
     });
     for (int vector = 0; vector < tile_.vectors; ++vector) {
-      shift[vector] = softmax_shift(top_[vector].get());
+      shift[vector] = softmax_shift(row_max_[vector].get());
       shrink[vector] = exp(shrink[vector] - shift[vector]);
-      total_[vector].set(total_[vector] * shrink[vector]);
+      row_sum_[vector].set(row_sum_[vector] * shrink[vector]);
     }
     for_vectors(key_count_, [&](const Dim& offset, int vector) {
       const Value weight = exp(get(scores_, offset, vector) - shift[vector]);
       put(scores_, offset, vector, weight);
-      total_[vector].set(total_[vector] + weight);
+      row_sum_[vector].set(row_sum_[vector] + weight);
     });
     return shrink;
   }
@@ -219,24 +221,27 @@ class AttentionTemplate {
   void add_values(const Reader& value_at, const std::vector<Value>& shrink) {
     w_.for_range(value_tiles_, [&](const Dim& position) {
       const Dim first = position * tile_.rows;
-      const Tile tile(w_, tile_, [&](int row, int vector) { return get(sums_, first + row, vector) * shrink[vector]; });
+      const Tile tile(w_, tile_,
+                      [&](int row, int vector) { return get(accumulators_, first + row, vector) * shrink[vector]; });
       w_.for_unrolled(key_count_, unroll_, [&](const Dim& offset) {
         tile.add_product([&](int row) { return value_at(offset, w_.clamped(first + row, value_size_)); },
                          [&](int vector) { return get(scores_, offset, vector); });
       });
-      tile.for_cells([&](int row, int vector) { put(sums_, first + row, vector, tile.sum(row, vector)); });
+      tile.for_accumulators(
+          [&](int row, int vector) { put(accumulators_, first + row, vector, tile.accumulator(row, vector)); });
     });
   }
 
   void finish() {
     for_vectors(value_size_, [&](const Dim& feature, int vector) {
-      put(sums_, feature, vector, weighted_mean(w_, get(sums_, feature, vector), total_[vector].get()));
+      put(accumulators_, feature, vector,
+          weighted_mean(w_, get(accumulators_, feature, vector), row_sum_[vector].get()));
     });
-    transpose_squares(sums_, value_size_);
+    transpose_squares(accumulators_, value_size_);
     w_.for_range(min(block_, w_.shape()[-2] - first_query_), [&](const Dim& offset) {
       const Dim query = w_.bounded(first_query_ + offset, w_.shape()[-2]);
       w_.for_lanes(value_size_, lanes_, [&](const Dim& feature) {
-        w_.output(head_.append({query, feature}), w_.load(sums_, in_square(offset, feature)));
+        w_.output(head_.append({query, feature}), w_.load(accumulators_, in_square(offset, feature)));
       });
     });
   }
@@ -247,10 +252,10 @@ class AttentionTemplate {
   int unroll_, lanes_;
   int64_t block_, key_size_, value_size_, value_tiles_;
   bool has_mask_, transposes_mask_;
-  Buffer queries_, scores_, sums_;
+  Buffer queries_, scores_, accumulators_;
   Index head_;
   Dim first_query_, first_key_, key_count_;
-  std::vector<Var> top_, total_;  // The highest score and the sum of the weights so far.
+  std::vector<Var> row_max_, row_sum_;  // The highest score and the sum of the weights so far.
 };
 
 }  // namespace

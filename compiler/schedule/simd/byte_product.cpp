@@ -1,5 +1,5 @@
 // A lane holds four neighbouring codes of one column, and meets four broadcast activations, so no sum crosses lanes.
-// With a = s * q for the activations of a run, and w = scale * code + offset for its weights,
+// With a = s * q for the activations of a block, and w = scale * code + offset for its weights,
 //
 //   sum(a * w) = s * scale * sum(q * code) + offset * sum(a)
 //
@@ -12,15 +12,15 @@
 namespace rlxc {
 namespace {
 
-constexpr int kHalfRun = kBlockSize / 2;
-constexpr int64_t kRunsAhead = 8, kLineBytes = 64;
+constexpr int kHalfBlock = kBlockSize / 2;
+constexpr int64_t kBlocksAhead = 8, kLineBytes = 64;
 constexpr double kRounder = 0x1.8p23;    // Added to a small f32, it leaves the nearest integer in the lowest bits.
 constexpr double kLeastExtreme = 1e-30;  // Keeps the reciprocal finite.
 
-class RunProduct {
+class BlockProduct {
  public:
-  RunProduct(GroupWriter& w, const std::vector<Index>& rows, const std::vector<Dim>& columns, const Dim& run)
-      : w_(w), weights_(w, w.input_node(1)), columns_(columns), start_(run * kBlockSize) {
+  BlockProduct(GroupWriter& w, const std::vector<Index>& rows, const std::vector<Dim>& columns, const Dim& block)
+      : w_(w), weights_(w, w.input_node(1)), columns_(columns), start_(block * kBlockSize) {
     for (const Index& row : rows) inputs_.push_back(*w.locate(0, row.with(-1, start_)));
   }
 
@@ -28,13 +28,13 @@ class RunProduct {
     const int size = static_cast<int>(weights_.codes_per_scale());
     for (int first = 0; first < kBlockSize; first += size) {
       const std::vector<Value> dots = dot(tile, first, size);
-      auto cell = dots.begin();
-      tile.for_cells([&](int row, int vector) {
+      auto next = dots.begin();
+      tile.for_accumulators([&](int row, int vector) {
         const Index at = {start_ + first, columns_[vector]};
-        const Value input_sum = real(row, size == kBlockSize ? kBlockSum : kBlockHalfSums + first / kHalfRun);
-        const Var& sum = tile.sum(row, vector);
-        sum.set(fma(cast(*cell++, DType::F32), weights_.scale(at) * real(row, kBlockScale), sum));
-        sum.set(fma(weights_.offset(at), input_sum, sum));
+        const Value input_sum = real(row, size == kBlockSize ? kBlockSum : kBlockHalfSums + first / kHalfBlock);
+        const Var& accumulator = tile.accumulator(row, vector);
+        accumulator.set(fma(cast(*next++, DType::F32), weights_.scale(at) * real(row, kBlockScale), accumulator));
+        accumulator.set(fma(weights_.offset(at), input_sum, accumulator));
       });
     }
   }
@@ -43,13 +43,13 @@ class RunProduct {
   // another, so looking ahead runs on into the next.
   void prefetch_panel() {
     const Node& unpack = w_.input_node(1);
-    const Dim runs = unpack.type.shape[0] / kBlockSize;
+    const Dim blocks = unpack.type.shape[0] / kBlockSize;
     for (const NodeId id : unpack.inputs) {
       const Node& field = w_.graph()[id];
       if (field.op != OpKind::Pack) continue;
-      const Dim per_run = field.type.shape[0] * kPanelWidth / runs;
-      const Dim ahead = (columns_[0] / kPanelWidth * runs + start_ / kBlockSize + kRunsAhead) * per_run;
-      for (int64_t offset = 0; offset < per_run.offset(); offset += kLineBytes / size_of(field.type.dtype)) {
+      const Dim per_block = field.type.shape[0] * kPanelWidth / blocks;
+      const Dim ahead = (columns_[0] / kPanelWidth * blocks + start_ / kBlockSize + kBlocksAhead) * per_block;
+      for (int64_t offset = 0; offset < per_block.offset(); offset += kLineBytes / size_of(field.type.dtype)) {
         w_.buffer(id).prefetch(w_.value(ahead + offset));
       }
     }
@@ -62,16 +62,16 @@ class RunProduct {
   std::vector<Value> dot(const Tile& tile, int first, int size) {
     std::vector<Value> dots(inputs_.size() * columns_.size(), w_.k.literal({DType::I32, w_.lanes()}, 0));
     const auto add_digit = [&](int bits, const std::function<Value(const Index&)>& codes) {
-      // Quads that lie half a run apart share a word.
-      for (int near = first; near < first + kHalfRun; near += 4) {
-        for (int depth = near; depth < first + size; depth += kHalfRun) {
+      // Quads that lie half a block apart share a word.
+      for (int near = first; near < first + kHalfBlock; near += 4) {
+        for (int k = near; k < first + size; k += kHalfBlock) {
           std::vector<Value> quads(columns_.size());
-          for (size_t i = 0; i < quads.size(); ++i) quads[i] = codes({start_ + depth, columns_[i]});
-          auto cell = dots.begin();
-          tile.for_cells([&](int row, int vector) {
-            const Value input = word(row, kBlockCodes + depth / 4);
-            *cell = dot_bytes(quads[vector], input, *cell, bits);
-            ++cell;
+          for (size_t i = 0; i < quads.size(); ++i) quads[i] = codes({start_ + k, columns_[i]});
+          auto next = dots.begin();
+          tile.for_accumulators([&](int row, int vector) {
+            const Value input = word(row, kBlockCodes + k / 4);
+            *next = dot_bytes(quads[vector], input, *next, bits);
+            ++next;
           });
         }
       }
@@ -95,11 +95,11 @@ class RunProduct {
   std::vector<GroupWriter::Place> inputs_;
 };
 
-void quantize_run(GroupWriter& w, const Index& first, const Dim& place) {
+void quantize_block(GroupWriter& w, const Index& first, const Dim& place) {
   std::array<Value, 2> halves;
-  w.with_lanes(kHalfRun, [&](const Dim& lane) {
+  w.with_lanes(kHalfBlock, [&](const Dim& lane) {
     for (int half = 0; half < 2; ++half) {
-      halves.at(half) = w.k.var(w.input(0, first.with(-1, first[-1] + half * kHalfRun + lane)), kHalfRun).get();
+      halves.at(half) = w.k.var(w.input(0, first.with(-1, first[-1] + half * kHalfBlock + lane)), kHalfBlock).get();
     }
   });
   const auto higher = [](Value a, Value b) { return larger(a, b); };
@@ -114,7 +114,7 @@ void quantize_run(GroupWriter& w, const Index& first, const Dim& place) {
   std::array<Value, 2> sums;  // A NaN reaches the products through these.
   for (int half = 0; half < 2; ++half) {
     const Value rounded = fma(halves.at(half), factor, kRounder), bytes = cast(bitcast(rounded, DType::I32), DType::I8);
-    const Type words{DType::I32, kHalfRun / 4};
+    const Type words{DType::I32, kHalfBlock / 4};
     result.store(w.value(place + kBlockCodes + half * words.lanes), regroup_bits(bytes, words), words.lanes);
     sums.at(half) = reduce_lanes(rounded - kRounder, std::plus<>()) * scale;
     store_real(kBlockHalfSums + half, sums.at(half));
@@ -128,10 +128,10 @@ void quantize_run(GroupWriter& w, const Index& first, const Dim& place) {
 Scheduled schedule_quantize(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group, target);
   const Shape rows = w.shape().drop_back(1);
-  const Dim runs = w.shape()[-1] / kBlockSize;
+  const Dim blocks = w.shape()[-1] / kBlockSize;
   w.for_rows(rows, w.shape()[-1], [&](const Index& row) {
-    w.for_range(runs, [&](const Dim& run) {
-      quantize_run(w, row.append({run * kBlockSize}), (rows.flatten(row) * runs + run) * kBlockWords);
+    w.for_range(blocks, [&](const Dim& block) {
+      quantize_block(w, row.append({block * kBlockSize}), (rows.flatten(row) * blocks + block) * kBlockWords);
     });
   });
   return w.finish("quantize");
@@ -139,8 +139,8 @@ Scheduled schedule_quantize(const Graph& graph, const Group& group, const Target
 
 void add_byte_products(GroupWriter& w, const Tile& tile, const std::vector<Index>& rows,
                        const std::vector<Dim>& columns) {
-  w.for_range(w.input_shape(0)[-1] / kBlockSize, [&](const Dim& run) {
-    RunProduct product(w, rows, columns, run);
+  w.for_range(w.input_shape(0)[-1] / kBlockSize, [&](const Dim& block) {
+    BlockProduct product(w, rows, columns, block);
     if (rows.size() == 1) product.prefetch_panel();
     product.add_to(tile);
   });

@@ -1,6 +1,6 @@
 #pragma once
 
-// TileMmas of block-quantized weights with activations that are rounded to bytes.
+// Products of block-quantized weights with activations that are rounded to bytes.
 
 #include "compiler/schedule/simd/tile.h"
 
@@ -8,7 +8,7 @@ namespace rlxc {
 
 Scheduled schedule_quantize(const Graph& graph, const Group& group, const Target& target);
 
-// Adds to `tile` the whole depth of a matmul from `quantize` and `unpack`. It takes the index of each row's first
+// Adds to `tile` all of K for a matmul from `quantize` and `unpack`. It takes the index of each row's first
 // input, and each vector's columns.
 void add_byte_products(GroupWriter& w, const Tile& tile, const std::vector<Index>& rows,
                        const std::vector<Dim>& columns);

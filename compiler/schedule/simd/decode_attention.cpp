@@ -61,13 +61,13 @@ class SplitTemplate {
     return w_.guarded(w_.below(feature, size), read, w_.number(0));
   }
 
-  // Folds what `term` gives for each vector of one head's keys, and its place among the scores.
-  Value fold_keys(const Dim& head, double initial, const WorkMapper::Combine& combine,
-                  const std::function<Value(const Dim& offset, const Dim& place)>& term) {
+  // Reduces what `element` gives for each vector of one head's keys, and its place among the scores.
+  Value reduce_keys(const Dim& head, double initial, const WorkMapper::Combine& combine,
+                    const std::function<Value(const Dim& offset, const Dim& place)>& element) {
     const Var partial = w_.k.var(w_.number(initial), lanes_);
     w_.for_lanes(count_, lanes_, [&](const Dim& offset) {
       partial.set(
-          combine(partial.get(), w_.or_where_masked(term(offset, head * kSplitKeys + offset), w_.number(initial))));
+          combine(partial.get(), w_.or_where_masked(element(offset, head * kSplitKeys + offset), w_.number(initial))));
     });
     return reduce_lanes(partial.get(), combine);
   }
@@ -76,7 +76,7 @@ class SplitTemplate {
   Value stage_masks() {
     const Var highest = w_.k.var(w_.number(-HUGE_VAL));
     w_.for_range(sharing_, [&](const Dim& head) {
-      highest.set(fold_keys(head, -HUGE_VAL, highest_mask, [&](const Dim& offset, const Dim& place) {
+      highest.set(reduce_keys(head, -HUGE_VAL, highest_mask, [&](const Dim& offset, const Dim& place) {
         const bool has_mask = w_.anchor().attrs<AttentionAttrs>().has_mask;
         const Value mask = has_mask ? w_.input(kMask, index(head, 0, key(offset))) : w_.number(0);
         w_.store(scores_, place, mask);
@@ -89,18 +89,18 @@ class SplitTemplate {
   void add_scores(const Dim& count) {
     const int64_t size = w_.input_shape(kKeys)[-1].offset();
     w_.for_range(count, [&](const Dim& offset) {
-      std::vector<Value> sums(sharing_, w_.number(0));
+      std::vector<Value> dots(sharing_, w_.number(0));
       w_.with_lanes(lanes_, [&](const Dim& lane) {
         for (int64_t first = 0; first < size; first += lanes_) {
           const Value vector = features(kKeys, 0, key(offset), first + lane);
           for (int head = 0; head < sharing_; ++head) {
-            sums[head] = fma(features(kQueries, head, 0, first + lane), vector, sums[head]);
+            dots[head] = fma(features(kQueries, head, 0, first + lane), vector, dots[head]);
           }
         }
       });
       for (int head = 0; head < sharing_; ++head) {
         const Dim place = head * kSplitKeys + offset;
-        const Value score = reduce_lanes(sums[head], std::plus<>()) * w_.anchor().attrs<AttentionAttrs>().scale;
+        const Value score = reduce_lanes(dots[head], std::plus<>()) * w_.anchor().attrs<AttentionAttrs>().scale;
         w_.store(scores_, place, apply_mask(score, w_.load(scores_, place)));
       }
     });
@@ -108,15 +108,15 @@ class SplitTemplate {
 
   void weigh(const Dim& head) {
     const auto higher = [](Value a, Value b) { return larger(a, b); };
-    const Value top =
-        fold_keys(head, -HUGE_VAL, higher, [&](auto&, const Dim& place) { return w_.load(scores_, place); });
-    const Value total = fold_keys(head, 0, std::plus<>(), [&](auto&, const Dim& place) {
-      const Value weight = softmax_weight(w_.load(scores_, place), top);
+    const Value row_max =
+        reduce_keys(head, -HUGE_VAL, higher, [&](auto&, const Dim& place) { return w_.load(scores_, place); });
+    const Value row_sum = reduce_keys(head, 0, std::plus<>(), [&](auto&, const Dim& place) {
+      const Value weight = softmax_weight(w_.load(scores_, place), row_max);
       w_.store(scores_, place, weight);
       return weight;
     });
-    w_.write(splits_.statistics, index(head, 0, split_).append({int64_t{KvSplits::kRowMax}}), top);
-    w_.write(splits_.statistics, index(head, 0, split_).append({int64_t{KvSplits::kRowSum}}), total);
+    w_.write(splits_.statistics, index(head, 0, split_).append({int64_t{KvSplits::kRowMax}}), row_max);
+    w_.write(splits_.statistics, index(head, 0, split_).append({int64_t{KvSplits::kRowSum}}), row_sum);
   }
 
   void sum_values(const Dim& count) {
@@ -134,9 +134,9 @@ class SplitTemplate {
                             [&](int vector) { return features(kValues, 0, key(offset), first(vector) + lane); });
         });
       });
-      tile->for_cells([&](int head, int vector) {
+      tile->for_accumulators([&](int head, int vector) {
         w_.with_vector(first(vector), size, lanes_, [&](const Dim& feature) {
-          w_.write(splits_.outputs, index(head, 0, split_).append({feature}), tile->sum(head, vector).get());
+          w_.write(splits_.outputs, index(head, 0, split_).append({feature}), tile->accumulator(head, vector).get());
         });
       });
     });

@@ -41,14 +41,14 @@ class MatmulTemplate {
         has_polynomial_(has_polynomial(graph, group)),
         tile_size_(schedule.tile.rows * width_),
         pass_channels_(schedule.pass_channels ? schedule.pass_channels : sizes_.channels),
-        passes_(schedule.pass_channels ? sizes_.depth() / pass_channels_ : 1),
+        passes_(schedule.pass_channels ? sizes_.k() / pass_channels_ : 1),
         staged_(w_.k.shared("tile", w_.dtype(), tile_size_ * (passes_ == 1 ? 1 : schedule.row_tiles))) {}
 
   Scheduled build() {
-    const Dim rows = schedule_.tile.rows == 1 ? 1 : sizes_.rows.elements();
+    const Dim rows = schedule_.tile.rows == 1 ? 1 : sizes_.m();
     const EvenSplit tiles{rows, ceil_div(rows, schedule_.tile.rows)};
     const EvenSplit blocks{tiles.parts, ceil_div(tiles.parts, schedule_.row_tiles)};
-    const Dim column_tiles = ceil_div(sizes_.columns, width_);
+    const Dim column_tiles = ceil_div(sizes_.n, width_);
     batch_ = sizes_.batch.unflatten(w_.group(2, sizes_.batch.elements()));
     const Dim block = w_.group(1, blocks.parts);
     const Dim first_column = w_.group(0, ceil_div(column_tiles, schedule_.column_tiles)) * schedule_.column_tiles;
@@ -93,19 +93,19 @@ class MatmulTemplate {
     in_last_pass([&] { write_out(first_row, count); });
   }
 
-  // Between passes, each tile of the block keeps its own sums.
+  // Between passes, each tile of the block keeps its own accumulators.
   Dim staged_at(const Dim& row, const Dim& column) const {
     return (passes_ == 1 ? 0 : turn_ * tile_size_) + row * width_ + column;
   }
 
   // Rows beyond `count` repeat the last one, and are not written out.
   std::vector<Index> tile_rows(const Dim& first, const Dim& count, int height) {
-    const Dim total = sizes_.rows.elements();
+    const Dim total = sizes_.m();
     std::vector<Index> rows(height);
     for (int row = 0; row < height; ++row) {
       const bool is_real = row == 0 || proves_below(row, count);
-      rows[row] =
-          sizes_.rows.unflatten(is_real ? w_.bounded(first + row, total) : opaque(first + min(row, count - 1), total));
+      rows[row] = sizes_.m_axes.unflatten(is_real ? w_.bounded(first + row, total)
+                                                  : opaque(first + min(row, count - 1), total));
     }
     return rows;
   }
@@ -113,7 +113,7 @@ class MatmulTemplate {
   // Each vector's first column. The last panel is padded, but a wide tile could still reach beyond it.
   std::vector<Dim> tile_columns() {
     const int width = schedule_.tile.vectors;
-    const Dim stored = ceil_div(sizes_.columns, kPanelWidth) * (kPanelWidth / lanes_);
+    const Dim stored = ceil_div(sizes_.n, kPanelWidth) * (kPanelWidth / lanes_);
     std::vector<Dim> columns(width);
     for (int vector = 0; vector < width; ++vector) {
       const Dim position = column_tile_ * width + vector;
@@ -124,13 +124,13 @@ class MatmulTemplate {
 
   // While the tiles of a block take turns on one pass's weights, each fetches its part of the next one's.
   void prefetch_weights(const Dim& step) {
-    const Dim depth = sizes_.depth(), steps = depth / passes_;
-    const Dim start = storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.weight_index(batch_, 0, 0)));
+    const Dim k = sizes_.k(), steps = k / passes_;
+    const Dim start = storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.b_index(batch_, 0, 0)));
     const Dim next = opaque(pass_ + 1, passes_ + 1), first_column = (column_tile_ + next / passes_) * width_;
     const Dim part =
-        start + first_column * depth + (next % passes_ * kPanelWidth + min(turn_ * pace_, kPanelWidth)) * steps;
+        start + first_column * k + (next % passes_ * kPanelWidth + min(turn_ * pace_, kPanelWidth)) * steps;
     for (int64_t column = 0; column < width_; column += kPanelWidth) {
-      w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(part + column * depth + step * pace_));
+      w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(part + column * k + step * pace_));
     }
   }
 
@@ -150,13 +150,14 @@ class MatmulTemplate {
                       [&](int, int) { return w_.number(0); });
       if (passes_ != 1) {
         w_.k.when(w_.below(0, pass_), [&] {
-          tile.for_cells(
-              [&](int row, int vector) { tile.sum(row, vector).set(staged_.load(place(row, vector), lanes_)); });
+          tile.for_accumulators([&](int row, int vector) {
+            tile.accumulator(row, vector).set(staged_.load(place(row, vector), lanes_));
+          });
         });
       }
       if (w_.input_node(0).op == OpKind::Quantize) {
         std::vector<Index> starts = rows;
-        for (Index& row : starts) row = sizes_.input_index(batch_, row, {}, 0);
+        for (Index& row : starts) row = sizes_.a_index(batch_, row, {}, 0);
         add_byte_products(w_, tile, starts, columns);
       } else if (passes_ == 1) {
         w_.for_each(sizes_.taps, [&](const Index& tap) {
@@ -166,7 +167,8 @@ class MatmulTemplate {
         const Index at = sizes_.taps.append({sizes_.channels / pass_channels_}).unflatten(pass_);
         add_products(tile, rows, columns, at.drop_back(1), at[-1] * pass_channels_, 0);
       }
-      tile.for_cells([&](int row, int vector) { staged_.store(place(row, vector), tile.sum(row, vector), lanes_); });
+      tile.for_accumulators(
+          [&](int row, int vector) { staged_.store(place(row, vector), tile.accumulator(row, vector), lanes_); });
     });
   }
 
@@ -176,8 +178,8 @@ class MatmulTemplate {
     const auto add_channel = [&](const Dim& offset) {
       const Dim step = pass_ * pass_channels_ + steps_done + offset;
       tile.add_product(
-          [&](int row) { return w_.input(0, sizes_.input_index(batch_, rows[row], tap, first_channel + offset)); },
-          [&](int vector) { return w_.input(1, sizes_.weight_index(batch_, step, columns[vector])); },
+          [&](int row) { return w_.input(0, sizes_.a_index(batch_, rows[row], tap, first_channel + offset)); },
+          [&](int vector) { return w_.input(1, sizes_.b_index(batch_, step, columns[vector])); },
           w_.anchor().attributes.is_paired() ? Opcode::DotPairs : Opcode::Fma);
     };
     const bool prefetches =
@@ -194,17 +196,17 @@ class MatmulTemplate {
   }
 
   Index result_index(const Dim& row, const Dim& column) {
-    return sizes_.result_index(batch_, sizes_.rows.unflatten(w_.bounded(row, sizes_.rows.elements())),
-                               w_.bounded(column_tile_ * width_ + column, sizes_.columns));
+    return sizes_.result_index(batch_, sizes_.m_axes.unflatten(w_.bounded(row, sizes_.m())),
+                               w_.bounded(column_tile_ * width_ + column, sizes_.n));
   }
 
   void write_out(const Dim& first_row, const Dim& count) {
     // Each step of a polynomial waits for the last, so two vectors take little longer than one.
-    const bool is_doubled = has_polynomial_ && width_ % (2 * lanes_) == 0 && sizes_.columns % (2 * lanes_) == 0;
-    const Dim vectors = min(schedule_.tile.vectors, sizes_.columns / lanes_ - column_tile_ * schedule_.tile.vectors);
-    const Dim columns = sizes_.columns % width_ == 0   ? width_
-                        : sizes_.columns % lanes_ == 0 ? vectors * lanes_
-                                                       : min(width_, sizes_.columns - column_tile_ * width_);
+    const bool is_doubled = has_polynomial_ && width_ % (2 * lanes_) == 0 && sizes_.n % (2 * lanes_) == 0;
+    const Dim vectors = min(schedule_.tile.vectors, sizes_.n / lanes_ - column_tile_ * schedule_.tile.vectors);
+    const Dim columns = sizes_.n % width_ == 0   ? width_
+                        : sizes_.n % lanes_ == 0 ? vectors * lanes_
+                                                 : min(width_, sizes_.n - column_tile_ * width_);
     w_.for_range(count, [&](const Dim& row) {
       w_.for_lanes(columns, is_doubled ? 2 * lanes_ : lanes_, [&](const Dim& column) {
         w_.output(result_index(first_row + row, column), w_.load(staged_, staged_at(row, column)));

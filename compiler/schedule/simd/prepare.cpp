@@ -31,7 +31,7 @@ bool is_read_in_place(Tensor product) {
          proves_at_most(product.shape().drop_back(1).elements(), kFewRows);
 }
 
-// A left operand whose columns lie dense is copied into panels, which is several times quicker than transposing it.
+// An A whose columns lie dense is copied into panels, which is several times quicker than transposing it.
 Tensor without_transposing(Tensor x) {
   const int last = x.rank() - 1;
   if (!x.is(OpKind::Transpose) || x.attrs<TransposeAttrs>().axes[last - 1] != last ||

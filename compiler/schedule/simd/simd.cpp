@@ -23,22 +23,22 @@ int clamp_to(const Dim& most, int64_t wanted) {
   return static_cast<int>(std::max<int64_t>(std::min(most.range().max, wanted), 1));
 }
 
-// The sums take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
+// The accumulators take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
 TileShape tile_of_width(int vectors, const Target& target) {
   return {std::min(target.vector_registers * 3 / 4 / vectors, kMostTileRows), vectors};
 }
 
 // A narrower tile loads more for each product, so it must save an eighth of the work on columns that do not exist.
-int choose_width(const Dim& columns, const Target& target) {
+int choose_width(const Dim& n, const Target& target) {
   const int usual = target.vector_registers * 3 / 4 / kTileRows,
-            vectors = clamp_to(ceil_div(columns, target.lanes), INT32_MAX);
+            vectors = clamp_to(ceil_div(n, target.lanes), INT32_MAX);
   const auto padded = [&](int64_t width) { return (vectors + width - 1) / width * width; };
   return std::min(padded(kOddWidth) * 8 <= padded(usual) * 7 ? kOddWidth : usual, vectors);
 }
 
-// The channels of a pass, or 0 for one pass over the whole depth. Short passes would mostly move sums about.
+// The channels of a pass, or 0 for one pass over all of K. Short passes would mostly move accumulators about.
 int64_t choose_pass(const Contraction& sizes, int64_t most_steps) {
-  if (!sizes.channels.is_constant() || sizes.depth().offset() <= most_steps) return 0;
+  if (!sizes.channels.is_constant() || sizes.k().offset() <= most_steps) return 0;
   for (int64_t channels = most_steps; channels > most_steps / 4; --channels) {
     if (sizes.channels % channels == 0) return channels;
   }
@@ -46,11 +46,11 @@ int64_t choose_pass(const Contraction& sizes, int64_t most_steps) {
 }
 
 MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target, Knobs& knobs) {
-  const Dim rows = sizes.rows.elements(), depth = sizes.depth();
-  const int vectors = knobs.pick("vectors", choose_width(sizes.columns, target), {2, 3});
+  const Dim m = sizes.m(), k = sizes.k();
+  const int vectors = knobs.pick("vectors", choose_width(sizes.n, target), {2, 3});
   const TileShape tile = tile_of_width(vectors, target);
-  MatmulSchedule schedule{.tile = {clamp_to(rows, tile.rows), vectors}, .row_tiles = kRowTilesPerPanel};
-  const int64_t weights = (depth * sizes.columns).range().max;
+  MatmulSchedule schedule{.tile = {clamp_to(m, tile.rows), vectors}, .row_tiles = kRowTilesPerPanel};
+  const int64_t weights = (k * sizes.n).range().max;
 
   // Unrolling saves issue slots, which run short on a core shared by two threads. It costs compile time, though.
   const int64_t likely_rows = sizes.fewest_rows() > 1 ? sizes.fewest_rows() : kTypicalRows;
@@ -63,12 +63,12 @@ MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target, Kno
   const int64_t cached = int64_t{knobs.pick("pass_kib", target.cache_kib, {16, 64, 4096})} * 1024 / size_of(DType::F32);
   schedule.rows_outside = knobs.pick("rows_outside", weights <= cached, {0, 1});
   if (schedule.rows_outside) {
-    schedule.column_tiles = clamp_to(ceil_div(sizes.columns, vectors * target.lanes), INT32_MAX);
-    schedule.row_tiles = clamp_to(rows, kWeightsPerGroup / std::max<int64_t>(weights, 1));
+    schedule.column_tiles = clamp_to(ceil_div(sizes.n, vectors * target.lanes), INT32_MAX);
+    schedule.row_tiles = clamp_to(m, kWeightsPerGroup / std::max<int64_t>(weights, 1));
   } else {
     schedule.pass_channels = choose_pass(sizes, cached / vectors / target.lanes);
     // Every column reads a block's inputs again, and long rows would not stay in the next cache.
-    if (schedule.pass_channels > 0 && depth.offset() > 2 * schedule.pass_channels) schedule.row_tiles /= 2;
+    if (schedule.pass_channels > 0 && k.offset() > 2 * schedule.pass_channels) schedule.row_tiles /= 2;
   }
   schedule.row_tiles = knobs.pick("row_tiles", schedule.row_tiles, {4, 12, 24, 48});
   schedule.column_tiles = knobs.pick("column_tiles", schedule.column_tiles, {4});
@@ -80,7 +80,7 @@ MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target, Kno
 // One row reads each weight once, so what counts is to keep several streams from memory going.
 MatmulSchedule choose_gemv(const Contraction& sizes, const Target& target, Knobs& knobs) {
   const int vectors = knobs.pick("gemv_vectors", kGemvVectors, {2, 4, 12});
-  return {.tile = {1, clamp_to(ceil_div(sizes.columns, target.lanes), vectors)}};
+  return {.tile = {1, clamp_to(ceil_div(sizes.n, target.lanes), vectors)}};
 }
 
 // The fields of one panel are several streams already.
@@ -91,10 +91,10 @@ MatmulSchedule choose_byte_gemv(const Contraction& /*sizes*/, const Target& targ
 
 // One vector's codes stay in registers while the rows pass by. A wider tile would have to spill them.
 MatmulSchedule choose_byte_matmul(const Contraction& sizes, const Target& target, Knobs& knobs) {
-  return {.tile = {clamp_to(sizes.rows.elements(), knobs.pick("byte_rows", kByteTileRows, {4, 6})),
-                   knobs.pick("byte_vectors", 1, {2})},
-          .row_tiles = knobs.pick("row_tiles", kRowTilesPerPanel, {4, 8}),
-          .column_tiles = static_cast<int>(kPanelWidth) / target.lanes};
+  return {
+      .tile = {clamp_to(sizes.m(), knobs.pick("byte_rows", kByteTileRows, {4, 6})), knobs.pick("byte_vectors", 1, {2})},
+      .row_tiles = knobs.pick("row_tiles", kRowTilesPerPanel, {4, 8}),
+      .column_tiles = static_cast<int>(kPanelWidth) / target.lanes};
 }
 
 AttentionSchedule choose_streaming(const Target& target, Knobs& knobs) {
@@ -111,7 +111,7 @@ std::vector<Variant> schedule_contraction(const Graph& graph, const Group& group
     const MatmulSchedule schedule = (has_bytes ? choose_byte_gemv : choose_gemv)(sizes, target, knobs);
     Variant& gemv = variants.emplace_back(schedule_matmul(graph, group, target, schedule));
     gemv.launches[0].name = "gemv";
-    gemv.when = less(sizes.rows.elements(), 2);
+    gemv.when = less(sizes.m(), 2);
     if (gemv.when.is_always()) return variants;
   }
   variants.emplace_back(

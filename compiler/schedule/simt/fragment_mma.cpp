@@ -1,5 +1,5 @@
-// Opaque fragments. Since nobody knows which thread holds what, finished sums reach the cells through a small piece of
-// shared memory that each subgroup has to itself.
+// Opaque fragments. Since nobody knows which thread holds what, finished fragments reach the accumulators through a
+// small piece of shared memory that each subgroup has to itself.
 
 #include "compiler/schedule/simt/tile_mma.h"
 
@@ -8,13 +8,13 @@ namespace {
 
 TileMma::Grid grid_for(const GroupWriter& w, const BlockShape& shape) {
   const Index corner = subgroup_corner(w, shape);
-  const int team = w.target.subgroup_size / shape.matrix->rows, lanes = std::min(4, shape.matrix->columns / team);
+  const int team = w.target.subgroup_size / shape.matrix->m, lanes = std::min(4, shape.matrix->n / team);
   return {.first_row = corner[0] + w.thread() % w.target.subgroup_size / team,
           .first_column = corner[1] + w.thread() % team * lanes,
-          .row_step = shape.matrix->rows,
+          .row_step = shape.matrix->m,
           .column_step = team * lanes,
-          .rows = shape.rows / shape.row_workers / shape.matrix->rows,
-          .vectors = shape.columns / shape.column_workers / team / lanes,
+          .rows = shape.m / shape.m_workers / shape.matrix->m,
+          .vectors = shape.n / shape.n_workers / team / lanes,
           .lanes = lanes,
           .row_team = {team}};
 }
@@ -25,43 +25,43 @@ class FragmentMma : public TileMma {
       : TileMma(w, shape, is_transposed, grid_for(w, shape)),
         matrix_(*shape.matrix),
         corner_(subgroup_corner(w, shape)),
-        across_(shape.columns / shape.column_workers / matrix_.columns),
-        hatch_{"hatch", DType::F32, w.threads() / w.target.subgroup_size * matrix_.rows, matrix_.columns} {
+        across_(shape.n / shape.n_workers / matrix_.n),
+        hatch_{"hatch", DType::F32, w.threads() / w.target.subgroup_size * matrix_.m, matrix_.n} {
     hatch_.allocate(w);
   }
 
-  SharedTile left_tile(int depth) const override { return padded(plain_left(depth)); }
-  SharedTile right_tile(int depth) const override { return padded(plain_right(depth)); }
+  SharedTile a_tile(int k) const override { return padded(plain_a(k)); }
+  SharedTile b_tile(int k) const override { return padded(plain_b(k)); }
 
-  void add(const SharedTile& left, const SharedTile& right) override {
-    for (int depth = 0; depth < left.columns; depth += matrix_.depth) {
+  void add(const SharedTile& a, const SharedTile& b) override {
+    for (int k = 0; k < a.columns; k += matrix_.k) {
       std::vector<Value> columns(across_);
       for (int j = 0; j < across_; ++j) {
-        const Dim column = corner_[1] + j * matrix_.columns;
-        columns[j] = load(right, Fragment::Right, is_transposed_ ? Index{column, depth} : Index{depth, column});
+        const Dim column = corner_[1] + j * matrix_.n;
+        columns[j] = load(b, Fragment::B, is_transposed_ ? Index{column, k} : Index{k, column});
       }
       for (int i = 0; i < grid_.rows; ++i) {
-        const Value row = load(left, Fragment::Left, {corner_[0] + i * matrix_.rows, depth});
+        const Value row = load(a, Fragment::A, {corner_[0] + i * matrix_.m, k});
         for (int j = 0; j < across_; ++j) {
-          const Var& sums = pending_[i * across_ + j];
-          sums.set(multiply_fragments(row, columns[j], sums.get()));
+          const Var& partial = pending_[i * across_ + j];
+          partial.set(multiply_fragments(row, columns[j], partial.get()));
         }
       }
     }
   }
 
   void settle() override {
-    const Dim own = w_.thread() / w_.target.subgroup_size * matrix_.rows;
+    const Dim own = w_.thread() / w_.target.subgroup_size * matrix_.m;
     const int vectors = grid_.vectors / across_;
-    for (int fragment = 0; const Var& sums : pending_) {
+    for (int fragment = 0; const Var& partial : pending_) {
       const Value start = hatch_.index(w_, own, 0);
-      hatch_.buffer.store_fragment(start, sums.get(), hatch_.stride());
-      sums.set(w_.k.literal(kSums, 0));
+      hatch_.buffer.store_fragment(start, partial.get(), hatch_.stride());
+      partial.set(w_.k.literal(kAccumulators, 0));
       w_.k.barrier(Ordering::Subgroup);
       for (int j = 0; j < vectors; ++j) {
         const Value at = hatch_.index(w_, own + grid_.first_row - corner_[0], grid_.column(j) - corner_[1]);
-        const Var& total = cell(fragment / across_, fragment % across_ * vectors + j);
-        total.set(total + hatch_.buffer.load(at, grid_.lanes));
+        const Var& whole = accumulator(fragment / across_, fragment % across_ * vectors + j);
+        whole.set(whole + hatch_.buffer.load(at, grid_.lanes));
       }
       w_.k.barrier(Ordering::Subgroup);
       ++fragment;
@@ -69,7 +69,7 @@ class FragmentMma : public TileMma {
   }
 
  private:
-  static constexpr Type kSums{DType::F32, 1, Fragment::Sums};
+  static constexpr Type kAccumulators{DType::F32, 1, Fragment::Accumulators};
 
   static SharedTile padded(SharedTile tile) {
     tile.padding = tile.chunk();
@@ -77,12 +77,12 @@ class FragmentMma : public TileMma {
   }
 
   void start_pending() override {
-    while (std::ssize(pending_) < grid_.rows * across_) pending_.push_back(w_.k.var(w_.k.literal(kSums, 0)));
+    while (std::ssize(pending_) < grid_.rows * across_) pending_.push_back(w_.k.var(w_.k.literal(kAccumulators, 0)));
   }
 
   Value load(const SharedTile& tile, Fragment use, const Index& at) {
     return tile.buffer.load_fragment(use, tile.index(w_, at[0], at[1]), tile.stride(),
-                                     use == Fragment::Right && is_transposed_);
+                                     use == Fragment::B && is_transposed_);
   }
 
   MatrixShape matrix_;

@@ -1,4 +1,4 @@
-// Matmul, GEMV and convolution, which is a matmul whose left operand is read from the image in place.
+// Matmul, GEMV and convolution, which is a matmul whose A is read from the image in place.
 
 #include "compiler/graph/quantized.h"
 #include "compiler/schedule/common/contraction.h"
@@ -15,7 +15,7 @@ class BlockMatmulTemplate {
         schedule_(schedule),
         splits_(splits),
         sizes_(graph, w_.anchor()),
-        rows_(sizes_.rows.elements()) {}
+        m_(sizes_.m()) {}
 
   Scheduled build() {
     const BlockShape& block = schedule_.block;
@@ -24,23 +24,23 @@ class BlockMatmulTemplate {
     const Index layer = layers.unflatten(w_.group(2, layers.elements()));
     batch_ = layer.drop_back(1);
     split_ = layer[-1];
-    first_row_ = w_.group(1, ceil_div(rows_, block.rows)) * block.rows;
-    first_column_ = w_.group(0, ceil_div(sizes_.columns, block.columns)) * block.columns;
+    first_row_ = w_.group(1, ceil_div(m_, block.m)) * block.m;
+    first_column_ = w_.group(0, ceil_div(sizes_.n, block.n)) * block.n;
     const std::unique_ptr<TileMma> product = TileMma::make(w_, block);
     product->start();
     multiply(*product);
     product->settle();
     w_.k.when(w_.below(w_.thread(), w_.threads() / block.split_k), [&] { write_out(*product); });
-    return w_.finish(fmt::format("{}{}x{}", w_.anchor().op, block.rows, block.columns));
+    return w_.finish(fmt::format("{}{}x{}", w_.anchor().op, block.m, block.n));
   }
 
  private:
-  Index row_index(const Dim& row) { return sizes_.rows.unflatten(w_.bounded(row, rows_)); }
+  Index row_index(const Dim& row) { return sizes_.m_axes.unflatten(w_.bounded(row, m_)); }
 
-  TileLoader::Element input_at(const Dim& row, const Dim& depth) {
-    const Index place = sizes_.taps.append({sizes_.channels}).unflatten(w_.bounded(depth, sizes_.depth()));
-    Index index = sizes_.input_index(batch_, row_index(row), place.drop_back(1), place[-1]);
-    Value exists = w_.below(row, rows_) & w_.below(depth, sizes_.depth());
+  TileLoader::Element a_at(const Dim& row, const Dim& k) {
+    const Index place = sizes_.taps.append({sizes_.channels}).unflatten(w_.bounded(k, sizes_.k()));
+    Index index = sizes_.a_index(batch_, row_index(row), place.drop_back(1), place[-1]);
+    Value exists = w_.below(row, m_) & w_.below(k, sizes_.k());
     for (int axis = 1; axis <= sizes_.taps.rank(); ++axis) {
       exists = exists & w_.within(index[axis], w_.input_shape(0)[axis]);
       index[axis] = w_.bounded(index[axis], w_.input_shape(0)[axis]);
@@ -50,30 +50,30 @@ class BlockMatmulTemplate {
 
   // Packed weights go on, as zeros, to the end of their last panel.
   Dim readable_columns() const {
-    if (w_.input_node(1).op != OpKind::Pack) return sizes_.columns;
+    if (w_.input_node(1).op != OpKind::Pack) return sizes_.n;
     const int64_t panel = w_.input_node(1).attrs<PackAttrs>().panels.width;
-    return ceil_div(sizes_.columns, panel) * panel;
+    return ceil_div(sizes_.n, panel) * panel;
   }
 
-  TileLoader::Element weight_at(const Dim& depth, const Dim& column) {
-    return {sizes_.weight_index(batch_, w_.bounded(depth, sizes_.depth()), w_.bounded(column, readable_columns())),
-            w_.below(depth, sizes_.depth()) & w_.below(column, readable_columns())};
+  TileLoader::Element b_at(const Dim& k, const Dim& column) {
+    return {sizes_.b_index(batch_, w_.bounded(k, sizes_.k()), w_.bounded(column, readable_columns())),
+            w_.below(k, sizes_.k()) & w_.below(column, readable_columns())};
   }
 
   // While one step is multiplied, later ones are on their way. One barrier in each step is enough: past it, every
   // thread has finished both filling this step's tiles and reading the last step's, which are the next to be filled.
   void multiply(TileMma& product) {
-    const int depth = schedule_.depth;
-    const Dim steps = ceil_div(sizes_.depth(), depth * splits_.count), first_k = split_ * steps * depth;
+    const int step_k = schedule_.k;
+    const Dim steps = ceil_div(sizes_.k(), step_k * splits_.count), first_k = split_ * steps * step_k;
     const int stages = steps == 1 ? 1 : schedule_.stages;
-    std::array loaders = {TileLoader(w_, product.left_tile(depth), 0, sizes_.channels, stages,
-                                     [&](auto& step, auto& row, auto& column) {
-                                       return input_at(first_row_ + row, first_k + step * depth + column);
-                                     }),
-                          TileLoader(w_, product.right_tile(depth), 1, readable_columns(), stages,
-                                     [&](auto& step, auto& row, auto& column) {
-                                       return weight_at(first_k + step * depth + row, first_column_ + column);
-                                     })};
+    std::array loaders = {
+        TileLoader(w_, product.a_tile(step_k), 0, sizes_.channels, stages,
+                   [&](auto& step, auto& row, auto& column) {
+                     return a_at(first_row_ + row, first_k + step * step_k + column);
+                   }),
+        TileLoader(w_, product.b_tile(step_k), 1, readable_columns(), stages, [&](auto& step, auto& row, auto& column) {
+          return b_at(first_k + step * step_k + row, first_column_ + column);
+        })};
     const auto lead = [](const TileLoader& loader) { return std::max(loader.stages() - 1, 1); };
     const int most_lead = std::max(lead(loaders[0]), lead(loaders[1]));
     for (int step = 0; step < most_lead; ++step) {
@@ -99,11 +99,11 @@ class BlockMatmulTemplate {
     const TileMma::Grid& grid = product.grid();
     for (int i = 0; i < grid.rows; ++i) {
       const Dim row = first_row_ + grid.row(i);
-      w_.k.when(w_.below(row, rows_), [&] {
+      w_.k.when(w_.below(row, m_), [&] {
         const Index at_row = row_index(row);
         for (int j = 0; j < grid.vectors; ++j) {
-          w_.with_vector(first_column_ + grid.column(j), sizes_.columns, grid.lanes, [&](const Dim& column) {
-            splits_.output(w_, split_, sizes_.result_index(batch_, at_row, column), product.cell(i, j).get());
+          w_.with_vector(first_column_ + grid.column(j), sizes_.n, grid.lanes, [&](const Dim& column) {
+            splits_.output(w_, split_, sizes_.result_index(batch_, at_row, column), product.accumulator(i, j).get());
           });
         }
       });
@@ -114,7 +114,7 @@ class BlockMatmulTemplate {
   const BlockMatmulSchedule& schedule_;
   const ReductionSplit& splits_;
   Contraction sizes_;
-  Dim rows_;
+  Dim m_;
   Index batch_;
   Dim split_, first_row_, first_column_;
 };
@@ -126,25 +126,25 @@ Scheduled schedule_block_matmul(const Graph& graph, const Group& group, const Ta
   return BlockMatmulTemplate(graph, group, target, schedule, splits).build();
 }
 
-// One row reads each weight once, so shared memory would gain nothing. A team splits the depth of each few columns.
+// One row reads each weight once, so shared memory would gain nothing. A team splits K for each few columns.
 Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& target, const ReductionSplit& splits) {
   GroupWriter w = splits.writer(graph, group, target);
   const Contraction sizes(graph, w.anchor());
-  const Shape rows = sizes.batch.append(sizes.rows);
-  // Quantized weights share their words and scales, so a thread takes a whole run of them.
-  const int64_t run = w.input_node(1).op == OpKind::Unpack ? kBlockSize : 1;
-  const Dim split = w.form_split_teams(sizes.batch.append({sizes.columns}), {sizes.channels, 1}, splits.count);
-  w.for_elements(rows, sizes.columns, 0, [&](const Index& at, const Dim& column) {
+  const Shape rows = sizes.batch.append(sizes.m_axes);
+  // Quantized weights share their words and scales, so a thread takes a whole block of them.
+  const int64_t block = w.input_node(1).op == OpKind::Unpack ? kBlockSize : 1;
+  const Dim split = w.form_split_teams(sizes.batch.append({sizes.n}), {sizes.channels, 1}, splits.count);
+  w.for_elements(rows, sizes.n, 0, [&](const Index& at, const Dim& column) {
     const Index batch = at.slice(0, sizes.batch.rank()), row = at.drop_front(sizes.batch.rank());
-    const Var sum = w.k.var(w.number(0), w.lanes());
-    w.for_reduction({sizes.channels / run, 1}, [&](const Index& term) {
-      for (int64_t i = 0; i < run; ++i) {
-        const Dim depth = term[0] * run + i;
-        sum.set(fma(w.input(0, sizes.input_index(batch, row, {}, depth)),
-                    w.input(1, sizes.weight_index(batch, depth, column)), sum));
+    const Var accumulator = w.k.var(w.number(0), w.lanes());
+    w.for_reduction({sizes.channels / block, 1}, [&](const Index& position) {
+      for (int64_t i = 0; i < block; ++i) {
+        const Dim k = position[0] * block + i;
+        accumulator.set(fma(w.input(0, sizes.a_index(batch, row, {}, k)), w.input(1, sizes.b_index(batch, k, column)),
+                            accumulator));
       }
     });
-    const Value total = w.reduce_team(sum.get(), std::plus<>());
+    const Value total = w.reduce_team(accumulator.get(), std::plus<>());
     w.once_per_team([&] { splits.output(w, split, sizes.result_index(batch, row, column), total); });
   });
   return w.finish("gemv");

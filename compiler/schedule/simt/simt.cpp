@@ -41,31 +41,29 @@ BlockMatmulSchedule large_matmul(const Contraction& sizes, const Target& target,
     // Only a square of 4 x 4 fragments to a subgroup reads shared memory slowly enough for a tensor core. It takes most
     // of 255 registers, though, and leaves none for operands in flight or for an image's addresses.
     const bool is_lean = target.has_async_copy && sizes.taps.rank() == 0 && dtype == matrix->dtype;
-    const int subgroups = is_lean ? 4 : 8, columns = fit(sizes.columns, 4 * matrix->columns, 8 * matrix->columns);
-    const int across = columns / matrix->columns * subgroups / 16;
-    return {{8 * matrix->rows, columns, subgroups / across, across, 1, matrix}, 2 * matrix->depth, 3};
+    const int subgroups = is_lean ? 4 : 8, columns = fit(sizes.n, 4 * matrix->n, 8 * matrix->n);
+    const int across = columns / matrix->n * subgroups / 16;
+    return {{8 * matrix->m, columns, subgroups / across, across, 1, matrix}, 2 * matrix->k, 3};
   }
-  // 8 x 8 sums to a thread take about 160 registers, so three of these groups share a processor.
-  const int columns = fit(sizes.columns, 32, 128), across = std::max(columns / 8, kScalarColumnWorkers);
+  // 8 x 8 accumulators to a thread take about 160 registers, so three of these groups share a processor.
+  const int columns = fit(sizes.n, 32, 128), across = std::max(columns / 8, kScalarColumnWorkers);
   const int down = kScalarThreads / across, rows = size_of(dtype) > 4 ? down * 4 : down * 8;
-  const int64_t bytes_per_depth = int64_t{2} * (rows + columns) * size_of(compute_type(dtype));
-  return {{rows, columns, down, across}, fit(std::bit_floor<uint64_t>(target.shared_bytes / bytes_per_depth), 4, 16)};
+  const int64_t bytes_per_k = int64_t{2} * (rows + columns) * size_of(compute_type(dtype));
+  return {{rows, columns, down, across}, fit(std::bit_floor<uint64_t>(target.shared_bytes / bytes_per_k), 4, 16)};
 }
 
 // For few blocks: more of them, with more threads on each, to fill the device.
 BlockMatmulSchedule small_matmul(const Contraction& sizes, const Target& target, std::optional<MatrixShape> matrix,
                                  DType dtype) {
   if (matrix) {
-    return {{2 * matrix->rows, 2 * matrix->columns, 2, 2, 1, matrix},
-            fit(sizes.depth(), 2 * matrix->depth, 4 * matrix->depth),
-            4};
+    return {{2 * matrix->m, 2 * matrix->n, 2, 2, 1, matrix}, fit(sizes.k(), 2 * matrix->k, 4 * matrix->k), 4};
   }
-  const int split_k = fit(sizes.depth() / 32, 1, std::min(target.max_invocations / 64, 4));
+  const int split_k = fit(sizes.k() / 32, 1, std::min(target.max_invocations / 64, 4));
   return {{32, 32, 8, kScalarColumnWorkers, split_k}, std::max(split_k, 2) * (size_of(dtype) > 4 ? 4 : 8), 3};
 }
 
 BlockMatmulSchedule tuned(BlockMatmulSchedule schedule, const std::string& prefix, Knobs& knobs) {
-  schedule.depth = knobs.pick(prefix + "_depth", schedule.depth, {2 * schedule.depth});
+  schedule.k = knobs.pick(prefix + "_depth", schedule.k, {2 * schedule.k});
   schedule.stages = knobs.pick(prefix + "_stages", schedule.stages, {2, 3, 4});
   return schedule;
 }
@@ -79,7 +77,7 @@ void add_contraction(VariantList& variants, VariantList::Build& fallback, const 
                      const Target& target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
   const Contraction sizes(graph, node);
-  const Dim rows = sizes.rows.elements();
+  const Dim rows = sizes.m();
   const auto with = [&](const BlockMatmulSchedule& schedule) {
     return [&, schedule](const Target& indexed) { return schedule_block_matmul(graph, group, indexed, schedule); };
   };
@@ -90,10 +88,10 @@ void add_contraction(VariantList& variants, VariantList::Build& fallback, const 
   fallback = with(small);
 
   // Split-K across workgroups, for products that have too few small blocks even so.
-  const Dim small_blocks = max(sizes.batch.elements(), 1) * max(ceil_div(rows, small.block.rows), 1) *
-                           max(ceil_div(sizes.columns, small.block.columns), 1);
+  const Dim small_blocks =
+      max(sizes.batch.elements(), 1) * max(ceil_div(rows, small.block.m), 1) * max(ceil_div(sizes.n, small.block.n), 1);
   const Condition is_deep = node.op == OpKind::MatMul
-                                ? at_most(kDeepProduct, sizes.depth()) && at_most(small_blocks, target.processors / 8)
+                                ? at_most(kDeepProduct, sizes.k()) && at_most(small_blocks, target.processors / 8)
                                 : Condition::never();
   const auto add_split = [&](const Condition& when, const auto& schedule_partials) {
     variants.add(when && is_deep, [&](const Target& narrow) {
@@ -112,8 +110,7 @@ void add_contraction(VariantList& variants, VariantList::Build& fallback, const 
     return schedule_block_matmul(graph, group, narrow, small, splits);
   });
 
-  const Dim blocks =
-      sizes.batch.elements() * (rows / (large.block.rows / 2)) * ceil_div(sizes.columns, large.block.columns);
+  const Dim blocks = sizes.batch.elements() * (rows / (large.block.m / 2)) * ceil_div(sizes.n, large.block.n);
   // Small tiles run at about half the speed, or a quarter beside a matrix unit, so they pay only while large ones would
   // leave that much of the device idle. The count is in half blocks.
   variants.add(less(blocks, fewest_large_blocks(matrix ? target.processors / 2 : target.processors, knobs)), fallback);
@@ -123,26 +120,28 @@ void add_contraction(VariantList& variants, VariantList::Build& fallback, const 
 // The largest blocks of at most `height` rows to a worker that fit in shared memory.
 BlockAttentionSchedule choose_attention(const Graph& graph, const Node& node, const Target& target, int height) {
   std::optional<MatrixShape> matrix = matrix_for(target, node.type.dtype);
-  if (matrix && matrix->dtype == DType::F32) matrix = {};  // tf32's sums do not lie as its operands must.
+  // The scores' accumulators become the next product's A without leaving their registers. With tf32 a thread holds
+  // other columns of an accumulator than of an A, so tf32 is not used here.
+  if (matrix && matrix->dtype == DType::F32) matrix = {};
   const auto features = [&](const Dim& extent, int unit, int most) {
     return static_cast<int>(std::clamp<int64_t>(ceil_div(extent, unit).range().max, 1, most / unit)) * unit;
   };
-  // Two fragments of queries to a subgroup share each read of the keys and values, if the sums leave room.
+  // Two fragments of queries to a subgroup share each read of the keys and values, if the accumulators leave room.
   const int tall = height > 1 && target.has_lane_map && proves_at_most(node.type.shape[-1], 64) ? 2 : 1;
-  const BlockShape widest = matrix ? BlockShape{4 * tall * matrix->rows, 4 / tall * matrix->columns, 4, 1, 1, matrix}
+  const BlockShape widest = matrix ? BlockShape{4 * tall * matrix->m, 4 / tall * matrix->n, 4, 1, 1, matrix}
                                    : BlockShape{kScalarThreads / kScalarColumnWorkers * height, 32,
                                                 kScalarThreads / kScalarColumnWorkers, kScalarColumnWorkers};
   for (int most = kMostFeatures;; most /= 2) {
-    const int key = features(graph[node.inputs[1]].type.shape[-1], matrix ? matrix->depth : 4, most);
-    const int value = features(node.type.shape[-1], matrix ? matrix->columns : 4 * kScalarColumnWorkers, most);
-    const int fewest_keys = matrix ? std::max(matrix->columns, matrix->depth) : 16;
-    for (BlockShape block = widest; block.columns >= fewest_keys;) {
+    const int key = features(graph[node.inputs[1]].type.shape[-1], matrix ? matrix->k : 4, most);
+    const int value = features(node.type.shape[-1], matrix ? matrix->n : 4 * kScalarColumnWorkers, most);
+    const int fewest_keys = matrix ? std::max(matrix->n, matrix->k) : 16;
+    for (BlockShape block = widest; block.n >= fewest_keys;) {
       constexpr int kPadding = 8;
-      const int64_t tiles = (block.rows + block.columns) * (key + kPadding) + block.columns * (value + kPadding) +
-                            block.rows * (block.columns + kPadding);
-      const int64_t others = 8 * block.threads(target) + (matrix ? 8 * block.rows * matrix->columns : 0);
+      const int64_t tiles =
+          (block.m + block.n) * (key + kPadding) + block.n * (value + kPadding) + block.m * (block.n + kPadding);
+      const int64_t others = 8 * block.threads(target) + (matrix ? 8 * block.m * matrix->n : 0);
       if (tiles * (matrix ? 2 : 4) + others <= target.shared_bytes) return {block, key, value};
-      (!matrix && block.rows > 16 ? block.rows : block.columns) /= 2;
+      (!matrix && block.m > 16 ? block.m : block.n) /= 2;
     }
   }
 }
@@ -157,8 +156,8 @@ void add_attention(VariantList& variants, VariantList::Build& fallback, const Gr
                                large = choose_attention(graph, node, target, knobs.pick("large_height", 4, {2}));
   fallback = with(small);
   add_decode_attention(variants, graph, group, target, knobs);
-  const Dim blocks = node.type.shape.drop_back(2).elements() * (node.type.shape[-2] / large.scores.rows);
-  if (small.scores.rows != large.scores.rows)
+  const Dim blocks = node.type.shape.drop_back(2).elements() * (node.type.shape[-2] / large.scores.m);
+  if (small.scores.m != large.scores.m)
     variants.add(less(blocks, fewest_large_blocks(target.processors, knobs)), fallback);
   variants.add({}, with(large));
 }

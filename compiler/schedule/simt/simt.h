@@ -14,21 +14,21 @@ std::vector<Pass> simt_passes(Precision precision);
 
 std::vector<Variant> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
 
-// How a workgroup shares out a block of sums. Its workers are threads or, with a matrix unit, subgroups.
+// How a workgroup shares out a block of M x N accumulators. Its workers are threads or, with a matrix unit, subgroups.
 struct BlockShape {
-  int rows, columns;
-  int row_workers, column_workers;
-  int split_k = 1;  // Sets of workers that take a part of the depth each: split-K within the workgroup.
+  int m, n;
+  int m_workers, n_workers;
+  int split_k = 1;  // Sets of workers that take a part of K each: split-K within the workgroup.
   std::optional<MatrixShape> matrix = {};
 
   int threads(const Target& target) const {
-    return row_workers * column_workers * split_k * (matrix ? target.subgroup_size : 1);
+    return m_workers * n_workers * split_k * (matrix ? target.subgroup_size : 1);
   }
 };
 
 struct BlockMatmulSchedule {
   BlockShape block;
-  int depth;       // Of one step.
+  int k;           // Of one step.
   int stages = 2;  // Steps held in shared memory, for operands that are copied asynchronously.
 };
 

@@ -9,33 +9,34 @@ std::unique_ptr<TileMma> TileMma::make(GroupWriter& w, const BlockShape& shape, 
 
 Index subgroup_corner(const GroupWriter& w, const BlockShape& shape) {
   const Dim subgroup = w.thread() / w.target.subgroup_size;
-  return {subgroup / shape.column_workers * (shape.rows / shape.row_workers),
-          subgroup % shape.column_workers * (shape.columns / shape.column_workers)};
+  return {subgroup / shape.n_workers * (shape.m / shape.m_workers),
+          subgroup % shape.n_workers * (shape.n / shape.n_workers)};
 }
 
-SharedTile TileMma::plain_right(int depth) const {
-  return {"right", operand_type(), is_transposed_ ? shape_.columns : depth, is_transposed_ ? depth : shape_.columns};
+SharedTile TileMma::plain_b(int k) const {
+  return {"right", operand_type(), is_transposed_ ? shape_.n : k, is_transposed_ ? k : shape_.n};
 }
 
 void TileMma::start() {
-  for_cells([&](int, int) { cells_.push_back(w_.k.var(w_.number(0), grid_.lanes)); });
+  for_accumulators([&](int, int) { accumulators_.push_back(w_.k.var(w_.number(0), grid_.lanes)); });
   start_pending();
 }
 
-void TileMma::take_left(const TileMma& source) {
+void TileMma::take_a(const TileMma& source) {
   const Grid& from = source.grid();
-  taken_ = plain_left(source.shape_.columns);
+  taken_ = plain_a(source.shape_.n);
   taken_.name = "weights";
   taken_.padding = 8;  // The width of a row's team, so that the stores of neighbouring rows miss each other.
   taken_.allocate(w_);
-  source.for_cells([&](int i, int j) {
-    taken_.buffer.store(taken_.index(w_, from.row(i), from.column(j)), cast(source.cell(i, j), taken_.dtype),
+  source.for_accumulators([&](int i, int j) {
+    taken_.buffer.store(taken_.index(w_, from.row(i), from.column(j)), cast(source.accumulator(i, j), taken_.dtype),
                         from.lanes);
   });
 }
 
-void TileMma::for_cells(const std::function<void(int, int)>& body) const {
-  for (int cell = 0; cell < grid_.rows * grid_.vectors; ++cell) body(cell / grid_.vectors, cell % grid_.vectors);
+void TileMma::for_accumulators(const std::function<void(int, int)>& body) const {
+  for (int number = 0; number < grid_.rows * grid_.vectors; ++number)
+    body(number / grid_.vectors, number % grid_.vectors);
 }
 
 }  // namespace rlxc

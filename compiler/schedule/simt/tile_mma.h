@@ -1,8 +1,8 @@
 #pragma once
 
-// A block of sums of matrix products, spread over the registers of a workgroup. There are three ways to multiply: with
-// scalar units, with opaque fragments, and with matrix instructions whose lane map is known. Each ends with every
-// thread holding a grid of cells, so matmul and attention are written once, against that grid.
+// The accumulators of a block of A x B, spread over the registers of a workgroup. There are three ways to multiply:
+// with scalar units, with opaque fragments, and with matrix instructions whose lane map is known. Each ends with every
+// thread holding a grid of accumulators, so matmul and attention are written once, against that grid.
 
 #include <memory>
 
@@ -13,7 +13,7 @@ namespace rlxc {
 
 class TileMma {
  public:
-  // Which sums a thread holds: `rows` by `vectors` cells, each of `lanes` neighbouring columns.
+  // Which accumulators a thread holds: `rows` by `vectors` of them, each of `lanes` neighbouring columns.
   struct Grid {
     Dim first_row, first_column;
     int row_step, column_step;
@@ -24,7 +24,7 @@ class TileMma {
     Dim column(int j) const { return first_column + j * column_step; }
   };
 
-  // With `is_transposed`, right operands are [columns, depth].
+  // With `is_transposed`, B is stored as [N, K].
   static std::unique_ptr<TileMma> make(GroupWriter& w, const BlockShape& shape, bool is_transposed = false);
 
   TileMma(const TileMma&) = delete;
@@ -32,28 +32,28 @@ class TileMma {
   virtual ~TileMma() = default;
 
   // Tiles laid out so that `add` reads them without bank conflicts. They are not yet allocated.
-  virtual SharedTile left_tile(int depth) const = 0;
-  virtual SharedTile right_tile(int depth) const = 0;
+  virtual SharedTile a_tile(int k) const = 0;
+  virtual SharedTile b_tile(int k) const = 0;
 
-  void start();  // Declares the sums, as zeros, in the current block.
-  virtual void add(const SharedTile& left, const SharedTile& right) = 0;
-  virtual void settle() {}  // Brings the cells up to date with what was added.
+  void start();  // Declares the accumulators, as zeros, in the current block.
+  virtual void add(const SharedTile& a, const SharedTile& b) = 0;
+  virtual void settle() {}  // Brings the accumulators up to date with what was added.
 
-  // Multiplies by the cells of a product with the same rows. A barrier must come between the two calls.
-  virtual void take_left(const TileMma& source);
-  virtual void add_taken(const SharedTile& right) { add(taken_, right); }
+  // Takes for A the accumulators of a product with the same rows. A barrier must come between the two calls.
+  virtual void take_a(const TileMma& source);
+  virtual void add_taken(const SharedTile& b) { add(taken_, b); }
 
   const Grid& grid() const { return grid_; }
-  const Var& cell(int i, int j) const { return cells_[i * grid_.vectors + j]; }
-  void for_cells(const std::function<void(int i, int j)>& body) const;
+  const Var& accumulator(int i, int j) const { return accumulators_[i * grid_.vectors + j]; }
+  void for_accumulators(const std::function<void(int i, int j)>& body) const;
 
  protected:
   TileMma(GroupWriter& w, const BlockShape& shape, bool is_transposed, Grid grid)
       : w_(w), shape_(shape), is_transposed_(is_transposed), grid_(std::move(grid)) {}
 
   virtual void start_pending() {}
-  SharedTile plain_left(int depth) const { return {"left", operand_type(), shape_.rows, depth}; }
-  SharedTile plain_right(int depth) const;
+  SharedTile plain_a(int k) const { return {"left", operand_type(), shape_.m, k}; }
+  SharedTile plain_b(int k) const;
 
   GroupWriter& w_;
   BlockShape shape_;
@@ -63,7 +63,7 @@ class TileMma {
  private:
   DType operand_type() const { return shape_.matrix ? shape_.matrix->dtype : w_.dtype(); }
 
-  std::vector<Var> cells_;
+  std::vector<Var> accumulators_;
   SharedTile taken_;
 };
 

@@ -55,7 +55,7 @@ TEST_CASE("a GPU's variant suits the shape, and indexes in 32 bits only where th
   CHECK(chosen_kernels(lookup, {}) == "elementwise_wide");
 }
 
-TEST_CASE("a sum with few results and many terms is split across workgroups") {
+TEST_CASE("a reduction with few results and a long axis is split across workgroups") {
   Graph g;
   const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 8192}});
   g.output("product", matmul(x, test::random_weight(g, {8192, 8})) + 1);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/tokenizer/tokenizer_file.h"
 #include "runtime/tokenizer/unicode.h"
 
 namespace rlxc {

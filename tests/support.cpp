@@ -10,6 +10,7 @@
 
 #include "backends/registry/devices.h"
 #include "compiler/graph/evaluate.h"
+#include "compiler/graph/quantized.h"
 #include "tests/guarded_device.h"
 
 namespace rlxc::test {
@@ -130,6 +131,15 @@ Tensor random_weight(Graph& graph, const Ints& shape, DType dtype) {
   return graph.weight("w", {random_array(dtype, shape)});
 }
 
+// No byte has its top exponent bits set, so every scale is finite, and below 2^-7.
+Tensor random_quantized(Graph& g, std::string_view name, int64_t rows, int64_t columns) {
+  const QuantizedFormat& format = *find_quantized_format(name);
+  const Array bytes = test::random_array(DType::U8, {rows, columns / format.block_elements * format.block_bytes});
+  for (int64_t i = 0; i < bytes.size(); ++i)
+    bytes.set(i, {.integer = (i * i / 7 + i * 37) & (i % 2 == 1 ? 0x9f : 0xff)});
+  return dequantize(format, g.weight("w", {bytes}), {rows, columns});
+}
+
 Model compile(const Graph& graph, const Target& target, const Device& on) {
   const Compilation compilation(graph, backend());
   return {compilation.generate(target), compilation.weights(), on};
@@ -188,6 +198,18 @@ std::string kernels_of(const Graph& graph) {
   return join(executable.main, " ", [&](const Executable::Dispatch& dispatch) {
     const std::string& name = executable.kernels[dispatch.variants.back().launches[0].kernel].name;
     return name.substr(0, name.rfind('_'));
+  });
+}
+
+std::string chosen_kernels(const Graph& graph, const Bindings& bindings) {
+  const Backend& backend = find_backend("vulkan");
+  const Executable executable =
+      Compilation(graph, backend).generate(backend.target("subgroup32"), Entries::Main, KernelForm::Descriptor);
+  return join(executable.main, " ", [&](const Executable::Dispatch& dispatch) {
+    return join(choose_variant(dispatch, bindings).launches, "+", [&](const Executable::Launch& launch) {
+      const std::string& name = executable.kernels[launch.kernel].name;
+      return name.substr(0, name.rfind('_'));
+    });
   });
 }
 

@@ -28,6 +28,7 @@ std::vector<double> values(const Array& array);
 Array random_array(DType dtype, const Ints& shape);
 Arrays random_inputs(const Graph& graph, const Bindings& bindings = {});
 Tensor random_weight(Graph& graph, const Ints& shape, DType dtype = DType::F32);
+Tensor random_quantized(Graph& g, std::string_view name, int64_t rows, int64_t columns);
 
 Model compile(const Graph& graph, const Target& target = targets().front(), const Device& on = device());
 
@@ -45,6 +46,8 @@ std::string error_of(const std::function<void()>& action);
 // The operators that the compiler's passes leave, and the kernels of each dispatch of `main`, separated by spaces.
 std::string operators_of(const Graph& graph);
 std::string kernels_of(const Graph& graph);
+// Those that a GPU launches for a shape, with a + between the launches of one dispatch.
+std::string chosen_kernels(const Graph& graph, const Bindings& bindings);
 
 // Sets an environment variable for as long as it lives.
 struct Setting {

@@ -7,6 +7,7 @@
 #include "backends/vulkan/emit/spirv.h"
 #include "compiler/kernel/shared_layout.h"
 #include "compiler/schedule/simd/simd.h"
+#include "compiler/schedule/simt/product_fusion.h"
 #include "compiler/schedule/simt/simt.h"
 
 namespace rlxc {
@@ -36,13 +37,14 @@ Executable::Kernel stored_kernel(std::string name, const KernelDescriptor& descr
 const Backend& find_backend(std::string_view name) {
   static const std::vector<Backend> backends = {
 #ifdef RLXC_CPU
-      {"cpu", ".s", "", cpu_target, cpu_archs, simd_passes, schedule_simd, emit_cpu_code, emit_cpu_assembly},
+      {"cpu", ".s", "", cpu_target, cpu_archs, simd_passes, fuse, schedule_simd, emit_cpu_code, emit_cpu_assembly},
 #endif
 #ifdef RLXC_CUDA
-      {"cuda", ".ptx", "", cuda_target, cuda_archs, simt_passes, schedule_simt, emit_ptx, emit_ptx},
+      {"cuda", ".ptx", "", cuda_target, cuda_archs, simt_passes, fuse_for_simt, schedule_simt, emit_ptx, emit_ptx},
 #endif
 #ifdef RLXC_VULKAN
-      {"vulkan", ".comp", ".spv", vulkan_target, vulkan_archs, simt_passes, schedule_simt, emit_spirv, emit_glsl},
+      {"vulkan", ".comp", ".spv", vulkan_target, vulkan_archs, simt_passes, fuse_for_simt, schedule_simt, emit_spirv,
+       emit_glsl},
 #endif
   };
   const auto found = std::ranges::find(backends, name, &Backend::name);

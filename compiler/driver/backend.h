@@ -14,6 +14,7 @@ struct Backend {
   Target (*target)(const std::string& arch);                // Throws if it knows no such architecture.
   std::vector<std::string> (*portable_archs)(SpecialWork);  // Those of a package, best first.
   std::vector<Pass> (*preparation)(Precision);
+  std::vector<Group> (*fuse)(const Graph&);
   std::vector<Variant> (*schedule)(const Graph&, const Group&, const Target&, Knobs&);
   std::string (*emit_code)(const KernelDescriptor&, const Target&);
   std::string (*emit_source)(const KernelDescriptor&, const Target&);

@@ -165,7 +165,7 @@ Compilation::Compilation(const Graph& source, const Backend& backend, Precision 
       source_text_(cache ? to_text(source, WeightText::Omitted) : ""),
       graph_(run_passes(source, pipeline(backend.preparation(precision)))),
       index_limits_(limit_indices(graph_)),
-      groups_(fuse(graph_)) {}
+      groups_(backend.fuse(graph_)) {}
 
 std::vector<std::string> Compilation::portable_archs() const {
   const bool has_halves = std::ranges::any_of(graph_.nodes, [](const Node& node) { return is_half(node.type.dtype); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "compiler/kernel/ir.h"
 
@@ -19,8 +20,17 @@ class Definitions {
   // not to wrap.
   std::pair<Id, int64_t> split_offset(Id index, int step = 1) const;
 
+  // An I32 index as a constant plus multiples of values, apart for those that a loop computes and those from before it.
+  struct Terms {
+    using Multiples = std::map<Id, int64_t>;
+    Multiples outside, inside;
+    int64_t constant = 0;
+  };
+  Terms terms_of(Id index, const std::unordered_set<Id>& in_loop) const;
+
  private:
   void add(const Body& body);
+  void add_terms(Id id, int64_t factor, const std::unordered_set<Id>& in_loop, Terms& terms) const;
 
   struct Entry {
     const Op* op;

@@ -34,12 +34,6 @@ struct Use {
   auto operator<=>(const Use&) const = default;
 };
 
-Index symbolic_index(const Shape& shape) {
-  Index index;
-  for (const Dim& extent : shape) index.push_back(extent == 1 ? 0 : Dim::index(index.rank() + 1, extent));
-  return index;
-}
-
 bool expands(const Shape& operand, const Shape& result) {
   for (int axis = -result.rank(); axis < 0; ++axis) {
     if (result[axis] != 1 && (axis < -operand.rank() || operand[axis] == 1)) return true;
@@ -50,28 +44,31 @@ bool expands(const Shape& operand, const Shape& result) {
 // Reshapes that the algebra cannot undo make an index grow exponentially.
 bool is_tangled(const Index& index) { return to_string(index).size() > kLongestIndexText; }
 
-std::optional<Index> follow_to_root(const Graph& graph, const Group& group, NodeId anchor, const Index& index,
-                                    bool gives_up) {
-  std::map<NodeId, Index> places = {{anchor, index}};
-  for (const NodeId id : group.nodes) {
+// Where the element `index` of one of a node's inputs goes.
+std::optional<Index> place_in(const Graph& graph, const Node& node, size_t position, const Index& index) {
+  const Shape &from = graph[node.inputs[position]].type.shape, &to = node.type.shape;
+  const Role role = info(node.op).role;
+  if (node.op == OpKind::Reshape) return reindex(index, from, to);
+  if (node.op == OpKind::Transpose) return index.pick(node.attrs<TransposeAttrs>().axes);
+  if (role == Role::Effect || (role == Role::Elementwise && !expands(from, to))) {
+    return Shape::filled(to.rank() - from.rank(), 0).append(index);
+  }
+  const bool is_data = position == (node.overwritten() ? 1 : 0);
+  return is_data && (node.op == OpKind::Rope || role == Role::Streamed) ? std::optional(index) : std::nullopt;
+}
+
+bool follow_nodes(const Graph& graph, const std::vector<NodeId>& nodes, Places& places, bool gives_up) {
+  for (const NodeId id : nodes) {
     const Node& node = graph[id];
-    for (const NodeId input : node.inputs) {
-      if (!places.contains(input)) continue;
-      const Shape &from = graph[input].type.shape, &to = node.type.shape;
-      if (node.op == OpKind::Reshape) {
-        places[id] = reindex(places[input], from, to);
-        if (gives_up && is_tangled(places[id])) return {};
-      } else if (node.op == OpKind::Transpose) {
-        places[id] = places[input].pick(node.attrs<TransposeAttrs>().axes);
-      } else if (info(node.op).role == Role::Effect ||
-                 (info(node.op).role == Role::Elementwise && !expands(from, to))) {
-        places[id] = Shape::filled(to.rank() - from.rank(), 0).append(places[input]);
-      } else {
-        return {};
-      }
+    for (size_t position = 0; position < node.inputs.size(); ++position) {
+      const auto source = places.find(node.inputs[position]);
+      if (source == places.end()) continue;
+      const std::optional<Index> place = place_in(graph, node, position, source->second);
+      if (!place || (gives_up && node.op == OpKind::Reshape && is_tangled(*place))) return false;
+      if (places.try_emplace(id, *place).first->second != *place) return false;
     }
   }
-  return places.at(group.root());
+  return true;
 }
 
 class Fuser {
@@ -213,12 +210,15 @@ class Fuser {
   bool stores_densely(const Group& group, NodeId anchor) const {
     const Shape& shape = graph_[anchor].type.shape;
     const Index index = symbolic_index(shape);
-    const std::optional<Index> place = follow_to_root(graph_, group, anchor, index, true);
-    if (!place || shape[-1] == 1) return place.has_value();
+    Places places = {{anchor, index}};
+    if (!can_follow(graph_, group.nodes, places)) return false;
+    if (shape[-1] == 1) return true;
     const Dim lane = Dim::index(kMaxRank + 1, kWidestVector),
               column = Dim::index(kMaxRank + 2, shape[-1]) * kWidestVector + lane;
-    const Dim offset = graph_[group.root()].type.shape.flatten(*place).substitute(
-        [&](const Dim::Atom& symbol) { return &symbol == index[-1].as_atom() ? std::optional(column) : std::nullopt; });
+    const Dim offset =
+        graph_[group.root()].type.shape.flatten(places.at(group.root())).substitute([&](const Dim::Atom& symbol) {
+          return &symbol == index[-1].as_atom() ? std::optional(column) : std::nullopt;
+        });
     return recombine(offset).stride_of(lane) == 1;
   }
 
@@ -237,8 +237,23 @@ bool Group::contains(NodeId node) const { return std::ranges::binary_search(node
 
 std::vector<Group> fuse(const Graph& graph) { return Fuser(graph).run(); }
 
+Index symbolic_index(const Shape& shape) {
+  Index index;
+  for (const Dim& extent : shape) index.push_back(extent == 1 ? 0 : Dim::index(index.rank() + 1, extent));
+  return index;
+}
+
+bool follow(const Graph& graph, const std::vector<NodeId>& nodes, Places& places) {
+  return follow_nodes(graph, nodes, places, false);
+}
+
+bool can_follow(const Graph& graph, const std::vector<NodeId>& nodes, Places& places) {
+  return follow_nodes(graph, nodes, places, true);
+}
+
 std::optional<Index> root_index(const Graph& graph, const Group& group, NodeId anchor, const Index& index) {
-  return follow_to_root(graph, group, anchor, index, false);
+  Places places = {{anchor, index}};
+  return follow(graph, group.nodes, places) ? std::optional(places.at(group.root())) : std::nullopt;
 }
 
 }  // namespace rlxc

@@ -19,6 +19,16 @@ struct Group {
 // Groups in an order in which they can run.
 std::vector<Group> fuse(const Graph& graph);
 
+// An index for each of some nodes.
+using Places = std::map<NodeId, Index>;
+
+Index symbolic_index(const Shape& shape);  // That of any element.
+
+// Adds to `places` each of `nodes`, which are in order, that makes one element from each of theirs. A node that
+// reduces, quantizes or stores its input gets the index into that input. False if some node reads them in another way.
+bool follow(const Graph& graph, const std::vector<NodeId>& nodes, Places& places);
+bool can_follow(const Graph& graph, const std::vector<NodeId>& nodes, Places& places);  // Without overlong indices.
+
 // The element of the root that the element `index` of `anchor` goes into, if they pair up one to one.
 std::optional<Index> root_index(const Graph& graph, const Group& group, NodeId anchor, const Index& index);
 

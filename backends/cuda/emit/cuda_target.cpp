@@ -27,7 +27,8 @@ Target cuda_target(const std::string& arch) {
                 .has_async_copy = is_ampere,
                 .has_dependent_launch = found->sm >= 90,
                 .has_bf16_casts = is_ampere,
-                .has_byte_dot = true};
+                .has_byte_dot = true,
+                .code_bits = 8};
   // Two instructions of 8 columns each take what one load brings.
   if (is_ampere) target.matrices = {{DType::F16, 16, 16, 16}, {DType::BF16, 16, 16, 16}, {DType::F32, 16, 16, 8}};
   return target;

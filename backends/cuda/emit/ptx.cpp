@@ -1,6 +1,7 @@
 #include "backends/cuda/emit/ptx.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "backends/cuda/emit/assembly.h"
 #include "compiler/kernel/definitions.h"
@@ -16,6 +17,7 @@ using ptx::Operand;
 using Lanes = std::vector<Operand>;
 
 constexpr size_t kMostParameters = 4096 / 8;
+constexpr int64_t kCopyOffsetBytes = 2048;  // An asynchronous copy has room for no more in its instruction.
 
 std::string braced(const Lanes& lanes) { return "{" + join(lanes) + "}"; }
 
@@ -193,17 +195,57 @@ class KernelWriter {
   std::string address(const AccessOp& access) { return address(access.buffer(), access.index()); }
   std::string address(Slot slot, Id position) {
     const Binding& binding = *kernel_.binding(slot);
-    const auto [index, offset] = definitions_.split_offset(position);
-    Operand base = bases_.at(binding.slot);
-    if (index) {
-      const DType given = definitions_[index].type.dtype;
-      const Operand x = values_.at(index)[0], size = std::to_string(size_of(binding.dtype));
-      base = binding.memory == Memory::Shared
-                 ? out_.compute(U32, "mad.lo.s32", {out_.convert(x, given, I32), size, base})
-             : size_of(given) == 8 ? out_.compute(U64, "mad.lo.s64", {x, size, base})
-                                   : out_.compute(U64, "mad.wide." + ptx::arithmetic_type(given), {x, size, base});
+    Operand base = bases_.at(slot);
+    int64_t offset = 0;
+    if (const auto hoisted = hoisted_.find({slot, position}); hoisted != hoisted_.end()) {
+      base = add_multiples(binding, hoisted->second.base, hoisted->second.rest.inside);
+      offset = hoisted->second.rest.constant;
+    } else {
+      Id index = 0;
+      std::tie(index, offset) = definitions_.split_offset(position);
+      if (index) base = add_multiples(binding, base, {{index, 1}});
     }
     return offset == 0 ? fmt::format("[{}]", base) : fmt::format("[{}+{}]", base, offset * size_of(binding.dtype));
+  }
+
+  Operand add_multiples(const Binding& binding, Operand base, const Definitions::Terms::Multiples& multiples) {
+    for (const auto& [index, factor] : multiples) {
+      const DType given = definitions_[index].type.dtype;
+      const Operand x = values_.at(index)[0], bytes = std::to_string(factor * size_of(binding.dtype));
+      base = binding.memory == Memory::Shared
+                 ? out_.compute(U32, "mad.lo.s32", {out_.convert(x, given, I32), bytes, base})
+             : size_of(given) == 8 ? out_.compute(U64, "mad.lo.s64", {x, bytes, base})
+                                   : out_.compute(U64, "mad.wide." + ptx::arithmetic_type(given), {x, bytes, base});
+    }
+    return base;
+  }
+
+  // Computes, ahead of a loop, the part of each of its addresses that stays the same. The assembler would not do that
+  // for the accesses under a condition.
+  void hoist_addresses(const Body& loop, Id trip) {
+    std::unordered_set<Id> in_loop = {trip};
+    walk(loop, [&](const Op& op) { in_loop.insert(op.result); });
+    std::map<std::tuple<Slot, Definitions::Terms::Multiples, int64_t>, Operand> bases;
+    const auto hoist = [&](Slot slot, Id index) {
+      if (definitions_[index].type != Type{I32}) return;
+      const Binding& binding = *kernel_.binding(slot);
+      const int size = size_of(binding.dtype);
+      Definitions::Terms terms = definitions_.terms_of(index, in_loop);
+      const int64_t far =
+          binding.memory == Memory::Shared ? 0 : terms.constant / (kCopyOffsetBytes / size) * (kCopyOffsetBytes / size);
+      terms.constant -= far;
+      Operand& base = bases[{slot, terms.outside, far}];
+      if (base.empty())
+        base = add_multiples(
+            binding,
+            far == 0 ? bases_.at(slot) : out_.compute(U64, "add.s64", {bases_.at(slot), std::to_string(far * size)}),
+            terms.outside);
+      hoisted_[{slot, index}] = {base, std::move(terms)};
+    };
+    walk(loop, [&](const Op& op) {
+      if (has_trait(op.code, kLoads | kStores)) hoist(AccessOp(op).buffer(), AccessOp(op).index());
+      if (op.code == Opcode::AsyncCopy) hoist(AsyncCopyOp(op).to_buffer(), AsyncCopyOp(op).to_index());
+    });
   }
 
   // `.nc` needs bytes that nobody writes while the kernel runs, and an earlier launch may overlap it.
@@ -299,9 +341,16 @@ class KernelWriter {
     const Operand index = snapshot(op.type.dtype, operand(op, 0));
     const auto goes_on = [&] { return out_.arithmetic(Opcode::Less, op.type.dtype, {index, operand(op, 1)}); };
     values_[op.result] = {index};
+    // A loop that waits for copies is a pipeline already, so unrolling it would only make more code to fetch.
+    const Body& inside = parent.children[op.operands[2]];
+    const bool is_pipeline = contains(inside, Opcode::AsyncWait);
+    const auto outside = hoisted_;
+    if (is_pipeline) hoist_addresses(inside, op.result);
     out_.line("@!{} bra {}", goes_on(), after);
     out_.place(top);
-    body(parent.children[op.operands[2]]);
+    if (is_pipeline) out_.line(".pragma \"nounroll\"");
+    body(inside);
+    hoisted_ = outside;
     out_.line("add.{0} {1}, {1}, 1", ptx::arithmetic_type(op.type.dtype), index);
     out_.line("@{} bra {}", goes_on(), top);
     out_.place(after);
@@ -351,6 +400,11 @@ class KernelWriter {
   Definitions definitions_;
   ptx::Assembly out_;
   std::unordered_map<Id, Lanes> values_;
+  struct Hoisted {
+    Operand base;
+    Definitions::Terms rest;
+  };
+  std::map<std::pair<Slot, Id>, Hoisted> hoisted_;  // By buffer and index.
   std::map<uint32_t, Lanes> variables_;
   std::map<Slot, Operand> bases_;
 };

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "compiler/graph/indexing.h"
+#include "compiler/schedule/common/int8_blocks.h"
+#include "compiler/schedule/common/templates.h"
 #include "compiler/schedule/common/unpacker.h"
 
 namespace rlxc {
@@ -138,11 +140,20 @@ Value GroupWriter::element(NodeId id, const Index& index) {
   return x;
 }
 
+Value GroupWriter::load_element(NodeId id, const Index& index) {
+  const Dim offset = storage_offset(graph_[id], index);
+  for (const Preload& preload : preloads_) {
+    if (preload.id == id && preload.offset == offset) return preload.value;
+  }
+  if (!preloads_where_ || k.depth() != preload_depth_) return load(buffer(id), offset);
+  return preloads_.emplace_back(Preload{id, offset, load_or_zero(buffer(id), offset, preloads_where_)}).value;
+}
+
 Value GroupWriter::compute(NodeId id, const Index& index) {
   const Node& node = graph_[id];
   const DType dtype = compute_type(node.type.dtype);
-  if (id == anchor_ && anchor_value_) return anchor_value_;
-  if (!group_.contains(id)) return cast(load(buffer(id), storage_offset(node, index)), dtype);
+  if (const auto source = sources_.find(id); source != sources_.end()) return source->second(index);
+  if (!group_.contains(id)) return cast(load_element(id, index), dtype);
   if (node.op == OpKind::Constant) return k.constant(dtype, node.attrs<ConstantAttrs>().value);
   if (node.op == OpKind::Extent) return cast(argument(node.attrs<ExtentAttrs>().value), dtype);
   if (node.op == OpKind::Iota) return cast(value(index[0]), dtype);
@@ -216,11 +227,48 @@ Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
   return result;
 }
 
+void GroupWriter::store_output(NodeId id, const Index& index) {
+  const Node& node = graph_[id];
+  const Shape& shape = node.type.shape;
+  const Buffer result = buffer(id);
+  if (info(node.op).role != Role::Streamed || sources_.contains(id)) {
+    return store(result, shape.flatten(index), cast(element(id, index), result.dtype));
+  }
+  const Value x = element(node.inputs[node.overwritten() ? 1 : 0], index);
+  if (node.op == OpKind::Quantize) return store_int8_block(*this, id, index, x);
+  if (node.op == OpKind::Update) {
+    const int64_t axis = node.attrs<AxisAttrs>().axis;
+    return store(result, shape.flatten(index.with(axis, update_start(*this, node, operand(node, 2, {})) + index[axis])),
+                 cast(x, result.dtype));
+  }
+  // A short row that neighbouring threads hold.
+  const auto combine = [&](Value a, Value b) { return elementwise(node.attributes.combine(), {a, b}); };
+  const Dim threads = graph_[node.inputs[0]].type.shape[-1] / lanes();
+  const Value total = reduce_among(reduce_lanes(x, combine), {static_cast<int>(threads.offset())}, combine);
+  store_once(result, shape.flatten(index.with(-1, 0)), cast(total, result.dtype), index[-1]);
+}
+
+// What is computed here is dead, but for the loads and their addresses.
+void GroupWriter::preload_output(NodeId id, const Index& index, Value condition) {
+  const Node& node = graph_[id];
+  preloads_where_ = condition;
+  preload_depth_ = k.depth();
+  element(info(node.op).role == Role::Streamed ? node.inputs[node.overwritten() ? 1 : 0] : id, index);
+  if (node.op == OpKind::Update) operand(node, 2, {});
+  preloads_where_ = {};
+}
+
+void GroupWriter::forget_sources() {
+  sources_.clear();
+  preloads_.clear();
+}
+
 void GroupWriter::output(const Index& index, Value x) {
-  const Index place = root_index(graph_, group_, anchor_, index).value_or(index);
-  anchor_value_ = x;
-  store_root(graph_[group_.root()].type.shape.flatten(place), element(group_.root(), place));
-  anchor_value_ = {};
+  Places places = {{anchor_, index}};
+  follow(graph_, group_.nodes, places);
+  provide(anchor_, [x](const Index&) { return x; });
+  for (const NodeId id : group_.outputs) store_output(id, places.at(id));
+  forget_sources();
 }
 
 void GroupWriter::prefetch_output(const Index& index) {

@@ -18,6 +18,7 @@ class GroupWriter : public WorkMapper {
   GroupWriter(const Graph& graph, const Group& group, const Target& target, const std::vector<BufferId>& results);
 
   const Graph& graph() const { return graph_; }
+  const Group& fused() const { return group_; }
   const Node& anchor() const { return graph_[anchor_]; }  // The root, if no node of the group loops.
   const Shape& shape() const { return anchor().type.shape; }
   const Shape& input_shape(size_t position) const { return input_node(position).type.shape; }
@@ -43,6 +44,16 @@ class GroupWriter : public WorkMapper {
   void output(const Index& index, Value x);
   void prefetch_output(const Index& index);  // The memory that `output` will write, and that of any residual it adds.
   Value element(NodeId id, const Index& index);
+
+  // For a template with several nodes that loop. It says where their elements are to be had, and then stores each
+  // output's element at the index that `follow` gives. What that will load can be loaded earlier, outside any branch,
+  // where a condition holds. Both last until they are forgotten.
+  using Source = std::function<Value(const Index&)>;
+  void provide(NodeId id, Source source) { sources_[id] = std::move(source); }
+  void store_output(NodeId id, const Index& index);
+  void preload_output(NodeId id, const Index& index, Value condition);
+  void forget_sources();
+
   void store_root(const Dim& offset, Value x);
   Value read(const Workspace& workspace, const Index& index);
   void write(const Workspace& workspace, const Index& index, Value x);
@@ -51,6 +62,7 @@ class GroupWriter : public WorkMapper {
 
  private:
   DType stored_dtype(const BufferId& id) const;
+  Value load_element(NodeId id, const Index& index);
   Value compute(NodeId id, const Index& index);
   Value compute_indexed(const Node& node, const Index& index);
   Value operand(const Node& node, size_t position, const Index& index);
@@ -62,7 +74,15 @@ class GroupWriter : public WorkMapper {
   std::vector<BufferId> buffers_;
   std::map<uint32_t, Buffer> words_;  // By the slot that they alias.
   std::map<NodeId, Value> known_;     // At the index of the elementwise nodes being computed.
-  Value anchor_value_;
+  std::map<NodeId, Source> sources_;
+  struct Preload {
+    NodeId id;
+    Dim offset;
+    Value value;
+  };
+  std::vector<Preload> preloads_;
+  Value preloads_where_;  // Set while they are being made.
+  int preload_depth_ = 0;
 };
 
 // Constant if no launch of the reader's entry point writes it. Only dependent launch needs to know, so elsewhere it is

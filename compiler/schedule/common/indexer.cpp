@@ -233,4 +233,19 @@ void Indexer::store(const Buffer& buffer, const Dim& offset, Value x) {
   buffer.store(index, x, lanes, mask_ && may_store_ ? mask_ & may_store_ : mask_ ? mask_ : may_store_);
 }
 
+void Indexer::store_once(const Buffer& buffer, const Dim& offset, Value x, const Dim& position) {
+  const auto in_first_lane = [&](const Dim& dim) {
+    return expand(dim).substitute(
+        [&](const Dim::Atom& symbol) { return &symbol == lane_.as_atom() ? std::optional<Dim>(0) : std::nullopt; });
+  };
+  const Value is_first = below(in_first_lane(position), 1);
+  buffer.store(value(in_first_lane(offset)), x, 1, may_store_ ? is_first & may_store_ : is_first);
+}
+
+void Indexer::storing_where(Value condition, const Builder::Block& body) {
+  const Value outside = std::exchange(may_store_, condition);
+  body();
+  may_store_ = outside;
+}
+
 }  // namespace rlxc

@@ -63,6 +63,10 @@ class Indexer {
   Value load(const Buffer& buffer, const Dim& offset);
   Value load_or_zero(const Buffer& buffer, const Dim& offset, Value condition);
   void store(const Buffer& buffer, const Dim& offset, Value x);
+  // Stores a scalar that a team of threads shares, from the one whose first lane has `position` 0.
+  void store_once(const Buffer& buffer, const Dim& offset, Value x, const Dim& position);
+  // Runs `body` in every thread, as it must where they combine values, but only those where the condition holds store.
+  void storing_where(Value condition, const Builder::Block& body);
   // How many of the accesses of `read` would need an address for each lane, if the lanes ran along that axis.
   int count_gathers(const Shape& shape, int axis, const std::function<void(const Index&)>& read);
   bool is_aligned_vector(const Dim& offset) const;

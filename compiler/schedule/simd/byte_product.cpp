@@ -7,6 +7,7 @@
 
 #include "compiler/schedule/simd/byte_product.h"
 
+#include "compiler/schedule/common/int8_blocks.h"
 #include "compiler/schedule/common/unpacker.h"
 
 namespace rlxc {
@@ -14,8 +15,6 @@ namespace {
 
 constexpr int kHalfBlock = kBlockSize / 2;
 constexpr int64_t kBlocksAhead = 8, kLineBytes = 64;
-constexpr double kRounder = 0x1.8p23;    // Added to a small f32, it leaves the nearest integer in the lowest bits.
-constexpr double kLeastExtreme = 1e-30;  // Keeps the reciprocal finite.
 
 class BlockProduct {
  public:
@@ -103,23 +102,21 @@ void quantize_block(GroupWriter& w, const Index& first, const Dim& place) {
     }
   });
   const auto higher = [](Value a, Value b) { return larger(a, b); };
-  const Value extreme =
-      larger(reduce_lanes(higher(unary(Opcode::Abs, halves[0]), unary(Opcode::Abs, halves[1])), higher), kLeastExtreme);
-  const Value scale = extreme / 127, factor = 127 / extreme;
+  const BlockScale rounding(reduce_lanes(higher(unary(Opcode::Abs, halves[0]), unary(Opcode::Abs, halves[1])), higher));
 
   const Buffer result = w.result();
   const auto store_real = [&](int position, Value x) {
     result.store(w.value(place + position), bitcast(x, DType::I32));
   };
-  std::array<Value, 2> sums;  // A NaN reaches the products through these.
+  std::array<Value, 2> sums;
   for (int half = 0; half < 2; ++half) {
-    const Value rounded = fma(halves.at(half), factor, kRounder), bytes = cast(bitcast(rounded, DType::I32), DType::I8);
+    const Value rounded = rounding.biased(halves.at(half)), bytes = cast(bitcast(rounded, DType::I32), DType::I8);
     const Type words{DType::I32, kHalfBlock / 4};
     result.store(w.value(place + kBlockCodes + half * words.lanes), regroup_bits(bytes, words), words.lanes);
-    sums.at(half) = reduce_lanes(rounded - kRounder, std::plus<>()) * scale;
+    sums.at(half) = reduce_lanes(BlockScale::code(rounded), std::plus<>()) * rounding.scale;
     store_real(kBlockHalfSums + half, sums.at(half));
   }
-  store_real(kBlockScale, scale);
+  store_real(kBlockScale, rounding.scale);
   store_real(kBlockSum, sums[0] + sums[1]);
 }
 

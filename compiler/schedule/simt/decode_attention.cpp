@@ -215,7 +215,7 @@ Scheduled schedule_decode_merge(const Graph& graph, const Group& group, const Ta
     partial.row_sum = lane_of(statistics, KvSplits::kRowSum);
   }
   const PartialSoftmax whole = merge_partials(partials);
-  w.k.when(w.below(number, tasks.elements()), [&] {
+  w.storing_where(w.below(number, tasks.elements()), [&] {
     w.with_lanes(lanes, [&](const Dim& lane) {
       w.output(row.append({task[-1] * lanes + lane}), weighted_mean(w, whole.accumulators, whole.row_sum));
     });

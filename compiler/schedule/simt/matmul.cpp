@@ -3,6 +3,7 @@
 #include "compiler/graph/quantized.h"
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/simt/tile_mma.h"
+#include "compiler/schedule/simt/weight_layout.h"
 
 namespace rlxc {
 namespace {
@@ -26,7 +27,7 @@ class BlockMatmulTemplate {
     split_ = layer[-1];
     first_row_ = w_.group(1, ceil_div(m_, block.m)) * block.m;
     first_column_ = w_.group(0, ceil_div(sizes_.n, block.n)) * block.n;
-    const std::unique_ptr<TileMma> product = TileMma::make(w_, block);
+    const std::unique_ptr<TileMma> product = TileMma::make(w_, block, lies_along_k());
     product->start();
     multiply(*product);
     product->settle();
@@ -48,16 +49,23 @@ class BlockMatmulTemplate {
     return {index, exists};
   }
 
-  // Packed weights go on, as zeros, to the end of their last panel.
-  Dim readable_columns() const {
-    if (w_.input_node(1).op != OpKind::Pack) return sizes_.n;
-    const int64_t panel = w_.input_node(1).attrs<PackAttrs>().panels.width;
-    return ceil_div(sizes_.n, panel) * panel;
+  const Panels* panels() const {
+    const Planes planes = planes_of(w_.graph(), w_.anchor().inputs[1]);
+    return std::get_if<Panels>(&w_.graph()[planes.at(Field::Low)].layout);
+  }
+  bool lies_along_k() const { return panels() && panels()->depth > 1; }
+
+  // Packed weights go on, as zeros, to the end of their last panel and piece.
+  Shape readable_weights() const {
+    if (w_.input_node(1).op != OpKind::Pack) return {sizes_.k(), sizes_.n};
+    const auto [width, depth] = *panels();
+    return {ceil_div(sizes_.k(), depth) * depth, ceil_div(sizes_.n, width) * width};
   }
 
-  TileLoader::Element b_at(const Dim& k, const Dim& column) {
-    return {sizes_.b_index(batch_, w_.bounded(k, sizes_.k()), w_.bounded(column, readable_columns())),
-            w_.below(k, sizes_.k()) & w_.below(column, readable_columns())};
+  TileLoader::Element b_at(const Dim& k, const Dim& n) {
+    const Shape limits = readable_weights();
+    return {sizes_.b_index(batch_, w_.bounded(k, limits[0]), w_.bounded(n, limits[1])),
+            w_.below(k, limits[0]) & w_.below(n, limits[1])};
   }
 
   // While one step is multiplied, later ones are on their way. One barrier in each step is enough: past it, every
@@ -66,14 +74,16 @@ class BlockMatmulTemplate {
     const int step_k = schedule_.k;
     const Dim steps = ceil_div(sizes_.k(), step_k * splits_.count), first_k = split_ * steps * step_k;
     const int stages = steps == 1 ? 1 : schedule_.stages;
-    std::array loaders = {
-        TileLoader(w_, product.a_tile(step_k), 0, sizes_.channels, stages,
-                   [&](auto& step, auto& row, auto& column) {
-                     return a_at(first_row_ + row, first_k + step * step_k + column);
-                   }),
-        TileLoader(w_, product.b_tile(step_k), 1, readable_columns(), stages, [&](auto& step, auto& row, auto& column) {
-          return b_at(first_k + step * step_k + row, first_column_ + column);
-        })};
+    std::array loaders = {TileLoader(w_, product.a_tile(step_k), 0, sizes_.channels, stages,
+                                     [&](auto& step, auto& row, auto& column) {
+                                       return a_at(first_row_ + row, first_k + step * step_k + column);
+                                     }),
+                          TileLoader(w_, product.b_tile(step_k), 1, readable_weights()[lies_along_k() ? 0 : 1], stages,
+                                     [&](auto& step, auto& row, auto& column) {
+                                       const auto& [k, n] =
+                                           lies_along_k() ? std::tie(column, row) : std::tie(row, column);
+                                       return b_at(first_k + step * step_k + k, first_column_ + n);
+                                     })};
     const auto lead = [](const TileLoader& loader) { return std::max(loader.stages() - 1, 1); };
     const int most_lead = std::max(lead(loaders[0]), lead(loaders[1]));
     for (int step = 0; step < most_lead; ++step) {

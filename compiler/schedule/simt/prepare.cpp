@@ -1,15 +1,21 @@
+#include <algorithm>
+
 #include "compiler/graph/build.h"
-#include "compiler/graph/composites.h"
-#include "compiler/graph/quantized.h"
+#include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/simt/simt.h"
+#include "compiler/schedule/simt/weight_layout.h"
 
 namespace rlxc {
 namespace {
 
 using enum OpKind;
 
-constexpr int64_t kAlignedColumns = 8, kPanelColumns = 64;
+constexpr int64_t kAlignedColumns = 8, kRaggedPanelColumns = 64;
 constexpr int kMostWeightSteps = 10;  // It bounds the search, which would otherwise follow every path through a graph.
+constexpr int kMostEpilogueSteps = 4;
+constexpr int64_t kSquaresPerSum = 16;  // The narrowest tile of a product.
+// Streaming gives a workgroup all of K, so a deep product this narrow is better split across workgroups.
+constexpr int64_t kNarrowProduct = 256;
 
 bool comes_from_weights(Tensor x, int steps = 0) {
   while (x.node().inputs.size() == 1 && x.shape().is_static()) x = x.input(0);
@@ -19,26 +25,90 @@ bool comes_from_weights(Tensor x, int steps = 0) {
   return x.is(Weight) || x.is(Constant);
 }
 
-// Init narrows the weights once, and starts each of their rows on a whole vector.
-Tensor prepared(Tensor weights, Precision precision) {
+bool should_stream(Tensor product, Tensor weights) {
+  const Tensor a = product.input(0);
+  if (!product.is(MatMul) || !weights.node().is_constant || product.node().is_constant || weights.rank() != 2)
+    return false;
+  const Dim &k = weights.shape()[0], &n = weights.shape()[1];
+  return k * size_of(a.dtype()) % kPieceBytes == 0 && (k.offset() < kDeepProduct || n.offset() > kNarrowProduct) &&
+         Contraction(*product.graph, product.node()).fewest_rows() <= kMostGemvRows;
+}
+
+// Init narrows the weights once, and lays them out for streaming, or else starts each of their rows on a whole vector.
+Tensor prepared_weights(Tensor product, Precision precision) {
+  Tensor weights = product.input(1);
   if (weights.is(Pack) || !comes_from_weights(weights)) return weights;
   if (weights.dtype() == DType::F32 && precision >= Precision::F16) {
     weights = cast(weights, precision == Precision::F16 ? DType::F16 : DType::BF16);
   }
+  if (const Tensor pieces = should_stream(product, weights) ? in_pieces(weights) : Tensor()) return pieces;
   const Dim& columns = weights.shape()[-1];
-  const bool is_ragged = columns % kAlignedColumns != 0 && proves_below(kPanelColumns, columns);
-  return is_ragged ? pack(weights, {kPanelColumns}) : weights;
+  const bool is_ragged = columns % kAlignedColumns != 0 && proves_below(kRaggedPanelColumns, columns);
+  return is_ragged ? pack(weights, {kRaggedPanelColumns}) : weights;
+}
+
+bool is_epilogue(Tensor x, int steps = 0) {
+  if (x.is(MatMul)) return step_of(*x.graph, x.node()) != 0;
+  const auto leads_there = [&](Tensor input) { return input.shape() == x.shape() && is_epilogue(input, steps + 1); };
+  return info(x.node().op).role == Role::Elementwise && steps < kMostEpilogueSteps &&
+         std::ranges::any_of(x.inputs(), leads_there);
+}
+
+// The norm in `rms_norm(h)` or `rms_norm(h) * gain`.
+Tensor norm_in(Tensor a) {
+  for (const Tensor factor : a.is(Mul) ? a.inputs() : std::vector{a}) {
+    if (factor.is(RmsNorm) && factor.node().type == TensorType{DType::F32, a.shape()} &&
+        a.shape()[-1] % kSquaresPerSum == 0)
+      return factor;
+  }
+  return {};
+}
+
+// What the norm multiplies each row by. The first sums are short, so that whatever makes a tile of the row can add
+// them up.
+Tensor row_scale(Tensor norm) {
+  const Tensor h = norm.input(0);
+  const Dim size = h.shape()[-1];
+  const Shape sums = h.shape().with(-1, size / kSquaresPerSum);
+  const Tensor squares = reduce(reshape(h * h, sums.append({kSquaresPerSum})), Add, {h.rank()});
+  const Tensor total = reduce(reshape(squares, sums), Add, {h.rank() - 1});
+  return like(h, 1) / sqrt(total / extent(*h.graph, size, DType::F32) + norm.attrs<NormAttrs>().epsilon);
+}
+
+// A norm needs a whole row, and so a launch of its own. But (rms_norm(h) * gain) @ w is (h * gain) @ w, with each row
+// scaled: the product before it can then write h * gain, quantized if need be, and this one applies the scale.
+Tensor streamed_product(Tensor product, Precision precision) {
+  Tensor a = product.input(0);
+  const Tensor b = product.input(1), norm = norm_in(a);
+  const bool quantizes =
+      b.is(Unpack) && !a.is(Quantize) && precision != Precision::F32 && !product.attrs<MatMulAttrs>().is_exact;
+  // Without its scale, a row need not fit in f16.
+  const bool splits_norm = norm && (quantizes || (precision != Precision::F16 && is_epilogue(norm.input(0))));
+  if (splits_norm) a = a == norm ? norm.input(0) : norm.input(0) * a.input(a.input(0) == norm ? 1 : 0);
+  if (quantizes) a = make(Quantize, {a});
+  const Tensor scale = splits_norm ? row_scale(norm) : Tensor();  // Before the product, to become its prologue.
+  const Tensor y = with_inputs(product, {a, b});
+  return splits_norm ? y * scale : y;
+}
+
+Tensor prepare_product(Tensor y, Precision precision) {
+  if (y.attributes().is_paired()) {
+    throw Error("'{}' multiplies pairs of integers, which only a CPU does", y.node().source)
+        .fix("compile from the original model, not from the graph text of another target");
+  }
+  y = with_inputs(y, {y.input(0), prepared_weights(y, precision)});
+  return step_of(*y.graph, y.node()) != 0 ? streamed_product(y, precision) : y;
 }
 
 Graph prepare_for_simt(const Graph& graph, Precision precision) {
   return rewrite(graph, [&](Tensor y) -> Tensor {
-    if (y.is(Dequantize)) return decompose(y);
-    if (!y.is(MatMul) && !y.is(Conv)) return {};
-    if (y.attributes().is_paired()) {
-      throw Error("'{}' multiplies pairs of integers, which only a CPU does", y.node().source)
-          .fix("compile from the original model, not from the graph text of another target");
+    if (y.is(Dequantize)) {
+      const Tensor values = as_unpack(y, {.keeps_bytes = true}), pieces = in_pieces(values.input(0));
+      return pieces ? with_inputs(values, {pieces}) : values;
     }
-    return with_inputs(y, {y.input(0), prepared(y.input(1), precision)});
+    // A frontend asks for the CPU's panels where one copy must serve both a product and a lookup.
+    if (y.is(Unpack) || (y.is(Pack) && y == in_panels(y) && y.node().is_constant)) return in_pieces(y);
+    return y.is(MatMul) || y.is(Conv) ? prepare_product(y, precision) : Tensor();
   });
 }
 

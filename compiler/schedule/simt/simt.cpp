@@ -8,6 +8,7 @@
 
 #include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/common/templates.h"
+#include "compiler/schedule/simt/gemv.h"
 #include "compiler/schedule/simt/variant_list.h"
 
 namespace rlxc {
@@ -17,7 +18,7 @@ constexpr int kScalarColumnWorkers = 8;  // The threads whose 16-byte reads are 
 constexpr int kScalarThreads = 128;
 constexpr int kMostFeatures = 128;
 // A reduction is split across workgroups only if its axis is at least this long.
-constexpr int64_t kDeepProduct = 8192, kLongReduction = 1 << 17;
+constexpr int64_t kLongReduction = 1 << 17;
 constexpr int kProductSplits = 16;
 
 // The matrix unit that may multiply operands of `dtype`.
@@ -27,6 +28,14 @@ std::optional<MatrixShape> matrix_for(const Target& target, DType dtype) {
   if (dtype == DType::F32 && allowed != Precision::TF32) dtype = allowed == Precision::F16 ? DType::F16 : DType::BF16;
   const auto found = std::ranges::find(target.matrices, dtype, &MatrixShape::dtype);
   return found == target.matrices.end() ? std::nullopt : std::optional(*found);
+}
+
+// Activations that are kept wider than the weights take their type, unless they could overflow in it.
+std::optional<MatrixShape> matrix_for_product(Target target, DType activations, DType weights) {
+  const bool may_overflow = activations == DType::F32 && weights == DType::F16 && target.precision != Precision::F16;
+  if (!may_overflow || target.precision == Precision::F32) return matrix_for(target, weights);
+  target.precision = Precision::TF32;
+  return matrix_for(target, DType::F32);
 }
 
 // The least power of two from `least` that covers `extent`, or else `most`.
@@ -81,8 +90,12 @@ void add_contraction(VariantList& variants, VariantList::Build& fallback, const 
   const auto with = [&](const BlockMatmulSchedule& schedule) {
     return [&, schedule](const Target& indexed) { return schedule_block_matmul(graph, group, indexed, schedule); };
   };
-  // The weights' type is the model's own, even where the activations are kept wider.
-  const std::optional<MatrixShape> matrix = matrix_for(target, graph[node.inputs[1]].type.dtype);
+  if (graph[node.inputs[0]].op == OpKind::Quantize) {
+    throw Error("{} cannot multiply bytes by the weights of '{}'", target.backend, node.source)
+        .fix("compile from the original model, not from the graph text of another target");
+  }
+  const std::optional<MatrixShape> matrix =
+      matrix_for_product(target, node.type.dtype, graph[node.inputs[1]].type.dtype);
   const BlockMatmulSchedule large = tuned(large_matmul(sizes, target, matrix, node.type.dtype), "large", knobs);
   const BlockMatmulSchedule small = tuned(small_matmul(sizes, target, matrix, node.type.dtype), "small", knobs);
   fallback = with(small);
@@ -99,7 +112,7 @@ void add_contraction(VariantList& variants, VariantList::Build& fallback, const 
                              std::bind_front(schedule_partials, narrow));
     });
   };
-  if (node.op == OpKind::MatMul && sizes.fewest_rows() == 1) {
+  if (node.op == OpKind::MatMul && sizes.fewest_rows() == 1 && !can_stream(graph, group, target)) {
     const auto gemv = [&](const Target& narrow, const ReductionSplit& splits = {}) {
       return schedule_gemv(graph, group, narrow, splits);
     };
@@ -155,7 +168,6 @@ void add_attention(VariantList& variants, VariantList::Build& fallback, const Gr
   const BlockAttentionSchedule small = choose_attention(graph, node, target, 1),
                                large = choose_attention(graph, node, target, knobs.pick("large_height", 4, {2}));
   fallback = with(small);
-  add_decode_attention(variants, graph, group, target, knobs);
   const Dim blocks = node.type.shape.drop_back(2).elements() * (node.type.shape[-2] / large.scores.m);
   if (small.scores.m != large.scores.m)
     variants.add(less(blocks, fewest_large_blocks(target.processors, knobs)), fallback);
@@ -174,10 +186,9 @@ void add_long_reduction(VariantList& variants, const Graph& graph, const Group& 
   });
 }
 
-}  // namespace
-
-std::vector<Variant> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
-  VariantList variants(graph, group, target);
+// Completes the variants of a group that has no parts.
+std::vector<Variant> with_general_variants(VariantList variants, const Graph& graph, const Group& group,
+                                           const Target& target, Knobs& knobs) {
   VariantList::Build fallback = [&](const Target& indexed) { return schedule_common(graph, group, indexed); };
   const OpKind op = graph[group.anchor.value_or(group.root())].op;
   if (op == OpKind::MatMul || op == OpKind::Conv) {
@@ -189,6 +200,27 @@ std::vector<Variant> schedule_simt(const Graph& graph, const Group& group, const
     variants.add({}, fallback);
   }
   return variants.finish(fallback);
+}
+
+}  // namespace
+
+std::vector<Variant> schedule_simt(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
+  // The kernels for few rows take a joined group whole. Other shapes run its parts in turn.
+  VariantList variants(graph, group, target);
+  if (can_stream(graph, group, target)) {
+    if (const VariantList::Build rest = add_streaming_gemvs(variants, graph, group, target, knobs))
+      return variants.finish(rest);
+  } else if (group.anchor && graph[*group.anchor].op == OpKind::Attention) {
+    add_decode_attention(variants, graph, group, target, knobs);
+  }
+  if (group.parts.empty()) return with_general_variants(std::move(variants), graph, group, target, knobs);
+  return variants.finish([&] {
+    std::vector<Variant> sequence;
+    for (const Group& part : group.parts) {
+      sequence = in_sequence(sequence, with_general_variants({graph, part, target}, graph, part, target, knobs));
+    }
+    return sequence;
+  });
 }
 
 }  // namespace rlxc

@@ -9,6 +9,9 @@
 
 namespace rlxc {
 
+// The least K for which a product may be split across workgroups.
+constexpr int64_t kDeepProduct = 8192;
+
 // Narrows weights where `precision` allows it, and aligns their rows.
 std::vector<Pass> simt_passes(Precision precision);
 

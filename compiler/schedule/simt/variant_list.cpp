@@ -39,6 +39,14 @@ void VariantList::add(const Condition& when, const Build& build) {
   if (is_reachable(variants_, variant.when)) variants_.push_back(std::move(variant));
 }
 
+std::vector<Variant> VariantList::finish(const std::function<std::vector<Variant>()>& others) {
+  if (!is_reachable(variants_, {})) return std::move(variants_);
+  for (Variant& variant : others()) {
+    if (is_reachable(variants_, variant.when)) variants_.push_back(std::move(variant));
+  }
+  return std::move(variants_);
+}
+
 std::vector<Variant> VariantList::finish(const Build& build) {
   if (is_reachable(variants_, {})) {
     for (Scheduled& launch : variants_.emplace_back(with_indices(DType::I64, build)).launches) launch.name += "_wide";

@@ -19,6 +19,7 @@ class VariantList {
 
   void add(const Condition& when, const Build& build);  // With 32-bit indices, so only where those suffice.
   std::vector<Variant> finish(const Build& build);      // With 64-bit indices, for all other shapes.
+  std::vector<Variant> finish(const std::function<std::vector<Variant>()>& others);
 
  private:
   Variant with_indices(DType index_type, const Build& build) const;

@@ -137,7 +137,7 @@ TEST_CASE("compiled code is kept, and made again when damaged" * doctest::skip(k
     const Model model = test::compile(g, test::targets().front(), *device);
     Context(model).run(test::random_inputs(g, {{"m", 5}}));
   };
-  CHECK(calls_during("cuLinkComplete", run) == 2);
+  CHECK(calls_during("cuLinkComplete", run) == 3);
   CHECK(calls_during("cuLinkComplete", run) == 0);
   std::filesystem::resize_file(std::filesystem::directory_iterator(folder.path)->path(), 100);
   CHECK(calls_during("cuLinkComplete", run) == 1);

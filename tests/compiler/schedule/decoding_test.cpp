@@ -11,14 +11,7 @@
 namespace rlxc {
 namespace {
 
-// No byte has its top exponent bits set, so every scale is finite, and below 2^-7.
-Tensor random_quantized(Graph& g, std::string_view name, int64_t rows, int64_t columns) {
-  const QuantizedFormat& format = *find_quantized_format(name);
-  const Array bytes = test::random_array(DType::U8, {rows, columns / format.block_elements * format.block_bytes});
-  for (int64_t i = 0; i < bytes.size(); ++i)
-    bytes.set(i, {.integer = (i * i / 7 + i * 37) & (i % 2 == 1 ? 0x9f : 0xff)});
-  return dequantize(format, g.weight("w", {bytes}), {rows, columns});
-}
+using test::random_quantized;
 
 // Sixteen bytes of each plane's column lie together.
 PlaneLayout deep_planes() {
@@ -101,17 +94,6 @@ TEST_CASE("state lasts between runs, and a setting moves where it is written") {
 }
 
 TEST_SUITE_END();
-
-TEST_CASE("byte products are exact for the rounded activations, in every format") {
-  for (const QuantizedFormat& format : quantized_formats()) {
-    INFO(format.name);
-    Graph g;
-    const Tensor x = g.input("x", {DType::F32, {g.symbol({"rows", {1, 99}}), 256}});
-    const Tensor weights = transpose(decompose(random_quantized(g, format.name, 21, 256)), {1, 0});
-    g.output("y", matmul(make(OpKind::Quantize, {x}), weights));
-    test::check_shapes(g, {{{"rows", 1}}, {{"rows", 7}}}, 1e-4);
-  }
-}
 
 TEST_CASE("byte products take codes that are whole bytes") {
   Graph g;

@@ -9,6 +9,7 @@ namespace {
 
 using enum OpKind;
 using enum DType;
+using test::chosen_kernels;
 
 // Whether the device has a matrix unit for `dtype`, which every variant for more than one row must then use.
 bool runs_on_matrix_units(const Graph& graph, Precision precision, DType dtype) {
@@ -20,23 +21,13 @@ bool runs_on_matrix_units(const Graph& graph, Precision precision, DType dtype) 
   const Compilation compilation(graph, test::backend(), precision);
   for (const Executable::Kernel& kernel : compilation.generate(target, Entries::Main, KernelForm::Descriptor).kernels) {
     const bool multiplies = kernel.code.find("fragment_multiply") != kernel.code.find("multiply_matrices");
+    // Whether those for a few rows can depends on their operands.
+    if (kernel.name.starts_with("gemv") && kernel.name[4] != '_') continue;
     const bool is_for_one_row = kernel.name.starts_with("gemv") || kernel.name.starts_with("attention_splits") ||
                                 kernel.name.starts_with("attention_merge");
     CHECK_MESSAGE(multiplies != is_for_one_row, kernel.name);
   }
   return true;
-}
-
-std::string chosen_kernels(const Graph& graph, const Bindings& bindings) {
-  const Backend& backend = find_backend("vulkan");
-  const Executable executable =
-      Compilation(graph, backend).generate(backend.target("subgroup32"), Entries::Main, KernelForm::Descriptor);
-  return join(executable.main, " ", [&](const Executable::Dispatch& dispatch) {
-    return join(choose_variant(dispatch, bindings).launches, "+", [&](const Executable::Launch& launch) {
-      const std::string& name = executable.kernels[launch.kernel].name;
-      return name.substr(0, name.rfind('_'));
-    });
-  });
 }
 
 }  // namespace

@@ -1,0 +1,395 @@
+// Products of few rows, which take as long as their weights take to arrive. A workgroup owns a tile of columns, and its
+// warps take the steps along K in turn. Each warp has its own ring of slots, so the loop has no workgroup barrier.
+//
+//   1. Let the next launch start, and fill the ring with weights, while the previous launch may still run.
+//   2. Wait for that launch. Copy the activations, run the prologue, and load what the epilogue will read.
+//   3. Loop: add a step from its slot, and refill the slot.
+//   4. Add up the warps' sums in a fixed order, and run the epilogue.
+//
+// Without asynchronous copies the ring is in registers.
+
+#include "compiler/schedule/simt/gemv.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/schedule/simt/gemv_core.h"
+#include "compiler/schedule/simt/weight_layout.h"
+
+namespace rlxc {
+namespace {
+
+constexpr int kBanks = 32;
+constexpr int kSumsPadding = 4;  // After each row of a warp's sums, against bank conflicts.
+constexpr int kOtherSharedBytes = 1024;
+constexpr int kUsefulWarps = 4, kUsefulSlots = 2;
+constexpr int kRegistersInFlight = 80;
+
+int round_up(int64_t x, int64_t unit) { return static_cast<int>((x + unit - 1) / unit * unit); }
+
+// What the branches of a kernel have in common.
+struct Workgroup {
+  const FusedProducts& fused;
+  GemvSchedule schedule;
+  Dim first_row;
+  Buffer memory = {};  // Each warp's ring, which later holds its sums.
+  int warp_words = 0;
+  Buffer row_values = {};  // The prologue's results.
+};
+
+class BranchWriter {
+ public:
+  BranchWriter(GroupWriter& w, const Workgroup& workgroup, const FusedProducts::Branch& branch)
+      : w_(w),
+        shared_(workgroup),
+        tile_(workgroup.schedule.tile),
+        branch_(branch),
+        product_(w.graph()[branch.products[0]]),
+        rows_(product_.type.shape.drop_back(1)),
+        columns_(product_.type.shape[-1].offset()),
+        step_size_(step_of(w.graph(), product_)),
+        steps_(round_up(w.input_shape(0)[-1].offset(), step_size_) / step_size_) {
+    for (const NodeId product : branch.products) {
+      const NodeId id = w.graph()[product].inputs[1];
+      WeightStreams& streams = weights_.emplace_back();
+      for (const auto& [field, plane] : planes_of(w.graph(), id)) {
+        streams.emplace(field, weight_stream(plane, span_of(w.graph()[plane], w.graph()[id])));
+      }
+      are_weights_constant_ = are_weights_constant_ && w.graph()[id].is_constant && !w.fused().is_init;
+    }
+    weight_words_ = slot_words_;
+    activations_ = activation_stream();
+    slot_words_ = round_up(slot_words_, kBanks);
+  }
+  BranchWriter(const BranchWriter&) = delete;
+
+  int blocks() const { return round_up(columns_, tile_.n) / tile_.n; }
+  int steps() const { return steps_; }
+  int warp_words(int warps, int slots) const {
+    const int ring = w_.target.has_async_copy ? std::min(slots, turns(warps)) * slot_words_ : 0;
+    return std::max(ring, round_up(std::ssize(branch_.products) * tile_.m * (tile_.n + kSumsPadding), kBanks));
+  }
+
+  void write(const Dim& block) {
+    block_ = block;
+    warp_ = w_.bind(w_.value(w_.thread() / kWarpSize), shared_.schedule.warps);
+    lane_ = w_.bind(w_.value(w_.thread() % kWarpSize), kWarpSize);
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      cores_.emplace_back(w_, w_.graph()[branch_.products[i]], activations_, weights_[i], tile_, lane_);
+    }
+    // With a thread for each element, the epilogue is shortest, and its loads can be made early.
+    const bool has_own_thread = tile_.m * tile_.n <= w_.threads();
+    const int lanes = has_own_thread ? 1 : w_.lanes_along(columns_), tasks = tile_.m * tile_.n / lanes;
+    const Task own = task(w_.thread(), lanes);
+    const auto before_loop = [&] {
+      if (shared_.fused.prologue()) write_prologue(*shared_.fused.prologue());
+      if (has_own_thread) preload(own);
+    };
+
+    if (shared_.schedule.starts_next) w_.k.launch_dependents();
+    w_.target.has_async_copy ? multiply_through_ring(before_loop) : multiply_through_registers(before_loop);
+    if (!shared_.schedule.starts_next) w_.k.launch_dependents();
+    store_sums();
+    w_.k.barrier();
+    const int team = static_cast<int>(branch_.block_size) / lanes;
+    if (tasks <= w_.threads()) return among_first(tasks, team, [&] { write_epilogue(own); });
+    w_.for_range(tasks / w_.threads(),
+                 [&](const Dim& turn) { write_epilogue(task(turn * w_.threads() + w_.thread(), lanes)); });
+  }
+
+ private:
+  // Some neighbouring elements of the tile, which one thread takes through the epilogue.
+  struct Task {
+    Dim m;        // In the tile.
+    Index first;  // In the product. It repeats the last where the tile overhangs.
+    int lanes;
+    Value exists;
+  };
+
+  int turns(int warps) const { return round_up(steps_, warps) / warps; }
+  Dim step_at(const Dim& turn) const { return turn * shared_.schedule.warps + warp_; }
+  Index row_index(const Dim& m) { return rows_.unflatten(w_.clamped(shared_.first_row + m, rows_.elements())); }
+
+  // A tile is made of pairs of panels, which lie half a head apart, or else side by side.
+  int64_t pair_distance() const { return branch_.head_size ? *branch_.head_size / 2 / kPanelColumns : 1; }
+  Dim panel_at(const Dim& line) const {
+    const Dim pair = block_ * (tile_.n / kPanelColumns / 2) + line / 2;
+    return recombine(pair / pair_distance() * 2 * pair_distance() + line % 2 * pair_distance() +
+                     pair % pair_distance());
+  }
+  Dim place_in_tile(const Dim& column) const {
+    const Dim panel = column / kPanelColumns, halves = panel / pair_distance();
+    const Dim pair = halves / 2 * pair_distance() + panel % pair_distance();
+    return (pair % (tile_.n / kPanelColumns / 2) * 2 + halves % 2) * kPanelColumns + column % kPanelColumns;
+  }
+
+  Stream in_slot(Stream stream) {
+    stream.slot_offset = slot_words_;
+    slot_words_ += stream.slot_words();
+    return stream;
+  }
+
+  // Each element of the plane stands for `span` weights.
+  Stream weight_stream(NodeId id, int64_t span) {
+    const TensorType stored = storage_type(w_.graph()[id]);
+    const int64_t depth = std::get<Panels>(w_.graph()[id].layout).depth, piece_bytes = depth * size_of(stored.dtype);
+    const Dim panels = stored.shape[0], length = stored.bytes() / panels / 4;
+    return in_slot(
+        {.source = w_.as_words(w_.buffer(id)),
+         .lines = tile_.n / kPanelColumns,
+         .start = [=, this](const Dim& line) { return w_.clamped(panel_at(line), panels) * length; },
+         .length = length,
+         .chunk = static_cast<int>(std::max<int64_t>(step_size_ / (span * depth), 1) * kPanelColumns * piece_bytes / 4),
+         .steps_per_chunk = static_cast<int>(std::max<int64_t>(span * depth / step_size_, 1)),
+         .lanes = static_cast<int>(std::max<int64_t>(piece_bytes / 4, 1))});
+  }
+
+  Stream activation_stream() {
+    const Node& a = w_.input_node(0);
+    const bool has_blocks = a.op == OpKind::Quantize;
+    const int per_word = has_blocks ? 1 : 4 / size_of(a.type.dtype);
+    const auto words = [=](const Dim& count) {
+      return has_blocks ? count / kBlockSize * kBlockWords : count / per_word;
+    };
+    const auto start = [=, this](const Dim& line) {
+      return w_.locate(0, row_index(line).append({0}))->offset / per_word;
+    };
+    // A matrix unit reads 8 rows at once: 16 bytes or 4 of each, or 8 if they are f32.
+    const int chunk = static_cast<int>(words(step_size_).offset());
+    const int padding = !tile_.uses_matrices ? 0 : !has_blocks && per_word == 1 ? 2 * kPieceWords : kPieceWords;
+    return in_slot({.source = w_.as_words(w_.locate(0, Shape::filled(a.type.shape.rank(), 0))->buffer),
+                    .lines = tile_.m,
+                    .start = start,
+                    .length = words(a.type.shape[-1]),
+                    .chunk = chunk,
+                    .padding = padding});
+  }
+
+  void multiply_through_ring(const Builder::Block& before_loop) {
+    const int warps = shared_.schedule.warps, slots = std::min(shared_.schedule.slots, turns(warps));
+    const auto step_in = [&](const Dim& slot, const Dim& turn) {
+      return Step(w_, w_.bounded(step_at(turn), steps_),
+                  {{shared_.memory, warp_ * shared_.warp_words + slot * slot_words_}});
+    };
+    const auto copy = [&](const Dim& slot, const Dim& turn, bool weights, bool activations) {
+      w_.k.when(w_.below(step_at(turn), steps_), [&] {
+        Step step = step_in(slot, turn);
+        for (size_t i = 0; weights && i < weights_.size(); ++i) {
+          for (const auto& [field, stream] : weights_[i]) step.copy(stream, lane_);
+        }
+        if (activations) step.copy(activations_, lane_);
+      });
+    };
+
+    if (!are_weights_constant_) w_.k.await_previous();
+    for (int slot = 0; slot < slots; ++slot) copy(slot, slot, true, false);
+    if (are_weights_constant_) w_.k.await_previous();
+    for (int slot = 0; slot < slots; ++slot) {
+      copy(slot, slot, false, true);
+      w_.k.commit_copies();
+    }
+    before_loop();
+    w_.for_range(ceil_div(steps_ % warps == 0 ? steps_ : steps_ - warp_, warps), [&](const Dim& turn) {
+      w_.k.await_copies(slots - 1);
+      w_.k.barrier(Ordering::Subgroup);
+      Step step = step_in(turn % slots, turn);
+      GemvCore::add(step, cores_);
+      w_.k.barrier(Ordering::Subgroup);
+      copy(turn % slots, turn + slots, true, true);
+      w_.k.commit_copies();
+    });
+  }
+
+  // Steps beyond the last read zeros.
+  void multiply_through_registers(const Builder::Block& before_loop) {
+    w_.k.await_previous();
+    before_loop();
+    const int all = turns(shared_.schedule.warps);
+    const int most = std::clamp(kRegistersInFlight * kWarpSize / weight_words_, 1, shared_.schedule.slots);
+    const int rounds = round_up(all, most) / most, slots = round_up(all, rounds) / rounds;
+    w_.for_range(rounds, [&](const Dim& round) {
+      std::deque<Step> steps;
+      for (int slot = 0; slot < slots; ++slot) {
+        steps.emplace_back(w_, step_at(round * slots + slot));
+        for (GemvCore& core : cores_) core.fetch_weights(steps.back());
+      }
+      for (Step& step : steps) GemvCore::add(step, cores_);
+    });
+  }
+
+  Dim sum_at(const Dim& warp, size_t product, const Dim& m, const Dim& n) const {
+    return warp * shared_.warp_words + (static_cast<int64_t>(product) * tile_.m + m) * (tile_.n + kSumsPadding) + n;
+  }
+
+  void store_sums() {
+    for (size_t i = 0; i < cores_.size(); ++i) {
+      cores_[i].for_sums([&](const Dim& m, const Dim& n, Value sum) {
+        w_.store(shared_.memory, sum_at(warp_, i, m, n), bitcast(sum, DType::U32));
+      });
+    }
+  }
+
+  // Runs `body` in the first `count` threads, and in as many more as must be there when teams of them combine values.
+  void among_first(int count, int team, const Builder::Block& body) {
+    const int unit = team <= w_.target.subgroup_size ? w_.target.subgroup_size : w_.threads();
+    w_.k.when(w_.below(w_.thread(), round_up(count, unit)), body);
+  }
+
+  void write_prologue(const Group& prologue) {
+    const Node& reduce = w_.graph()[*prologue.anchor];
+    const OpKind op = reduce.attributes.combine();
+    const auto combine = [&](Value a, Value b) { return elementwise(op, {a, b}); };
+    const Dim length = w_.graph()[reduce.inputs[0]].type.shape[-1];
+    const int team = std::min(kWarpSize, w_.threads() / tile_.m), lanes = w_.lanes_along(length);
+    const Dim m = w_.thread() / team, member = w_.thread() % team;
+    among_first(tile_.m * team, team, [&] {
+      const Index row = row_index(m);
+      const Var partial = w_.k.var(w_.k.constant(DType::F32, identity_of(op, DType::F32)), lanes);
+      w_.k.when(w_.below(m, tile_.m), [&] {
+        w_.for_unrolled(ceil_div(length / lanes, team), kWarpSize / team * 2, [&](const Dim& turn) {
+          w_.with_vector((turn * team + member) * lanes, length, lanes, [&](const Dim& column) {
+            partial.set(combine(partial.get(), w_.element(reduce.inputs[0], row.append({column}))));
+          });
+        });
+      });
+      const Value total = w_.reduce_among(reduce_lanes(partial.get(), combine), {team}, combine);
+      w_.provide(*prologue.anchor, [=](const Index&) { return total; });
+      w_.k.when(w_.below(m, tile_.m) & w_.below(member, 1),
+                [&] { w_.store(shared_.row_values, m, w_.element(prologue.root(), row.append({0}))); });
+    });
+  }
+
+  Task task(const Dim& number, int lanes) {
+    const int per_row = tile_.n / lanes;
+    const Dim m = number / per_row, n = number % per_row * lanes;
+    const Dim vector = (panel_at(n / kPanelColumns) * kPanelColumns + n % kPanelColumns) / lanes;
+    const Value exists =
+        w_.below(m, tile_.m) & w_.below(shared_.first_row + m, rows_.elements()) & w_.below(vector, columns_ / lanes);
+    const Dim own = w_.bind(w_.value(w_.clamped(vector, columns_ / lanes)), columns_ / lanes);
+    return {m % tile_.m, row_index(m % tile_.m).append({own * lanes}), lanes, exists};
+  }
+
+  // Calls `body` with each output's element that comes from the task's. The products and the prologue are in `load`.
+  void for_outputs(const Task& task, const std::function<Value(const Buffer&, const Dim&)>& load,
+                   const std::function<void(NodeId, const Index&)>& body) {
+    if (shared_.fused.prologue()) {
+      w_.provide(shared_.fused.prologue()->root(), [&](const Index&) { return load(shared_.row_values, task.m); });
+    }
+    w_.with_lanes(task.lanes, [&](const Dim& lane) {
+      Places places;
+      for (size_t i = 0; i < branch_.products.size(); ++i) {
+        places[branch_.products[i]] = task.first.with(-1, task.first[-1] + lane);
+        w_.provide(branch_.products[i], [&, i](const Index& index) {
+          Value sum;
+          for (int warp = 0; warp < shared_.schedule.warps; ++warp) {
+            const Value part =
+                bitcast(load(shared_.memory, sum_at(warp, i, task.m, place_in_tile(index[-1]))), DType::F32);
+            sum = sum ? sum + part : part;
+          }
+          return sum;
+        });
+      }
+      follow(w_.graph(), branch_.nodes, places);
+      for (const NodeId output : w_.fused().outputs) {
+        if (places.contains(output)) body(output, places[output]);
+      }
+    });
+  }
+
+  void preload(const Task& task) {
+    for_outputs(
+        task, [&](const Buffer& buffer, const Dim&) { return w_.k.constant(buffer.dtype, 0); },
+        [&](NodeId output, const Index& place) { w_.preload_output(output, place, task.exists); });
+  }
+
+  void write_epilogue(const Task& task) {
+    w_.storing_where(task.exists, [&] {
+      for_outputs(
+          task, [&](const Buffer& buffer, const Dim& offset) { return w_.load(buffer, offset); },
+          [&](NodeId output, const Index& place) { w_.store_output(output, place); });
+    });
+    w_.forget_sources();
+  }
+
+  GroupWriter& w_;
+  const Workgroup& shared_;
+  GemvTile tile_;
+  const FusedProducts::Branch& branch_;
+  const Node& product_;
+  Shape rows_;
+  int64_t columns_;
+  int step_size_, steps_;
+  bool are_weights_constant_ = true;
+  int slot_words_ = 0, weight_words_ = 0;
+  std::deque<WeightStreams> weights_;  // By product.
+  Stream activations_;
+  std::deque<GemvCore> cores_;
+  Dim block_, warp_, lane_;
+};
+
+// Slots give way first, but one that is being refilled needs a second beside it.
+void fit_to_device(Workgroup& workgroup, const std::deque<BranchWriter>& branches, const Target& target) {
+  int &warps = workgroup.schedule.warps, &slots = workgroup.schedule.slots;
+  const int steps = std::ranges::max_element(branches, {}, &BranchWriter::steps)->steps();
+  const int fewest = std::max(target.subgroup_size / kWarpSize, 1);
+  const int most = std::min(target.max_invocations / kWarpSize, static_cast<int>(std::bit_ceil<unsigned>(steps)));
+  for (; warps > std::max(most, fewest); warps /= 2) slots *= 2;
+  warps = std::max(warps, fewest);
+  while (true) {
+    workgroup.warp_words = 0;
+    for (const BranchWriter& branch : branches)
+      workgroup.warp_words = std::max(workgroup.warp_words, branch.warp_words(warps, slots));
+    const bool fits = int64_t{4} * warps * (workgroup.warp_words + kWarpSize * kPieceWords * !target.has_lane_map) +
+                          kOtherSharedBytes <=
+                      target.shared_bytes;
+    if (fits || (slots == 1 && warps == fewest)) return;
+    if (slots > kUsefulSlots || (slots > 1 && warps <= std::max(kUsefulWarps, fewest))) {
+      --slots;
+    } else {
+      warps /= 2;
+    }
+  }
+}
+
+}  // namespace
+
+bool can_stream(const Graph& graph, const Group& group, const Target& target) {
+  if (!group.anchor || step_of(graph, graph[*group.anchor]) == 0) return false;
+  GroupWriter w(graph, group, target);
+  if (w.input_node(0).op == OpKind::Quantize) return true;
+  const auto& [dtype, shape] = w.input_node(0).type;
+  const int per_piece = kPieceBytes / size_of(dtype);
+  Index index;
+  for (const Dim& extent : shape) index.push_back(w.any_index(extent));
+  const auto place = w.locate(0, index);
+  return place && shape[-1] % per_piece == 0 && place->offset.stride_of(index[-1]) == 1 &&
+         (place->offset - index[-1]) % per_piece == 0;
+}
+
+Scheduled schedule_streaming_gemv(const Graph& graph, const Group& group, const Target& target,
+                                  const GemvSchedule& schedule) {
+  GroupWriter w(graph, group, target);
+  const FusedProducts fused(graph, group);
+  // The tiles of rows come first, so that workgroups that run together share their weights.
+  const GemvTile& tile = schedule.tile;
+  Workgroup workgroup{fused, schedule, w.group(0, ceil_div(w.shape().drop_back(1).elements(), tile.m)) * tile.m};
+  std::deque<BranchWriter> branches;
+  int blocks = 0;
+  for (const FusedProducts::Branch& branch : fused.branches())
+    blocks += branches.emplace_back(w, workgroup, branch).blocks();
+
+  fit_to_device(workgroup, branches, target);
+  w.use_threads(workgroup.schedule.warps * kWarpSize);
+  workgroup.memory = w.k.shared("ring", DType::U32, int64_t{workgroup.schedule.warps} * workgroup.warp_words);
+  if (fused.prologue()) workgroup.row_values = w.k.shared("row_values", DType::F32, tile.m);
+
+  const std::function<void(size_t, const Dim&)> write_from = [&](size_t i, const Dim& block) {
+    const int own = branches[i].blocks();
+    const auto write = [&] { branches[i].write(own == 1 ? 0 : w.bind(w.value(block), own)); };
+    i + 1 == branches.size() ? write() : w.k.when(w.below(block, own), write, [&] { write_from(i + 1, block - own); });
+  };
+  write_from(0, w.group(1, blocks));
+  return w.finish(tile.m == 1 ? "gemv" : fmt::format("gemv{}x{}", tile.m, tile.n));
+}
+
+}  // namespace rlxc

@@ -1,0 +1,109 @@
+// Chooses the tiles of products that stream their weights.
+
+#include <algorithm>
+
+#include "compiler/schedule/simt/gemv.h"
+#include "compiler/schedule/simt/weight_layout.h"
+
+namespace rlxc {
+namespace {
+
+// The numbers of rows for which there is a kernel. The last takes more as several tiles.
+constexpr std::array kRowsWithMatrices = {1, 8, 16, 32};
+constexpr std::array kRowsWithout = {1, 4, 8};
+constexpr int kNarrowTile = 16, kUsualTile = 32, kWideTile = 64;
+constexpr int kManyBlocks = 8;  // For each processor.
+
+struct Ring {
+  int warps, slots;
+};
+
+struct Rings {
+  Ring quantized, floats, several_rows;
+};
+
+// The best that a search found on an H100 for a hand-written kernel of this design, at the shapes of Llama 3.
+constexpr Rings kSiblings = {{4, 6}, {16, 3}, {8, 2}};  // Q, K and V.
+constexpr Rings kGated = {{8, 1}, {8, 1}, {4, 1}};      // Gate and up.
+constexpr Rings kWide = {{8, 2}, {8, 4}, {4, 2}};       // Logits.
+constexpr Rings kDeep = {{16, 4}, {16, 2}, {8, 3}};     // Down.
+constexpr Rings kSquare = {{16, 2}, {8, 3}, {8, 3}};    // Attention's output.
+
+class GemvChooser {
+ public:
+  GemvChooser(const Graph& graph, const Group& group, const Target& target) : target_(target) {
+    const FusedProducts fused(graph, group);
+    const Node &product = graph[*group.anchor], &a = graph[product.inputs[0]];
+    bool is_gated = false, are_all_halves = true;
+    int64_t columns = 0;
+    for (const FusedProducts::Branch& branch : fused.branches()) {
+      columns += graph[branch.products[0]].type.shape[-1].offset();
+      is_gated = is_gated || branch.products.size() > 1;
+      least_n_ = std::max(least_n_, static_cast<int>(branch.block_size));
+      for (const NodeId id : branch.products) {
+        const Node& b = graph[graph[id].inputs[1]];
+        is_quantized_ = is_quantized_ || b.op == OpKind::Unpack;
+        are_all_halves = are_all_halves && is_half(b.type.dtype);
+      }
+    }
+    if (is_quantized_) least_n_ = kUsualTile;
+    const bool is_wide = !is_gated && columns >= int64_t{kWideTile} * kManyBlocks * target.processors;
+    n_ = is_wide ? kWideTile : is_gated ? kUsualTile : least_n_;
+    rings_ = is_wide                               ? kWide
+             : is_gated                            ? kGated
+             : fused.branches().size() > 1         ? kSiblings
+             : a.type.shape[-1].offset() > columns ? kDeep
+                                                   : kSquare;
+    has_matrices_ = a.op == OpKind::Quantize
+                        ? target.has_byte_matrices
+                        : target.has_matrix_casts && are_all_halves && target.precision != Precision::F32;
+  }
+
+  std::span<const int> row_counts() const {
+    return has_matrices_ ? std::span<const int>(kRowsWithMatrices) : kRowsWithout;
+  }
+
+  GemvSchedule choose(int m, Knobs& knobs) const {
+    if (m > 1) {
+      const Ring ring = rings_.several_rows;
+      const int n = target_.has_async_copy ? std::max(n_, kUsualTile) : kUsualTile;
+      return {{m, n, has_matrices_},
+              knobs.pick("gemm_warps", ring.warps, {4, 8}),
+              knobs.pick("gemm_slots", target_.has_async_copy ? ring.slots : 1, {1, 2, 3}),
+              true};
+    }
+    const Ring ring = is_quantized_ ? rings_.quantized : rings_.floats;
+    return {{1, knobs.pick("gemv_tile", n_, {least_n_, kUsualTile, kWideTile})},
+            knobs.pick("gemv_warps", ring.warps, {4, 8, 16}),
+            knobs.pick("gemv_slots", ring.slots, {1, 2, 3, 4, 6}),
+            !target_.has_dependent_launch || knobs.pick("gemv_starts_next", is_quantized_, {0, 1}) != 0};
+  }
+
+ private:
+  const Target& target_;
+  bool is_quantized_ = false, has_matrices_ = false;
+  int least_n_ = kNarrowTile, n_ = 0;
+  Rings rings_ = {};
+};
+
+}  // namespace
+
+VariantList::Build add_streaming_gemvs(VariantList& variants, const Graph& graph, const Group& group,
+                                       const Target& target, Knobs& knobs) {
+  const GemvChooser chooser(graph, group, target);
+  const Node& product = graph[*group.anchor];
+  const Dim rows = product.type.shape.drop_back(1).elements();
+  // Bytes have no other kernel, and are best multiplied by this one however many rows they have.
+  const bool takes_all = graph[product.inputs[0]].op == OpKind::Quantize;
+  VariantList::Build build;
+  for (const int m : chooser.row_counts()) {
+    build = [=, &graph, &group, &knobs](const Target& indexed) {
+      return schedule_streaming_gemv(graph, group, indexed, chooser.choose(m, knobs));
+    };
+    const bool is_last = m == chooser.row_counts().back();
+    variants.add(is_last && takes_all ? Condition() : at_most(rows, is_last ? kMostGemvRows : m), build);
+  }
+  return takes_all ? build : nullptr;
+}
+
+}  // namespace rlxc

@@ -1,0 +1,158 @@
+#include <cmath>
+
+#include "compiler/check/difference.h"
+#include "compiler/graph/composites.h"
+#include "compiler/graph/evaluate.h"
+#include "compiler/graph/quantized.h"
+#include "tests/support.h"
+
+namespace rlxc {
+namespace {
+
+// Where computed values are quantized, one on a boundary may round either way, and move results near 1 by this much.
+constexpr double kCodesMayDiffer = 0.02;
+
+// [k, n], in a quantized format or a float type.
+Tensor random_matrix(Graph& g, std::string_view type, int64_t k, int64_t n) {
+  if (find_quantized_format(type)) return transpose(test::random_quantized(g, type, n, k), {1, 0});
+  return test::random_weight(g, {k, n}, parse_dtype(type));
+}
+
+std::vector<Bindings> with_rows(const Ints& counts) {
+  std::vector<Bindings> shapes;
+  for (const int64_t count : counts) shapes.push_back({{"rows", count}});
+  return shapes;
+}
+
+Tensor normed(Tensor h) {
+  return normalize(OpKind::RmsNorm, h, 1e-5) * test::random_weight(*h.graph, {h.shape()[-1].offset()});
+}
+
+// Half of a layer: from attention's result to the next layer's queries, keys and values.
+Graph from_attention(std::string_view type, std::string_view value_type, int64_t head_size, int64_t most_rows) {
+  constexpr int64_t kHidden = 64, kIntermediate = 96;
+  Graph g;
+  const Dim rows = g.symbol({"rows", {1, most_rows}});
+  // The factors keep the results near 1.
+  const auto linear = [&](Tensor x, int64_t n, std::string_view own) {
+    return matmul(x, random_matrix(g, own, x.shape()[-1].offset(), n)) * (own == "q4_0"   ? 12
+                                                                          : own == "q8_0" ? 0.7
+                                                                                          : 0.2);
+  };
+  Tensor h = g.input("h", {DType::F32, {2, rows, kHidden}});
+  h = h + linear(g.input("mixed", {DType::F32, {2, rows, 32}}), kHidden, type);
+  const Tensor x = normed(h), gate = make(OpKind::Silu, {linear(x, kIntermediate, type)});
+  h = h + linear(gate * linear(x, kIntermediate, type), kHidden, value_type);
+
+  const Tensor y = normed(h), cos = g.input("cos", {DType::F32, {rows, head_size}}),
+               sin = g.input("sin", {DType::F32, {rows, head_size}}), position = extent(g, 1);
+  const auto heads = [&](int64_t count, std::string_view own) {
+    const Tensor flat = linear(y, count * head_size, own) + test::random_weight(g, {count * head_size});
+    return move_axis(reshape(flat, {2, rows, count, head_size}), 2, 1);
+  };
+  const Tensor q = heads(3, type), k = heads(1, type), v = heads(1, value_type);
+  const auto cached = [&](const std::string& name, Tensor values) {
+    return update(g.state(name, {DType::F32, {2, 1, rows + 2, head_size}}), values, position, 2);
+  };
+  g.output("q", make(OpKind::Rope, {q, cos, sin}));
+  const Tensor keys = cached("keys", make(OpKind::Rope, {k, cos, sin})), values = cached("values", v);
+  g.output("written", slice(keys + values * 2, 2, 1, rows));  // The other rows hold anything.
+  g.output("h", h);
+  return g;
+}
+
+// Activations whose codes lie well away from the boundaries of rounding, where f32 and the evaluator might part ways.
+Tensor clear_input(Graph& g, const Shape& shape) {
+  const Tensor x = g.input("x", {DType::F32, shape}) * 254, limit = like(x, 127);
+  return minimum(maximum(make(OpKind::Round, {x}) + make(OpKind::Sin, {x}) * 0.4, -limit), limit) * 0x1p-7;
+}
+
+// With the activations quantized where the back end will quantize them, so that the evaluator does the same.
+Graph prepared(const Graph& graph) { return run_passes(graph, test::backend().preparation(Precision::Model)); }
+
+}  // namespace
+
+TEST_SUITE_BEGIN("backend");
+
+TEST_CASE("byte products are exact for the rounded activations, in every format") {
+  for (const QuantizedFormat& format : quantized_formats()) {
+    INFO(format.name);
+    Graph g;
+    const int64_t k = format.block_elements == 32 ? 160 : 768;
+    const Tensor x = clear_input(g, {g.symbol({"rows", {1, 8}}), k});
+    g.output("y", matmul(x, random_matrix(g, format.name, k, 21)));
+    test::check_shapes(prepared(g), with_rows({1, 3}), 1e-4);
+  }
+}
+
+TEST_CASE("byte products take any number of rows, and refill their rings") {
+  Graph g;
+  const Tensor x = clear_input(g, {g.symbol({"rows", {0, 99}}), 8352});
+  g.output("long", matmul(slice(x, 0, 0, min(x.shape()[0], 2)), random_matrix(g, "q4_0", 8352, 5)));
+  g.output("tall", matmul(slice(x, 1, 32, 192), random_matrix(g, "q8_0", 192, 36)));
+  test::check_shapes(prepared(g), with_rows({0, 1, 13, 37}), 1e-4);
+}
+
+TEST_CASE("an activation that is not finite reaches its own row of a byte product, and no other") {
+  for (const std::string_view format : {"q4_0", "q4_1"}) {
+    Graph g;
+    g.output("y", matmul(g.input("x", {DType::F32, {3, 64}}), random_matrix(g, format, 64, 8)));
+    const Arrays inputs = test::random_inputs(g);
+    inputs.at("x").set(5, {.real = NAN});
+    inputs.at("x").set(190, {.real = HUGE_VAL});
+    const Model model = test::compile(g);
+    for (int i = 0; const double y : test::values(Context(model).run(inputs)[0]))
+      CHECK(std::isfinite(y) == (i++ / 8 == 1));
+  }
+}
+
+TEST_CASE("activations far past 65504 meet weights of every float type") {
+  for (const std::string_view type : {"f32", "f16", "bf16"}) {
+    INFO(type);
+    Graph g;
+    // These are exact in bf16, so rounding them changes nothing.
+    const Tensor x = cast(g.input("x", {DType::BF16, {g.symbol({"rows", {1, 99}}), 200}}), DType::F32) * 0x1p40;
+    g.output("y", matmul(x, random_matrix(g, type, 200, 37)) * 0x1p-40);
+    test::check_shapes(g, with_rows({1, 3, 13, 27, 40}));
+  }
+}
+
+TEST_CASE("16-bit activations stream, unless their rows are not aligned") {
+  Graph g;
+  const Tensor x = g.input("x", {DType::F16, {g.symbol({"rows", {1, 8}}), 88}}), w = random_matrix(g, "f16", 72, 50);
+  g.output("aligned", matmul(slice(x, 1, 8, 72), w));
+  g.output("unaligned", matmul(slice(x, 1, 3, 72), w));
+  test::check_shapes(g, with_rows({1, 5}), 1e-3);
+}
+
+TEST_CASE("norms, gates, rope and cache writes are fused with products of floats") {
+  test::check_shapes(from_attention("f32", "f32", 48, 20), with_rows({1, 3, 17}));
+}
+
+TEST_CASE("norms, gates, rope and cache writes are fused with quantized products of mixed formats") {
+  const Graph g = from_attention("q4_0", "q8_0", 32, 5), rounded = prepared(g);
+  test::check_shapes(rounded, with_rows({1, 5}), kCodesMayDiffer);
+  const Arrays inputs = test::random_inputs(g, {{"rows", 2}});
+  const std::vector<Array> exact = evaluate(g, inputs), near = evaluate(rounded, inputs);
+  for (size_t i = 0; i < exact.size(); ++i) CHECK(compare(near[i], exact[i]).error < 2 * kCodesMayDiffer);
+}
+
+TEST_CASE("attention quantizes its result for the product that follows") {
+  Graph g;
+  const Dim rows = g.symbol({"rows", {1, 9}});
+  const Tensor q = g.input("q", {DType::F32, {1, 3, rows, 32}}), kv = g.input("kv", {DType::F32, {1, 1, 150, 32}});
+  const Tensor mixed = reshape(move_axis(attention({.q = q, .k = kv, .v = kv}, {.scale = 1}), 1, 2), {rows, 96});
+  g.output("y", matmul(mixed, random_matrix(g, "q4_0", 96, 8)) * 25);
+  test::check_shapes(prepared(g), with_rows({1, 9}), kCodesMayDiffer);
+}
+
+TEST_SUITE_END();
+
+// The elementwise kernel at the end only reads the caches.
+TEST_CASE("on a GPU, the products of a layer take four launches") {
+  const Graph floats = from_attention("bf16", "f16", 32, 99), bytes = from_attention("q4_0", "q8_0", 32, 99);
+  CHECK(test::chosen_kernels(floats, {{"rows", 2}}) == "gemv4x32 gemv4x32 gemv4x32 gemv4x32 elementwise");
+  CHECK(test::chosen_kernels(bytes, {{"rows", 99}}) == "quantize gemv8x32 gemv8x32 gemv8x32 gemv8x32 elementwise");
+}
+
+}  // namespace rlxc

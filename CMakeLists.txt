@@ -72,6 +72,7 @@ endif()
 function(rlxc_library target name)
   add_library(${target} SHARED $<TARGET_OBJECTS:api_runtime>)
   target_link_libraries(${target} PRIVATE ${ARGN})
+  target_link_options(${target} PRIVATE -Wl,-z,nodelete)  # Its threads and its handler of SIGBUS outlive dlclose.
   target_link_options(${target} PRIVATE -Wl,--gc-sections,--as-needed,--version-script=${PROJECT_SOURCE_DIR}/api/exports.map)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION 0)
 endfunction()

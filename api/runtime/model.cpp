@@ -39,7 +39,8 @@ rlxc_status rlxc_model_load(const char* package_path, rlxc_options options, rlxc
         !settings.quantize.empty()) {
       throw Error("a package is compiled already").fix("leave out the precision, dim, quantize and weights options");
     }
-    result = new_model(ModelSource::of(open_package(&require(package_path, "the path"))), settings);
+    result =
+        new_model(ModelSource::of(open_package(&require(package_path, "the path"), !settings.no_verify)), settings);
   });
 }
 

@@ -43,6 +43,7 @@ rlxc_status rlxc_package_read(rlxc_package* package, size_t entry, const void** 
       throw Error("the package has {} entries, so none has the number {}", package->rows.size(), entry)
           .fix("count from 0");
     }
+    FileWatch(package->rows[entry]->stored).check();
     if (!package->decoded.contains(entry)) package->decoded.emplace(entry, package->rows[entry]->decode());
     require(data, "the place for the data") = package->decoded.at(entry).data();
     require(size, "the place for the size") = package->decoded.at(entry).size();

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "api/runtime/support.h"
 #include "runtime/session/context.h"
@@ -10,6 +11,7 @@ using namespace rlxc::api;
 struct rlxc_buffer {
   std::shared_ptr<const Loaded> loaded;
   Region region;
+  std::shared_ptr<const bool> life = {};  // Only if rlxc owns the memory.
 };
 
 struct rlxc_context {
@@ -17,6 +19,7 @@ struct rlxc_context {
   Context context{loaded->model};
   Arrays inputs = {};  // These are kept between runs, which then allocate nothing.
   Context::Buffers buffers = {};
+  std::set<std::weak_ptr<const bool>, std::owner_less<>> lives = {};  // Of the buffers that its recordings may hold.
 };
 
 namespace {
@@ -27,7 +30,8 @@ Region first_bytes(const rlxc_buffer* buffer, size_t size) {
   throw Error("the buffer has {} bytes, not {}", region.size, size).fix("create a larger one");
 }
 
-Region region_for(const rlxc_context& context, const rlxc_buffer* buffer) {
+Region region_for(rlxc_context& context, const rlxc_buffer* buffer) {
+  if (buffer && buffer->life && !context.lives.contains(buffer->life)) context.lives.insert(buffer->life);
   if (!buffer || buffer->loaded == context.loaded) return buffer ? buffer->region : Region();
   throw Error("a buffer belongs to another model").fix("create it for this one; on CUDA, both may wrap one address");
 }
@@ -55,7 +59,8 @@ rlxc_status rlxc_buffer_create(const rlxc_model* model, size_t size, rlxc_buffer
     rlxc_buffer*& result = require(buffer, "the place for the buffer") = nullptr;
     const auto& loaded = require(model, "the model").loaded;
     const auto bytes = static_cast<int64_t>(std::min<size_t>(size, size_t{1} << 62));
-    result = new rlxc_buffer{loaded, loaded->device->allocate_regions({bytes}, Place::Device)[0]};
+    result = new rlxc_buffer{loaded, loaded->device->allocate_regions({bytes}, Place::Device)[0],
+                             std::make_shared<const bool>()};
   });
 }
 
@@ -105,6 +110,8 @@ rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, s
                   executable.outputs.size(), input_count, output_count)
           .fix("pass one tensor for each");
     }
+    if (std::erase_if(context->lives, [](const auto& life) { return life.expired(); }) > 0)
+      context->context.drop_recordings();
     context->buffers.clear();
     for (size_t i = 0; i < input_count; ++i) {
       const std::string& name = executable.values[executable.inputs[i]].name;

@@ -56,6 +56,7 @@ Settings::Settings(rlxc_options options) {
     else if (key == "kernel-text") kernel_texts.emplace_back(value);
     else if (key == "dim") dims.insert(parse_dim(value));
     else if (option == "no-fallback") no_fallback = true;
+    else if (option == "no-verify") no_verify = true;
     else if (option == "no-cache") no_cache = true;
     else throw Error("{} is not an option", quote(option)).fix("use one that rlxc.h lists");
     // clang-format on

@@ -22,12 +22,19 @@ std::vector<DeviceEntry> list_devices(std::string_view target) {
       Error("this build of rlxc has no {} back end", target).fix("run `scripts/setup build`, and build again"));
 }
 
+int device_for_rank(const std::vector<DeviceEntry>& entries, int rank_on_host) {
+  const auto is_of_best_kind = [&](const DeviceEntry& entry) {
+    return entry.is_software == entries[0].is_software && entry.is_discrete == entries[0].is_discrete;
+  };
+  return rank_on_host % static_cast<int>(std::ranges::count_if(entries, is_of_best_kind));
+}
+
 std::unique_ptr<Device> open_device(std::string_view target, std::optional<int> index, const DeviceOptions& options,
                                     bool allows_software) {
   std::vector<DeviceEntry> entries = list_devices(target);
-  // The ranks on one machine take its GPUs in turn.
-  if (const auto real = std::ranges::count(entries, false, &DeviceEntry::is_software); real > 0 && !index) {
-    std::rotate(entries.begin(), entries.begin() + World::current().rank_on_host % real, entries.begin() + real);
+  if (!index && !entries.empty()) {
+    const auto own = entries.begin() + device_for_rank(entries, World::current().rank_on_host);
+    std::rotate(entries.begin(), own, own + 1);
   }
   std::optional<DeviceError> first_failure;
   for (int i = 0; i < std::ssize(entries); ++i) try {

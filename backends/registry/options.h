@@ -13,6 +13,7 @@ struct TargetOptions {
   std::string cache_dir;
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   std::string tuning = {};  // The file of records, if not the cache's.
+  bool no_verify = false;   // Whether a compiled package is loaded without comparing its checksums.
 
   DeviceOptions for_device() const { return {threads, no_cache ? DiskCache() : DiskCache::open(cache_dir, warn)}; }
   std::vector<std::string> archs_for(std::string_view target) const;

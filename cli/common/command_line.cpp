@@ -1,10 +1,12 @@
 #include <CLI/CLI.hpp>
+#include <filesystem>
 #include <regex>
 
 #include "cli/common/commands.h"
 #include "cli/common/package_arguments.h"
 #include "cli/common/ranks.h"
 #include "cli/common/standard_streams.h"
+#include "runtime/base/mapped_file.h"
 
 namespace rlxc::cli {
 namespace {
@@ -150,7 +152,7 @@ void add_check_options(CLI::App& command, Options& options) {
       ->needs("MODEL");
   command
       .add_option("--tolerance", options.tolerance,
-                  "As a share of an output's largest value (default: by the types used)")
+                  "As a share of each element's scale (default: by the arithmetic used)")
       ->check(CLI::NonNegativeNumber);
   command.add_option("--junit", options.junit, "Write a test case for each output")->type_name("FILE");
   command.add_option("--reproduction", options.reproduction, "Where to write a graph that shows a wrong kernel")
@@ -173,6 +175,31 @@ void add_report_options(CLI::App& command, Options& options) {
                  "The device's limits, for the roofline (default: the best rates that kernels reach)",
                  [&](const std::smatch& parts) { options.ceilings = {std::stod(parts[1]), std::stod(parts[2])}; });
   command.get_option("--ceilings")->needs(report);
+}
+
+// A word where a command may stand, before further arguments, is taken for a model only if there is such a file.
+void refuse_unknown_command(const CLI::App& app, int argc, char** argv) {
+  const std::string word = argv[1];
+  const auto has_name = [&](const CLI::App* command) { return command->get_name() == word; };
+  const bool has_operand = argc > 2 && argv[2][0] != '-';
+  std::error_code absent;
+  if (!has_operand || word.starts_with('-') || word.find_first_of("./") != word.npos ||
+      !app.get_subcommands(has_name).empty() || std::filesystem::exists(word, absent)) {
+    return;
+  }
+  const auto all = app.get_subcommands([](const CLI::App* /*command*/) { return true; });
+  throw Error("{} is not a command", quote(word))
+      .fix("use one of {}", join(all, ", ", std::mem_fn(&CLI::App::get_name)));
+}
+
+void refuse_shared_outputs(const Options& options) {
+  std::set<std::filesystem::path> seen;
+  std::error_code absent;
+  for (const std::string& path : options.output_paths()) {
+    const std::filesystem::path real = std::filesystem::weakly_canonical(std::filesystem::absolute(path), absent);
+    if (absent || std::filesystem::is_other(real, absent) || seen.insert(real).second) continue;
+    throw Error("'{}' is named for two outputs", path).fix("give each its own file");
+  }
 }
 
 ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
@@ -218,7 +245,10 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   add_report_options(bench_command, options);
   CLI::App& generate_command = *app.add_subcommand("generate", "Continue a prompt with a language model");
   add_generate_options(generate_command, options);
-  for (CLI::App* command : {&run_command, &bench_command, &generate_command}) add_split_option(*command, options);
+  for (CLI::App* command : {&run_command, &bench_command, &generate_command}) {
+    add_split_option(*command, options);
+    command->add_flag("--no-verify", options.no_verify, "Load a package without comparing its weights' checksums");
+  }
 
   CLI::App& devices_command = *app.add_subcommand("devices", "List what this machine can run on");
   devices_command.add_flag("--json", options.json, "Print one JSON object, and nothing else");
@@ -233,10 +263,12 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
       fmt::print(stderr, "{}", app.help());
       return kBadCommandLine;
     }
+    refuse_unknown_command(app, argc, argv);
     app.parse(argc, argv);
     if (!devices_command && !is_check() && !package.command && options.cache_action.empty() && options.model.empty())
       throw CLI::RequiredError("MODEL");
     options.check();
+    refuse_shared_outputs(options);
     if (options.mode == kBackwardEntry) {
       options.entry = options.mode;
     } else if (!options.mode.empty() && options.emit != "ck-ir") {
@@ -284,7 +316,10 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
 int run_command_line(int argc, char** argv, const CompilerCommands* compiler) try {
   hold_closed_streams();
   try {
-    return dispatch(argc, argv, compiler);
+    ExitStatus status = kDone;
+    const InputFiles inputs;
+    inputs.during([&] { status = dispatch(argc, argv, compiler); });
+    return status;
   } catch (const std::system_error&) {
     flush_output();  // A long text fails while it is printed, and this says so more plainly.
     throw;

@@ -26,6 +26,12 @@ struct Options : TargetOptions {
   std::vector<std::string> expect;  // Each is FILE or NAME=FILE.
   std::string junit, reproduction = "rlxc-mismatch";
   std::optional<double> tolerance;
+
+  std::vector<std::string> output_paths() const {
+    std::vector<std::string> paths = {output, trace, report, junit};
+    std::erase(paths, "");
+    return paths;
+  }
 };
 
 struct CacheOutcome {

@@ -4,6 +4,7 @@
 #include "cli/common/ranks.h"
 #include "cli/common/standard_streams.h"
 #include "runtime/base/npy.h"
+#include "runtime/base/output_file.h"
 #include "runtime/session/world.h"
 
 namespace rlxc::cli {

@@ -10,14 +10,14 @@ namespace {
 
 Loaded compile_or_load(const Options& options, const CompilerCommands* compiler, CacheOutcome& cache) {
   std::error_code absent;
-  for (const std::string& path : {options.output, options.trace, options.report}) {
+  for (const std::string& path : options.output_paths()) {
     if (std::filesystem::equivalent(path, options.model, absent) ||
         std::filesystem::equivalent(path, options.weights, absent)) {
       throw Error("'{}' is the model", path).fix("write to another file");
     }
   }
 
-  const Package package = is_package(options.model) ? open_package(options.model) : Package();
+  const Package package = is_package(options.model) ? open_package(options.model, !options.no_verify) : Package();
   if (!Model::is_compiled(package)) {
     if (compiler) return compiler->compile_and_load(options, cache);
     try {
@@ -47,6 +47,7 @@ Loaded open_model(const Options& options, const CompilerCommands* compiler, Cach
   const World& world = World::current();
   if (options.tensor_parallel > 0) world.check_size(options.tensor_parallel);
   Loaded loaded = compile_or_load(options, compiler, cache);
+  for (const std::string& path : options.output_paths()) InputFiles::current().refuse_to_overwrite(path);
   if (options.tensor_parallel > 0) world.check_size(ranks_of(loaded.model.executable()));
   check_ranks_agree(loaded.model.executable());
   check_ranks_agree("weights or settings", std::to_string(loaded.checksum));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "runtime/base/output_file.h"
 #include "runtime/package/write.h"
 #include "runtime/session/model.h"
 
@@ -84,10 +85,10 @@ Report verify(const PackageOptions& options) {
     }
   };
   if (package.has_graph()) attempt([&] { package.graph_bytes(); });
-  for (const TensorEntry& tensor : package.tensors) attempt([&] { tensor.decode_checked(); });
+  for (const TensorEntry& tensor : package.tensors) attempt([&] { tensor.decode(); });
   for (const SidecarEntry& sidecar : package.sidecars) {
     attempt([&] {
-      sidecar.decode_checked();
+      sidecar.decode();
       if (Model::is_executable(sidecar)) check_executable(package, sidecar);
     });
   }
@@ -106,7 +107,7 @@ Report extract(const PackageOptions& options) {
   if (!entry) {
     throw Error("the package has no tensor or sidecar '{}'", options.entry).fix("list them with `rlxc inspect --json`");
   }
-  const Blob bytes = entry->decode_checked();
+  const Blob bytes = entry->decode();
   write_file(options.output, bytes.view());
   return describe_extracted(*entry, bytes.size(), options.output);
 }
@@ -114,15 +115,12 @@ Report extract(const PackageOptions& options) {
 Report convert(const PackageOptions& options) {
   const Package package = open_for_output(options);
   const Container container = chosen_container(options);
-  for (const TensorEntry& tensor : package.tensors) tensor.decode_checked();
-  for (const SidecarEntry& sidecar : package.sidecars) sidecar.decode_checked();
   return write_output(package, container, options);
 }
 
 Report tier(const PackageOptions& options) {
   const Package package = open_for_output(options);
   const Container container = chosen_container(options);
-  for (const SidecarEntry& sidecar : package.sidecars) sidecar.decode_checked();
   return write_output(with_tiers(package, options.tiers, options.output), container, options);
 }
 

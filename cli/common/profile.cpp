@@ -1,4 +1,5 @@
 #include "cli/common/profile.h"
+#include "runtime/base/output_file.h"
 
 #include <algorithm>
 
@@ -24,27 +25,29 @@ double median(std::vector<double> values) {
 Profile::Profile(const Executable& executable, Context& context, const Arrays& inputs, int runs)
     : executable_(executable), runs_(runs, std::vector<Interval>(executable.main.size())) {
   for (std::vector<Interval>& times : runs_) context.run(inputs, times);
-  bindings_ = context.bindings();
+  work_ = context.work();
 }
 
 std::string Profile::kernel_name(size_t step) const {
-  return name_of(executable_, executable_.main[step], choose_variant(executable_.main[step], bindings_));
+  return name_of(executable_, executable_.main[step], *work_[step].variant);
 }
 
 Json Profile::kernels() const {
   std::vector<Row> rows;
   for (size_t step = 0; step < executable_.main.size(); ++step) {
     const Executable::Dispatch& dispatch = executable_.main[step];
+    const Context::Work& work = work_[step];
+    if (work.calls == 0) continue;
     const auto known = std::ranges::find(rows, kernel_name(step), &Row::kernel);
     Row& row = known == rows.end() ? rows.emplace_back(Row{kernel_name(step)}) : *known;
     std::vector<double> seconds(runs_.size());
     std::ranges::transform(runs_, seconds.begin(),
                            [&](const auto& times) { return times[step].end - times[step].start; });
-    ++row.calls;
-    row.launches += count_launches({&dispatch, 1}, bindings_);
+    row.calls += work.calls;
+    row.launches += work.launches;
     row.seconds += median(seconds);
-    row.flops += static_cast<double>(dispatch.flops.evaluate(bindings_));
-    row.bytes += static_cast<double>(dispatch.bytes.evaluate(bindings_));
+    row.flops += work.flops;
+    row.bytes += work.bytes;
     row.sources.insert(row.sources.end(), dispatch.sources.begin(), dispatch.sources.end());
   }
   std::ranges::sort(rows, std::greater(), &Row::seconds);
@@ -85,7 +88,9 @@ std::string Profile::table() const {
 
 void Profile::write_trace(const std::string& path) const {
   Json events = Json::array();
-  for (size_t step = 0; const auto& [start, end] : runs_.back()) {
+  for (size_t step = 0; step < work_.size(); ++step) {
+    if (work_[step].calls == 0) continue;
+    const auto [start, end] = runs_.back()[step];
     events.push_back({{"name", kernel_name(step)},
                       {"ph", "X"},
                       {"pid", 1},
@@ -93,7 +98,6 @@ void Profile::write_trace(const std::string& path) const {
                       {"ts", start * 1e6},
                       {"dur", (end - start) * 1e6},
                       {"args", {{"sources", executable_.main[step].sources}}}});
-    ++step;
   }
   write_file(path, json_text({{"traceEvents", events}}));
 }

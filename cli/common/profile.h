@@ -20,7 +20,7 @@ class Profile {
   std::string kernel_name(size_t step) const;
 
   const Executable& executable_;
-  Bindings bindings_;
+  std::vector<Context::Work> work_;
   std::vector<std::vector<Interval>> runs_;
 };
 

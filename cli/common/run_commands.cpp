@@ -7,6 +7,7 @@
 #include "cli/common/profile.h"
 #include "cli/common/ranks.h"
 #include "cli/report/page.h"
+#include "runtime/base/output_file.h"
 #include "runtime/session/world.h"
 
 namespace rlxc::cli {

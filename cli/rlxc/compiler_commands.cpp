@@ -8,6 +8,7 @@
 #include "cli/rlxc/shared.h"
 #include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/graph/text_form.h"
+#include "runtime/base/output_file.h"
 #include "runtime/session/world.h"
 
 namespace rlxc::cli {
@@ -123,6 +124,7 @@ void cache(const Options& options) {
   if (disk.folder.empty())
     throw Error("there is no cache folder").fix("set HOME or RLXC_CACHE_DIR, or pass --cache-dir");
   const std::string& action = options.cache_action;
+  if (action == "clear") remove_if_damaged(disk.own_path("tuning", ".json"));
   const auto [entries, bytes] = disk.prune(action == "info" ? INT64_MAX : action == "prune" ? disk.capacity : 0);
   if (action == "clear" && entries > 0) {
     throw Error("{} entries in '{}' could not be removed", entries, disk.folder).fix("check the folder's permissions");
@@ -145,8 +147,7 @@ Compiler open_compiler(const Options& options) {
   load.rank = load.ranks > 1 ? World::current().rank : 0;
   load.adds_backward = options.entry == kBackwardEntry;
   Compiler compiler(options.model, load, options, parse_precision(options.precision));
-  for (const std::string& path : {options.output, options.trace, options.report, options.junit})
-    compiler.check_output(path);
+  for (const std::string& path : options.output_paths()) compiler.check_output(path);
   return compiler;
 }
 

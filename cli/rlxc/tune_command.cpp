@@ -15,6 +15,7 @@ void tune(const Options& given) {
   Compiler compiler = open_compiler(options);
   const std::string path = compiler.tuning_path();
   if (path.empty()) throw Error("there is no cache to keep the records in").fix("name a file with --tuning");
+  if (options.tuning.empty()) remove_if_damaged(path);
 
   // Only the device is kept, since the tuner loads the model twice more.
   Arrays inputs = read_inputs(options, onnx::parse_tensor_file);

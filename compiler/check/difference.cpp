@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+
+#include "runtime/base/error.h"
 
 namespace rlxc {
 namespace {
 
-constexpr double kSingleTolerance = 1e-4, kHalfTolerance = 1e-2, kByteTolerance = 5e-2;
+// In a normal sample, every size is within this many medians.
+constexpr double kMedians = 16, kOwnSizes = 4;
 
 double distance(Scalar got, Scalar expected, double scale) {
   if (got.integer != expected.integer) return HUGE_VAL;
@@ -14,21 +18,14 @@ double distance(Scalar got, Scalar expected, double scale) {
   return std::isfinite(got.real - expected.real) ? std::abs(got.real - expected.real) / scale : HUGE_VAL;
 }
 
-}  // namespace
-
-Difference compare(const Array& got, const Array& expected) {
+Difference find_worst(const Array& got, const Array& expected, const std::function<double(int64_t)>& error_at) {
   if (got.shape != expected.shape || is_float(got.dtype) != is_float(expected.dtype)) {
     return {HUGE_VAL, fmt::format("it is {}, not {}", got.type(), expected.type())};
   }
-  double scale = 0;
-  for (int64_t i = 0; i < expected.size(); ++i) {
-    if (std::isfinite(expected.get(i).real)) scale = std::max(scale, std::abs(expected.get(i).real));
-  }
-
   double worst = 0;
   int64_t position = 0;
   for (int64_t i = 0; i < got.size(); ++i) {
-    const double error = distance(got.get(i), expected.get(i), scale > 0 ? scale : 1);
+    const double error = error_at(i);
     if (error > worst) worst = error, position = i;
   }
   if (worst == 0) return {};
@@ -40,15 +37,32 @@ Difference compare(const Array& got, const Array& expected) {
                              shown(expected))};
 }
 
-double usual_tolerance(const Graph& compiled, Precision precision) {
-  double tolerance = precision == Precision::BF16 ? kByteTolerance
-                     : precision > Precision::F32 ? kHalfTolerance
-                                                  : kSingleTolerance;
-  for (const Node& node : compiled.nodes) {
-    if (node.type.dtype == DType::F16) tolerance = std::max(tolerance, kHalfTolerance);
-    if (node.type.dtype == DType::BF16 || node.has_layout<Int8Blocks>()) tolerance = kByteTolerance;
+}  // namespace
+
+Difference compare(const Array& got, const Array& expected, std::span<const double> slack, double usual_tolerance) {
+  return find_worst(got, expected, [&](int64_t i) {
+    const Scalar a = got.get(i), b = expected.get(i);
+    const double own = i < std::ssize(slack) ? slack[i] : 0;
+    const bool is_excused =
+        !is_float(got.dtype) && own > 0 && std::abs(a.as_real(got.dtype) - b.as_real(expected.dtype)) <= own;
+    return is_excused ? 0 : distance(a, b, std::max(std::abs(b.real), own / usual_tolerance));
+  });
+}
+
+Difference compare(const Array& got, const Array& expected) {
+  std::vector<double> sizes;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const double size = std::abs(expected.get(i).real);
+    if (size > 0 && std::isfinite(size)) sizes.push_back(size);
   }
-  return tolerance;
+  std::ranges::sort(sizes);
+  sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
+  if (sizes.empty()) sizes = {1};
+  const double typical = kMedians * sizes[(sizes.size() - 1) / 2];
+  return find_worst(got, expected, [&](int64_t i) {
+    const Scalar b = expected.get(i);
+    return distance(got.get(i), b, std::min(sizes.back(), std::max(typical, kOwnSizes * std::abs(b.real))));
+  });
 }
 
 }  // namespace rlxc

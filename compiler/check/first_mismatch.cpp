@@ -55,7 +55,7 @@ class Search {
     }
   }
 
-  std::optional<Mismatch> run(double tolerance) {
+  std::optional<Mismatch> run(const Arithmetic& arithmetic, double tolerance) {
     for (size_t step = 0; step < steps_.size(); ++step) {
       dispatch(steps_[step]);
       for (const Excerpt& excerpt : excerpts_[step]) {
@@ -63,7 +63,8 @@ class Search {
         Mismatch suspect{name_of(executable_, steps_[step], choose_variant(steps_[step], bindings_)),
                          steps_[step].sources};
         write_out(excerpt, suspect);
-        suspect.difference = compare(results_.at(excerpt.value), evaluate(suspect.graph, suspect.inputs)[0]);
+        const ExactArray exact = evaluate_with_slack(suspect.graph, suspect.inputs, arithmetic)[0];
+        suspect.difference = compare(results_.at(excerpt.value), to_array(exact), exact.slack, arithmetic.tolerance);
         if (suspect.difference.error > tolerance) return suspect;
       }
       std::erase_if(results_, [&](const auto& known) { return last_use_.at(known.first) <= step; });
@@ -152,8 +153,8 @@ class Search {
 
 std::optional<Mismatch> find_first_mismatch(const Compilation& compiled, const Executable& executable,
                                             const Device& device, const Arrays& inputs, const Bindings& bindings,
-                                            double tolerance) {
-  return Search(compiled, executable, device, inputs, bindings).run(tolerance);
+                                            const Arithmetic& arithmetic, double tolerance) {
+  return Search(compiled, executable, device, inputs, bindings).run(arithmetic, tolerance);
 }
 
 }  // namespace rlxc

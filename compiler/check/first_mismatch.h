@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/check/difference.h"
+#include "compiler/check/slack.h"
 #include "compiler/driver/compile.h"
 
 namespace rlxc {
@@ -18,6 +19,6 @@ struct Mismatch {
 // reads it.
 std::optional<Mismatch> find_first_mismatch(const Compilation& compiled, const Executable& executable,
                                             const Device& device, const Arrays& inputs, const Bindings& bindings,
-                                            double tolerance);
+                                            const Arithmetic& arithmetic, double tolerance);
 
 }  // namespace rlxc

@@ -67,16 +67,31 @@ Compiler::Compiler(Graph graph, std::string path, TargetOptions options, Precisi
       cache_(options_.for_device().cache) {}
 
 std::string Compiler::tuning_path() const {
-  const std::string folder = options_.for_device().cache.folder;
-  return !options_.tuning.empty() || folder.empty() ? options_.tuning : folder + "/tuning.json";
+  const DiskCache cache = options_.for_device().cache;
+  return !options_.tuning.empty() || cache.folder.empty() ? options_.tuning : cache.own_path("tuning", ".json");
+}
+
+// Those in the cache only make code quicker, so they stop no compile. A user who has none takes those of another.
+const TuningRecords& Compiler::records() {
+  if (records_) return *records_;
+  const std::filesystem::path own = tuning_path();
+  if (!options_.tuning.empty() || own.empty()) return records_.emplace(read_tuning_records(own));
+  try {
+    std::error_code absent;
+    return records_.emplace(
+        read_tuning_records(std::filesystem::exists(own, absent) ? own : own.parent_path() / "tuning.json"));
+  } catch (const Error& error) {
+    options_.warn(
+        fmt::format("tuning records are not used: {}; `rlxc cache clear` removes damaged ones", error.cause()));
+    return records_.emplace();
+  }
 }
 
 const Compilation& Compiler::compilation_for(const std::string& target, std::string_view entry) {
   const std::pair key(target, std::string(entry));
   if (const auto known = compilations_.find(key); known != compilations_.end()) return known->second;
   return compilations_
-      .try_emplace(key, graph(entry), find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr,
-                   read_tuning_records(tuning_path()))
+      .try_emplace(key, graph(entry), find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr, records())
       .first->second;
 }
 
@@ -152,6 +167,7 @@ void Compiler::check_output(const std::string& path) const {
   sources.insert(load_.kernel_paths.begin(), load_.kernel_paths.end());
   for (const auto& [name, weight] : graph_.weights) sources.insert(weight.file);
   refuse_to_overwrite(path, sources);
+  graph_.files.refuse_to_overwrite(path);
 }
 
 }  // namespace rlxc

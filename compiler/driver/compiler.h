@@ -28,6 +28,7 @@ class Compiler {
   void check_output(const std::string& path) const;  // Writing there must lose no input.
 
  private:
+  const TuningRecords& records();
   std::vector<Arrays> weights_of_other_ranks() const;
 
   std::string path_;
@@ -36,6 +37,7 @@ class Compiler {
   TargetOptions options_;
   Precision precision_;
   ExecutableCache cache_;
+  std::optional<TuningRecords> records_;
   std::map<std::pair<std::string, std::string>, Compilation> compilations_;  // By target and entry point.
 };
 

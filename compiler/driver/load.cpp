@@ -187,7 +187,12 @@ Graph load_file(const Blob& file, const std::string& path, const LoadOptions& op
   if (!options.ranges.empty()) {
     throw Error("graph text declares its own symbols").fix("edit its `symbol` lines in place of --dim");
   }
-  return custom::migrate_joined_outputs(parse_graph(bytes, fs::path(path).parent_path()));
+  Graph graph = custom::migrate_joined_outputs(parse_graph(bytes, fs::path(path).parent_path()));
+  // Graph text may name any file, but not while it passes for a format that may not.
+  for (const auto& [name, weight] : graph.weights) {
+    if (path.ends_with(".onnx") || path.ends_with(".gguf")) refuse_stray_link(weight.file, {path});
+  }
+  return graph;
 }
 
 }  // namespace
@@ -210,7 +215,9 @@ std::vector<custom::Definition> read_kernels(const LoadOptions& options) {
   return kernels;
 }
 
-Graph load_graph(const std::string& path, const LoadOptions& options) {
+namespace {
+
+Graph import_graph(const std::string& path, const LoadOptions& options) {
   if (path.empty() && options.kernel_paths.size() + options.kernel_texts.size() == 1) {
     refuse_rlx_options(options);
     return with_backward(custom::graph_of(read_kernels(options)[0], options.ranges), options);
@@ -238,6 +245,16 @@ Graph load_graph(const std::string& path, const LoadOptions& options) {
   } catch (const Error& error) {
     throw error.within("{}", path);
   }
+}
+
+}  // namespace
+
+Graph load_graph(const std::string& path, const LoadOptions& options) {
+  const InputFiles files;
+  Graph graph;
+  files.during([&] { graph = import_graph(path, options); });
+  graph.files = static_cast<const FileWatch&>(files);
+  return graph;
 }
 
 std::string to_ck_ir(const std::string& path, std::string_view mode, const decoder::Warn& warn) try {

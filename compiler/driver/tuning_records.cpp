@@ -1,10 +1,11 @@
 #include "compiler/driver/tuning_records.h"
 
 #include <filesystem>
+#include <fstream>
 
-#include "runtime/base/blob.h"
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
+#include "runtime/base/output_file.h"
 
 namespace rlxc {
 namespace {
@@ -30,10 +31,23 @@ TuningRecords parse_records(const nlohmann::json& file) try {
 
 TuningRecords read_tuning_records(const std::string& path) try {
   std::error_code unreachable;
-  return std::filesystem::exists(path, unreachable) ? parse_records(parse_json(Blob::map_file(path).view()))
-                                                    : TuningRecords();
+  if (!std::filesystem::exists(path, unreachable)) return {};
+  std::ifstream file(path);  // Not mapped, since `tune` replaces it.
+  if (!file || !std::filesystem::is_regular_file(path, unreachable)) {
+    throw Error("it is not a file that can be read").fix("name another with --tuning");
+  }
+  return parse_records(parse_json(std::string(std::istreambuf_iterator<char>(file), {})));
 } catch (const Error& error) {
   throw error.within("{}", path);
+}
+
+void remove_if_damaged(const std::string& path) try { read_tuning_records(path); } catch (const Error&) {
+  std::error_code kept;
+  if (!std::filesystem::is_regular_file(path, kept)) return;
+  const nlohmann::json file = nlohmann::json::parse(std::ifstream(path), nullptr, false);
+  const bool is_later =
+      file.contains("rlxc_tuning") && file["rlxc_tuning"].is_number() && file["rlxc_tuning"] > kRecordsVersion;
+  if (!is_later) std::filesystem::remove(path, kept);
 }
 
 void save_tuning(const std::string& path, const TuningRecords::key_type& architecture, const Tuning& tuning) {

@@ -17,6 +17,8 @@ inline TuningRecords::key_type records_key(const std::string& target, const std:
 
 TuningRecords read_tuning_records(const std::string& path);  // None, if there is no such file.
 
+void remove_if_damaged(const std::string& path);  // Records of a later version are not.
+
 // Adds to the file, in place of what it says of the same kinds.
 void save_tuning(const std::string& path, const TuningRecords::key_type& architecture, const Tuning& tuning);
 

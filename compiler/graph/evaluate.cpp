@@ -30,24 +30,12 @@ Bindings bind_symbols(const Graph& graph, const Arrays& inputs) {
   return bindings;
 }
 
-ExactArray compute(const Node& node, const Bindings& bindings, const std::vector<ExactArray>& values) {
-  Evaluation e(node, bindings);
-  for (const NodeId input : node.inputs) e.inputs.push_back(&values[input]);
-  const OpInfo& row = info(node.op);
-  if (row.role == Role::Stored) return exact(Array::zeros(e.dtype, e.shape));
-  ExactArray result{e.dtype, e.shape, {}};
-  for_each_index(e.shape, [&](const Ints& index) {
-    result.elements.push_back(row.element ? row.element(e[0].dtype, e[0].at(index), e.inputs.back()->at(index))
-                                          : row.reference(e, index));
-  });
-  return result;
-}
-
 class Evaluator {
  public:
-  Evaluator(const Graph& graph, const Arrays& inputs)
+  Evaluator(const Graph& graph, const Arrays& inputs, const Observer& observe)
       : graph_(graph),
         inputs_(inputs),
+        observe_(observe),
         bindings_(bind_symbols(graph, inputs)),
         controls_(find_controls(graph)),
         trips_left_(controls_.size()),
@@ -63,18 +51,16 @@ class Evaluator {
     for (const Graph::Output& output : graph.outputs) last_use_[output.node] = graph.size();
   }
 
-  std::vector<Array> run() {
+  std::vector<ExactArray> run() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const bool jumps = graph_[id].op == OpKind::Loop || graph_[id].op == OpKind::Repeat;
       if (!jumps) run_node(id);
       if (is_control(graph_[id].op)) id = follow(graph_[id]);
     }
-    std::vector<Array> outputs;
+    std::vector<ExactArray> outputs;
     for (const Graph::Output& output : graph_.outputs) {
       load(output.node);
-      const ExactArray& value = values_[output.node];
-      const Array& array = outputs.emplace_back(Array::zeros(value.dtype, value.shape));
-      for (int64_t i = 0; i < array.size(); ++i) array.set(i, value.elements[i]);
+      outputs.push_back(values_[output.node]);
     }
     return outputs;
   }
@@ -88,11 +74,20 @@ class Evaluator {
     values_[id] = exact(node.op == OpKind::Input ? inputs_.at(name) : graph_.weights.at(name).array);
   }
 
+  ExactArray compute(const Node& node) const {
+    Evaluation e(node, bindings_);
+    for (const NodeId input : node.inputs) e.inputs.push_back(&values_[input]);
+    if (info(node.op).role == Role::Stored) return exact(Array::zeros(e.dtype, e.shape));
+    ExactArray result = evaluate_primitive(node.op, e);
+    if (observe_) observe_(graph_, node, e, result);
+    return result;
+  }
+
   void run_node(NodeId id) {
     const Node& node = graph_[id];
     if (is_given(node) || node.op == OpKind::Variable) return;
     for (const NodeId input : node.inputs) load(input);
-    values_[id] = compute(node, bindings_, values_);
+    values_[id] = compute(node);
     if (const auto target = node.overwritten(); target && has_effect(graph_, node)) values_[*target] = values_[id];
     for (const NodeId input : node.inputs) {
       if (last_use_[input] == id) values_[input] = {};
@@ -119,6 +114,7 @@ class Evaluator {
 
   const Graph& graph_;
   const Arrays& inputs_;
+  const Observer& observe_;
   Bindings bindings_;
   std::vector<ControlNode> controls_;
   Ints trips_left_;
@@ -128,8 +124,30 @@ class Evaluator {
 
 }  // namespace
 
+ExactArray evaluate_primitive(OpKind primitive, const Evaluation& e) {
+  const OpInfo& row = info(primitive);
+  ExactArray result{e.dtype, e.shape, {}};
+  for_each_index(e.shape, [&](const Ints& index) {
+    result.elements.push_back(row.element ? row.element(e[0].dtype, e[0].at(index), e.inputs.back()->at(index))
+                                          : row.reference(e, index));
+  });
+  return result;
+}
+
+Array to_array(const ExactArray& value) {
+  Array array = Array::zeros(value.dtype, value.shape);
+  for (int64_t i = 0; i < array.size(); ++i) array.set(i, value.elements[i]);
+  return array;
+}
+
+std::vector<ExactArray> evaluate_exactly(const Graph& graph, const Arrays& inputs, const Observer& observe) {
+  return Evaluator(rewrite(graph, decompose), inputs, observe).run();
+}
+
 std::vector<Array> evaluate(const Graph& graph, const Arrays& inputs) {
-  return Evaluator(rewrite(graph, decompose), inputs).run();
+  std::vector<Array> outputs;
+  for (const ExactArray& value : evaluate_exactly(graph, inputs)) outputs.push_back(to_array(value));
+  return outputs;
 }
 
 }  // namespace rlxc

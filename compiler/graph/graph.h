@@ -7,6 +7,7 @@
 
 #include "compiler/graph/attributes.h"
 #include "runtime/base/array.h"
+#include "runtime/base/mapped_file.h"
 
 namespace rlxc {
 
@@ -109,6 +110,7 @@ class Graph {
   std::vector<Requirement> requirements;
   std::map<std::string, Weight, std::less<>> weights;
   Blobs sidecars;      // What travels with the model, such as its tokenizer.
+  FileWatch files;     // Those that it was read from.
   std::string source;  // Given to the nodes that are added next.
 
   std::shared_ptr<const Graph> backward;  // The entry point of that name, if the model has one.

@@ -12,6 +12,7 @@ struct ExactArray {
   DType dtype = DType::F32;
   Ints shape;
   std::vector<Scalar> elements;
+  std::vector<double> slack = {};  // By element, or empty. Only compiler/check/slack.h gives it any.
 
   // `index` may have more axes than this array, and broadcasts over those of extent 1.
   Scalar at(const Ints& index) const;

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "compiler/check/difference.h"
+#include "compiler/check/slack.h"
 #include "compiler/driver/kernel_set.h"
 #include "compiler/kernel/lower.h"
 
@@ -93,7 +94,7 @@ std::optional<Tuner::Candidate> Tuner::next_candidate(Kind& kind) {
 }
 
 void Tuner::check_outputs(Contestant& contestant) const {
-  const double tolerance = usual_tolerance(compilation_.graph(), target_.precision);
+  const double tolerance = Arithmetic(compilation_.graph(), target_).tolerance;
   for (size_t i = 0; const Array& output : contestant.context.run(inputs_)) {
     const Difference difference = compare(output, expected_[i++]);
     if (difference.error > tolerance) throw Error("{}", difference.detail).fix("nothing: the candidate is dropped");

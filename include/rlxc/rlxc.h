@@ -53,8 +53,8 @@ RLXC_API const char* rlxc_last_error(void);
 /* ---- Models ---- */
 
 /* NULL, or a NULL-terminated list of the command line's options without their dashes: "target=cuda,cpu", "arch=A",
- * "device=N", "threads=N", "no-fallback", "no-cache", "cache-dir=DIR" and, to compile, "precision=P", "weights=PATH",
- * "quantize=Q", "dim=NAME=N" or "dim=NAME=LOW..HIGH", and "kernel=PATH" or "kernel-text=TEXT". */
+ * "device=N", "threads=N", "no-fallback", "no-verify", "no-cache", "cache-dir=DIR" and, to compile, "precision=P",
+ * "weights=PATH", "quantize=Q", "dim=NAME=N" or "dim=NAME=LOW..HIGH", and "kernel=PATH" or "kernel-text=TEXT". */
 typedef const char* const* rlxc_options;
 
 typedef struct {
@@ -135,7 +135,8 @@ RLXC_API rlxc_status rlxc_package_open(const char* path, rlxc_package** package)
 RLXC_API void rlxc_package_free(rlxc_package* package);
 /* The tensors, then the sidecars. */
 RLXC_API const rlxc_entry* rlxc_package_entries(const rlxc_package* package, size_t* count);
-/* The decoded bytes of an entry, which stay until the package is freed. Those stored raw are not copied. */
+/* The decoded bytes of an entry, which stay until the package is freed. Its checksum is compared. Those stored
+ * raw are not copied, so their file must not be written to. */
 RLXC_API rlxc_status rlxc_package_read(rlxc_package* package, size_t entry, const void** data, size_t* size);
 
 /* ---- Compiling: only in librlxc ---- */

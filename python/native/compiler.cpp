@@ -79,19 +79,9 @@ Source bind_source(const GraphBuilder& builder, const std::map<std::string, nb::
   return {std::move(graph)};
 }
 
-// The CPU reads weights in place. Copying those that `init` left frees the model from its file or its caller's tensors.
-void copy_weights(const Model& model) {
-  for (size_t id = 0; model.device().is_host() && id < model.constants().size(); ++id) {
-    const Region& region = model.constants()[id];
-    if (region.memory && model.executable().values[id].storage == Executable::Storage::Weight) {
-      region.memory->point_at(Blob::copy(region.memory->host.view()));
-    }
-  }
-}
-
 Runner compile_source(const Source& source, const Options& options, std::string_view entry) {
   Loaded loaded = load_model(Compiler(source.graph, source.path, options, options.precision).source(entry), options);
-  if (!source.graph.backward) copy_weights(loaded.model);  // Otherwise Training does, once for both entry points.
+  if (!source.graph.backward) loaded.model.copy_weights();  // Otherwise Training does, once for both entry points.
   return Runner(std::move(loaded));
 }
 

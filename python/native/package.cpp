@@ -38,7 +38,9 @@ void write_copy(const Package& package, const nb::bytes& file) {
 void bind_package(nb::module_& module) {
   module.def("is_package", [](const nb::bytes& file) { return is_package(path_of(file)); });
   nb::class_<Package>(module, "Package")
-      .def_static("open", [](const nb::bytes& file) { return open_package(path_of(file)); })
+      .def_static(
+          "open", [](const nb::bytes& file, bool verifies) { return open_package(path_of(file), verifies); }, nb::arg(),
+          nb::arg() = true)
       .def_prop_ro("is_compiled", Model::is_compiled)
       .def_prop_ro("has_backward", Model::has_backward)
       .def("with_weights", with_tensors)

@@ -154,11 +154,20 @@ def devices() -> list[Device]:
 
 
 def load(
-    path: Path, target: Target = "auto", *, device: int | None = None, threads: int | None = None, fallback: bool = True
+    path: Path,
+    target: Target = "auto",
+    *,
+    device: int | None = None,
+    threads: int | None = None,
+    fallback: bool = True,
+    verify: bool = True,
 ) -> Model:
-    """Loads a package. It holds machine code, so this means trusting it, as with a shared library."""
+    """Loads a package. It holds machine code, so this means trusting it, as with a shared library.
+
+    With `verify=False`, the checksums of its weights are not compared.
+    """
     options = make_options(target, device=device, threads=threads, fallback=fallback)
-    package = _native.Package.open(encode_path(path))
+    package = _native.Package.open(encode_path(path), bool(verify))
     main = _native.load(package, options)
     backward = _native.load(package, options, "backward") if package.has_backward else None
     return Model(main, backward, lambda path, weights: package.with_weights(weights).write(path))

@@ -19,18 +19,19 @@ class Blob {
     return {{std::shared_ptr<void>(), static_cast<std::byte*>(start)}, size};
   }  // Owns nothing.
   static Blob copy(std::string_view bytes);
-  static Blob map_file(const std::string& path);  // Read-only.
+  static Blob map_file(const std::string& path);  // Read-only. See mapped_file.h for what happens if it changes.
 
   std::byte* data() const { return start_.get(); }
   size_t size() const { return size_; }
   std::string_view view() const { return {reinterpret_cast<const char*>(data()), size_}; }
   bool contains(uint64_t offset, uint64_t size) const { return offset <= size_ && size <= size_ - offset; }
   Blob slice(uint64_t offset, uint64_t size) const;
+  bool is_mapped_file() const;
   void populate() const;       // Maps its pages now, so that reading them later does not fault.
   void release_pages() const;  // If they are a file's, from which they come back when they are read.
 
  private:
-  static Blob own_mapping(void* start, size_t size, bool is_file);
+  friend class FileWatch;
 
   std::shared_ptr<std::byte> start_;
   size_t size_ = 0;
@@ -39,25 +40,7 @@ class Blob {
 using Blobs = std::map<std::string, Blob, std::less<>>;
 
 uint64_t checksum(std::string_view bytes);  // XXH3, 64 bits.
-
-// Writes under a temporary name and renames on commit, so that nobody ever sees or maps half a file.
-class OutputFile {
- public:
-  explicit OutputFile(std::string path);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
-
-  void write(std::string_view bytes);
-  void commit();
-
- private:
-  [[noreturn]] void fail() const;
-
-  std::string path_, temporary_;
-  int descriptor_ = -1;
-};
-
-void write_file(const std::string& path, std::string_view bytes);
+// The same, without keeping a file's pages mapped.
+uint64_t checksum_in_passing(const Blob& bytes);
 
 }  // namespace rlxc

@@ -11,6 +11,7 @@
 #include <map>
 
 #include "runtime/base/blob.h"
+#include "runtime/base/output_file.h"
 #include "runtime/base/text.h"
 
 namespace rlxc {
@@ -21,9 +22,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kExtension = ".rlxc-cache";
 constexpr time_t kAbandonedSeconds = 3600;  // An unfinished entry this old has lost its writer.
 
-std::string path_of(const std::string& folder, const std::string& name) {
-  return fmt::format("{}/{}{}", folder, name, kExtension);
-}
+bool is_foreign(const struct stat& status) { return status.st_uid != geteuid(); }
 
 std::string header(std::string_view name, std::string_view bytes) {
   return fmt::format("rlxc-cache 1 {} {:016x} {:016x}\n", name, bytes.size(), checksum(bytes));
@@ -70,17 +69,31 @@ std::string DiskCache::name_for(const std::vector<std::string_view>& dependencie
 std::vector<std::string> DiskCache::names() const {
   std::vector<std::string> names;
   for (const fs::path& path : own_files(folder)) {
-    if (path.extension() == kExtension) names.push_back(path.stem());
+    if (path.extension() == kExtension) names.push_back(path.stem().stem());
   }
   return names;
 }
 
-// Read, not mapped: a file that shrinks under a mapping would end the process.
+std::string DiskCache::own_path(std::string_view stem, std::string_view extension) const {
+  const std::string shared = fmt::format("{}/{}{}", folder, stem, extension),
+                    personal = fmt::format("{}/{}.{}{}", folder, stem, geteuid(), extension);
+  struct stat status{};
+  const bool is_taken = lstat(shared.c_str(), &status) == 0 && is_foreign(status);
+  return is_taken || (lstat(personal.c_str(), &status) == 0 && !is_foreign(status)) ? personal : shared;
+}
+
 std::optional<std::string> DiskCache::read(const std::string& name) const {
-  const int file = folder.empty() ? -1 : ::open(path_of(folder, name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (folder.empty()) return {};
+  std::optional<std::string> own = read_entry(own_path(name, kExtension), name);
+  if (own) return own;
+  return read_entry(fmt::format("{}/{}{}", folder, name, kExtension), name);
+}
+
+std::optional<std::string> DiskCache::read_entry(const std::string& path, const std::string& name) const {
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return {};
   struct stat status{};
-  const bool is_trusted = fstat(file, &status) == 0 && (status.st_uid == geteuid() || status.st_uid == 0);
+  const bool is_trusted = fstat(file, &status) == 0 && (!is_foreign(status) || status.st_uid == 0);
   std::string whole(is_trusted ? std::min(status.st_size, capacity) : 0, '\0');
   whole.resize(std::max<ssize_t>(::read(file, whole.data(), whole.size()), 0));
   futimens(file, nullptr);  // Marks it as used, where the folder allows.
@@ -93,7 +106,7 @@ void DiskCache::write(const std::string& name, std::string_view bytes) const try
   if (folder.empty()) throw Error("none of RLXC_CACHE_DIR, XDG_CACHE_HOME and HOME is set");
   std::error_code reported_below;
   fs::create_directories(folder, reported_below);
-  write_file(path_of(folder, name), header(name, bytes).append(bytes));
+  write_file(own_path(name, kExtension), header(name, bytes).append(bytes));
   prune(capacity);
 } catch (const Error& error) {
   static std::atomic_flag has_warned;
@@ -105,7 +118,7 @@ DiskCache::Usage DiskCache::prune(int64_t most_bytes) const {
   Usage usage;
   for (const fs::path& path : own_files(folder)) {
     struct stat status{};
-    if (lstat(path.c_str(), &status) != 0) continue;
+    if (lstat(path.c_str(), &status) != 0 || (is_foreign(status) && geteuid() != 0)) continue;
     if (path.extension() == kExtension) {
       by_age.emplace(std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec), std::pair(path, status.st_size));
       usage = {usage.entries + 1, usage.bytes + status.st_size};

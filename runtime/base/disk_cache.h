@@ -25,12 +25,20 @@ struct DiskCache {
   static std::string name_for(const std::vector<std::string_view>& dependencies);
   std::vector<std::string> names() const;
 
+  // Where this user keeps a file. If another has taken its name, which a sticky folder lets nobody else replace, the
+  // user's id follows the stem.
+  std::string own_path(std::string_view stem, std::string_view extension) const;
+
   // Entries hold machine code, so only this user's and root's are read.
   std::optional<std::string> read(const std::string& name) const;
   void write(const std::string& name, std::string_view bytes) const;
 
   // Removes the entries that were used least recently, until `most_bytes` hold the rest, and returns what is left.
+  // Only root counts those of other users.
   Usage prune(int64_t most_bytes) const;
+
+ private:
+  std::optional<std::string> read_entry(const std::string& path, const std::string& name) const;
 };
 
 }  // namespace rlxc

@@ -1,5 +1,7 @@
 #include "runtime/base/file_checks.h"
 
+#include <algorithm>
+
 namespace rlxc {
 namespace {
 
@@ -30,6 +32,22 @@ void refuse_spoiled_file(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
     throw Error("it is UTF-16 text").fix("save it as UTF-8");
   }
+}
+
+void refuse_stray_link(const std::filesystem::path& file, const std::vector<std::filesystem::path>& model_files) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  const fs::path real = fs::canonical(file, absent);
+  if (absent) return;  // Opening it will say so.
+  const auto holds_it = [&](const fs::path& folder) {
+    return !folder.empty() && std::ranges::mismatch(folder, real).in1 == folder.end();
+  };
+  for (const fs::path& model : model_files) {
+    if (holds_it(fs::canonical(model.parent_path() / ".", absent))) return;
+    if (fs::is_regular_file(model, absent) && holds_it(fs::canonical(model, absent).parent_path())) return;
+  }
+  throw Error("'{}' leads to '{}', outside the model's folder", file.string(), real.string())
+      .fix("if that file belongs to the model, put it or a hard link to it in the folder, as `cp -rL` does");
 }
 
 }  // namespace rlxc

@@ -2,6 +2,9 @@
 
 // The things that people get in place of the file that they wanted.
 
+#include <filesystem>
+#include <vector>
+
 #include "runtime/base/error.h"
 
 namespace rlxc {
@@ -11,5 +14,9 @@ void refuse_failed_download(std::string_view bytes);
 
 // The same, and for any markup or UTF-16. Raw bytes may look like those by chance.
 void refuse_spoiled_file(std::string_view bytes);
+
+// For a file that a model brings along, and whose bytes may end up in a package. Throws if links lead it out of the
+// folder of `model_files`, and out of the folders that those themselves resolve to, as in a Hugging Face cache.
+void refuse_stray_link(const std::filesystem::path& file, const std::vector<std::filesystem::path>& model_files);
 
 }  // namespace rlxc

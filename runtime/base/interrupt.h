@@ -20,4 +20,14 @@ class InterruptHook {
   const InterruptHook* outer_;
 };
 
+// While one lives, a SIGINT, SIGTERM or SIGHUP that would end the process makes `InterruptHook::poll` throw, so that
+// destructors remove temporary files. It ends the process when the last one goes. A host's own handlers are left alone.
+class DeferredSignals {
+ public:
+  DeferredSignals();
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+  ~DeferredSignals();
+};
+
 }  // namespace rlxc

@@ -36,6 +36,9 @@ LanguageModel::LanguageModel(const Model& model) : model(model) {
   context = ports->context;
   most_tokens = executable.values[ports->tokens].type.shape[1].range().max;
   vocabulary = ports->vocabulary;
+  FileWatch files;
+  for (const auto& [name, bytes] : model.sidecars) files.add(bytes);
+  files.check();
   if (model.sidecars.contains(kGenerationSidecar)) read_generation(model.sidecars.at(kGenerationSidecar), *this);
 
   if (model.sidecars.contains(kTokenizerSidecar)) try {
@@ -46,6 +49,7 @@ LanguageModel::LanguageModel(const Model& model) : model(model) {
     } catch (const Error& error) {
       no_tokenizer_ = error.within("{}", kTokenizerSidecar);
     }
+  files.check();
 
   // Every token reads every weight, so there is nothing to gain from faulting them in one by one.
   for (const Region& constant : model.constants()) {

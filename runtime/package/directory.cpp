@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <set>
 
-#include "runtime/package/package.h"
+#include "runtime/base/output_file.h"
+#include "runtime/package/metadata.h"
 
 namespace rlxc {
 namespace {
@@ -26,12 +29,33 @@ fs::path real_path(const std::string& path) {
   return real.has_filename() ? real : real.parent_path();
 }
 
-bool is_replaceable(const fs::path& path) try {
-  if (!fs::is_directory(path)) return false;
-  if (!fs::is_empty(path)) open_package(path);
-  return true;
+// Those that the folder's manifest names. None if it is neither empty nor a package.
+std::optional<std::set<std::string>> files_of_package(const fs::path& path) try {
+  if (!fs::is_directory(path)) return {};
+  const std::vector<std::string> named =
+      fs::is_empty(path) ? Package().parsed_members : open_package(path).parsed_members;
+  return std::set(named.begin(), named.end());
 } catch (const Error&) {
-  return false;
+  return {};
+}
+
+void refuse_to_lose_files(const fs::path& old, const std::vector<NewMember>& members, const std::string& path) {
+  const std::optional<std::set<std::string>> own = files_of_package(old);
+  if (!own) {
+    throw Error("'{}' exists, and is neither an empty folder nor a package in one", path).fix("give -o another name");
+  }
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(old)) {
+    const std::string name = file.path().lexically_relative(old);
+    if (fs::is_directory(file.symlink_status()) || own->contains(name)) continue;
+    if (file.is_regular_file()) {
+      const Blob bytes = Blob::map_file(file.path());
+      const auto same = std::ranges::find(members, name, &NewMember::path);
+      if (same != members.end() && same->pieces.size() == 1 && same->pieces[0].view() == bytes.view()) continue;
+      if (name == kGraphIoPath && bytes.view() == kEmptyGraphIo) continue;
+    }
+    throw Error("'{}' also holds '{}', which is not part of its package and would be lost", path, name)
+        .fix("move that out, or give -o another name");
+  }
 }
 
 // Leaves the old folder in the scratch folder, which removes it.
@@ -61,18 +85,18 @@ ScratchFolder::~ScratchFolder() {
 void write_directory(const std::vector<NewMember>& members, const std::string& path) try {
   const fs::path target = real_path(path);
   const bool exists = fs::exists(target);
-  if (exists && !is_replaceable(target)) {
-    throw Error("'{}' exists, and is neither an empty folder nor a package in one", path).fix("give -o another name");
-  }
+  if (exists) refuse_to_lose_files(target, members, path);
   const ScratchFolder scratch(path);
   const fs::path fresh = scratch.file("package");
   for (const NewMember& member : members) {
     fs::create_directories((fresh / member.path).parent_path());
     if (member.path.ends_with('/')) continue;
-    OutputFile file(fresh / member.path);
-    for (const Blob& piece : member.pieces) file.write(piece.view());
-    file.commit();
+    write_pieces(member.pieces, fresh / member.path);
   }
+  for (const fs::path& file : fs::recursive_directory_iterator(fresh)) {
+    copy_permissions(target / file.lexically_relative(fresh), file);
+  }
+  copy_permissions(target, fresh);
   exists ? replace(target, fresh) : fs::rename(fresh, target);
 } catch (const fs::filesystem_error& error) {
   throw cannot_write(path, error.code().message());

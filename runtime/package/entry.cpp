@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "runtime/base/mapped_file.h"
 #include "runtime/package/blocks.h"
 #include "runtime/package/scheme.h"
 #include "runtime/package/zstd_frame.h"
@@ -12,7 +13,7 @@ namespace {
 
 constexpr uint64_t kMaxUnstatedLength = uint64_t{1} << 30, kMaxElements = uint64_t{1} << 48;
 
-std::string checksum_text(const Blob& bytes) { return fmt::format("{:016x}", checksum(bytes.view())); }
+std::string checksum_text(const Blob& bytes) { return fmt::format("{:016x}", checksum_in_passing(bytes)); }
 
 Blocks blocks_of(const Entry& entry) {
   Blocks blocks(entry.stored.view());
@@ -38,7 +39,8 @@ Entry Entry::of(std::string name, const Blob& bytes) {
           .length = bytes.size(),
           .raw_length = bytes.size(),
           .checksum = checksum_text(bytes),
-          .stored = bytes};
+          .stored = bytes,
+          .is_trusted = true};
 }
 
 Blob Entry::view() const {
@@ -48,27 +50,25 @@ Blob Entry::view() const {
 }
 
 Blob Entry::decode() const try {
-  if (codec == Codec::None) return stored;
-  return codec == Codec::Zstd ? decode_frame(*this) : blocks_of(*this).decode();
+  Blob bytes = stored;
+  FileWatch(stored).during([&] {
+    if (codec != Codec::None) bytes = codec == Codec::Zstd ? decode_frame(*this) : blocks_of(*this).decode();
+    if (!checksum || is_trusted) return;
+    const std::string actual = checksum_text(bytes);
+    if (actual != *checksum) throw damaged_package("its checksum is {}, not {}", actual, *checksum);
+  });
+  return bytes;
 } catch (const Error& error) {
   throw error.within("'{}'", name);
 }
 
-Blob Entry::copy() const { return codec == Codec::None ? Blob::copy(stored.view()) : decode(); }
+Blob Entry::copy() const { return codec == Codec::None ? Blob::copy(decode().view()) : decode(); }
 
 Blob Entry::decode_block(uint64_t index) const try {
   if (codec != Codec::ZstdBlocks) throw Error("codec {} has no blocks", codec).fix("decode the whole of it");
   return blocks_of(*this).decode(index);
 } catch (const Error& error) {
   throw error.within("'{}'", name);
-}
-
-Blob Entry::decode_checked() const {
-  Blob bytes = decode();
-  if (!checksum) return bytes;
-  const std::string actual = checksum_text(bytes);
-  if (actual != *checksum) throw damaged_package("'{}': its checksum is {}, not {}", name, actual, *checksum);
-  return bytes;
 }
 
 void Entry::prefetch() const {

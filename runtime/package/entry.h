@@ -26,17 +26,17 @@ struct Entry {
   std::optional<uint64_t> raw_length;   // Decoded. Once a package is open, absent only where nothing tells it.
   std::optional<std::string> checksum;  // Of the decoded bytes.
   Blob stored;
+  bool is_trusted = false;  // If so, decoding does not compare the checksum.
 
   // A hot entry with a checksum.
   static Entry of(std::string name, const Blob& bytes);
 
   bool is_mappable() const { return tier == Tier::Hot && codec == Codec::None; }
-  Blob view() const;    // Without a copy: an error unless it is mappable.
-  Blob decode() const;  // Without a copy if it is not compressed, and then read-only.
+  Blob view() const;    // Unchecked, and without a copy: an error unless it is mappable.
+  Blob decode() const;  // Checked. Without a copy if it is not compressed, and then read-only.
   Blob copy() const;    // Decoded, in memory of its own.
   Blob decode_block(uint64_t index) const;
-  Blob decode_checked() const;  // The only reader that compares the checksum, if there is one.
-  void prefetch() const;        // Hints that the stored bytes will soon be read.
+  void prefetch() const;  // Hints that the stored bytes will soon be read.
 };
 
 struct TensorEntry : Entry {
@@ -69,6 +69,10 @@ class EntryTable {
       throw damaged_package("{} '{}' is listed twice", noun_, row.name);
     }
     rows_.push_back(std::move(row));
+  }
+
+  void trust() {
+    for (Row& row : rows_) row.is_trusted = true;
   }
 
   const Row* find(std::string_view name) const {

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "runtime/base/file_checks.h"
+#include "runtime/base/mapped_file.h"
+#include "runtime/base/output_file.h"
 #include "runtime/base/text.h"
 #include "runtime/package/damage.h"
+#include "runtime/package/metadata.h"
 
 namespace rlxc {
 
@@ -24,11 +28,8 @@ Members Members::of_directory(const std::string& root) {
 // Where a directory's member really is, or "" if it is absent.
 std::string Members::resolve(const std::string& path) const {
   std::error_code absent;
-  const fs::path real = fs::canonical(fs::path(root_) / path, absent);
-  if (!absent && !is_safe_member_path(real.lexically_relative(root_).native())) {
-    throw Error("member '{}' is a link that leaves the package", path).fix("copy the package with `cp -rL`");
-  }
-  return real;
+  refuse_stray_link(fs::path(root_) / path, {fs::path(root_) / kManifestPath});
+  return fs::canonical(fs::path(root_) / path, absent);
 }
 
 std::optional<Blob> Members::find(const std::string& path) const {
@@ -54,11 +55,13 @@ std::vector<std::string> Members::paths() const try {
   std::vector<std::string> paths;
   for (const auto& [path, bytes] : archive_) paths.push_back(path);
   if (root_.empty()) return paths;
-  for (const fs::directory_entry& file : fs::recursive_directory_iterator(root_)) {
-    const std::string path = file.path().lexically_relative(root_);
-    if (!file.is_directory()) {
+  for (fs::recursive_directory_iterator file(root_), end; file != end; ++file) {
+    const std::string path = file->path().lexically_relative(root_);
+    if (file->path().filename().native().starts_with('.')) {
+      file.disable_recursion_pending();
+    } else if (!file->is_directory()) {
       paths.push_back(path);
-    } else if (fs::is_empty(file)) {
+    } else if (fs::is_empty(*file)) {
       paths.push_back(path + "/");
     }
   }
@@ -66,6 +69,16 @@ std::vector<std::string> Members::paths() const try {
   return paths;
 } catch (const fs::filesystem_error& error) {
   throw Error("cannot list '{}': {}", root_, error.code().message()).fix("make all of it readable");
+}
+
+void write_pieces(const std::vector<Blob>& pieces, const std::string& path) {
+  FileWatch sources;
+  for (const Blob& piece : pieces) sources.add(piece);
+  OutputFile file(path);
+  sources.during([&] {
+    for (const Blob& piece : pieces) file.write(piece.view());
+  });
+  file.commit();
 }
 
 }  // namespace rlxc

@@ -22,7 +22,7 @@ class Members {
   std::optional<Blob> find(const std::string& path) const;
   Blob at(const std::string& path) const;
   bool has_folder(const std::string& path) const;
-  std::vector<std::string> paths() const;  // Sorted.
+  std::vector<std::string> paths() const;  // Sorted, and without a directory's hidden files, such as .git.
 
  private:
   std::string resolve(const std::string& path) const;
@@ -36,5 +36,8 @@ struct NewMember {
   std::string path;
   std::vector<Blob> pieces;
 };
+
+// No file appears if one that a piece lies in has changed.
+void write_pieces(const std::vector<Blob>& pieces, const std::string& path);
 
 }  // namespace rlxc

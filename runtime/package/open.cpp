@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "runtime/base/file_checks.h"
+#include "runtime/base/mapped_file.h"
 #include "runtime/package/bincode.h"
 #include "runtime/package/metadata.h"
 #include "runtime/package/zip_archive.h"
@@ -162,15 +163,21 @@ Package read_package(const Blob& file) {
   throw Error("it is not a package").fix("give a package, such as `rlxc MODEL -o` writes");
 }
 
-Package open_package(const std::string& path) {
+Package open_package(const std::string& path, bool verifies) {
+  const InputFiles files;
   std::error_code absent;
   const bool is_directory = fs::is_directory(path, absent);
   const Blob file = is_directory ? Blob() : Blob::map_file(path);
+  Package package;
   try {
-    return is_directory ? read_members(Container::Directory, Members::of_directory(path)) : read_package(file);
+    files.during([&] {
+      package = is_directory ? read_members(Container::Directory, Members::of_directory(path)) : read_package(file);
+    });
   } catch (const Error& error) {
     throw error.within("{}", path);
   }
+  if (!verifies) package.tensors.trust(), package.sidecars.trust();
+  return package;
 }
 
 }  // namespace rlxc

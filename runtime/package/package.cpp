@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/base/thread_pool.h"
+
 namespace rlxc {
 namespace {
 
@@ -21,6 +23,22 @@ std::string to_string(Container container) { return std::array{"flat", "zip", "d
 Blob Package::graph_bytes() const {
   if (has_graph() && graph.size() > 0) return graph;
   throw Error("the package holds no graph").fix("give the model that its weights belong to");
+}
+
+std::vector<Array> decode_tensors(const std::vector<const TensorEntry*>& tensors) {
+  constexpr uint64_t kWorthAThread = 1 << 18;
+  std::vector<Array> arrays(tensors.size());
+  std::vector<size_t> large;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    // Blocks are shared out by their own decoder.
+    if (tensors[i]->length >= kWorthAThread && tensors[i]->codec != Codec::ZstdBlocks && !tensors[i]->is_trusted) {
+      large.push_back(i);
+    } else {
+      arrays[i] = tensors[i]->array();
+    }
+  }
+  if (!large.empty()) in_parallel(large.size(), [&](size_t i) { arrays[large[i]] = tensors[large[i]]->array(); });
+  return arrays;
 }
 
 Arrays Package::arrays() const {

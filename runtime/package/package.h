@@ -68,11 +68,15 @@ struct Package {
   std::vector<const TensorEntry*> tensors_placed_on(uint32_t rank) const;
 };
 
+// Each one's `array()`, with the checksums compared in parallel.
+std::vector<Array> decode_tensors(const std::vector<const TensorEntry*>& tensors);
+
 // Whether it is a folder with a manifest, or a file that starts as a package does.
 bool is_package(const std::string& path);
 
-// Maps the package and checks its index against it. No tensor's bytes are touched.
-Package open_package(const std::string& path);
+// Maps the package and checks its index against it. No tensor's bytes are touched. Unless `verifies` is false, each
+// entry's checksum is compared when it is decoded.
+Package open_package(const std::string& path, bool verifies = true);
 // The same for a flat or ZIP package in memory. The result points into `file`.
 Package read_package(const Blob& file);
 

@@ -127,10 +127,9 @@ void write_flat(const Package& package, const std::string& path) {
   // Padding starts the data on a page, so that it can be used where it is mapped.
   header.string(within_limit(encode(toc, -(kFlatHeaderSize + encode(toc, 0).size()) % kPageSize)));
 
-  OutputFile file(path);
-  file.write(header.bytes());
-  for (const Blob& piece : data.pieces()) file.write(piece.view());
-  file.commit();
+  std::vector<Blob> pieces = data.pieces();
+  pieces.insert(pieces.begin(), Blob::copy(header.bytes()));
+  write_pieces(pieces, path);
 }
 
 void check_paths(const std::vector<NewMember>& members) {
@@ -184,6 +183,11 @@ Container container_for(const std::string& path) {
 }
 
 void write_package(const Package& package, const std::string& path, Container container) {
+  const auto check = [](const Entry& entry) {
+    if (!entry.is_trusted) entry.decode();
+  };
+  std::ranges::for_each(package.tensors, check);
+  std::ranges::for_each(package.sidecars, check);
   if (container == Container::Flat) return write_flat(package, path);
   if (container == Container::Directory) return write_directory(lay_out_members(package, container), path);
   std::error_code absent;

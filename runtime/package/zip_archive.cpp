@@ -1,5 +1,7 @@
 #include "runtime/package/zip_archive.h"
 
+#include "runtime/base/mapped_file.h"
+#include "runtime/base/output_file.h"
 #include "runtime/package/damage.h"
 
 #ifdef RLXC_LIBZIP
@@ -59,6 +61,26 @@ bool add_member(zip_t* archive, const NewMember& member, uint16_t alignment, uin
                                   ZIP_FL_LOCAL) == 0;
 }
 
+// To libzip, an empty archive that can be written.
+struct Sink {
+  OutputFile file;
+  std::exception_ptr failure = {};  // None may pass through libzip.
+
+  static zip_int64_t serve(void* self, void* data, zip_uint64_t size, zip_source_cmd_t command) try {
+    OutputFile& file = static_cast<Sink*>(self)->file;
+    const auto* move = static_cast<zip_source_args_seek_t*>(data);
+    if (command == ZIP_SOURCE_SUPPORTS) return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    if (command == ZIP_SOURCE_TELL_WRITE) return file.seek(0, SEEK_CUR);
+    if (command == ZIP_SOURCE_SEEK_WRITE) file.seek(move->offset, move->whence);
+    if (command != ZIP_SOURCE_WRITE) return command == ZIP_SOURCE_ERROR ? -1 : 0;
+    file.write({static_cast<const char*>(data), size});
+    return static_cast<zip_int64_t>(size);
+  } catch (...) {
+    static_cast<Sink*>(self)->failure = std::current_exception();
+    return -1;
+  }
+};
+
 }  // namespace
 
 Blobs read_zip(const Blob& file) {
@@ -80,18 +102,29 @@ Blobs read_zip(const Blob& file) {
 }
 
 void write_zip(const std::vector<NewMember>& members, uint16_t alignment, const std::string& path) {
-  Archive archive(zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr), zip_discard);
+  FileWatch sources;
+  for (const NewMember& member : members) {
+    for (const Blob& piece : member.pieces) sources.add(piece);
+  }
+  Sink sink{OutputFile(path)};
+  const Source source(zip_source_function_create(Sink::serve, &sink, nullptr), zip_source_free);
+  Archive archive(zip_open_from_source(source.get(), ZIP_CREATE | ZIP_TRUNCATE, nullptr), zip_discard);
   const auto check = [&](bool succeeded) {
+    if (sink.failure) std::rethrow_exception(sink.failure);
     if (succeeded) return;
     throw Error("cannot write '{}'{}", path, archive ? fmt::format(": {}", zip_strerror(archive.get())) : "")
         .fix("name a file in a folder that exists, is writable and has room");
   };
   check(archive != nullptr);
+  zip_source_keep(source.get());  // The archive has taken one reference.
   for (uint64_t position = 0; const NewMember& member : members) {
     check(add_member(archive.get(), member, alignment, position));
   }
-  check(zip_close(archive.get()) == 0);
-  std::ignore = archive.release();
+  sources.during([&] {
+    if (zip_close(archive.get()) == 0) std::ignore = archive.release();
+    check(archive == nullptr);
+  });
+  sink.file.commit();
 }
 
 }  // namespace rlxc

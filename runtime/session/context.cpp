@@ -264,6 +264,12 @@ void Context::run_stage(Plan& plan, std::span<Interval> times, double start) {
     Interval& total = times[&steps[i] - executable_.main.data()];
     if (total.end == 0) total.start = total.end = start + own[i].start;
     total.end += own[i].end - own[i].start;
+    Work& work = work_[&steps[i] - executable_.main.data()];
+    work.variant = &choose_variant(steps[i], bindings());
+    ++work.calls;
+    work.launches += count_launches(steps.subspan(i, 1), bindings());
+    work.flops += static_cast<double>(steps[i].flops.evaluate(bindings()));
+    work.bytes += static_cast<double>(steps[i].bytes.evaluate(bindings()));
   }
   find_results(plan);
 }
@@ -291,10 +297,12 @@ size_t Context::next_stage(const Plan& plan) {
 
 std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers) {
   using Clock = std::chrono::steady_clock;
+  model_.files().poll();
   bind(inputs);
   Plan* plan = &plan_for(0, buffers);
   feed(*plan, inputs);
   std::ranges::fill(times, Interval());
+  work_.assign(times.size(), {});
   const Clock::time_point start = Clock::now();
   run_stage(*plan, times, 0);
   while (control()) {
@@ -302,6 +310,7 @@ std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> ti
     run_stage(*plan, times, times.empty() ? 0 : std::chrono::duration<double>(Clock::now() - start).count());
   }
   for (const Region& input : host_inputs_) input.memory->host = {};  // Or this would keep them alive.
+  model_.files().poll();
   return plan->results;
 }
 

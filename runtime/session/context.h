@@ -26,6 +26,8 @@ class Context {
   // Does ahead of a run with inputs of these shapes whatever its first stage would allocate and record.
   void prepare(const Arrays& inputs, const Buffers& buffers = {});
 
+  void drop_recordings() { are_plans_stale_ = true; }  // They keep alive the buffers that they were made for.
+
   // For the runs that follow: a setting, or a symbol that no input binds.
   void set(std::string_view name, int64_t value);
 
@@ -39,6 +41,15 @@ class Context {
 
   void bind(const Arrays& inputs);  // A run's first step: it checks the inputs' types, and reads the symbols off them.
   const Bindings& bindings() const { return key_.bindings; }  // Of the last run.
+
+  // What a dispatch of `main` did in a timed run: nothing in a branch that was not taken, and in a loop each trip's
+  // work.
+  struct Work {
+    const Executable::Variant* variant = nullptr;  // Of its last call.
+    int64_t calls = 0, launches = 0;
+    double flops = 0, bytes = 0;
+  };
+  const std::vector<Work>& work() const { return work_; }  // Of the last run, if it was timed.
 
  private:
   struct Key {
@@ -105,6 +116,7 @@ class Context {
   std::map<Key, Plan> plans_;
   Plan* last_plan_ = nullptr;
   uint64_t plan_uses_ = 0;
+  std::vector<Work> work_;
   bool are_plans_stale_ = false;
 };
 

@@ -78,6 +78,7 @@ struct DeviceEntry {
   std::string name;
   bool is_software = false;
   std::function<std::unique_ptr<Device>(const DeviceOptions&)> open;
+  bool is_discrete = true;
 };
 
 }  // namespace rlxc

@@ -52,12 +52,15 @@ std::vector<InitBatch> batch_init(const Executable& executable, const std::vecto
 
 // Only those that it uses, since each may have to be decoded.
 Arrays weights_for(const Executable& executable, const Package& package) {
-  Arrays weights;
+  std::vector<std::string> names;
+  std::vector<const TensorEntry*> tensors;
   for (const Executable::Value& value : executable.values) {
     if (value.storage != Storage::Weight) continue;
     const TensorEntry* tensor = Model::find_weight(package, value.name, World::current().rank);
-    if (tensor) weights[value.name] = tensor->array();
+    if (tensor) names.push_back(value.name), tensors.push_back(tensor);
   }
+  Arrays weights;
+  for (size_t i = 0; const Array& array : decode_tensors(tensors)) weights[names[i++]] = array;
   return weights;
 }
 
@@ -80,8 +83,31 @@ Model::Model(Executable executable, const Arrays& weights, const Device& device)
   for (int id = 0; id < std::ssize(lasts); ++id) {
     if (lasts[id]) kept.push_back(id);
   }
-  place_constants(weights, kept);
-  run_init(weights);
+  FileWatch all;
+  for (const auto& [name, weight] : weights) all.add(weight.data);
+  all.during([&] {
+    place_constants(weights, kept);
+    run_init(weights);
+  });
+  watch_constants();
+}
+
+void Model::watch_constants() {
+  files_ = {};
+  for (const Region& constant : constants_) {
+    if (constant.memory) files_.add(constant.memory->host);
+  }
+}
+
+void Model::copy_weights() {
+  files_.during([&] {
+    for (size_t id = 0; device_->is_host() && id < constants_.size(); ++id) {
+      const std::shared_ptr<Allocation>& memory = constants_[id].memory;
+      if (memory && executable_.values[id].storage == Storage::Weight)
+        memory->point_at(Blob::copy(memory->host.view()));
+    }
+  });
+  watch_constants();
 }
 
 void Model::reload_weights() {
@@ -95,6 +121,7 @@ void Model::reload_weights() {
   }
   if (!device_->is_host()) device_->write(regions, contents);
   run_init(sources);
+  watch_constants();
 }
 
 // What only `init` needs comes and goes a batch of steps at a time, so that it need not all fit beside its results.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/base/array.h"
+#include "runtime/base/mapped_file.h"
 #include "runtime/package/package.h"
 #include "runtime/session/device.h"
 
@@ -32,6 +33,10 @@ class Model {
 
   // Makes the weights those in `sources`, and runs `init` again. Contexts stay valid, but none may be running.
   void reload_weights();
+  // The CPU reads weights in place. Copying those that `init` left frees the model from its files or its caller's
+  // memory.
+  void copy_weights();
+  const FileWatch& files() const { return files_; }  // Those that a run reads.
 
   const Executable& executable() const { return executable_; }
   const Device& device() const { return *device_; }
@@ -42,11 +47,13 @@ class Model {
  private:
   void place_constants(const Arrays& weights, const std::vector<int>& ids);
   void run_init(const Arrays& weights);
+  void watch_constants();
 
   Executable executable_;
   const Device* device_;
   std::unique_ptr<Module> module_;
   std::vector<Region> constants_;
+  FileWatch files_;
 };
 
 // `regions` says where each value lies.

@@ -4,6 +4,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,8 +104,9 @@ def test_a_writer_that_is_killed_leaves_no_entry(rlxc, tmp_path):
     rlxc.environment["LD_PRELOAD"] = str(tmp_path / "kill.so")
     assert rlxc.call("run", layer(rlxc), *rlxc.feed({"x": X})).returncode == -signal.SIGKILL
     del rlxc.environment["LD_PRELOAD"]
-    (leftover,) = (rlxc.folder / "cache").iterdir()
-    assert (leftover.suffix, leftover.stat().st_size > 0) == (".tmp", True)
+    assert not list((rlxc.folder / "cache").iterdir())
+    leftover = rlxc.folder / "cache/key.rlxc-cache.0badcafe.tmp"  # As on a file system without nameless files.
+    leftover.write_text("half")
     assert [run(rlxc, "model.onnx")["cache"] for _ in range(2)] == ["miss", "hit"]
     os.utime(leftover, (0, 0))
     rlxc("cache", "prune")
@@ -166,3 +168,29 @@ def test_rlxc_run_runs_packages_and_nothing_else(rlxc):
     result = rlxc_run("bench", DIGITS / "digits.onnx")
     assert (result.returncode, "has no compiler" in result.stderr) == (1, True)
     assert rlxc_run(DIGITS / "digits.onnx", "-o", "x.rlxp").returncode == 2
+
+
+@pytest.mark.parametrize("text", ["", '{"rlxc_tuning": 1, "reco', '{"rlxc_tuning": 2}'])
+def test_tuning_records_in_the_cache_stop_no_compile(rlxc, text):
+    (rlxc.folder / "cache").mkdir()
+    (path := rlxc.folder / "cache/tuning.json").write_text(text)
+    result = rlxc.call("run", layer(rlxc), *rlxc.feed({"x": X}))
+    assert (result.returncode, result.stderr.count("warning: tuning records are not used")) == (0, 1)
+    rlxc("cache", "clear")
+    assert path.exists() == ("2" in text)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be other users")
+def test_each_user_of_a_sticky_folder_gets_an_entry():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o1777)
+        model = shutil.copy(DIGITS / "digits.onnx", folder)
+        with open(ROOT / "build/bin/rlxc", "rb") as program:  # They may be unable to reach it by its path.
+
+            def call(user, *arguments):
+                command = [f"/proc/self/fd/{program.fileno()}", *arguments, "--json", "--cache-dir", folder]
+                return json.loads(subprocess.check_output(command, user=user, pass_fds=[program.fileno()]))
+
+            bench = "bench", model, "--target=cpu", "--runs=1"
+            assert [call(user, *bench)["cache"] for user in (12345, 12346, 12346)] == ["miss", "miss", "hit"]
+            assert [call(12346, "cache", "clear")["entries"], call(12345, "cache", "info")["entries"]] == [0, 1]

@@ -2,6 +2,7 @@ import json
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 from decoders import make_model
 from harness import DIGITS, normal, parse
@@ -19,7 +20,33 @@ def test_a_device_tests_itself(rlxc, target):
 
 
 def test_a_missing_device_is_never_made_up_for(rlxc):
-    rlxc.fails("check", "--target=cuda", status=3)
+    rlxc.fails("check", "--target=cuda", "--junit", "junit.xml", status=3)
+    assert "no NVIDIA driver" in ElementTree.parse(rlxc.folder / "junit.xml").find("testcase/error").get("message")
+
+
+@pytest.mark.parametrize(
+    ("got", "expected"), [([1, 2, 3, -1e9], [500, -700, 9000, -1e9]), ([1e-3, 1e3, 2e3, 3e3], [2e-3, 1e3, 2e3, 3e3])]
+)
+def test_each_element_is_judged(rlxc, got, expected):
+    np.savez(rlxc.folder / "expected.npz", y=np.float32(expected))
+    model = rlxc.save(parse("g (float[4] x) => (float[] y) { y = Neg(x) }"))
+    assert "FAIL y" in rlxc.call("check", model, *rlxc.feed({"x": -np.float32(got)}), "--expect", "expected.npz").stdout
+
+
+def test_cancellation_and_rounding_boundaries_are_no_faults(rlxc):
+    text = """g (float[4, 512] x) => (float[] y, float[] z, uint8[] q) {
+        y = MatMul(x, w) c = Add(x, big) z = Sub(c, big) s = Mul(x, tenth) q = QuantizeLinear(s, tenth) }"""
+    halves = np.arange(4 * 512, dtype=np.float32).reshape(4, 512) % 200 + 0.5
+    w = normal(512, 3).astype(float)
+    w -= np.linalg.pinv(halves.astype(float)) @ halves @ w  # Every sum is 0, but for rounding.
+    model = parse(text, w=w.astype(np.float32), big=np.float32(1e9), tenth=np.float32(0.1))
+    assert rlxc.json("check", rlxc.save(model), *rlxc.feed({"x": halves}))["ok"]
+
+
+def test_narrow_weights_alone_loosen_no_tolerance(rlxc):
+    text = "g (float[2, 64] x) => (float[] y) { v = Cast <to = 1> (w) y = MatMul(x, v) }"
+    model = parse(text, w=normal(64, 32).astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)))
+    assert rlxc.json("check", rlxc.save(model), "--precision=bf16")["outputs"][0]["tolerance"] == 1e-4
 
 
 def test_a_model_against_the_evaluator_or_saved_outputs(rlxc):
@@ -42,10 +69,10 @@ def test_a_model_against_the_evaluator_or_saved_outputs(rlxc):
 
 
 def test_a_mismatch_names_its_kernel_and_leaves_a_reproduction(rlxc):
-    """Adding a million and taking it away loses digits in f32, and none in the evaluator."""
+    """The exponential overflows in f32, and not in the evaluator."""
     text = """g (float[n, 8] x) => (float[n, 8] y) {
-        a = MatMul(x, w) b = Softmax(a) c = Add(b, big) d = Sub(c, big) y = MatMul(d, w) }"""
-    model = parse(text, w=normal(8, 8), big=np.float32(1e6))
+        a = MatMul(x, w) b = Softmax(a) c = Add(b, big) e = Exp(c) d = Log(e) y = MatMul(d, w) }"""
+    model = parse(text, w=normal(8, 8), big=np.float32(100))
     model.graph.node[1].name = "<lossy & co>"
     result = rlxc.call("check", rlxc.save(model), "--dim", "n=1..9", "--json", "--junit", "junit.xml")
     wrong = json.loads(result.stdout)["wrong_kernel"]

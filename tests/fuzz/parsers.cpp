@@ -7,6 +7,7 @@
 #include "compiler/frontend/onnx/tensor_file.h"
 #include "compiler/graph/text_form.h"
 #include "runtime/base/npy.h"
+#include "runtime/base/output_file.h"
 #include "runtime/executable/executable.h"
 #include "runtime/generate/logit_rules.h"
 #include "runtime/package/package.h"
@@ -77,7 +78,7 @@ void read_any_package(const Blob& file) {
   for (const SidecarEntry& sidecar : package.sidecars) {
     if (sidecar.name.starts_with("rlxc.executable.")) read_executable(sidecar.decode());
   }
-  for (const SidecarEntry& sidecar : package.sidecars) sidecar.decode_checked();
+  for (const SidecarEntry& sidecar : package.sidecars) sidecar.decode();
 }
 
 // A model's rules for logits, its tokenizer_config.json and its tokenizer.json, with zero bytes between them.

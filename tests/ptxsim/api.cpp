@@ -380,6 +380,9 @@ PTXSIM_API Status cuGraphInstantiateWithFlags(void** executable, void* graph, ui
   return call([&] { create<GraphExec>(executable).nodes = driver.get<Graph>(graph, kInvalidValue).nodes; });
 }
 
+// Work is done as it is queued.
+PTXSIM_API Status cuStreamQuery(void* handle) { return cuStreamSynchronize(handle); }
+
 PTXSIM_API Status cuGraphLaunch(void* executable, void* handle) {
   return call([&] {
     const GraphExec& graph = driver.get<GraphExec>(executable, kInvalidValue);
@@ -426,6 +429,8 @@ PTXSIM_API Status cuEventSynchronize(void* handle) {
     calls["waits behind a graph"] += calls["cuGraphLaunch"] > event.graphs_before;
   });
 }
+
+PTXSIM_API Status cuEventQuery(void* event) { return cuEventSynchronize(event); }
 
 // This is the time that the simulation took, which says nothing about a GPU.
 PTXSIM_API Status cuEventElapsedTime(float* milliseconds, void* first, void* second) {

@@ -173,6 +173,12 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return ncclSuccess;
 }
 
+// With NCCL_STAND_IN_LOSES, a peer has gone.
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* error) {
+  *error = std::getenv("NCCL_STAND_IN_LOSES") ? ncclRemoteError : ncclSuccess;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   record(__func__);
   delete &state(comm);

@@ -234,6 +234,9 @@ def test_what_nccl_lacks_or_refuses_is_an_error(rlxc, use):
     job, graph = Job(rlxc, 2), write_graph(rlxc, COLLECTIVES.format(t="f32", r=2))
     command = "run", graph, *job.feed({"x": normal(2, 3)}), *use("cuda")
     assert "connect the GPUs: invalid usage" in job.fails(*command, "--device=0", status=3)
+    job.environment["NCCL_STAND_IN_LOSES"] = "1"
+    assert "NCCL has lost a rank" in job.fails(*command, status=3)
+    (rlxc.folder / "nccl.log").unlink()
     job.environment["NCCL_STAND_IN_FAILS"] = "ncclAllGather"
     assert "NCCL failed to start a collective" in job.fails(*command, status=3)
     assert "ncclCommAbort" in (rlxc.folder / "nccl.log").read_text()

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <thread>
 
+#include "runtime/base/output_file.h"
 #include "tests/support.h"
 
 namespace rlxc {

@@ -49,6 +49,8 @@ struct LaunchConfig {
   X(cuStreamCreate, Handle*, unsigned) \
   X(cuStreamDestroy_v2, Handle) \
   X(cuStreamSynchronize, Handle) \
+  X(cuStreamQuery, Handle) \
+  X(cuEventQuery, Handle) \
   X(cuStreamBeginCapture_v2, Handle, int) \
   X(cuStreamEndCapture, Handle, Handle*) \
   X(cuGraphInstantiateWithFlags, Handle*, Handle, uint64_t) \
@@ -78,7 +80,9 @@ struct LaunchConfig {
   X(CUDA_ERROR_OUT_OF_MEMORY, 2) X(CUDA_ERROR_STUB_LIBRARY, 34) X(CUDA_ERROR_NO_DEVICE, 100) \
   X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221) X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222) \
   X(CUDA_ERROR_ILLEGAL_ADDRESS, 700) X(CUDA_ERROR_LAUNCH_TIMEOUT, 702) X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714) \
-  X(CUDA_ERROR_LAUNCH_FAILED, 719) \
+  X(CUDA_ERROR_LAUNCH_FAILED, 719) X(CUDA_ERROR_CONTAINED, 226) X(CUDA_ERROR_NOT_READY, 600) \
+  X(CUDA_ERROR_ASSERT, 710) X(CUDA_ERROR_TENSOR_MEMORY_LEAK, 721) X(CUDA_ERROR_MPS_CLIENT_TERMINATED, 810) \
+  X(CUDA_ERROR_EXTERNAL_DEVICE, 911) \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
   X(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 9) X(CU_SHAREDMEM_CARVEOUT_MAX_SHARED, 100) \
@@ -108,6 +112,8 @@ struct Driver {
 // After one of these, the driver fails every call in the context until the process ends.
 constexpr bool is_sticky(int result) {
   return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+         result == CUDA_ERROR_CONTAINED || result == CUDA_ERROR_ASSERT || result == CUDA_ERROR_TENSOR_MEMORY_LEAK ||
+         result == CUDA_ERROR_MPS_CLIENT_TERMINATED || result == CUDA_ERROR_EXTERNAL_DEVICE ||
          (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
 }
 

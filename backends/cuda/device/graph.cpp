@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <typeinfo>
 #include <utility>
 
 namespace rlxc::cuda {
@@ -9,10 +10,31 @@ namespace {
 
 constexpr Grid kMostGroups = {INT32_MAX, 65535, 65535};
 
+// A graph keeps hold of the allocations that it copies. The caller may free one of its own, and get another at the same
+// address, so those copies stay outside.
+std::vector<Copy> take_foreign(std::vector<Copy>& copies) {
+  const auto is_foreign = [](const Allocation& memory) {
+    return typeid(memory) == typeid(Allocation) && !memory.host.data();
+  };
+  const auto foreign = std::ranges::stable_partition(copies, [&](const Copy& copy) {
+    return copy.from.size == 0 || (!is_foreign(*copy.from.memory) && !is_foreign(*copy.to.memory));
+  });
+  std::vector<Copy> taken(foreign.begin(), foreign.end());
+  copies.erase(foreign.begin(), foreign.end());
+  return taken;
+}
+
 class GraphRecording final : public Recording {
  public:
   GraphRecording(const Functions& functions, Job job)
-      : functions_(functions), gpu_(functions.gpu()), cu(gpu_.cu), job_(std::move(job)) {
+      : functions_(functions),
+        gpu_(functions.gpu()),
+        cu(gpu_.cu),
+        job_(std::move(job)),
+        foreign_uploads_(take_foreign(job_.uploads)),
+        foreign_downloads_(take_foreign(job_.downloads)),
+        has_collectives_(
+            std::ranges::any_of(job_.launches, [](const Launch& launch) { return launch.collective.has_value(); })) {
     const Owned current = gpu_.enter();
     Handle stream = nullptr;
     gpu_.check(cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
@@ -43,7 +65,9 @@ class GraphRecording final : public Recording {
   void wait() override {
     if (!std::exchange(is_started_, false)) return;
     const Owned current = gpu_.enter();
-    gpu_.check(cu.cuEventSynchronize(end_.get()), "run a job");
+    gpu_.check(
+        has_collectives_ ? functions_.nccl().await(cu.cuEventQuery, end_.get()) : cu.cuEventSynchronize(end_.get()),
+        "run a job");
   }
 
  private:
@@ -54,14 +78,17 @@ class GraphRecording final : public Recording {
   }
 
   int submit(bool is_timed) {
-    const int result = graph_ && !is_timed ? cu.cuGraphLaunch(graph_.get(), stream_.get()) : enqueue(is_timed);
+    int result = copy(foreign_uploads_);
+    if (result == 0) result = graph_ && !is_timed ? cu.cuGraphLaunch(graph_.get(), stream_.get()) : enqueue(is_timed);
+    if (result == 0) result = copy(foreign_downloads_);
     check_collectives();
     return result;
   }
 
   // Even if the job failed to start, some of it may have, and must end before its memory is freed.
   void drain(int started) const {
-    const int finished = cu.cuStreamSynchronize(stream_.get());
+    const int finished = has_collectives_ ? functions_.nccl().await(cu.cuStreamQuery, stream_.get())
+                                          : cu.cuStreamSynchronize(stream_.get());
     gpu_.check(started != 0 ? started : finished, "run a job");
   }
 
@@ -83,23 +110,10 @@ class GraphRecording final : public Recording {
 
   // Returns the first failure, since the caller must still end its capture or drain the stream.
   int enqueue(bool is_timed) {
-    int result = 0;
+    int result = copy(job_.uploads);
     const auto call = [&](auto function, auto... arguments) {
       if (result == 0) result = function(arguments..., stream_.get());
     };
-    const auto copy = [&](const std::vector<Copy>& copies) {
-      for (const auto& [from, to] : copies) {
-        if (from.size == 0) continue;
-        if (from.memory->host.data()) {
-          call(cu.cuMemcpyHtoDAsync_v2, to.address(), from.bytes().data(), from.size);
-        } else if (to.memory->host.data()) {
-          call(cu.cuMemcpyDtoHAsync_v2, to.bytes().data(), from.address(), from.size);
-        } else {
-          call(cu.cuMemcpyDtoDAsync_v2, to.address(), from.address(), from.size);
-        }
-      }
-    };
-    copy(job_.uploads);
     if (is_timed) call(cu.cuEventRecord, events_[0].get());
     bool follows_kernel = false;  // And not a copy, a collective or an event, which a kernel must not overtake.
     for (size_t i = 0; i < job_.launches.size(); ++i) {
@@ -113,8 +127,20 @@ class GraphRecording final : public Recording {
       }
       if (is_timed) call(cu.cuEventRecord, events_[i + 1].get());
     }
-    copy(job_.downloads);
-    return result;
+    return result != 0 ? result : copy(job_.downloads);
+  }
+
+  int copy(const std::vector<Copy>& copies) const {
+    Handle stream = stream_.get();
+    for (const auto& [from, to] : copies) {
+      if (from.size == 0) continue;
+      const int result =
+          from.memory->host.data() ? cu.cuMemcpyHtoDAsync_v2(to.address(), from.bytes().data(), from.size, stream)
+          : to.memory->host.data() ? cu.cuMemcpyDtoHAsync_v2(to.bytes().data(), from.address(), from.size, stream)
+                                   : cu.cuMemcpyDtoDAsync_v2(to.address(), from.address(), from.size, stream);
+      if (result != 0) return result;
+    }
+    return 0;
   }
 
   int launch(const Launch& launch, const Piece& piece, bool follows_kernel) {
@@ -145,6 +171,8 @@ class GraphRecording final : public Recording {
   const Gpu& gpu_;
   const Driver& cu;
   Job job_;
+  std::vector<Copy> foreign_uploads_, foreign_downloads_;
+  bool has_collectives_;
   std::shared_ptr<void> stream_;
   Owned graph_, end_;
   bool is_started_ = false;

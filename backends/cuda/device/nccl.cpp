@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <bit>
+#include <thread>
 
 #include "runtime/session/world.h"
 
@@ -50,7 +51,7 @@ void Nccl::connect() {
   check(ncclCommInitRank(&communicator, world.size, world.from_rank_zero(id), world.rank), "connect the GPUs");
   // After an error the other ranks may be in the middle of a collective, and must not be waited for.
   communicator_ = gpu_->own(communicator, [this](Handle owned) {
-    return (std::uncaught_exceptions() > 0 ? ncclCommAbort : ncclCommDestroy)(owned);
+    return (is_lost_ || std::uncaught_exceptions() > 0 ? ncclCommAbort : ncclCommDestroy)(owned);
   });
 }
 
@@ -70,6 +71,23 @@ int Nccl::enqueue(const Launch& launch, Handle stream) const {
              ? ncclAllGather(operand, result, bytes, ncclUint8, communicator, stream)
              : ncclBroadcast(operand, result, bytes, ncclUint8, static_cast<int>(collective.root), communicator,
                              stream);
+}
+
+// A collective whose peer is gone never ends, and only NCCL knows.
+int Nccl::await(int (*query)(Handle), Handle stream_or_event) const {
+  for (;; std::this_thread::yield()) {
+    const int state = query(stream_or_event);
+    int failure = 0;
+    const int asked = is_lost_ ? 0 : ncclCommGetAsyncError(communicator_.get(), &failure);
+    if (asked != 0 || failure != 0) {
+      // Aborting stops the kernels at once, but may then wait for the graphs, which unwinding destroys.
+      is_lost_ = true;
+      abort_ = std::async(std::launch::async, [lost = std::move(communicator_)]() mutable { lost.reset(); });
+      throw DeviceError(Error("NCCL has lost a rank: {}", ncclGetErrorString(asked != 0 ? asked : failure))
+                            .fix("check the other ranks and the network; NCCL_DEBUG=WARN makes NCCL say more"));
+    }
+    if (state != CUDA_ERROR_NOT_READY) return state;
+  }
 }
 
 void Nccl::check(int result, std::string_view action) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <future>
 
 #include "backends/cuda/device/gpu.h"
 
@@ -17,6 +18,7 @@ using NcclId = std::array<char, 128>;
   X(int, ncclCommInitRank, Handle*, int, NcclId, int) \
   X(int, ncclCommDestroy, Handle) \
   X(int, ncclCommAbort, Handle) \
+  X(int, ncclCommGetAsyncError, Handle, int*) \
   X(int, ncclAllReduce, const void*, void*, size_t, int, int, Handle, Handle) \
   X(int, ncclAllGather, const void*, void*, size_t, int, Handle, Handle) \
   X(int, ncclReduceScatter, const void*, void*, size_t, int, int, Handle, Handle) \
@@ -31,6 +33,8 @@ class Nccl {
   void connect();  // The first call waits for every rank's.
   // Queues a collective, or lets a graph capture it. The GPU's context must be current.
   [[nodiscard]] int enqueue(const Launch& launch, Handle stream) const;
+  // Waits for work that holds collectives, and returns CUDA's result. Throws if a rank is lost meanwhile.
+  [[nodiscard]] int await(int (*query)(Handle), Handle stream_or_event) const;
   void check(int result, std::string_view action) const;  // `action` completes "NCCL failed to ...".
 
  private:
@@ -39,7 +43,9 @@ class Nccl {
 #undef RLXC_DECLARE
 
   std::shared_ptr<const Gpu> gpu_;
-  Owned communicator_;
+  mutable bool is_lost_ = false;
+  mutable Owned communicator_;
+  mutable std::future<void> abort_;
 };
 
 }  // namespace rlxc::cuda

@@ -20,9 +20,11 @@ Adapter::Adapter(std::shared_ptr<const Instance> shared, VkPhysicalDevice device
   vk.GetPhysicalDeviceProperties(handle, &properties.properties);
   if (properties.properties.apiVersion < VK_API_VERSION_1_2) return;
   const auto offered = enumerate(VkExtensionProperties{}, vk.EnumerateDeviceExtensionProperties, handle, nullptr);
+  const auto offers = [&](std::string_view extension) {
+    return std::ranges::any_of(offered, [&](auto& one) { return one.extensionName == extension; });
+  };
   const auto use = [&](const char* extension, auto& features) {
-    const bool has =
-        std::ranges::any_of(offered, [&](auto& one) { return std::string_view(one.extensionName) == extension; });
+    const bool has = offers(extension);
     if (has) {
       extensions_.push_back(extension);
       chain(features_, features);
@@ -33,6 +35,7 @@ Adapter::Adapter(std::shared_ptr<const Instance> shared, VkPhysicalDevice device
   chain(features_, features12_);
   chain(properties, properties11);
   chain(properties, properties12);
+  if (offers(VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) chain(properties, buffers);
   if (use(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, size_control_)) chain(properties, sizes);
   use(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, atomics_);
   use(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, dots_);

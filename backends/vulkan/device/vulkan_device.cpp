@@ -38,7 +38,8 @@ class VulkanDevice : public Device {
   }
 
   int64_t largest_allocation() const override {
-    return static_cast<int64_t>(std::min<uint64_t>(gpu_->adapter->properties11.maxMemoryAllocationSize, INT64_MAX)) /
+    return static_cast<int64_t>(std::min<uint64_t>({gpu_->adapter->properties11.maxMemoryAllocationSize,
+                                                    gpu_->adapter->buffers.maxBufferSize, INT64_MAX})) /
            kRegionAlignment * kRegionAlignment;
   }
 
@@ -70,7 +71,7 @@ std::vector<DeviceEntry> list_vulkan_devices() {
       return std::make_unique<VulkanDevice>(adapter, options.cache);
     };
     ranked.emplace(adapter->is_software() ? 2 : !is_discrete,
-                   DeviceEntry{adapter->name(), adapter->is_software(), open});
+                   DeviceEntry{adapter->name(), adapter->is_software(), open, is_discrete});
   }
   if (ranked.empty()) {
     throw DeviceError(

@@ -5,12 +5,27 @@
 #include "compiler/frontend/decoder/description.h"
 #include "compiler/frontend/decoder/families/families.h"
 #include "compiler/frontend/decoder/generation.h"
+#include "runtime/base/file_checks.h"
+#include "runtime/base/json.h"
 #include "runtime/executable/decoder_interface.h"
 
 namespace rlxc::decoder {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Its bytes go into a package unread. So a link that leaves the model must lead to a tokenizer, and to no other file.
+Blob map_tokenizer(const fs::path& folder) {
+  const fs::path path = folder / "tokenizer.json";
+  Blob bytes = Blob::map_file(path);
+  try {
+    refuse_stray_link(path, {folder / "config.json"});
+  } catch (const Error&) {
+    const nlohmann::json json = nlohmann::json::parse(bytes.view(), nullptr, false);
+    if (!json.contains("model") || !json["model"].contains("vocab")) throw;
+  }
+  return bytes;
+}
 
 // With no such file, it has no settings.
 JsonReader read_if_present(const fs::path& path) {
@@ -27,6 +42,8 @@ Generation read_generation(const fs::path& folder, const JsonReader& config) {
 
 // As `apply_tokenizer_config` takes it. The two older files count only if it does not list the added tokens.
 nlohmann::json read_tokenizer_config(const fs::path& folder, const JsonReader& config) {
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"})
+    refuse_stray_link(folder / name, {folder / "config.json", folder / kTokenizerSidecar});
   const JsonReader own = read_if_present(folder / "tokenizer_config.json");
   nlohmann::json merged = own.absent() ? nlohmann::json::object() : own.value();
   merged.erase("added_tokens");
@@ -48,7 +65,7 @@ nlohmann::json read_tokenizer_config(const fs::path& folder, const JsonReader& c
 Blobs read_sidecars(const fs::path& folder, const JsonReader& config) {
   Blobs sidecars = {{kGenerationSidecar, read_generation(folder, config).sidecar()}};
   if (!fs::exists(folder / kTokenizerSidecar)) return sidecars;
-  sidecars[kTokenizerSidecar] = Blob::map_file(folder / kTokenizerSidecar);
+  sidecars[kTokenizerSidecar] = map_tokenizer(folder);
   const nlohmann::json settings = read_tokenizer_config(folder, config);
   if (!settings.empty()) sidecars[kTokenizerConfigSidecar] = Blob::copy(settings.dump());
   return sidecars;

@@ -151,6 +151,7 @@ GgufFile read_gguf(const std::string& path) {
       const std::string sibling = path.substr(0, path.size() - ending.size()) + part_ending(part, parts);
       if (!std::filesystem::exists(sibling))
         throw Error("'{}' is missing", sibling).fix("put all the parts in one folder");
+      refuse_stray_link(sibling, {path});
       GgufFile later, &file = part == 0 ? whole : later;
       file.bytes = Blob::map_file(sibling);
       GgufParser(sibling, file).parse(whole.checkpoint);

@@ -71,7 +71,7 @@ std::set<fs::path> weight_files(const fs::path& folder) {
       throw Error("the shard {} lies outside the folder", quote(name.string()))
           .fix("move it there, and correct the index");
     }
-    files.insert(folder / name);
+    if (files.insert(folder / name).second) refuse_stray_link(folder / name, {index, folder / "config.json"});
   }
   return files;
 }

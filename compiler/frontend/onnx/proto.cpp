@@ -306,6 +306,7 @@ void TensorReader::locate(Weight& weight, const std::map<std::string, std::strin
   };
   weight.file = std::filesystem::path(path_).parent_path() / location;
   weight.offset = number("offset", 0);
+  if (!files_.contains(weight.file)) refuse_stray_link(weight.file, {path_});
   try {
     if (!files_.contains(weight.file)) files_.emplace(weight.file, Blob::map_file(weight.file));
     const int64_t length = number("length", weight.array.type().bytes().offset());

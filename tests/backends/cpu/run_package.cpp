@@ -6,6 +6,7 @@
 
 #include "backends/cpu/device/cpu_device.h"
 #include "runtime/base/npy.h"
+#include "runtime/base/output_file.h"
 #include "runtime/session/context.h"
 
 int main(int argc, char** argv) try {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "backends/cuda/device/driver.h"
 #include "backends/registry/devices.h"
 #include "runtime/generate/generator.h"
 #include "tests/compiler/kernel/run_program.h"
@@ -141,6 +142,21 @@ TEST_CASE("compiled code is kept, and made again when damaged" * doctest::skip(k
   CHECK(calls_during("cuLinkComplete", run) == 0);
   std::filesystem::resize_file(std::filesystem::directory_iterator(folder.path)->path(), 100);
   CHECK(calls_during("cuLinkComplete", run) == 1);
+}
+
+TEST_CASE("no graph holds memory that the caller may free" * doctest::skip(kIsNotSimulated)) {
+  const Model model = test::compile(one_layer());
+  const Region own = test::device().allocate_regions({128}, Place::Device)[0];
+  const Context::Buffers buffers = {Region(), test::device().wrap(own.address(), own.size)};
+  const Arrays inputs = test::random_inputs(one_layer(), {{"m", 2}});
+  Context context(model);
+  context.run(inputs, {}, buffers);
+  CHECK(calls_during("cuMemcpyDtoDAsync_v2", [&] { context.run(inputs, {}, buffers); }) == 1);
+  CHECK(test::device().read(own).view() == context.run(inputs)[0].data.view());
+}
+
+TEST_CASE("an error that the GPU has contained is sticky") {
+  CHECK_FAILS_WITH(cuda::Driver().check(226, "run a job"), "restart the process");
 }
 
 TEST_CASE("running out of memory gives the size, and is not sticky") {

@@ -63,6 +63,10 @@ void inspect(VkPhysicalDevice /*device*/, VkPhysicalDeviceProperties2* all) {
     limits.maxComputeSharedMemorySize = limits.maxUniformBufferRange = 16384;
   }
   for (auto* link = static_cast<VkBaseOutStructure*>(all->pNext); link; link = link->pNext) {
+    if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES) {
+      VkDeviceSize& size = reinterpret_cast<VkPhysicalDeviceMaintenance4Properties*>(link)->maxBufferSize;
+      size = limit("VKSHIM_BUFFER", 1 << 30, size);
+    }
     if (link->sType != VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES) continue;
     auto& more = *reinterpret_cast<VkPhysicalDeviceVulkan11Properties*>(link);
     more.maxMemoryAllocationSize = limit("VKSHIM_ALLOCATION", 1 << 30, more.maxMemoryAllocationSize);

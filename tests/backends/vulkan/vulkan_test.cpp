@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "backends/registry/devices.h"
+#include "runtime/base/output_file.h"
 #include "tests/compiler/kernel/run_program.h"
 
 namespace rlxc {
@@ -87,6 +88,18 @@ TEST_CASE("grids, weights and arenas beyond the limits are split" * doctest::ski
   CHECK(calls_during([&] { got = test::values(Context(model).run(inputs)[0]); })["vkCmdDispatch"] > 3);
   CHECK(got == expected);
   CHECK_FAILS_WITH(Context(model).run(test::random_inputs(g, {{"m", 200}})), "takes 76800 bytes");
+}
+
+TEST_CASE("no allocation exceeds the largest buffer" * doctest::skip(kHasNoShim)) {
+  const Setting buffer("VKSHIM_BUFFER", "65539");
+  CHECK(open_device("vulkan")->largest_allocation() == 65536);
+}
+
+TEST_CASE("ranks are dealt only discrete GPUs, where there are any") {
+  const DeviceEntry discrete{}, integrated{.is_discrete = false}, software{.is_software = true, .is_discrete = false};
+  CHECK(device_for_rank({discrete, discrete, integrated, software}, 1) == 1);
+  CHECK(device_for_rank({discrete, discrete, integrated, software}, 2) == 0);
+  CHECK(device_for_rank({integrated, integrated, software}, 3) == 1);
 }
 
 TEST_CASE("a table may exceed the range of a storage binding") {

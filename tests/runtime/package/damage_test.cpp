@@ -3,6 +3,7 @@
 #include <random>
 
 #include "compiler/driver/package.h"
+#include "runtime/base/output_file.h"
 #include "tests/runtime/package/sample.h"
 
 namespace rlxc {
@@ -33,12 +34,12 @@ bool reads(const std::function<Package()>& open) {
   const std::string error = test::error_of([&] {
     const Package package = open();
     for (const TensorEntry& tensor : package.tensors) {
-      const Blob bytes = tensor.decode_checked();
+      const Blob bytes = tensor.decode();
       if (tensor.checksum) CHECK(bytes.view() == test::counting(40).data.view());
       if (tensor.codec == Codec::ZstdBlocks) tensor.decode_block(0);
       tensor.array();
     }
-    for (const SidecarEntry& sidecar : package.sidecars) sidecar.decode_checked();
+    for (const SidecarEntry& sidecar : package.sidecars) sidecar.decode();
   });
   CHECK_MESSAGE(error.find("fault in rlxc") == error.npos, error);
   return error.empty();
@@ -109,7 +110,7 @@ TEST_CASE("package: code that was altered is never loaded, in any container") {
     for (int trial = 0; trial < 50; ++trial) {
       std::byte& byte = stored.data()[random() % code.size()];
       const std::byte sound = std::exchange(byte, byte ^ static_cast<std::byte>(1 + random() % 255));
-      CHECK_FAILS_WITH(Model::from_package(read_package(file), test::device()), "the executable");
+      CHECK_FAILS_WITH(Model::from_package(read_package(file), test::device()), "its checksum");
       byte = sound;
     }
     CHECK(Model::from_package(read_package(file), test::device()).executable().arch == test::targets().front().arch);

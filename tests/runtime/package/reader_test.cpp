@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "runtime/base/output_file.h"
 #include "runtime/package/blocks.h"
 #include "runtime/package/constants.h"
 #include "runtime/package/metadata.h"
@@ -187,7 +188,7 @@ TEST_CASE("package: one that is mapped survives being written again") {
   for (const char* name : {"/a.rlxp", "/a.zip", "/a"}) {
     const Package before = test::written(test::sample_package(folder), folder.path + name);
     CHECK(test::written({}, folder.path + name).tensors.size() == 0);
-    for (const TensorEntry& tensor : before.tensors) CHECK(tensor.decode_checked().size() == 160);
+    for (const TensorEntry& tensor : before.tensors) CHECK(tensor.decode().size() == 160);
   }
   CHECK(std::distance(fs::directory_iterator(folder.path), {}) == 3);
 }

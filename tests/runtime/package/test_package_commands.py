@@ -217,7 +217,7 @@ def test_a_wrong_index_fails_the_open(rlxc, change, cause):
 def test_a_member_cannot_lie_outside_its_package(rlxc, shard):
     (rlxc.folder / "outside").write_bytes(bytes(8))
     (write_folder(rlxc.folder / "in", members(ROW | {"shard": shard})) / "link").symlink_to("../outside")
-    assert ("leaves the package" if shard == "link" else "does not stay inside") in rlxc.fails("verify", "in")
+    assert ("outside the model's folder" if shard == "link" else "does not stay inside") in rlxc.fails("verify", "in")
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
@@ -267,3 +267,31 @@ def test_nothing_is_written_over_the_input_or_a_stranger(rlxc):
     for output in ("absent/a.rlxp", "absent/a.zip", "absent/a"):
         assert "cannot write" in rlxc.fails("convert", "in", "-o", output)
     assert contents(rlxc.folder) == before
+
+
+@pytest.mark.parametrize("output", ["a.rlxp", "a.zip", "a"])
+def test_a_damaged_weight_is_refused_unless_nothing_is_verified(rlxc, output):
+    rlxc("convert", COMPILED, "-o", output)
+    tensor = max(rlxc.json("inspect", output)["tensors"], key=lambda row: row["length"])["name"]
+    path = rlxc.folder / ("a/weights/shards/000.pack.bin" if output == "a" else output)
+    data = bytearray(path.read_bytes())
+    data[data.index(extracted(rlxc, output, tensor)) + 3] ^= 0x80
+    path.write_bytes(data)
+    for command in "run", "bench":
+        assert f"'{tensor}': its checksum" in rlxc.fails(command, output, *rlxc.feed(IMAGES))
+    rlxc("run", output, *rlxc.feed(IMAGES), "--no-verify")
+
+
+@pytest.mark.parametrize("name", ["NOTES.md", ".git/HEAD", "weights/mine.npy", "link"])
+def test_a_users_files_are_neither_lost_with_a_folder_nor_hidden_ones_shipped(rlxc, name):
+    rlxc("convert", COMPILED, "-o", "out")
+    if name == "link":
+        (rlxc.folder / "out/link").symlink_to("weights")
+    else:
+        write_folder(rlxc.folder / "out", {name: "private text"})
+    before = contents(rlxc.folder / "out")
+    for command in ("convert", COMPILED), ("tier", COMPILED), (DIGITS / "digits.onnx", "--arch=native"):
+        assert f"'{name}', which is not part of its package" in rlxc.fails(*command, "-o", "out")
+    assert contents(rlxc.folder / "out") == before
+    rlxc("convert", "out", "-o", "flat.rlxp")
+    assert (b"private text" in contents(rlxc.folder / "flat.rlxp")) == (name in ("NOTES.md", "weights/mine.npy"))

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -127,7 +128,8 @@ TEST_CASE("package: code is loaded from its bytes, so the file may lie where not
   for (std::string line; std::getline(maps, line);) {
     if (line.ends_with("/unexecutable.rlxp")) permissions.push_back(line.substr(line.find(' ') + 1, 3));
   }
-  CHECK(join(permissions) == "r--");
+  std::ranges::sort(permissions);
+  CHECK(join(permissions) == "r--, rw-");  // The second is one private page, which shows if the file is emptied.
 }
 
 }  // namespace rlxc

@@ -31,8 +31,8 @@ def rotated(heads: Floats) -> Floats:
     """Of [heads, positions, features], whose pairs are neighbours."""
     _, positions, features = heads.shape
     angles = np.outer(np.arange(positions), random_decoders.ROPE_BASE ** (-np.arange(0, features, 2) / features))
-    turned = np.ascontiguousarray(heads).view(np.complex64) * np.exp(1j * angles).astype(np.complex64)
-    return np.asarray(turned.view(np.float32))
+    rotated = np.ascontiguousarray(heads).view(np.complex64) * np.exp(1j * angles).astype(np.complex64)
+    return np.asarray(rotated.view(np.float32))
 
 
 def reference_logits(sizes: Sizes, format: str, tokens: list[int], last: int) -> Floats:

@@ -304,8 +304,8 @@ def test_the_job_ends_when_a_rank_dies(rlxc):
 def test_ranks_divide_a_batch(rlxc, ranks, rows):
     """The batch passes through merged axes, is not always first, and leaves some inputs and outputs alone."""
     text = """g (float[b, t, 6] x, float[t, b, 6] state, float[t, 1] gain) => (float[] y, float[] flat, float[] z) {
-        turned = Transpose<perm = [1, 0, 2]>(x)
-        sum = Add(turned, state)
+        transposed = Transpose<perm = [1, 0, 2]>(x)
+        sum = Add(transposed, state)
         merged = Reshape(sum, halves)
         product = MatMul(merged, w)
         shape = Shape(state)

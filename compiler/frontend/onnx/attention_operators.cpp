@@ -108,8 +108,8 @@ Tensor rotate(Call& c, Tensor x, Tensor cosines, Tensor sines, bool is_interleav
   };
   const Tensor part = slice(x, 3, 0, size);
   const Tensor pairs = is_interleaved ? reshape(part, x.shape().drop_back(1).append({size / 2, 2})) : part;
-  const Tensor turned = make(OpKind::Rope, {pairs, table(cosines), table(sines)});
-  return concat({reshape(turned, part.shape()), slice(x, 3, size, x.shape()[3] - size)}, 3);
+  const Tensor rotated = make(OpKind::Rope, {pairs, table(cosines), table(sines)});
+  return concat({reshape(rotated, part.shape()), slice(x, 3, size, x.shape()[3] - size)}, 3);
 }
 
 // Input `position` is a table with a column for each pair that turns.

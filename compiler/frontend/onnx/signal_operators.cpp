@@ -45,9 +45,9 @@ Complex fourier(const Complex& x, const Dim& bins, int sign) {
   if (factor == 1) return multiply(x, roots_of_unity(x.real, {shape[-1], bins}, shape[-1], sign), matmul);
   const int64_t rest = length / factor;
   const Complex columns = x.map([&](Tensor part) { return swap_last(reshape(part, front.append({factor, rest}))); });
-  const Complex turned = multiply(fourier(columns, factor, sign), roots_of_unity(x.real, {rest, factor}, length, sign),
-                                  [](Tensor a, Tensor b) { return a * b; });
-  return fourier(turned.map(swap_last), rest, sign).map([&](Tensor part) {
+  const Complex rotated = multiply(fourier(columns, factor, sign), roots_of_unity(x.real, {rest, factor}, length, sign),
+                                   [](Tensor a, Tensor b) { return a * b; });
+  return fourier(rotated.map(swap_last), rest, sign).map([&](Tensor part) {
     return slice(reshape(swap_last(part), shape), front.rank(), 0, bins);
   });
 }

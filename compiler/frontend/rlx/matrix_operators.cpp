@@ -132,8 +132,8 @@ Tensor rope(const Call& c) {
   const Shape heads = shape.with(2, shape[2] / size);
   const Tensor x = reshape(c[0], heads.append({size})), part = slice(x, 3, 0, rotated);
   const Tensor pairs = pairs_neighbours ? reshape(part, heads.append({half, 2})) : part;
-  const Tensor turned = reshape(make(OpKind::Rope, {pairs, table(c[1]), table(c[2])}), part.shape());
-  return reshape(concat({turned, slice(x, 3, rotated, size - rotated)}, 3), shape);
+  const Tensor result = reshape(make(OpKind::Rope, {pairs, table(c[1]), table(c[2])}), part.shape());
+  return reshape(concat({result, slice(x, 3, rotated, size - rotated)}, 3), shape);
 }
 
 }  // namespace

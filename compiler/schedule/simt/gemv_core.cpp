@@ -127,16 +127,16 @@ void GemvCore::add_floats_as_matrices(Step& step) {
       for (size_t i = 0; i < rows_.size(); i += 2) {
         const Dim m = static_cast<int64_t>(i) / 2 * kMatrixRows + lane_ / 4;
         const Value b = vector_of({round_to_tf32(activation(step, m, k)), round_to_tf32(activation(step, m, k + 1))});
-        const auto cell = [&](int lane) { return accumulator(i + lane % 2, j + lane / 2); };
-        const Value sums = multiply_matrices(
-            a, b, vector_of({cell(0).get(), cell(1).get(), cell(2).get(), cell(3).get()}), DType::F32);
-        for (int lane = 0; lane < 4; ++lane) cell(lane).set(lane_of(sums, lane));
+        const auto sum = [&](int lane) { return accumulator(i + lane % 2, j + lane / 2); };
+        const Value sums =
+            multiply_matrices(a, b, vector_of({sum(0).get(), sum(1).get(), sum(2).get(), sum(3).get()}), DType::F32);
+        for (int lane = 0; lane < 4; ++lane) sum(lane).set(lane_of(sums, lane));
       }
     }
   }
 }
 
-// Where only signed bytes multiply quickly, whole bytes have their top bit turned over, which takes 128 from each.
+// Where only signed bytes multiply quickly, whole bytes have their top bit flipped, which takes 128 from each.
 int GemvCore::flipped_bits(const Unpacker& weights) const {
   return !tile_.uses_matrices && weights.code_bits() > w_.target.code_bits ? kSignBits : 0;
 }

@@ -76,7 +76,7 @@ def test_constant_indices_count_from_the_end_and_are_clamped(target):
         a = Gather(x, last)  b = GatherElements(x, last)  c = GatherND(x, path)  d = ScatterND(x, path, nine)
         row = OneHot(last, depth, hot)  e = Squeeze(row, axis)
         f = Slice(x, last, most, axis, last)  g = Slice(x, last, least, axis, last)  h = Slice(x, least, most)
-        turned = Neg(wild)  i = Gather(x, turned)  j = GatherElements(x, turned)
+        negated = Neg(wild)  i = Gather(x, negated)  j = GatherElements(x, negated)
         y = Concat<axis = 0>(a, b, c, d, e, f, g, h, i, j) }"""
     feeds = {"x": np.float32([1, 2, 3]), "hot": np.float32([0, 1]), "wild": np.int64([2**40, -(2**40)])}
     (y,) = run(target, text, feeds, most=np.int64([2**63 - 1]), least=np.int64([-(2**63)]))

@@ -121,7 +121,7 @@ if(RLXC_COMPILER)
     rlxc_register(compiler_driver backends_vulkan_emit compiler/driver/backend.cpp RLXC_VULKAN)
   endif()
 
-  rlxc_library(compiler rlxc compiler_driver)
+  rlxc_library(compiler rlxc compiler_driver runtime_generate)
   target_sources(compiler PRIVATE api/compiler/compiling.cpp)
   rlxc_folder(compiler/check compiler_driver)
   rlxc_folder(compiler/tune compiler_check)

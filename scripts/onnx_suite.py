@@ -42,7 +42,7 @@ LIMITS = {
 
 # The cases that give other numbers, by a pattern for their names, and why.
 DIFFERENCES = {
-    r"bernoulli.*": "The expected values come from NumPy's random generator.",
+    r"bernoulli.*|training_dropout(_default)?(_mask)?": "The expected values come from NumPy's random generator.",
     r"attention_4d_(causal_)?fp16(_expanded)?": (
         "The expected values are rounded to f16 at every step. One or two lie two steps of f16 from rlxc's."
     ),

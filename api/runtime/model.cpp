@@ -26,6 +26,8 @@ rlxc_model* rlxc::api::new_model(const ModelSource& source, const Settings& sett
   const Executable& executable = model->loaded->model.executable();
   for (const int id : executable.inputs)
     model->inputs.push_back(describe(*model, executable.values[id].name, executable.values[id].type));
+  for (const auto& [name, type, tensor] : executable.input_presumptions.optional)
+    model->optional_inputs.push_back(describe(*model, name, type));
   for (const auto& [name, id] : executable.outputs)
     model->outputs.push_back(describe(*model, name, executable.values[id].type));
   return model.release();
@@ -53,6 +55,11 @@ const char* rlxc_model_warnings(const rlxc_model* model) { return model->warning
 const rlxc_port* rlxc_model_inputs(const rlxc_model* model, size_t* count) {
   *count = model->inputs.size();
   return model->inputs.data();
+}
+
+const rlxc_port* rlxc_model_optional_inputs(const rlxc_model* model, size_t* count) {
+  *count = model->optional_inputs.size();
+  return model->optional_inputs.data();
 }
 
 const rlxc_port* rlxc_model_outputs(const rlxc_model* model, size_t* count) {

@@ -105,7 +105,10 @@ rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, s
                              size_t output_count) {
   const auto run = [&] {
     const Executable& executable = require(context, "the context").loaded->model.executable();
-    if (input_count != executable.inputs.size() || output_count != executable.outputs.size()) {
+    const auto& optional = executable.input_presumptions.optional;
+    const size_t required = executable.inputs.size();
+    if (input_count < required || input_count > required + optional.size() ||
+        output_count != executable.outputs.size()) {
       throw Error("the model has {} inputs and {} outputs, not {} and {}", executable.inputs.size(),
                   executable.outputs.size(), input_count, output_count)
           .fix("pass one tensor for each");
@@ -113,13 +116,22 @@ rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, s
     if (std::erase_if(context->lives, [](const auto& life) { return life.expired(); }) > 0)
       context->context.drop_recordings();
     context->buffers.clear();
-    for (size_t i = 0; i < input_count; ++i) {
+    for (size_t i = 0; i < required; ++i) {
       const std::string& name = executable.values[executable.inputs[i]].name;
       take_input((&require(inputs, "the list of inputs"))[i], name, context->inputs[name]);
       context->buffers.push_back(region_for(*context, inputs[i].buffer));
     }
     for (size_t i = 0; i < output_count; ++i)
       context->buffers.push_back(region_for(*context, (&require(outputs, "the list of outputs"))[i].buffer));
+    if (context->inputs.size() > required) {
+      for (const auto& input : optional) context->inputs.erase(input.name);
+    }
+    for (size_t i = required; i < input_count; ++i) {
+      const rlxc_tensor& tensor = (&require(inputs, "the list of inputs"))[i];
+      const std::string& name = optional[i - required].name;
+      if (tensor.rank > 0 || tensor.data || tensor.buffer) take_input(tensor, name, context->inputs[name]);
+      context->buffers.push_back(region_for(*context, tensor.buffer));
+    }
     for (rlxc_tensor* output = outputs;
          const Array& result : context->context.run(context->inputs, {}, context->buffers)) {
       *output = {static_cast<rlxc_dtype>(result.dtype), result.shape.size(), result.shape.data(), result.data.data(),

@@ -49,7 +49,7 @@ rlxc_model* new_model(const ModelSource& source, const Settings& settings);
 struct rlxc_model {
   std::shared_ptr<const rlxc::Loaded> loaded;
   std::string warnings;
-  std::vector<rlxc_port> inputs, outputs;
+  std::vector<rlxc_port> inputs, optional_inputs, outputs;
   // Made for the first generator.
   mutable std::mutex language_mutex;
   mutable std::shared_ptr<const rlxc::LanguageModel> language;

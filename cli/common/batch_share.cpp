@@ -13,12 +13,11 @@ BatchShare::BatchShare(const Executable& executable, Context& context, const Arr
     : inputs(batch) {
   const World& world = World::current();
   if (world.size == 1 || ranks_of(executable) > 1) return;
-  if (!executable.batch_axes) {
+  if (!executable.batch_axes || &context.choose(batch) != &context) {
     warn("the model has no batch of any size whose rows are known to be independent, so rank 0 runs it alone");
     is_idle = world.rank != 0;
     return;
   }
-  context.bind(batch);
   check_requirements(executable, 0, context.bindings());
 
   const Ints& axes = *executable.batch_axes;

@@ -51,7 +51,9 @@ Report write_output(Package package, Container container, const PackageOptions& 
 
 void check_executable(const Package& package, const SidecarEntry& sidecar) try {
   const Executable executable = deserialize_executable(sidecar.decode());
-  if (sidecar.name != Model::sidecar_id(executable.target, executable.arch) &&
+  const bool is_alternative = sidecar.name.starts_with(Model::kAlternativePrefix) &&
+                              sidecar.name.ends_with(fmt::format(".{}.{}", executable.target, executable.arch));
+  if (!is_alternative && sidecar.name != Model::sidecar_id(executable.target, executable.arch) &&
       sidecar.name != Model::sidecar_id(executable.target, executable.arch, kBackwardEntry)) {
     throw damaged_package("it holds code for {} {}", executable.target, executable.arch);
   }

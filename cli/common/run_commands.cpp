@@ -24,8 +24,15 @@ struct Session {
         loaded(open_model(options, compiler, cache)),
         context(model) {}
 
-  Json report() const {
-    Json json = summary(model.executable(), context.bindings(), compile_ms, cache);
+  // Of the executable that the inputs need, which only a run can tell.
+  Profile profile(const Arrays& given, int runs) {
+    if (model.make_alternative) context.run(given);
+    Context& served = context.served();
+    return {served.model().executable(), served, served.model().with_defaults(given), runs};
+  }
+
+  Json report() {
+    Json json = summary(context.served().model().executable(), context.served().bindings(), compile_ms, cache);
     json["arch"] = model.executable().arch;
     json["device"] = model.device().description();
     return json;
@@ -49,13 +56,14 @@ std::string preview(const Array& array) {
   return array.size() > kValuesShown ? text + " ..." : text;
 }
 
-void write_page(const Options& options, const CompilerCommands* compiler, const Session& session, const Json& results) {
-  const Executable& executable = session.model.executable();
+void write_page(const Options& options, const CompilerCommands* compiler, Session& session, const Json& results) {
+  const Context& served = session.context.served();
+  const Executable& executable = served.model().executable();
   const std::filesystem::path model = options.model;
   Benchmark benchmark{(model.has_filename() ? model : model.parent_path()).filename(), results, executable,
-                      session.context.bindings(), session.inputs};
+                      served.bindings(), session.inputs};
   if (!options.ceilings.empty()) benchmark.ceilings = {options.ceilings[0], options.ceilings[1]};
-  if (!is_package(options.model) || !Model::is_compiled(open_package(options.model))) {
+  if (&served == &session.context && (!is_package(options.model) || !Model::is_compiled(open_package(options.model)))) {
     for (const Executable::Kernel& kernel : compiler->with_source(options, executable).kernels) {
       benchmark.sources[kernel.name] = kernel.code;
     }
@@ -71,7 +79,10 @@ void run(const Options& options, const CompilerCommands* compiler) {
   check_ranks_agree(session.inputs);
   const BatchShare share(executable, session.context, session.inputs, options.warn);
   if (share.is_idle) return;
-  if (!options.trace.empty()) Profile(executable, session.context, share.inputs, 1).write_trace(options.trace);
+  if (!options.trace.empty()) {
+    session.context.fix_draw(session.model.next_draw());  // So that tracing changes no result.
+    session.profile(share.inputs, 1).write_trace(options.trace);
+  }
   NamedArrays outputs;
   for (const Array& array : session.context.run(share.inputs)) {
     outputs.emplace_back(executable.outputs[outputs.size()].name, share.whole(outputs.size(), array));
@@ -108,7 +119,7 @@ void bench(const Options& options, const CompilerCommands* compiler) {
   std::vector<double> times(runs);
   std::ranges::generate(times, time_run);
 
-  const Profile profile(executable, session.context, session.inputs, std::min(runs, kMostProfiledRuns));
+  const Profile profile = session.profile(session.inputs, std::min(runs, kMostProfiledRuns));
   if (!options.trace.empty()) profile.write_trace(options.trace);
   Json report = session.report();
   report.update({{"runs", runs},
@@ -122,7 +133,8 @@ void bench(const Options& options, const CompilerCommands* compiler) {
   fmt::print(
       "{} {}, {}: median {:.3f} ms, best {:.3f} ms of {} runs; {} dispatches in {} launches, {:.1f} MB of arena\n",
       executable.target, executable.arch, session.model.device().description(), median(times), std::ranges::min(times),
-      runs, executable.main.size(), report["launches"].get<int>(), report["arena_bytes"].get<double>() / 1e6);
+      runs, session.context.served().model().executable().main.size(), report["launches"].get<int>(),
+      report["arena_bytes"].get<double>() / 1e6);
 }
 
 }  // namespace rlxc::cli

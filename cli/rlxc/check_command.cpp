@@ -76,9 +76,8 @@ bool is_quick_to_evaluate(const Graph& graph, const Executable& executable, cons
   return work <= kMostWork;
 }
 
-void check_model(Compiler compiler, const Options& options, Findings& findings) {
+void check_model(Compiler compiler, Arrays inputs, const Options& options, Findings& findings) {
   const Graph& graph = compiler.graph(options.entry);
-  Arrays inputs = read_inputs(options, onnx::parse_tensor_file);
   const std::vector<Array> given = options.expect.empty() ? std::vector<Array>() : read_expected(options.expect, graph);
   const Loaded loaded = load_model(compiler.source(options.entry), options);
   const Executable& executable = loaded.model.executable();
@@ -87,7 +86,12 @@ void check_model(Compiler compiler, const Options& options, Findings& findings) 
 
   add_random_inputs(executable, options, inputs);
   Context context(loaded.model);
+  context.fix_draw(Draw());
   const std::span<const Array> outputs = context.run(inputs);
+  if (const Dropped& dropped = context.dropped(); !dropped.empty()) {
+    return check_model(compiler.alternative(dropped), context.served().model().with_defaults(inputs), options,
+                       findings);
+  }
 
   Target target = compiled.backend().target(executable.arch);
   target.precision = compiled.precision();
@@ -150,12 +154,13 @@ std::string junit_text(const Findings& findings, int64_t failures) {
 
 Findings check_all(const Options& options) try {
   Findings findings;
+  const Arrays inputs = read_inputs(options, onnx::parse_tensor_file);
   if (options.model.empty()) {
     for (auto& [name, graph] : self_test_graphs()) {
-      check_model({std::move(graph), "", options, parse_precision(options.precision)}, options, findings);
+      check_model({std::move(graph), "", options, parse_precision(options.precision)}, inputs, options, findings);
     }
   } else {
-    check_model(open_compiler(options), options, findings);
+    check_model(open_compiler(options), inputs, options, findings);
   }
   return findings;
 } catch (const DeviceError& error) {

@@ -20,13 +20,21 @@ void tune(const Options& given) {
   // Only the device is kept, since the tuner loads the model twice more.
   Arrays inputs = read_inputs(options, onnx::parse_tensor_file);
   TuningRecords::key_type where;
+  std::optional<Compiler> alternative;  // If the inputs need one.
   const std::unique_ptr<Device> device = [&] {
     Loaded loaded = load_model(compiler.source(), options);
     add_random_inputs(loaded.model.executable(), options, inputs);
     where = {loaded.model.executable().target, loaded.model.executable().arch};
+    if (loaded.model.make_alternative) {
+      Context context(loaded.model);
+      context.fix_draw(Draw());
+      context.run(inputs);
+      inputs = context.served().model().with_defaults(inputs);
+      if (!context.dropped().empty()) alternative.emplace(compiler.alternative(context.dropped()));
+    }
     return std::move(loaded.device);
   }();
-  const Compilation& compilation = compiler.compilation_for(where.first);
+  const Compilation& compilation = (alternative ? *alternative : compiler).compilation_for(where.first);
   Tuner tuner(compilation, *device, compilation.backend().target(where.second), inputs);
 
   const bool shows_progress = isatty(STDERR_FILENO);

@@ -4,6 +4,7 @@
 
 #include "compiler/driver/kernel_set.h"
 #include "compiler/driver/sampler.h"
+#include "compiler/graph/alternatives.h"
 #include "compiler/graph/collectives.h"
 #include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
@@ -163,6 +164,7 @@ Compilation::Compilation(const Graph& source, const Backend& backend, Precision 
       cache_(cache),
       records_(records),
       source_text_(cache ? to_text(source, WeightText::Omitted) : ""),
+      input_presumptions_(source.alternatives ? source.alternatives->inputs : InputPresumptions()),
       graph_(run_passes(source, pipeline(backend.preparation(precision)))),
       index_limits_(limit_indices(graph_)),
       groups_(backend.fuse(graph_)) {}
@@ -220,7 +222,14 @@ Executable Compilation::generate(const Target& target, Entries entries, KernelFo
   for (const auto& [kind, knobs] : tuning) {
     for (const auto& [name, value] : knobs) options += fmt::format(" {} {} {}", kind, quote(name), value);
   }
-  return cache_->find_or_make({source_text_, options, target.backend + " " + target.arch}, make);
+  Executable executable = cache_->find_or_make({source_text_, options, target.backend + " " + target.arch}, make);
+  if (entries != Entries::Init) state_conditions(executable);  // The key does not say which are only presumed.
+  return executable;
+}
+
+void Compilation::state_conditions(Executable& executable) const {
+  executable.requirements = graph_.requirements;
+  executable.input_presumptions = input_presumptions_;
 }
 
 Executable Compilation::build(Target target, const Tuning& tuning, Entries entries, KernelForm form) const {
@@ -242,7 +251,7 @@ Executable Compilation::build(Target target, const Tuning& tuning, Entries entri
   for (size_t i = 0; i < groups.size(); ++i) writer.add_dispatch(groups[i], set.variants[i]);
   if (entries != Entries::Init) {
     executable.symbols = graph_.symbols;
-    executable.requirements = graph_.requirements;
+    state_conditions(executable);
     for (const ControlNode& control : find_controls(graph_)) writer.add_control(control);
     executable.batch_axes = find_batch_axes(graph_);
     for (const auto& [name, node] : graph_.outputs) executable.outputs.push_back({name, writer.value(node)});

@@ -39,11 +39,14 @@ class Compilation {
                    KernelForm form = KernelForm::Code) const;
 
  private:
+  void state_conditions(Executable& executable) const;
+
   const Backend& backend_;
   Precision precision_;
   ExecutableCache* cache_;
   TuningRecords records_;
   std::string source_text_;  // Without weights.
+  InputPresumptions input_presumptions_;
   Graph graph_;
   std::map<NodeId, IndexLimit> index_limits_;
   std::vector<Group> groups_;

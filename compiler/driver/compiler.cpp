@@ -6,12 +6,35 @@
 #include "backends/registry/devices.h"
 #include "compiler/driver/package.h"
 #include "compiler/driver/placement.h"
+#include "compiler/graph/alternatives.h"
 #include "compiler/graph/text_form.h"
 #include "runtime/base/thread_pool.h"
 #include "runtime/package/write.h"
 
 namespace rlxc {
 namespace {
+
+constexpr int kMostPackedAlternatives = 15;
+
+Graph import_alternative(const Alternatives& alternatives, const FileWatch& files, const Dropped& dropped) {
+  Graph graph;
+  files.during([&] { graph = alternatives.import(dropped); });
+  graph.files = files;
+  return graph;
+}
+
+// The alternatives that a run may go on to from this one.
+std::vector<Dropped> successors(const Graph& graph, const Dropped& dropped) {
+  if (!graph.alternatives) return {};
+  std::vector<Dropped> all;
+  const auto add = [&](const std::string& name) { all.emplace_back(dropped).insert(name); };
+  if (graph.alternatives->inputs.doubtful_extent) add(kUsualExtents);
+  if (!graph.alternatives->inputs.optional.empty()) add(kUsualDefaults);
+  for (const Requirement& requirement : graph.requirements) {
+    if (requirement.presumption) add(*requirement.presumption);
+  }
+  return all;
+}
 
 std::string automatic_target() {
   for (const std::string& target : kTargets) {
@@ -102,6 +125,15 @@ ModelSource Compiler::source(std::string_view entry) {
     const Target target = backend.target(arch.empty() ? backend.best_of(device.archs()) : std::string(arch));
     Model model(compilation.generate(target), compilation.weights(), device);
     model.sidecars = graph_.sidecars;
+    if (graph_.alternatives) {
+      model.defaults = graph_.alternatives->defaults;
+      model.make_alternative = [alternatives = graph_.alternatives, files = graph_.files, options = options_,
+                                precision = precision_, &device, arch = target.arch](const Dropped& dropped) {
+        return Compiler(import_alternative(*alternatives, files, dropped), "", options, precision)
+            .source()
+            .load(device, arch);
+      };
+    }
     if (graph_.backward) model.sources = compilation.weights();
     return model;
   }};
@@ -115,6 +147,32 @@ ModelSource Compiler::source(std::string_view entry) {
     return checksum(fmt::format("{} {}", checksum_of(load_graph(path_, whole)), load_.quantize));
   };
   return source;
+}
+
+Compiler Compiler::alternative(const Dropped& dropped) const {
+  return {import_alternative(*graph_.alternatives, graph_.files, dropped), path_, options_, precision_};
+}
+
+// Those that drop the fewest presumptions come first.
+void Compiler::add_alternatives(Package& package, const Device& host) {
+  std::vector<Dropped> pending = successors(graph_, {});
+  std::set<Dropped> tried;
+  for (size_t next = 0; next < pending.size() && std::ssize(tried) < kMostPackedAlternatives; ++next) {
+    const Dropped dropped = pending[next];
+    if (!tried.insert(dropped).second) continue;
+    try {
+      Compiler other = alternative(dropped);
+      std::vector<PackagePart> parts;
+      for (const std::string& target : targets()) {
+        parts.push_back({&other.compilation_for(target), archs(compilation_for(target))});
+      }
+      add_alternative(package, dropped, parts,
+                      other.graph_.alternatives ? other.graph_.alternatives->defaults : Arrays(), host);
+      std::ranges::move(successors(other.graph_, dropped), std::back_inserter(pending));
+    } catch (const Error&) {
+      graph_.files.check();  // Otherwise the model is not valid that way, as when what follows needs the usual rank.
+    }
+  }
 }
 
 std::vector<std::string> Compiler::targets() const {
@@ -154,8 +212,9 @@ Package Compiler::write(const std::string& path) {
     if (!graph_.backward) continue;
     parts.push_back({&compilation_for(target, kBackwardEntry), parts.back().archs, kBackwardEntry});
   }
-  Package package =
-      make_package(parts, *open_device("cpu", {}, {options_.threads}), graph_.sidecars, weights_of_other_ranks());
+  const std::unique_ptr<Device> host = open_device("cpu", {}, {options_.threads});
+  Package package = make_package(parts, *host, graph_.sidecars, weights_of_other_ranks());
+  add_alternatives(package, *host);
   if (load_.ranks > 1) package.placement = tensor_parallel_placement(graph_, load_.ranks);
   package.manifest.name = std::filesystem::path(path_).stem();
   write_package(package, path);

@@ -17,6 +17,7 @@ class Compiler {
   }
   ModelSource source(std::string_view entry = kMainEntry);  // Valid while this is.
   Package write(const std::string& path);
+  Compiler alternative(const Dropped& dropped) const;  // For the same model without those presumptions.
 
   // The targets asked for, and the CPU to fall back on. `auto` stands for that of this machine's best device.
   std::vector<std::string> targets() const;
@@ -29,6 +30,7 @@ class Compiler {
 
  private:
   const TuningRecords& records();
+  void add_alternatives(Package& package, const Device& host);
   std::vector<Arrays> weights_of_other_ranks() const;
 
   std::string path_;

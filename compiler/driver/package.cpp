@@ -19,6 +19,22 @@ void add_results_of_init(const Compilation& compilation, const Device& host, std
   }
 }
 
+bool runs_init_now(const std::vector<PackagePart>& parts, const Device& host) {
+  return parts.size() == 1 && parts[0].compilation->backend().name == host.target();
+}
+
+std::string find_or_add_tensor(Package& package, const Array& array) {
+  for (const TensorEntry& tensor : package.tensors) {
+    const bool has_type = tensor.shape == array.shape && tensor.scheme == to_string(array.dtype);
+    if (has_type && (tensor.stored.data() == array.data.data() || tensor.stored.view() == array.data.view())) {
+      return tensor.name;
+    }
+  }
+  std::string name = fmt::format("{}{}", Model::kAlternativePrefix, package.tensors.size());
+  package.tensors.add(TensorEntry::of(name, array));
+  return name;
+}
+
 }  // namespace
 
 Package make_package(const std::vector<PackagePart>& parts, const Device& host, Blobs sidecars,
@@ -28,13 +44,12 @@ Package make_package(const std::vector<PackagePart>& parts, const Device& host, 
       Blob::copy(to_text(parts.at(0).compilation->graph(), WeightText::Omitted));
   for (const auto& [compilation, archs, entry] : parts) {
     const Backend& backend = compilation->backend();
-    const bool runs_init_now = parts.size() == 1 && backend.name == host.target();
     std::vector<Arrays> available = {compilation->weights()};
     for (const Arrays& own : other_ranks) available.emplace_back(own).merge(compilation->weights());
-    if (runs_init_now) add_results_of_init(*compilation, host, available);
+    if (runs_init_now(parts, host)) add_results_of_init(*compilation, host, available);
     for (const std::string& arch : archs) {
       const Executable executable =
-          compilation->generate(backend.target(arch), runs_init_now ? Entries::Main : Entries::Both);
+          compilation->generate(backend.target(arch), runs_init_now(parts, host) ? Entries::Main : Entries::Both);
       sidecars[Model::sidecar_id(backend.name, arch, entry)] = Blob::copy(serialize(executable));
       for (const Executable::Value& value : executable.values) {
         if (value.storage != Executable::Storage::Weight) continue;
@@ -48,6 +63,28 @@ Package make_package(const std::vector<PackagePart>& parts, const Device& host, 
   for (const auto& [id, bytes] : sidecars) package.sidecars.add({Entry::of(id, bytes)});
   add_tensors(package, tensors);
   return package;
+}
+
+void add_alternative(Package& package, const Dropped& dropped, const std::vector<PackagePart>& parts,
+                     const Arrays& defaults, const Device& host) {
+  for (const auto& [compilation, archs, entry] : parts) {
+    const Backend& backend = compilation->backend();
+    std::vector<Arrays> available = {compilation->weights()};
+    if (runs_init_now(parts, host)) add_results_of_init(*compilation, host, available);
+    for (const std::string& arch : archs) {
+      Executable executable =
+          compilation->generate(backend.target(arch), runs_init_now(parts, host) ? Entries::Main : Entries::Both);
+      for (Executable::Value& value : executable.values) {
+        if (value.storage == Executable::Storage::Weight)
+          value.name = find_or_add_tensor(package, available[0].at(value.name));
+      }
+      for (auto& [name, type, tensor] : executable.input_presumptions.optional) {
+        if (defaults.contains(name)) tensor = find_or_add_tensor(package, defaults.at(name));
+      }
+      package.sidecars.add(
+          {Entry::of(Model::alternative_id(backend.name, arch, dropped), Blob::copy(serialize(executable)))});
+    }
+  }
 }
 
 }  // namespace rlxc

@@ -16,4 +16,8 @@ struct PackagePart {
 Package make_package(const std::vector<PackagePart>& parts, const Device& host, Blobs sidecars = {},
                      const std::vector<Arrays>& other_ranks = {});
 
+// Adds the executables of an alternative, and those of its tensors that the package does not have under any name.
+void add_alternative(Package& package, const Dropped& dropped, const std::vector<PackagePart>& parts,
+                     const Arrays& defaults, const Device& host);
+
 }  // namespace rlxc

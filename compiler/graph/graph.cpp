@@ -82,8 +82,10 @@ bool Graph::is_in_scope(NodeId id) const {
 }
 
 Tensor Graph::apply(OpKind op, const std::vector<Tensor>& inputs, const Attributes& attributes) {
+  std::vector<Tensor> adapted;
+  if (adapt_operands) adapt_operands(op, adapted = inputs, attributes);
   std::vector<NodeId> ids(inputs.size());
-  std::ranges::transform(inputs, ids.begin(), &Tensor::id);
+  std::ranges::transform(adapt_operands ? adapted : inputs, ids.begin(), &Tensor::id);
   if (info(op).role == Role::Effect) return add(op, std::move(ids), attributes);
   const std::string key = operation_text(op, ids, attributes);
   if (const auto known = known_nodes_.find(key); known != known_nodes_.end() && is_in_scope(known->second)) {

@@ -47,6 +47,7 @@ struct Weight {
 };
 
 class Graph;
+struct Alternatives;
 
 // A handle to one node's value. It is valid until its graph moves.
 struct Tensor {
@@ -114,6 +115,10 @@ class Graph {
   std::string source;  // Given to the nodes that are added next.
 
   std::shared_ptr<const Graph> backward;  // The entry point of that name, if the model has one.
+  std::shared_ptr<const Alternatives> alternatives;
+
+  // If it is set, `apply` first lets it replace the operands. A frontend adds its own rules of broadcasting that way.
+  std::function<void(OpKind, std::vector<Tensor>&, const Attributes&)> adapt_operands;
 
  private:
   void end_stage(const Node& control);

@@ -283,7 +283,7 @@ std::string to_text(const Graph& graph, WeightText weights) {
     text += divisor == 1 ? "\n" : fmt::format(" multiple_of {}\n", divisor);
   }
   std::vector<std::string> requirements(graph.stage() + 1);
-  for (const auto& [left, right, is_equality, reason, stage] : graph.requirements) {
+  for (const auto& [left, right, is_equality, reason, stage, presumption] : graph.requirements) {
     requirements[stage] +=
         fmt::format("require {} {} {} because {}\n", left, is_equality ? "==" : "<=", right, quote(reason));
   }

@@ -4,6 +4,7 @@
 
 #include "compiler/graph/build.h"
 #include "compiler/passes/element_formula.h"
+#include "runtime/base/draw.h"
 
 namespace rlxc {
 namespace {
@@ -54,7 +55,7 @@ class RowTracer {
   RowTracer(const Graph& graph, const Dim& batch) : graph_(graph), batch_(batch), names_{batch.as_atom()->name} {
     // A model with several inputs may give each a symbol of its own, and then require them to be equal.
     for (size_t known = 0; std::exchange(known, names_.size()) != names_.size();) {
-      for (const auto& [left, right, is_equality, reason, stage] : graph.requirements) {
+      for (const auto& [left, right, is_equality, reason, stage, presumption] : graph.requirements) {
         if (!is_equality || !left.is_symbol() || !right.is_symbol() || !(varies(left) || varies(right))) continue;
         names_.insert({left.as_atom()->name, right.as_atom()->name});
       }
@@ -174,6 +175,8 @@ class RowTracer {
 
 std::optional<Ints> find_batch_axes(const Graph& graph) try {
   if (graph.stage() > 0) return {};  // One row's data may decide what happens to all.
+  const auto draws = [](const Node& node) { return node.op == OpKind::Setting && is_draw_setting(node.name()); };
+  if (std::ranges::any_of(graph.nodes, draws)) return {};  // Each share would have a draw of its own.
   for (const Node& node : graph.nodes) {
     const Shape& shape = node.type.shape;
     if (node.op == OpKind::Input && shape.rank() > 0 && shape[0].is_symbol()) {

@@ -30,7 +30,9 @@ double seconds_in(const std::vector<Interval>& lap, const std::vector<size_t>& s
 }  // namespace
 
 Tuner::Contestant::Contestant(const Tuner& tuner, const Tuning& tuning)
-    : model(tuner.compilation_.build(tuner.target_, tuning), tuner.compilation_.weights(), tuner.device_) {}
+    : model(tuner.compilation_.build(tuner.target_, tuning), tuner.compilation_.weights(), tuner.device_) {
+  context.fix_draw(Draw());
+}
 
 Tuner::Tuner(const Compilation& compilation, const Device& device, Target target, Arrays inputs)
     : compilation_(compilation),

@@ -71,6 +71,8 @@ RLXC_API const char* rlxc_model_target(const rlxc_model* model);
 /* What the command line would have printed while loading, such as why it fell back to the CPU; or "". */
 RLXC_API const char* rlxc_model_warnings(const rlxc_model* model);
 RLXC_API const rlxc_port* rlxc_model_inputs(const rlxc_model* model, size_t* count);
+/* The inputs that have defaults, each with the type of its default. */
+RLXC_API const rlxc_port* rlxc_model_optional_inputs(const rlxc_model* model, size_t* count);
 RLXC_API const rlxc_port* rlxc_model_outputs(const rlxc_model* model, size_t* count);
 
 /* ---- Memory on a model's device ---- */
@@ -97,7 +99,8 @@ RLXC_API rlxc_status rlxc_context_create(const rlxc_model* model, rlxc_context**
 RLXC_API void rlxc_context_free(rlxc_context* context);
 
 /* Takes and gives tensors in the model's order, and returns when the outputs are ready. Of each output it reads only
- * `buffer`, and fills in the rest, which is valid until the context's next run. */
+ * `buffer`, and fills in the rest, which is valid until the context's next run. The optional inputs may follow the
+ * others, as far as the last one that is given. One whose tensor is all zeros keeps its default. */
 RLXC_API rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count,
                                       rlxc_tensor* outputs, size_t output_count);
 

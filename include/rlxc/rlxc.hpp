@@ -61,6 +61,7 @@ class Model {
   std::string target() const { return rlxc_model_target(get()); }
   std::string warnings() const { return rlxc_model_warnings(get()); }
   std::vector<rlxc_port> inputs() const { return detail::list(rlxc_model_inputs, get()); }
+  std::vector<rlxc_port> optional_inputs() const { return detail::list(rlxc_model_optional_inputs, get()); }
   std::vector<rlxc_port> outputs() const { return detail::list(rlxc_model_outputs, get()); }
   const rlxc_model* get() const { return handle_.get(); }
 

@@ -35,7 +35,10 @@ std::vector<std::optional<Tensor>> apply_onnx(GraphBuilder& builder, const std::
   for (const auto [name, value] : attributes)
     node.attributes.push_back(attribute_of(nb::cast<std::string>(name), value));
   onnx::TensorReader no_tensors({}, "");
-  onnx::Call call{builder.graph, builder.folder, no_tensors, node, kOpset, {}};
+  const Dropped none;
+  std::set<std::string> no_branches;
+  onnx::Presumer presumer(builder.graph, none, no_branches);
+  onnx::Call call{builder.graph, builder.folder, presumer, no_tensors, node, kOpset, {}};
   for (const std::optional<Tensor>& input : inputs) call.inputs.push_back(input.value_or(Tensor()));
   call.narrow_types.resize(inputs.size());
   std::vector<std::optional<Tensor>> results;

@@ -28,6 +28,23 @@ nb::list describe_inputs(const Runner& runner) {
   return ports;
 }
 
+nb::list describe_optional_inputs(const Runner& runner) {
+  nb::list ports;
+  for (const auto& [name, type, tensor] : runner.model().executable().input_presumptions.optional)
+    ports.append(describe_port(name, type));
+  return ports;
+}
+
+std::optional<DType> input_dtype(const Executable& executable, const std::string& name) {
+  for (const int id : executable.inputs) {
+    if (executable.values[id].name == name) return executable.values[id].type.dtype;
+  }
+  for (const auto& input : executable.input_presumptions.optional) {
+    if (input.name == name) return input.type.dtype;
+  }
+  return {};
+}
+
 nb::list describe_outputs(const Runner& runner) {
   const Executable& executable = runner.model().executable();
   nb::list ports;
@@ -45,16 +62,13 @@ void check_reachable(const View& view, const Device& device) {
 }  // namespace
 
 Runner::Views Runner::read_feeds(const nb::dict& feeds) const {
-  const Executable& executable = model().executable();
   Views views;
   for (const auto [key, value] : feeds) {
     const std::string name = text_of(key);
-    const auto input =
-        std::ranges::find(executable.inputs, name, [&](int id) -> auto& { return executable.values[id].name; });
+    const std::optional<DType> dtype = input_dtype(model().executable(), name);
     try {
       // The context reports a name that is unknown.
-      views[name] = input == executable.inputs.end() ? View::of(nb::int_(0))
-                                                     : View::of(value, executable.values[*input].type.dtype);
+      views[name] = dtype ? View::of(value, *dtype) : View::of(nb::int_(0));
       check_reachable(views[name], model().device());
     } catch (const Error& error) {
       throw error.within("input '{}'", name);
@@ -72,7 +86,7 @@ nb::list Runner::run_on_host(Caller& caller, const Views& views, const std::vect
     for (const auto& [name, view] : views) inputs[name] = view.on_host();
     outputs = caller.context.run(inputs);
   }
-  const Executable& executable = model().executable();
+  const Executable& executable = caller.context.served().model().executable();
   const auto loans = std::ranges::count_if(idle_, [](const auto& other) { return !other->loan.expired(); });
   const bool may_lend = first_lent < outputs.size() && model().device().is_host() && loans < kMostLoans;
   const auto loan = may_lend ? std::make_shared<std::map<int, Blob>>() : nullptr;
@@ -115,21 +129,26 @@ nb::list Runner::run_on_cuda(Caller& caller, const Views& views, const std::vect
     Arrays inputs;
     for (const auto& [name, view] : views)
       inputs[name] = view.cuda_ordinal ? Array{view.dtype, view.shape, {}} : view.on_host();
-    caller.context.bind(inputs);
+    const Context& chosen = caller.context.choose(inputs);
+    const Executable& serving = chosen.model().executable();
     await_default_stream(device);  // DLPack has had the inputs' makers order their work before it.
     Context::Buffers buffers;
-    for (const int id : executable.inputs) {
-      const auto& [name, view] = *views.find(executable.values[id].name);
-      buffers.push_back(view.cuda_ordinal ? caller.cuda_inputs[name].dense(view, device) : Region());
-    }
+    const auto add_input = [&](const std::string& name) {
+      const auto view = views.find(name);
+      const bool is_there = view != views.end() && view->second.cuda_ordinal;
+      buffers.push_back(is_there ? caller.cuda_inputs[name].dense(view->second, device) : Region());
+    };
+    for (const int id : executable.inputs) add_input(executable.values[id].name);
     // Outputs whose sizes only the run can tell come back through the host.
-    const bool knows_sizes = executable.controls.empty();
+    const bool knows_sizes = serving.controls.empty();
     for (const Executable::Output& output :
-         std::span(executable.outputs).first(knows_sizes ? executable.outputs.size() : 0)) {
-      const Dim bytes = max(executable.values[output.value].type.bytes(), 0);
-      owned.push_back(device.allocate_regions({bytes.evaluate(caller.context.bindings())}, Place::Device)[0]);
+         std::span(serving.outputs).first(knows_sizes ? serving.outputs.size() : 0)) {
+      const Dim bytes = max(serving.values[output.value].type.bytes(), 0);
+      owned.push_back(device.allocate_regions({bytes.evaluate(chosen.bindings())}, Place::Device)[0]);
       buffers.push_back(device.wrap(owned.back().address(), owned.back().size));  // Or its plan would keep it alive.
     }
+    buffers.resize(executable.inputs.size() + executable.outputs.size());
+    for (const auto& input : executable.input_presumptions.optional) add_input(input.name);
     outputs = caller.context.run(inputs, {}, buffers);
     while (owned.size() < outputs.size()) owned.push_back(device.upload({outputs[owned.size()].data})[0]);
   }
@@ -170,6 +189,7 @@ void bind_runner(nb::module_& module) {
   nb::class_<Runner>(module, "Runner")
       .def_prop_ro("target", [](const Runner& runner) { return runner.model().executable().target; })
       .def_prop_ro("inputs", describe_inputs)
+      .def_prop_ro("optional_inputs", describe_optional_inputs)
       .def_prop_ro("outputs", describe_outputs)
       .def("run", &Runner::run, nb::arg(), nb::arg(), nb::arg() = SIZE_MAX);
 }

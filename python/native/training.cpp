@@ -46,6 +46,7 @@ class Training {
 
   nb::list run_backward(const nb::dict& feeds, bool accumulates) {
     if (has_sums_) sums_.set(kAccumulatesSetting, accumulates);
+    sums_.fix_draw(runners_[0]->model().last_draw());  // The gradients are those of what `main` last computed.
     return runners_[1]->run_in(sums_, feeds);
   }
 

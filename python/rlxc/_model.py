@@ -67,6 +67,11 @@ class Model:
         return [Port(*port) for port in self._runner.inputs]
 
     @property
+    def optional_inputs(self) -> list[Port]:
+        """Those that have defaults, each with the type of its default."""
+        return [Port(*port) for port in self._runner.optional_inputs]
+
+    @property
     def outputs(self) -> list[Port]:
         return [Port(*port) for port in self._runner.outputs]
 

@@ -126,8 +126,7 @@ class InferenceSession:
         return self._describe(self._model.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """There are none: weights are fixed when the model is compiled."""
-        return []
+        return self._describe(self._model.optional_inputs)
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._metadata

@@ -55,7 +55,7 @@ class _Prepared(base.BackendRep):  # type: ignore[misc]
         if not isinstance(inputs, Mapping):
             values = inputs if isinstance(inputs, Sequence) else [inputs]
             inputs = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
-        if set(inputs) != set(names):
+        if not set(names) <= set(inputs):
             raise InputError("these are not the model's inputs", f"give one tensor for each of {', '.join(names)}")
         return {n: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for n, x in inputs.items()}
 

@@ -114,7 +114,8 @@ struct Requirement {
   Dim left, right;
   bool is_equality;  // Otherwise left <= right.
   std::string reason;
-  int stage = 0;  // It is checked each time that this stage of a run begins.
+  int stage = 0;                                // It is checked each time that this stage of a run begins.
+  std::optional<std::string> presumption = {};  // If valid inputs may break it: its name, as in presumptions.h.
 };
 
 }  // namespace rlxc

@@ -7,6 +7,7 @@
 
 #include "runtime/base/blob.h"
 #include "runtime/base/collective.h"
+#include "runtime/base/presumptions.h"
 #include "runtime/base/shape.h"
 
 namespace rlxc {
@@ -113,6 +114,7 @@ struct Executable {
   // If the rows of a batch are independent: for each input and then each output, the axis that has them, or -1.
   std::optional<Ints> batch_axes = {};
   std::optional<Sampler> sampler = {};
+  InputPresumptions input_presumptions = {};
 
   std::span<const Dispatch> stage(size_t number) const;
 };

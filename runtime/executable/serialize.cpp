@@ -56,10 +56,18 @@ void for_fields(Record& record, Field field) {
     field("controls", record.controls);
     field("batch_axes", record.batch_axes);
     field("sampler", record.sampler);
+    field("input_presumptions", record.input_presumptions);
   } else if constexpr (std::same_as<T, Executable::Sampler>) {
     field("settings", record.settings);
     field("choice", record.choice);
     field("methods", record.methods);
+  } else if constexpr (std::same_as<T, InputPresumptions>) {
+    field("doubtful_extent", record.doubtful_extent);
+    field("optional", record.optional);
+  } else if constexpr (std::same_as<T, InputPresumptions::Optional>) {
+    field("name", record.name);
+    field("type", record.type);
+    field("tensor", record.tensor);
   } else if constexpr (std::same_as<T, Symbol>) {
     field("name", record.name);
     field("range.min", record.range.min);
@@ -70,6 +78,7 @@ void for_fields(Record& record, Field field) {
     field("right", record.right);
     field("is_equality", record.is_equality);
     field("reason", record.reason);
+    field("presumption", record.presumption);
     field("stage", record.stage);
   } else if constexpr (std::same_as<T, Executable::Control>) {
     field("kind", record.kind);
@@ -166,7 +175,8 @@ void decode(const Json& json, T& value, const std::vector<Symbol>& symbols) {
     for (const Json& item : json) decode(item, value.emplace_back(), symbols);
   } else {
     for_fields(value, [&](std::string_view key, auto& field) {
-      const bool may_be_absent = requires { field.has_value(); } || key == "controls" || key == "stage";
+      const bool may_be_absent =
+          requires { field.has_value(); } || key == "controls" || key == "input_presumptions" || key == "stage";
       if (json.contains(key) || !may_be_absent) decode(json.at(key), field, symbols);
     });
   }

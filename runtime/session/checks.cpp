@@ -16,9 +16,14 @@ std::string describe(const Bindings& bindings) {
               [](const auto& binding) { return fmt::format("{} = {}", binding.first, binding.second); });
 }
 
-void bind_extents(const Executable::Value& input, const Array& given, Bindings& bindings) {
+void bind_extents(const Executable& executable, const Executable::Value& input, const Array& given,
+                  Bindings& bindings) {
   const auto mismatch = [&](const std::string& detail) {
     return Error("input '{}' is {}, but the model expects {}{}", input.name, given.type(), input.type, detail);
+  };
+  const auto refuse_extent = [&](int64_t extent, int64_t expected, const Error& error) {
+    if (std::min(extent, expected) > executable.input_presumptions.doubtful_extent.value_or(-1)) throw error;
+    throw FailedPresumption(error, kUsualExtents);
   };
   if (given.dtype != input.type.dtype) throw mismatch("").fix("convert it to {}", input.type.dtype);
   if (std::ssize(given.shape) != input.type.shape.rank()) {
@@ -28,21 +33,25 @@ void bind_extents(const Executable::Value& input, const Array& given, Bindings& 
     const Dim& dim = input.type.shape[axis];
     const int64_t extent = given.shape[axis];
     if (dim.is_constant()) {
-      if (dim != extent) throw mismatch("").fix("make the extent of axis {} be {}", axis, dim);
+      if (dim != extent)
+        refuse_extent(extent, dim.offset(), mismatch("").fix("make the extent of axis {} be {}", axis, dim));
       continue;
     }
     const Dim::Atom& symbol = *dim.as_atom();
     int64_t& bound = bindings.find(symbol.name)->second;
     if (bound != kUnbound && bound != extent) {
-      throw mismatch(fmt::format(" with {} = {}", dim, bound)).fix("give {} the same extent wherever it appears", dim);
+      refuse_extent(
+          extent, bound,
+          mismatch(fmt::format(" with {} = {}", dim, bound)).fix("give {} the same extent wherever it appears", dim));
     }
     if (extent < symbol.range.min || extent > symbol.range.max || extent % symbol.divisor != 0) {
       const std::string step = symbol.divisor == 1 ? "" : fmt::format(" and a multiple of {}", symbol.divisor);
-      throw mismatch(fmt::format(" with {} in {}..{}{}", dim, symbol.range.min, symbol.range.max, step))
-          .fix(
-              "{}, or widen the --dim {}=LOW..HIGH that it was compiled with, if any",
-              extent > symbol.range.max ? fmt::format("make {} at most {}", dim, symbol.range.max) : "change the input",
-              symbol.name);
+      refuse_extent(extent, INT64_MAX,
+                    mismatch(fmt::format(" with {} in {}..{}{}", dim, symbol.range.min, symbol.range.max, step))
+                        .fix("{}, or widen the --dim {}=LOW..HIGH that it was compiled with, if any",
+                             extent > symbol.range.max ? fmt::format("make {} at most {}", dim, symbol.range.max)
+                                                       : "change the input",
+                             symbol.name));
     }
     bound = extent;
   }
@@ -72,6 +81,12 @@ void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& b
     if (std::ranges::any_of(executable.inputs, [&](int id) { return executable.values[id].name == entry.first; })) {
       continue;
     }
+    if (std::ranges::count(executable.input_presumptions.optional, entry.first, &InputPresumptions::Optional::name) >
+        0) {
+      throw FailedPresumption(Error("input '{}' was compiled as a constant", entry.first)
+                                  .fix("leave it out, or change its initializer and compile again"),
+                              kUsualDefaults);
+    }
     throw Error("the model has no input '{}'", entry.first).fix("its inputs are {}", describe_inputs(executable));
   }
   for (const int id : executable.inputs) {
@@ -80,7 +95,7 @@ void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& b
     if (given == inputs.end()) {
       throw Error("input '{}' is missing", input.name).fix("give all of {}", describe_inputs(executable));
     }
-    bind_extents(input, given->second, bindings);
+    bind_extents(executable, input, given->second, bindings);
   }
 }
 
@@ -96,11 +111,17 @@ void bind_symbol(const Executable::Control& control, int position, int64_t value
 
 void check_requirements(const Executable& executable, size_t stage, const Bindings& bindings) {
   for (const Requirement& requirement : executable.requirements) {
-    const auto& [left, right, is_equality, reason, its_stage] = requirement;
+    const auto& [left, right, is_equality, reason, its_stage, presumption] = requirement;
     if (its_stage != static_cast<int>(stage) || holds(requirement, bindings)) continue;
     const Error failure("{}: this needs {} {} {}, but with {} they are {} and {}", reason, left,
                         is_equality ? "==" : "<=", right, describe(bindings), left.evaluate(bindings),
                         right.evaluate(bindings));
+    // Extents that differ broadcast only if one is 1.
+    const bool is_mismatch =
+        presumption == kUsualExtents && is_equality && left.evaluate(bindings) != 1 && right.evaluate(bindings) != 1;
+    if (presumption && !is_mismatch) {
+      throw FailedPresumption(failure.fix("use inputs for which that holds"), *presumption);
+    }
     for (const auto& [symbol, value] : bindings) {
       if (const std::optional<int64_t> limit = upper_limit(requirement, symbol, bindings)) {
         throw failure.within("{} is {}, and may be at most {}", symbol, value, *limit)

@@ -1,6 +1,7 @@
 #pragma once
 
-// What a run checks before any kernel relies on it. Each of these throws an error that is meant for the caller.
+// What a run checks before any kernel relies on it. Each of these throws an error that is meant for the caller,
+// or a FailedPresumption if the inputs may be valid all the same.
 
 #include "runtime/base/array.h"
 #include "runtime/executable/executable.h"

@@ -295,7 +295,29 @@ size_t Context::next_stage(const Plan& plan) {
   return (jumps ? last.partner : key_.stage) + 1;
 }
 
+// A run takes its draw when it first needs one, and keeps it if it starts over.
+void Context::set_draw(std::optional<Draw>& draw, const Model& source) {
+  for (const int id : settings_) {
+    const std::string& name = executable_.values[id].name;
+    if (!is_draw_setting(name)) continue;
+    if (!draw) draw = source.next_draw();
+    set(name, name == kRunSetting ? draw->run : draw->entropy);
+  }
+}
+
 std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers) {
+  std::optional<Draw> draw = fixed_draw_;
+  std::span<const Array> results;
+  const auto attempt = [&](Context& context, const Arrays& all) {
+    context.set_draw(draw, model_);
+    results = &context == this ? run_stages(all, times, buffers)
+                               : context.run_stages(all, {}, buffers_for(context.executable_, buffers));
+  };
+  serve(inputs, std::cref(attempt));
+  return results;
+}
+
+std::span<const Array> Context::run_stages(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers) {
   using Clock = std::chrono::steady_clock;
   model_.files().poll();
   bind(inputs);
@@ -315,10 +337,12 @@ std::span<const Array> Context::run(const Arrays& inputs, std::span<Interval> ti
 }
 
 void Context::start(const Arrays& inputs, const Buffers& buffers, const Context* after) {
-  if (device_.is_host() || !executable_.controls.empty()) {
+  if (device_.is_host() || !executable_.controls.empty() || model_.make_alternative) {
     run(inputs, {}, buffers);
     return;
   }
+  std::optional<Draw> draw = fixed_draw_;
+  set_draw(draw, model_);
   bind(inputs);
   Plan& plan = plan_for(0, buffers);
   feed(plan, inputs);
@@ -327,6 +351,7 @@ void Context::start(const Arrays& inputs, const Buffers& buffers, const Context*
 }
 
 std::span<const Array> Context::wait() {
+  if (!dropped_.empty()) return served().wait();
   if (last_plan_->recording) last_plan_->recording->wait();
   return last_plan_->results;
 }

@@ -12,11 +12,22 @@ class Context {
   explicit Context(const Model& model, std::shared_ptr<const State> state = {});
 
   // For each input and then each output: the device's memory that holds it, if the host does not. It may be empty.
+  // Those of the optional inputs come last.
   using Buffers = std::vector<Region>;
 
   // The outputs, in the model's order, are valid until the next run. A shape seen since the arena last grew causes no
   // allocation. `times` is empty, or receives an interval for each dispatch of `main`.
   std::span<const Array> run(const Arrays& inputs, std::span<Interval> times = {}, const Buffers& buffers = {});
+
+  // If a presumption failed, the last run was that of an alternative, and left `times` alone.
+  const Dropped& dropped() const { return dropped_; }
+  Context& served() { return dropped_.empty() ? *this : *alternatives_.at(dropped_); }  // The context that it used.
+  // The one that a run would use, as far as the inputs' shapes decide that. It has bound them.
+  Context& choose(const Arrays& inputs);
+  const Model& model() const { return model_; }
+
+  // The runs that follow all use this draw or, with none, each a new one. The evaluator's is the default Draw.
+  void fix_draw(std::optional<Draw> draw) { fixed_draw_ = draw; }
 
   // A run in two halves, between which the host may do other work, but none with this context. The run begins once the
   // last one of `after` has ended. Unless the device can queue it whole, it is over when `start` returns.
@@ -26,7 +37,7 @@ class Context {
   // Does ahead of a run with inputs of these shapes whatever its first stage would allocate and record.
   void prepare(const Arrays& inputs, const Buffers& buffers = {});
 
-  void drop_recordings() { are_plans_stale_ = true; }  // They keep alive the buffers that they were made for.
+  void drop_recordings();  // They keep alive the buffers that they were made for.
 
   // For the runs that follow: a setting, or a symbol that no input binds.
   void set(std::string_view name, int64_t value);
@@ -97,6 +108,11 @@ class Context {
   Plan make_plan(const Buffers& buffers);
   Plan& plan_for(size_t stage, const Buffers& buffers);
 
+  void serve(const Arrays& inputs, const std::function<void(Context&, const Arrays&)>& attempt);
+  Buffers buffers_for(const Executable& alternative, const Buffers& buffers) const;
+  void set_draw(std::optional<Draw>& draw, const Model& source);
+  std::span<const Array> run_stages(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers);
+
   void feed(const Plan& plan, const Arrays& inputs);
   void run_stage(Plan& plan, std::span<Interval> times, double start);
   void find_results(Plan& plan) const;
@@ -118,6 +134,9 @@ class Context {
   uint64_t plan_uses_ = 0;
   std::vector<Work> work_;
   bool are_plans_stale_ = false;
+  std::optional<Draw> fixed_draw_;
+  Dropped dropped_;
+  std::map<Dropped, std::unique_ptr<Context>> alternatives_;
 };
 
 }  // namespace rlxc

@@ -1,5 +1,7 @@
 #include "runtime/session/model.h"
 
+#include <sys/random.h>
+
 #include <algorithm>
 
 #include "runtime/session/host_collectives.h"
@@ -64,6 +66,18 @@ Arrays weights_for(const Executable& executable, const Package& package) {
   return weights;
 }
 
+// It shares the tensors of the executable that it stands in for.
+std::optional<Model> load_alternative(const Package& package, const Device& device, const std::string& id) {
+  const SidecarEntry* sidecar = package.sidecars.find(id);
+  if (!sidecar) return {};
+  const Executable executable = deserialize_executable(sidecar->decode());
+  Model model(executable, weights_for(executable, package), device);
+  for (const auto& [name, type, tensor] : executable.input_presumptions.optional) {
+    if (tensor) model.defaults[name] = package.tensors.at(*tensor).array();
+  }
+  return model;
+}
+
 }  // namespace
 
 Model::Model(Executable executable, const Arrays& weights, const Device& device)
@@ -108,6 +122,35 @@ void Model::copy_weights() {
     }
   });
   watch_constants();
+}
+
+Arrays Model::with_defaults(Arrays inputs) const {
+  inputs.insert(defaults.begin(), defaults.end());
+  return inputs;
+}
+
+const Model* Model::alternative(const Dropped& dropped) const {
+  const std::lock_guard lock(shared_->mutex);
+  std::unique_ptr<const Model>& known = shared_->alternatives[dropped];
+  if (known) return known.get();
+  if (std::optional<Model> made = make_alternative(dropped)) known = std::make_unique<const Model>(std::move(*made));
+  return known.get();
+}
+
+// Entropy that was kept between runs would be the same in the children of a fork.
+Draw Model::next_draw() const {
+  Draw draw;
+  if (getrandom(&draw.entropy, sizeof draw.entropy, 0) != sizeof draw.entropy) {
+    throw Error("the system gives no random numbers").fix("allow this process to call getrandom");
+  }
+  shared_->last_entropy = draw.entropy;
+  draw.run = shared_->draws++;
+  return draw;
+}
+
+std::optional<Draw> Model::last_draw() const {
+  const int64_t draws = shared_->draws;
+  return draws > 0 ? Draw{draws - 1, shared_->last_entropy} : std::optional<Draw>();
 }
 
 void Model::reload_weights() {
@@ -160,8 +203,13 @@ std::string Model::sidecar_id(std::string_view target, std::string_view arch, st
   return fmt::format("{}{}.{}", entry == kMainEntry ? kSidecarPrefix : kBackwardPrefix, target, arch);
 }
 
+std::string Model::alternative_id(std::string_view target, std::string_view arch, const Dropped& dropped) {
+  return fmt::format("{}{:016x}.{}.{}", kAlternativePrefix, checksum(join(dropped, "\n")), target, arch);
+}
+
 bool Model::is_executable(const SidecarEntry& sidecar) {
-  return sidecar.name.starts_with(kSidecarPrefix) || sidecar.name.starts_with(kBackwardPrefix);
+  return sidecar.name.starts_with(kAlternativePrefix) || sidecar.name.starts_with(kSidecarPrefix) ||
+         sidecar.name.starts_with(kBackwardPrefix);
 }
 
 bool Model::has_backward(const Package& package) {
@@ -204,6 +252,12 @@ Model Model::from_package(const Package& package, const Device& device, std::str
     const Arrays weights = weights_for(executable, package);
     Model model(std::move(executable), weights, device);
     if (has_backward(package)) model.sources = weights;
+    const auto is_alternative = [](const SidecarEntry& other) { return other.name.starts_with(kAlternativePrefix); };
+    if (std::ranges::any_of(package.sidecars, is_alternative)) {
+      model.make_alternative = [package, &device, candidate](const Dropped& dropped) {
+        return load_alternative(package, device, alternative_id(device.target(), candidate, dropped));
+      };
+    }
     for (const SidecarEntry& other : package.sidecars) {
       if (!is_executable(other) && other.name != kGraphSidecar) model.sidecars[other.name] = other.decode();
     }

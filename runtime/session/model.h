@@ -1,6 +1,10 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
+
 #include "runtime/base/array.h"
+#include "runtime/base/draw.h"
 #include "runtime/base/mapped_file.h"
 #include "runtime/package/package.h"
 #include "runtime/session/device.h"
@@ -20,6 +24,8 @@ class Model {
                             std::string_view entry = kMainEntry);
   static constexpr std::string_view kSidecarPrefix = "rlxc.executable.", kGraphSidecar = "rlxc.graph";
   static std::string sidecar_id(std::string_view target, std::string_view arch, std::string_view entry = kMainEntry);
+  static std::string alternative_id(std::string_view target, std::string_view arch, const Dropped& dropped);
+  static constexpr std::string_view kAlternativePrefix = "rlxc.alternative.";
   // A split model's package has a weight under its own name if all ranks share it, and else under one for each rank.
   static std::string name_on_rank(std::string_view weight, int rank);
   static const TensorEntry* find_weight(const Package& package, std::string_view weight, int rank);
@@ -30,6 +36,16 @@ class Model {
 
   Blobs sidecars;  // What travels with it, such as its tokenizer.
   Arrays sources;  // The weights that it was made from. Only a model with a `backward` entry point keeps them.
+
+  Arrays defaults;  // For those of its executable's inputs that a caller may leave out.
+  Arrays with_defaults(Arrays inputs) const;
+
+  // Makes the model without some presumptions, if it can. That happens once for each, when a run first needs it.
+  std::function<std::optional<Model>(const Dropped&)> make_alternative;
+  const Model* alternative(const Dropped& dropped) const;  // It lives as long as this one.
+
+  Draw next_draw() const;
+  std::optional<Draw> last_draw() const;
 
   // Makes the weights those in `sources`, and runs `init` again. Contexts stay valid, but none may be running.
   void reload_weights();
@@ -49,6 +65,14 @@ class Model {
   void run_init(const Arrays& weights);
   void watch_constants();
 
+  // All that runs change.
+  struct Shared {
+    std::mutex mutex;
+    std::map<Dropped, std::unique_ptr<const Model>> alternatives;
+    std::atomic<int64_t> draws = 0, last_entropy = 0;
+  };
+
+  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
   Executable executable_;
   const Device* device_;
   std::unique_ptr<Module> module_;

@@ -126,3 +126,12 @@ def test_providers_choose_the_gpu(gpu):
     assert_close(session.run(["z"], {"x": normal(3, 6), "b": normal(4)})[0], -normal(3, 6))
     session.set_providers(["CPUExecutionProvider"])
     assert session.providers == ["CPUExecutionProvider"]
+
+
+def test_an_alternative_takes_and_gives_tensors_on_the_device(gpu):
+    text = "g (float[n] x, float[m] y, float[1] b) => (float[] z) { z = Sum(x, y, b) }"
+    model = rlxc.compile(parse(text, b=np.float32([1])), "cuda", fallback=False, cache=False)
+    x, y, b = normal(1), normal(3), np.float32([5])
+    feeds = {"x": gpu.upload(x), "y": gpu.upload(y)}
+    assert_close(gpu.download(model.run(feeds)["z"], (3,)), x + y + 1)
+    assert_close(gpu.download(model.run(feeds | {"b": gpu.upload(b)})["z"], (3,)), x + y + b)

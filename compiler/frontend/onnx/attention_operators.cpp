@@ -71,6 +71,17 @@ struct Heads {
   }
 };
 
+// A mask may end before the keys do. One of a single column broadcasts, unless there are known to be more.
+bool may_be_short(Call& c, const Dim& columns, const Dim& keys) {
+  if (columns == 1) return proves_below(1, keys);
+  if (c.presumer.presumes({keys, columns, false, fmt::format("Attention '{}': a mask for each key", c.node.name)})) {
+    return false;
+  }
+  c.need(c.graph.require({columns, keys, false, fmt::format("Attention '{}': the mask's length", c.node.name)}),
+         "a mask that is no longer than its keys");
+  return true;
+}
+
 Results attention(Call& c) {
   c.ignore({"softmax_precision"});
   const int64_t shared = c.integer("kv_num_heads", 0);
@@ -83,7 +94,7 @@ Results attention(Call& c) {
   if (c.has(3)) {
     c[3].dtype() == DType::Bool ? heads.hide(~c[3]) : heads.add(c[3]);
     const int last = c[3].rank() - 1;
-    if (c.opset >= 24 && last >= 0 && (c.has(6) || proves_below(c[3].shape()[last], keys.shape()[0]))) {
+    if (c.opset >= 24 && last >= 0 && (c.has(6) || may_be_short(c, c[3].shape()[last], keys.shape()[0]))) {
       heads.mask = pad_axis(heads.mask, last, 0, keys.shape()[0], -HUGE_VAL);
     }
   }

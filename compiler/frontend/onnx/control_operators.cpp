@@ -14,7 +14,7 @@ GraphProto subgraph(Call& c, std::string_view name) {
 
 Results branch(Call& c) {
   const GraphProto then = subgraph(c, "then_branch"), otherwise = subgraph(c, "else_branch");
-  return run_branch(c, c[0], [&](bool holds) { return c.run_graph(holds ? then : otherwise, {}); });
+  return run_branch(c, c[0], [&](bool holds) { return c.run_graph(holds ? then : otherwise, {}, {}); });
 }
 
 // A body's outputs from `first` on: those that it carries, and then those that it collects.
@@ -38,7 +38,7 @@ Results loop(Call& c) {
   return run_loop(c, most_trips(c), c.inputs_from(2), [&](Tensor counter, std::vector<Tensor> inputs) {
     const int64_t carried = std::ssize(inputs);
     inputs.insert(inputs.begin(), {counter, constant(c.graph, DType::Bool, {.integer = 1})});
-    const Results outputs = c.run_graph(body, inputs);
+    const Results outputs = c.run_graph(body, inputs, counter);
     Trip trip = split_outputs(c, outputs, 1, carried);
     if (c.has(1)) trip.goes_on = outputs[0];
     return trip;
@@ -62,7 +62,7 @@ Results scan_sequences(Call& c, const std::vector<Tensor>& inputs) {
   const GraphProto body = subgraph(c, "body");
   const auto step = [&](Tensor counter, std::vector<Tensor> arguments) {
     for (const Tensor sequence : sequences) arguments.push_back(entry_at(c, sequence, counter));
-    return split_outputs(c, c.run_graph(body, arguments), 0, states);
+    return split_outputs(c, c.run_graph(body, arguments, counter), 0, states);
   };
   Results results = run_loop(c, Dim(sequences[0].shape()[0]), {inputs.begin(), inputs.begin() + states}, step);
   for (int64_t i = 0; states + i < std::ssize(results); ++i) {
@@ -79,7 +79,8 @@ Results scan(Call& c) {
   c.need(!c.has(0), "no sequence_lens");
   std::vector<Tensor> inputs = c.inputs_from(1);
   for (Tensor& x : inputs) {
-    c.need(x.rank() > 0 && x.shape()[0] == 1, "a batch of 1, or opset 9");
+    c.need(x.rank() > 0, "a batch axis");
+    c.need_equal(x.shape()[0], 1, "a batch of 1, or opset 9");
     x = entry(x, 0, 0);
   }
   Results results = scan_sequences(c, inputs);

@@ -70,7 +70,13 @@ Term keeping(const Term& term, const std::function<bool(int64_t)>& is_kept) {
   return {reshape(reduce(term.x, OpKind::Add, term.axes(summed)), term.extents(kept)), kept};
 }
 
-Term contract(Term a, Term b, const Labels& needed) {
+Term contract(Call& c, Term a, Term b, const Labels& needed) {
+  for (const int64_t label : a.labels) {
+    if (!has_label(b.labels, label)) continue;
+    const auto joint = c.presumer.joint_extent(a.extents({label}).append(b.extents({label})), "einsum");
+    if (!joint) continue;
+    for (Term* term : {&a, &b}) term->x = c.presumer.stretch(term->x, term->axes({label})[0], *joint);
+  }
   // An extent of 1 broadcasts against the other term's.
   const auto prepared = [&](const Term& term, const Term& other) {
     return keeping(term, [&](int64_t label) {
@@ -133,7 +139,7 @@ Results einsum(Call& c) {
   for (size_t i = 1; i < terms.size(); ++i) {
     Labels needed = result;
     for (size_t later = i + 1; later < terms.size(); ++later) needed = joined(needed, terms[later].labels);
-    total = contract(total, terms[i], needed);
+    total = contract(c, total, terms[i], needed);
   }
   return keeping(total, [&](int64_t label) { return has_label(result, label); }).ordered(result);
 }

@@ -5,13 +5,16 @@
 #include "compiler/frontend/onnx/custom_operator.h"
 #include "compiler/frontend/onnx/operator.h"
 #include "compiler/frontend/onnx/parameters.h"
+#include "compiler/graph/alternatives.h"
+#include "runtime/base/draw.h"
 
 namespace rlxc {
 namespace onnx {
 namespace {
 
 constexpr int64_t kOldestOpset = 7, kNewestOpset = 29;
-constexpr int kMaxNesting = 64;
+constexpr int64_t kFirstVersionWithDefaults = 4;  // Before it, every initializer had to be listed as an input.
+constexpr int kMaxNesting = 64, kMostRankGuesses = 32;
 constexpr int64_t kMaxNodes = 2'000'000;
 
 // Operators that are left out on purpose, and why.
@@ -80,12 +83,34 @@ void check_operators(const ModelProto& model, const GraphProto& graph, Kernels k
       .fix("export the model without them, or give a --kernel for each; docs/operators.md lists the supported ones");
 }
 
+// What all the imports of one model share.
+struct ModelFile {
+  ModelProto model;
+  TensorReader tensors;  // It keeps alive the bytes that `model` points into.
+  DimRanges ranges;
+  std::vector<custom::Definition> kernels;
+  bool is_trained;
+  Arrays defaults = {};
+  std::vector<std::string> optional = {};  // The inputs that have them, in the model's order.
+};
+
 class Importer {
  public:
-  Importer(const ModelProto& model, Kernels kernels, TensorReader& tensors, Graph& graph, bool is_trained)
-      : model_(model), kernels_(kernels), tensors_(tensors), graph_(graph), folder_(graph), is_trained_(is_trained) {}
+  Importer(ModelFile& file, Graph& graph, Presumer& presumer)
+      : model_(file.model),
+        kernels_(file.kernels),
+        tensors_(file.tensors),
+        graph_(graph),
+        folder_(graph),
+        presumer_(presumer),
+        is_trained_(file.is_trained) {}
 
-  void run(const GraphProto& main, const std::function<Dim(const std::string&)>& symbol) {
+  // The inputs that are `overridden` follow the others, and take the place of their initializers.
+  void run(std::span<const std::string> overridden, const std::function<Dim(const std::string&)>& symbol) {
+    const GraphProto& main = model_.graph;
+    graph_.adapt_operands = std::bind_front(&Presumer::adapt_operands, &presumer_);
+    for (const std::string_view name : {kRunSetting, kEntropySetting})
+      graph_.setting(std::string(name));  // In no loop.
     Scope scope{.opset = checked_opset(model_.opset.value_or(0))};
     load_initializers(main, scope);
     for (const ValueInfo& input : main.inputs) {
@@ -94,11 +119,17 @@ class Importer {
       const NarrowType* narrow = find_narrow_type(input.element_type);
       scope.values[input.name] = {narrow ? decode(*narrow, x) : x, narrow};
     }
+    for (const std::string& name : overridden) {
+      const ValueInfo& input = *std::ranges::find(main.inputs, name, &ValueInfo::name);
+      Tensor& x = scope.values[name].tensor;
+      x = graph_.input(name, input.shape ? input_type(input, symbol) : x.node().type);
+    }
     run_nodes(main.nodes, scope);
     for (const ValueInfo& output : main.outputs) {
       const auto [y, narrow] = scope.find(output.name);
       graph_.output(output.name, narrow ? encode(*narrow, y) : y);
     }
+    graph_.adapt_operands = {};
   }
 
  private:
@@ -113,7 +144,11 @@ class Importer {
     int depth = 0;
     std::string prefix = {};
     std::vector<Attribute> arguments = {};
+    std::string place = {};  // That of the node that it belongs to.
+    std::vector<Tensor> counters = {};
     std::unordered_map<std::string, Value> values = {};
+
+    std::string place_of(const NodeProto& node) const { return place + '/' + join(node.outputs); }
 
     Value find(const std::string& name) const {
       if (name.empty()) return {};
@@ -189,15 +224,17 @@ class Importer {
     const FunctionProto* function = kernel ? nullptr : find_function(model_, node);
     if (function) return run_function(*function, node, scope);
     graph_.source = node.name;
-    Call call{graph_, folder_, tensors_, node, scope.opset, {}};
+    Call call{graph_, folder_, presumer_, tensors_, node, scope.opset, {}};
+    call.place = scope.place_of(node);
+    call.counters = scope.counters;
     for (const std::string& name : node.inputs) {
       const Value input = scope.find(name);
       call.inputs.push_back(is_trained_ ? as_operand(node, call.inputs.size(), input.tensor) : input.tensor);
       call.narrow_types.push_back(input.narrow_type);
     }
     call.narrow_result = kernel ? nullptr : call.narrow_type(0);
-    call.run_graph = [&](const GraphProto& body, const std::vector<Tensor>& inputs) {
-      return run_subgraph(body, inputs, call, scope);
+    call.run_graph = [&](const GraphProto& body, const std::vector<Tensor>& inputs, Tensor counter) {
+      return run_subgraph(body, inputs, counter, call, scope);
     };
     const Results results = kernel ? run_kernel(*kernel, call) : operators().at(full_name(node))(call);
     for (const Attribute& attribute : node.attributes) {
@@ -214,8 +251,10 @@ class Importer {
 
   std::vector<Value> run_function(const FunctionProto& function, const NodeProto& node, const Scope& caller) {
     const NodeProto& signature = function.signature;
-    Scope scope{nullptr, checked_opset(function.opset.value_or(caller.opset)), caller.depth + 1, node.name + "/",
-                node.attributes};
+    Scope scope{nullptr,          checked_opset(function.opset.value_or(caller.opset)),
+                caller.depth + 1, node.name + "/",
+                node.attributes,  caller.place_of(node),
+                caller.counters};
     scope.arguments.insert(scope.arguments.end(), signature.attributes.begin(), signature.attributes.end());
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
       scope.values[signature.inputs[i]] = caller.find(i < node.inputs.size() ? node.inputs[i] : "");
@@ -227,13 +266,15 @@ class Importer {
     return results;
   }
 
-  Results run_subgraph(const GraphProto& body, const std::vector<Tensor>& inputs, const Call& call,
+  Results run_subgraph(const GraphProto& body, const std::vector<Tensor>& inputs, Tensor counter, const Call& call,
                        const Scope& outer) {
     constexpr std::string_view kPlainValues = "no 8-bit floats or narrower types among its body's inputs and outputs";
     call.need(body.inputs.size() == inputs.size(), fmt::format("a body with {} inputs", inputs.size()));
     call.need(std::ranges::none_of(call.narrow_types, std::identity()), kPlainValues);
     count_node();  // Even an empty body takes time.
-    Scope scope{&outer, outer.opset, outer.depth + 1, outer.prefix, outer.arguments};
+    Scope scope{&outer, outer.opset, outer.depth + 1, outer.prefix, outer.arguments, call.place, outer.counters};
+    if (counter) scope.counters.push_back(counter);
+    if (const auto trip = counter ? constant_value(counter) : std::nullopt) scope.place += fmt::format("#{}", *trip);
     load_initializers(body, scope);
     for (size_t i = 0; i < inputs.size(); ++i) scope.values[body.inputs[i].name] = {inputs[i]};
     run_nodes(body.nodes, scope);
@@ -264,9 +305,12 @@ class Importer {
   TensorReader& tensors_;
   Graph& graph_;
   ShapeFolder folder_;
+  Presumer& presumer_;
   bool is_trained_;
   int64_t nodes_run_ = 0;
 };
+
+bool presumes_rank(const Requirement& fact) { return fact.presumption && *fact.presumption != kUsualExtents; }
 
 // Exporters often give each input its own names for the same extents. Returns whether the graph showed new such pairs.
 bool find_synonyms(const Graph& graph, const std::set<std::string>& names, const DimRanges& ranges,
@@ -280,6 +324,7 @@ bool find_synonyms(const Graph& graph, const std::set<std::string>& names, const
   };
   const size_t known = synonyms.size();
   for (const Requirement& requirement : graph.requirements) {
+    if (presumes_rank(requirement)) break;  // What follows need not hold for the other rank.
     if (!requirement.is_equality || !is_plain(requirement.left) || !is_plain(requirement.right)) continue;
     if (graph.has_ended(requirement.stage)) continue;
     const Dim left = meaning_of(requirement.left), right = meaning_of(requirement.right);
@@ -293,35 +338,133 @@ bool find_synonyms(const Graph& graph, const std::set<std::string>& names, const
   return synonyms.size() > known;
 }
 
+// One graph of a model, without the presumptions that are dropped.
+class ModelImport {
+ public:
+  ModelImport(std::shared_ptr<ModelFile> file, Dropped dropped)
+      : file_(std::move(file)), dropped_(std::move(dropped)) {}
+
+  Graph run() {
+    if (dropped_.contains(kUsualDefaults)) admit(file_->optional);
+    import_guessing_ranks();
+    for (const auto& [name, range] : file_->ranges) {
+      if (names_.contains(name)) continue;
+      throw Error("no input has an extent named '{}'", name)
+          .fix("{}", names_.empty() ? "leave out --dim" : "use --dim with " + join(names_, " or "));
+    }
+    verify(graph_);
+    graph_.remove_dead_nodes();
+    const auto is_presumed = [](const Requirement& fact) { return fact.presumption.has_value(); };
+    const bool presumes =
+        doubtful_extent_ || !file_->optional.empty() || std::ranges::any_of(graph_.requirements, is_presumed);
+    if (presumes && !file_->is_trained) graph_.alternatives = std::make_shared<const Alternatives>(alternatives());
+    return std::move(graph_);
+  }
+
+ private:
+  Alternatives alternatives() const {
+    Alternatives all{.inputs = {doubtful_extent_}};
+    for (const std::string& name : file_->optional) all.inputs.optional.push_back({name, file_->defaults[name].type()});
+    for (const std::string& name : overridden_) all.defaults[name] = file_->defaults[name];
+    all.import = [file = file_, before = dropped_](Dropped dropped) {
+      dropped.insert(before.begin(), before.end());
+      return ModelImport(file, std::move(dropped)).run();
+    };
+    return all;
+  }
+
+  // Lets these be given, apart from any that has to be a constant, such as an axis. Halving finds those.
+  void admit(std::span<const std::string> inputs) {
+    overridden_.insert(overridden_.end(), inputs.begin(), inputs.end());
+    try {
+      import_guessing_ranks();
+    } catch (const Error&) {
+      overridden_.resize(overridden_.size() - inputs.size());
+      if (inputs.size() <= 1) return;
+      admit(inputs.first(inputs.size() / 2));
+      admit(inputs.subspan(inputs.size() / 2));
+    }
+  }
+
+  void import_guessing_ranks() {
+    guesses_left_ = kMostRankGuesses;
+    import_guessing_ranks(dropped_, 0);
+  }
+
+  // The rest of a model may take only one of a node's two ranks, so where one fails the other is tried, latest first.
+  void import_guessing_ranks(const Dropped& dropped, size_t settled) try {
+    import_merging_extents(dropped);
+  } catch (const Error&) {
+    std::vector<std::string> guesses;
+    for (const Requirement& fact : graph_.requirements) {
+      if (presumes_rank(fact)) guesses.push_back(fact.presumption.value_or(""));
+    }
+    for (size_t i = guesses.size(); i-- > settled && guesses_left_-- > 0;) try {
+        Dropped more = dropped;
+        more.insert(guesses[i]);
+        return import_guessing_ranks(more, i);
+      } catch (const Error&) {
+        continue;
+      }
+    throw;
+  }
+
+  // With one name for two, more cancels, so the import starts over.
+  void import_merging_extents(const Dropped& dropped) {
+    std::map<std::string, Dim> synonyms;
+    const std::function<Dim(const std::string&)> extent_named = [&](const std::string& name) {
+      names_.insert(name);
+      const DimRanges& ranges = file_->ranges;
+      if (!synonyms.contains(name)) return graph_.symbol({name, ranges.contains(name) ? ranges.at(name) : Range()});
+      return synonyms.at(name).substitute([&](const Dim::Atom& symbol) { return extent_named(symbol.name); });
+    };
+    for (doubtful_extent_.reset();;) try {
+        graph_ = {};
+        Presumer presumer(graph_, dropped, rank_branches_);
+        Importer(*file_, graph_, presumer).run(overridden_, extent_named);
+        if (!find_synonyms(graph_, names_, file_->ranges, synonyms)) return;
+        for (const Requirement& fact : graph_.requirements) {
+          if (fact.presumption != kUsualExtents) continue;
+          doubtful_extent_ = std::max<int64_t>(doubtful_extent_.value_or(1), fact.is_equality ? 1 : INT32_MAX);
+        }
+      } catch (const Presumer::Restart&) {
+        continue;
+      }
+  }
+
+  std::shared_ptr<ModelFile> file_;
+  Dropped dropped_;
+  std::vector<std::string> overridden_;
+  std::set<std::string> names_, rank_branches_;
+  int guesses_left_ = 0;
+  Graph graph_;
+  std::optional<int64_t> doubtful_extent_;
+};
+
+void find_defaults(ModelFile& file) {
+  if (file.model.ir_version < kFirstVersionWithDefaults) return;
+  std::set<std::string> inputs;
+  for (const ValueInfo& input : file.model.graph.inputs) inputs.insert(input.name);
+  for (const std::string_view bytes : file.model.graph.initializers) {
+    if (!inputs.contains(std::string(tensor_name(bytes)))) continue;
+    const StoredTensor stored = file.tensors.read(bytes);
+    if (!stored.narrow_type) file.defaults[stored.name] = stored.weight.array;
+  }
+  for (const ValueInfo& input : file.model.graph.inputs) {
+    if (file.defaults.contains(input.name) && inputs.erase(input.name) > 0) file.optional.push_back(input.name);
+  }
+}
+
 }  // namespace
 }  // namespace onnx
 
 Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges, onnx::Kernels kernels,
                   bool is_trained) {
-  const onnx::ModelProto model = onnx::parse_model(file.view());
-  onnx::check_operators(model, model.graph, kernels);
-  onnx::TensorReader tensors(file, path);
-  Graph graph;
-  std::set<std::string> names;
-  std::map<std::string, Dim> synonyms;
-  const std::function<Dim(const std::string&)> extent_named = [&](const std::string& name) {
-    names.insert(name);
-    if (!synonyms.contains(name)) return graph.symbol({name, ranges.contains(name) ? ranges.at(name) : Range()});
-    return synonyms.at(name).substitute([&](const Dim::Atom& symbol) { return extent_named(symbol.name); });
-  };
-  // With one name for two, more cancels, so the import starts over.
-  do {
-    graph = {};
-    onnx::Importer(model, kernels, tensors, graph, is_trained).run(model.graph, extent_named);
-  } while (onnx::find_synonyms(graph, names, ranges, synonyms));
-  for (const auto& [name, range] : ranges) {
-    if (names.contains(name)) continue;
-    throw Error("no input has an extent named '{}'", name)
-        .fix("{}", names.empty() ? "leave out --dim" : "use --dim with " + join(names, " or "));
-  }
-  verify(graph);
-  graph.remove_dead_nodes();
-  return graph;
+  const auto shared = std::make_shared<onnx::ModelFile>(onnx::ModelFile{
+      onnx::parse_model(file.view()), {file, path}, ranges, {kernels.begin(), kernels.end()}, is_trained});
+  onnx::check_operators(shared->model, shared->model.graph, kernels);
+  onnx::find_defaults(*shared);
+  return onnx::ModelImport(shared, {}).run();
 }
 
 }  // namespace rlxc

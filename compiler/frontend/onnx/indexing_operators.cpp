@@ -10,19 +10,23 @@ namespace {
 
 constexpr int64_t kBeyondAnyExtent = int64_t{1} << 60;
 
-// A position that may count from the end. The sign of a symbolic one has to be settled now.
+// A position that may count from the end. Presuming the sign of a symbolic one keeps the extents plain.
 Dim from_front(Call& c, const Dim& position, const Dim& size) {
   const bool is_negative = position != 0 && position.range().max <= 0;
   const std::string reason = fmt::format("{} '{}': the sign of a position", c.node.op, c.node.name);
-  c.graph.require(is_negative ? Requirement{position, -1, false, reason} : Requirement{0, position, false, reason});
-  return is_negative ? position + size : position;
+  const Requirement sign =
+      is_negative ? Requirement{position, -1, false, reason} : Requirement{0, position, false, reason};
+  if (c.presumer.presumes(sign)) return is_negative ? position + size : position;
+  return position + size * min(max(0 - position, 0), 1);
 }
 
 Tensor slice_axis(Call& c, Tensor x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
   const Dim size = x.shape()[axis];
   // Taking the first or last element presumes that there is one, which keeps the extent a plain 1.
   const bool takes_one = step == 1 && ((start == 0 && end == 1) || (start == -1 && proves_at_most(INT32_MAX, end)));
-  if (takes_one && !size.is_constant()) return slice(x, axis, start == 0 ? 0 : size - 1, 1);
+  if (takes_one && c.presumer.presumes({1, size, false, fmt::format("slice '{}' takes an element", c.node.name)})) {
+    return slice(x, axis, start == 0 ? 0 : size - 1, 1);
+  }
   const auto clamped = [&](const Dim& position, const Dim& low, const Dim& high) {
     if (proves_at_most(kBeyondAnyExtent, position)) return high;
     return min(proves_at_most(position, -kBeyondAnyExtent) ? low : max(from_front(c, position, size), low), high);

@@ -12,12 +12,43 @@ constexpr int64_t kMostUnrolledTrips = 16;
 constexpr int64_t kFirstRows = 16;
 
 std::optional<Dim> known_scalar(Call& c, Tensor x) {
-  c.need(x.shape().elements() == 1, "a condition of one element");
+  c.need_equal(x.shape().elements(), 1, "a condition of one element");
   const auto known = c.folder.elements(x);
   return known && known->front().is_constant() ? known->front() : std::optional<Dim>();
 }
 
 bool is_true(Call& c, Tensor condition) { return !condition || known_scalar(c, condition).value_or(0) != 0; }
+
+// A condition that says whether two extents are equal.
+struct ExtentTest {
+  Dim left, right;
+  bool is_negated = false;
+};
+
+std::optional<ExtentTest> as_extent_test(Call& c, Tensor x) {
+  bool is_negated = false;
+  for (;; x = x.input(0)) {
+    const bool negates = x.is(OpKind::Xor) && constant_value(x.input(1)) == 1;
+    if (!negates && !x.is(OpKind::Reshape) && !x.is(OpKind::Broadcast)) break;
+    is_negated = is_negated != negates;
+  }
+  if (!x.is(OpKind::Equal) || x.shape().elements() != 1) return {};
+  const auto left = c.folder.elements(x.input(0)), right = c.folder.elements(x.input(1));
+  return left && right ? ExtentTest{left->front(), right->front(), is_negated} : std::optional<ExtentTest>();
+}
+
+// Which branch runs, if that is known or decides a rank.
+std::optional<bool> chosen_branch(Call& c, Tensor condition) {
+  if (const std::optional<Dim> known = known_scalar(c, condition)) return *known != 0;
+  std::optional<ExtentTest> test = as_extent_test(c, condition);
+  if (const auto known = test ? c.presumer.known_equal(test->left, test->right) : std::nullopt) {
+    return *known != test->is_negated;
+  }
+  if (!c.presumer.decides_rank(c.place)) return {};
+  if (!test) test = {measure(reshape(condition, {}), {0, 1})[0], 0, true};
+  const std::string reason = fmt::format("If '{}': the branch, which decides a rank", c.node.name);
+  return c.presumer.decides_equal(test->left, test->right, c.place, reason) != test->is_negated;
+}
 
 // Variables are named by the stage in which their loop or branch begins.
 struct Variables {
@@ -68,7 +99,7 @@ class LoopWriter {
     const Trip trip = body_(counter, results);
     if (revise_guess(results, trip)) return {};
 
-    const Dim goes_on = is_true(c_, trip.goes_on) ? 1 : measure(trip.goes_on, {0, 1})[0];
+    const Dim goes_on = is_true(c_, trip.goes_on) ? 1 : measure(reshape(trip.goes_on, {}), {0, 1})[0];
     const std::vector<Tensor> tables = collect(variables, trip.collected, counter);
     for (size_t i = 0; i < initial_.size(); ++i) {
       if (trip.carried[i] != results[i]) variables.assign(i, trip.carried[i]);
@@ -178,9 +209,9 @@ Results run_loop(Call& c, const Dim& most_trips, const std::vector<Tensor>& init
 }
 
 Results run_branch(Call& c, Tensor condition, const std::function<Results(bool)>& branch) {
-  if (const std::optional<Dim> known = known_scalar(c, condition)) return branch(*known != 0);
+  if (const std::optional<bool> chosen = chosen_branch(c, condition)) return branch(*chosen);
   const Variables variables{c.graph};
-  const Dim holds = measure(condition, {0, 1})[0];
+  const Dim holds = measure(reshape(condition, {}), {0, 1})[0];
   const auto build = [&](bool side) {
     begin_loop(c.graph, side ? holds : 1 - holds);
     Results results = branch(side);
@@ -193,11 +224,12 @@ Results run_branch(Call& c, Tensor condition, const std::function<Results(bool)>
   std::map<std::string, Dim> either;  // Extents that are equal within each branch stay equal.
   Results results;
   for (size_t i = 0; i < then.size(); ++i) {
-    if (then[i].dtype() != otherwise[i].dtype() || then[i].rank() != otherwise[i].rank()) {
+    if (then[i].dtype() != otherwise[i].dtype()) {
       throw Error("its branches give {} and {}, and which one runs is only known when the model does",
                   then[i].node().type, otherwise[i].node().type)
-          .fix("pin the extents that its condition depends on with --dim, or give both one type and rank");
+          .fix("pin the extents that its condition depends on with --dim, or give both one type");
     }
+    if (then[i].rank() != otherwise[i].rank()) c.presumer.restart_deciding_rank(c.place);
     Shape shape = then[i].shape();
     for (int axis = 0; axis < shape.rank(); ++axis) {
       if (shape[axis] == otherwise[i].shape()[axis]) continue;

@@ -2,6 +2,7 @@
 
 // An ONNX operator is a short function that builds primitives.
 
+#include "compiler/frontend/onnx/presumer.h"
 #include "compiler/frontend/onnx/proto.h"
 #include "compiler/frontend/onnx/shape_folder.h"
 #include "compiler/ops/expressions.h"
@@ -19,13 +20,17 @@ class Call {
  public:
   Graph& graph;
   ShapeFolder& folder;
+  Presumer& presumer;
   TensorReader& tensors;
   const NodeProto& node;
   int64_t opset;
   std::vector<Tensor> inputs;  // Those left out are empty.
   std::vector<const NarrowType*> narrow_types = {};
   const NarrowType* narrow_result = nullptr;  // It starts as that of input 0, and counts if the carrier stays too.
-  std::function<Results(const GraphProto&, const std::vector<Tensor>&)> run_graph = {};  // In this node's scope.
+  // In this node's scope. The body of a loop comes with its counter.
+  std::function<Results(const GraphProto&, const std::vector<Tensor>& inputs, Tensor counter)> run_graph = {};
+  std::string place = {};             // It tells the node from every other, and is the same in each import.
+  std::vector<Tensor> counters = {};  // Of the loops around it.
   std::set<std::string, std::less<>> attributes_read = {};
   std::map<size_t, Shape> measured = {};  // By input.
 

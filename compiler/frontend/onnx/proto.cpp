@@ -241,6 +241,7 @@ ModelProto parse_model(std::string_view bytes) {
   ModelProto model;
   for_fields(bytes, [&](uint32_t number, Field& field) {
     switch (number) {
+      case 1: model.ir_version = field.integer(); break;
       case 7: model.graph = parse_graph(field.bytes()); break;
       case 8: parse_opset(field.bytes(), model.opset); break;
       case 25: model.functions.push_back(parse_function(field.bytes())); break;
@@ -251,6 +252,8 @@ ModelProto parse_model(std::string_view bytes) {
   return model;
 }
 // clang-format on
+
+std::string_view tensor_name(std::string_view bytes) { return only_field(bytes, 8); }
 
 DType element_type(int64_t code) {
   using enum DType;

@@ -50,6 +50,7 @@ struct FunctionProto {
 struct ModelProto {
   GraphProto graph;
   std::vector<FunctionProto> functions;
+  int64_t ir_version = 0;
   std::optional<int64_t> opset;
 };
 
@@ -63,6 +64,7 @@ struct Metadata {
 Metadata parse_metadata(std::string_view bytes);
 ModelProto parse_model(std::string_view bytes);
 GraphProto parse_graph(std::string_view bytes);
+std::string_view tensor_name(std::string_view bytes);
 
 DType element_type(int64_t code);
 

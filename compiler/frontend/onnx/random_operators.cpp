@@ -1,9 +1,10 @@
-// A random number is a hash of the seed and its position, so it is the same on every target and in every run.
+// A random number is a hash of its position, the trips of the loops around it, and the run's Draw.
 
 #include <bit>
 #include <numbers>
 
 #include "compiler/frontend/onnx/operator.h"
+#include "runtime/base/draw.h"
 
 namespace rlxc::onnx {
 namespace {
@@ -15,12 +16,26 @@ Tensor scramble(Tensor bits) {
   return bits ^ (bits >> 16);
 }
 
-// f32s strictly between 0 and 1. Without a seed, a node's place in the graph sets it apart from the others.
+// Dropout's seed is an integer, and the others' a float.
+std::optional<uint32_t> read_seed(Call& c) {
+  const Attribute* seed = c.attribute("seed");
+  if (!seed) return {};
+  if (seed->integer) return static_cast<uint32_t>(*seed->integer ^ (*seed->integer >> 32));
+  return std::bit_cast<uint32_t>(static_cast<float>(seed->real.value_or(0)));
+}
+
+// f32s strictly between 0 and 1. Without a seed, a node's place sets it apart from the others.
 Tensor draw(Call& c, const Shape& shape, int stream = 0) {
-  const auto seed = std::bit_cast<uint32_t>(static_cast<float>(c.real("seed", -c.graph.size())));
+  constexpr double kOdd = 0x9e3779b9;
+  const auto low = [](Tensor x) { return cast(x, DType::U32); };
+  const std::optional<uint32_t> seed = read_seed(c);
+  const Tensor run = c.graph.setting(std::string(seed ? kRunSetting : kEntropySetting));
+  Tensor moment = scramble(low(run) * kOdd);
+  for (const Tensor counter : c.counters) moment = scramble(moment * kOdd + low(counter) + 1);
+  const Tensor own = constant(c.graph, DType::U32, {.integer = seed.value_or(checksum(c.place))});
+  const Tensor key = scramble((scramble(own) ^ moment) + (stream + 1));
   const Tensor position = reshape(iota(c.graph, {shape.elements()}, 0), shape);
-  const Tensor key = scramble(scramble(constant(c.graph, DType::U32, {.integer = seed})) + (stream + 1));
-  const Tensor bits = scramble(scramble(cast(position, DType::U32) + key) ^ (cast(position >> 32, DType::U32) + key));
+  const Tensor bits = scramble(scramble(low(position) + key) ^ (low(position >> 32) + (key + low(run >> 32))));
   return (cast(bits >> 9, DType::F32) + 0.5) * 0x1p-23;
 }
 
@@ -61,8 +76,12 @@ Results multinomial(Call& c) {
 
 Results dropout(Call& c) {
   c.ignore({"ratio", "seed"});
-  c.need(!c.has(2) || constant_value(c[2]) == 0 || (c.has(1) && constant_value(c[1]) == 0), "training_mode off");
-  return {c[0], broadcast(constant(c.graph, DType::Bool, {.integer = 1}), c[0].shape())};
+  if (!c.has(2) || constant_value(c[2]) == 0 || (c.has(1) && constant_value(c[1]) == 0)) {
+    return {c[0], broadcast(constant(c.graph, DType::Bool, {.integer = 1}), c[0].shape())};
+  }
+  const Tensor x = widen(c[0]), given = c.has(1) ? cast(reshape(c[1], {}), x.dtype()) : like(x, 0.5);
+  const Tensor ratio = or_zero(reshape(c[2], {}), given), is_kept = ~(cast(draw(c, x.shape()), x.dtype()) < ratio);
+  return {cast(x * cast(is_kept, x.dtype()) * (1 / (1 - ratio)), c[0].dtype()), is_kept};
 }
 
 }  // namespace

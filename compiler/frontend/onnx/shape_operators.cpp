@@ -101,13 +101,13 @@ Results flatten(Call& c) {
 Results squeeze(Call& c) {
   const Ints axes = c.axes(1, c[0].rank()).value_or(Ints());
   Shape shape;
-  for (int axis = 0; const Dim& size : c[0].shape()) {
-    const bool dropped = axes.empty() ? size == 1 : std::ranges::count(axes, axis++) > 0;
-    // Without axes the rank would depend on the input, so a symbolic extent stays and may not be 1.
-    if (axes.empty() && !size.is_constant()) {
-      c.graph.require({2, size, false, fmt::format("squeeze '{}' keeps a symbolic axis", c.node.name)});
-    }
-    if (!dropped) shape.push_back(size);
+  const std::string reason = fmt::format("squeeze '{}': whether an axis stays", c.node.name);
+  for (int axis = 0; axis < c[0].rank(); ++axis) {
+    const Dim size = c[0].shape()[axis];
+    const bool is_dropped = axes.empty()
+                                ? c.presumer.decides_equal(size, 1, fmt::format("{}#{}", c.place, axis), reason)
+                                : std::ranges::count(axes, axis) > 0;
+    if (!is_dropped) shape.push_back(size);
   }
   return reshape(c[0], shape);
 }
@@ -129,12 +129,19 @@ Results transpose_operator(Call& c) {
 }
 
 Results expand(Call& c) {
-  const Shape wanted = c.dims(1, [&](Tensor sizes) {
+  Shape wanted = c.dims(1, [&](Tensor sizes) {
     const Dim count = sizes.shape()[0];
     return select(equals(sizes, 1), pad_axis(as_vector(c.graph, c[0].shape()), 0, c[0].rank() - count, count, 1),
                   sizes);
   });
-  return broadcast(c[0], broadcast_shapes(c.graph, {c[0].shape(), wanted}, fmt::format("expand '{}'", c.node.name)));
+  Tensor x = c[0];
+  for (int axis = -std::min(x.rank(), wanted.rank()); axis < 0; ++axis) {
+    const std::optional<Dim> joint = c.presumer.joint_extent({x.shape()[axis], wanted[axis]}, "expand");
+    if (!joint) continue;
+    c.presumer.require_stretches(std::exchange(wanted[axis], *joint), *joint);
+    x = c.presumer.stretch(x, x.rank() + axis, *joint);
+  }
+  return broadcast(x, broadcast_shapes(c.graph, {x.shape(), wanted}, fmt::format("expand '{}'", c.node.name)));
 }
 
 Results tile(Call& c) {

@@ -132,11 +132,11 @@ def test_graph_text_with_broken_control_flow_is_refused(rlxc, nodes, cause):
     assert cause in rlxc.fails("graph.txt", "--emit=plan")
 
 
-def test_a_rank_that_depends_on_the_branch_is_refused():
+def test_a_type_that_depends_on_the_branch_is_refused():
     model = parse("""g (bool c, float[2] x) => (float[] y) { y = If(c) <
-      then_branch = a () => (float[] u) { u = ReduceSum<keepdims = 0>(x) },
+      then_branch = a () => (float[] u) { u = Cast<to = 7>(x) },
       else_branch = b () => (float[] u) { u = Neg(x) }> }""")
-    with pytest.raises(ModelError, match=r"f32\[\] and f32\[2\]"):
+    with pytest.raises(ModelError, match=r"i64\[2\] and f32\[2\]"):
         compile(model, "cpu")
 
 

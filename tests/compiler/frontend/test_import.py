@@ -55,7 +55,7 @@ def test_extents_that_must_be_equal_become_one_symbol(rlxc):
     assert rlxc(path, "--emit=graph", "--dim", "c=1..9").count("shape=[c, ") == 3
     feeds = {"x": normal(3, 4), "y": normal(3, 4), "z": normal(3, 1)}
     rlxc.check_against_peer(path, feeds)
-    assert "expects f32[a, 4] with a = 3" in rlxc.fails("run", path, *rlxc.feed(feeds | {"y": normal(1, 4)}))
+    assert "expects f32[a, 4] with a = 3" in rlxc.fails("run", path, *rlxc.feed(feeds | {"y": normal(2, 4)}))
 
 
 @pytest.mark.parametrize(

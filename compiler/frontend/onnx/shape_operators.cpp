@@ -75,15 +75,27 @@ Results shape_of(Call& c) {
   return as_vector(c.graph, c[0].shape().pick(count_up(bound(c.integer("start", 0)), bound(c.integer("end", rank)))));
 }
 
+// Whether a symbolic size for a Reshape stands for itself, and is no 0 that copies or -1 that is inferred. One that
+// divides the number of elements is 0 only when the tensor is empty, and is then taken as meant.
+bool is_literal(Call& c, const Dim& size, bool zero_copies) {
+  const bool may_copy = zero_copies && c[0].shape().elements() % size != 0;
+  return c.presumer.presumes({may_copy ? 1 : 0, size, false, fmt::format("reshape '{}': an extent", c.node.name)});
+}
+
 Results reshape_operator(Call& c) {
   const bool zero_copies = c.integer("allowzero", 0) == 0;
-  Shape shape = c.dims(1, [&](Tensor sizes) {
+  const auto settle = [&](Tensor sizes) {
     const Tensor own = pad_axis(as_vector(c.graph, c[0].shape()), 0, 0, sizes.shape()[0]);
     if (zero_copies) sizes = select(equals(sizes, 0), own, sizes);
     const Tensor rest = number(sizes, c[0].shape().elements()) / reduce(magnitude(sizes), OpKind::Mul, {0});
     return select(equals(sizes, -1), rest, sizes);
-  });
+  };
+  Shape shape = c.dims(1, settle);
+  const ShapeFolder::Partial known = c.folder.known_part(c[1]).value_or(ShapeFolder::Partial());
   for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (known[axis] && !shape[axis].is_constant() && !is_literal(c, shape[axis], zero_copies)) {
+      shape[axis] = measure(slice(settle(reshape(cast(c[1], DType::I64), {shape.rank()})), 0, axis, 1))[0];
+    }
     if (shape[axis] == 0 && zero_copies) shape[axis] = c[0].shape()[c.axis(axis, c[0].rank())];
   }
   c.need(std::ranges::count(shape, Dim(-1)) <= 1, "at most one extent of -1");

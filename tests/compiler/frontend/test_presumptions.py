@@ -76,6 +76,14 @@ def test_a_position_from_a_shape_has_either_sign(target):
         check(compiled, model, x=normal(n), y=normal(m))
 
 
+def test_a_size_from_a_shape_may_be_a_reshapes_zero_or_minus_one(target):
+    text = """g (float[n, 2] x, float[m] y) => (float[] z) {
+        m = Shape(y)  rows = Sub(m, two)  shape = Concat<axis = 0>(rows, two)  z = Reshape(x, shape) }"""
+    compiled = compile(model := parse(text, two=2 * ONE), target, fallback=False)
+    for m in (5, 2, 1):
+        check(compiled, model, x=normal(3, 2), y=normal(m))
+
+
 SQUEEZING = """{result} = If(c) <then_branch = t () => (float[] a) {{ a = Squeeze({x}, one) }},
     else_branch = e () => (float[] b) {{ b = Identity({x}) }}>"""
 IS_ONE = "s = Shape(x)  d = Gather(s, one)  c = Equal(d, one)"

@@ -89,6 +89,8 @@ Lowered lower_for_emit(const Program& program, const Target& target, const Libra
   if (has_collectives(source)) {
     source = in_stage("lowering collectives", [&] { return lower_collectives(source); });
   }
+  // Before inlining, since the math library's own divisions need not be exact.
+  if (!target.has_exact_division) source = round_divisions(source);
   if (contains(source.body, Opcode::Call)) {
     source = in_stage("inlining", [&] { return inline_calls(source, library); });
     lowered.program.allows_shadowing = true;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The stages of `lower_for_emit`. Nothing else calls them.
+// The stages of `lower_for_emit`. Nothing else calls them, except tests.
 
 #include "compiler/kernel/ir.h"
 #include "compiler/kernel/target.h"
@@ -8,6 +8,9 @@
 namespace rlxc {
 
 Kernel inline_calls(const Kernel& kernel, const Library& library);
+
+// Makes f32 quotients and square roots correctly rounded, on a target whose own are a few units in the last place off.
+Kernel round_divisions(const Kernel& kernel);
 
 // On one rank a collective is a copy or nothing. Any that needs another rank is an error.
 Kernel lower_collectives(const Kernel& kernel);

@@ -46,7 +46,8 @@ struct Target {
   bool has_f16_casts = true;
   bool has_bf16_casts = false;
   bool has_byte_dot = false;
-  int code_bits = 6;  // Of the unsigned codes that it multiplies quickly with bytes, and no sum overflows.
+  bool has_exact_division = true;  // Whether its f32 quotients and square roots are correctly rounded.
+  int code_bits = 6;               // Of the unsigned codes that it multiplies quickly with bytes, and no sum overflows.
 
   // Choices that hold for one compilation or one kernel.
   Precision precision = Precision::Model;

@@ -75,6 +75,26 @@ TEST_CASE("halves unpack exactly, subnormal ones too, and pack again") {
   }
 }
 
+TEST_CASE("casts keep the subnormals of f16") {
+  Builder k;
+  const Buffer in = k.input("in", F32), narrow = k.output("narrow", F16), wide = k.output("wide", F32);
+  const Value halves = cast(in.load(0, 4), F16);
+  narrow.store(0, halves, 4);
+  wide.store(0, cast(k.input("stored", F16).load(0, 4), F32), 4);
+  const Program program = k.finish();
+  const Values rounded = {0x1p-24, -0x2p-24, 0x1p-14, 1.5};
+  const Array given = test::array(F32, {4}, {0x1.1p-24, -0x2.8p-24, 0x3ff.cp-24, 1.5}),
+              narrowed = Array::zeros(F16, {4}), widened = Array::zeros(F32, {4});
+  test::run_program(program, {given, narrowed, widened, test::array(F16, {4}, rounded)});
+  CHECK(test::values(narrowed) == rounded);
+  CHECK(test::values(widened) == rounded);
+
+  // Without the mode a driver may flush them, though lavapipe does not.
+  const Target& target = test::targets().front();
+  if (target.backend != "vulkan" || !target.has_f16_casts) return;
+  CHECK_HAS(test::backend().emit_source(lower_for_emit(program, target).descriptor, target), "[4464], 4459, 16");
+}
+
 TEST_CASE("rounding to tf32 keeps 10 bits, and sends ties away from zero") {
   Builder k({6, 1, 1});
   const Value x = k.input("in", F32).load(k.local_id(0));

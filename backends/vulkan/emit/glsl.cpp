@@ -64,7 +64,7 @@ class ShaderWriter {
     for (const std::string& extension : extensions_) text += fmt::format("#extension GL_{} : require\n", extension);
     if (rounds_to_f16_) text += "spirv_execution_mode(capabilities = [4467], 4462, 16);  // RoundingModeRTE\n";
     if (contains(kernel_.body, Opcode::DotBytes)) text += kByteDots;
-    if (contains(kernel_.body, Opcode::UnpackHalves)) text += kUnpackHalves;
+    if (has_halves_) text += kUnpackHalves;
     const auto [x, y, z] = kernel_.workgroup;
     text += fmt::format("\nlayout(local_size_x = {}, local_size_y = {}, local_size_z = {}) in;\n", x, y, z);
     return text + join(references_, "") + opening() + main_ + "}\n";
@@ -72,6 +72,7 @@ class ShaderWriter {
 
  private:
   void survey(const Op& op) {
+    has_halves_ = has_halves_ || op.code == Opcode::UnpackHalves || carried(op.type.dtype) == F16;
     if (op.type.lanes > kMostLanes) {
       throw Error("a kernel has vectors of {} lanes, and Vulkan's have {}", op.type.lanes, kMostLanes)
           .fix("use shorter vectors");
@@ -244,6 +245,16 @@ class ShaderWriter {
     return fmt::format("mix(roundEven({0}), 2.0 * roundEven(0.5 * {0}), {1})", x, is_tie);
   }
 
+  // f16 goes through functions that keep its subnormals.
+  std::string cast(const Op& op, const std::string& x) const {
+    if ((op.type.dtype == F16) == (type_of(op, 0).dtype == F16)) return convert(op.type, x);
+    const char* function = op.type.dtype == F16 ? "narrow_to_half" : "widen_half";
+    if (op.type.lanes == 1) return fmt::format("{}({})", function, x);
+    std::vector<std::string> lanes(op.type.lanes);
+    for (int lane = 0; lane < op.type.lanes; ++lane) lanes[lane] = fmt::format("{}({}[{}])", function, x, lane);
+    return convert(op.type, join(lanes));
+  }
+
   std::string arithmetic(const Op& op) {
     const DType dtype = op.type.dtype;
     const std::string a = disguised(op, 0), b = op.operands.size() > 1 ? disguised(op, 1) : "";
@@ -263,7 +274,7 @@ class ShaderWriter {
       case Floor: return call("floor");
       case Round: return round(op, a);
       case Sqrt: return call("sqrt");
-      case Cast: return convert(op.type, a);
+      case Cast: return cast(op, a);
       case Bitcast: return bitcast(a, type_of(op, 0).dtype, op.type);
       case Add: return infix("+");
       case Sub: return infix("-");
@@ -502,7 +513,7 @@ class ShaderWriter {
   Definitions values_;
   std::map<uint32_t, int> element_lanes_;
   std::set<std::string> extensions_, references_;
-  bool uses_subgroups_ = false, publishes_ = false, rounds_to_f16_ = false;
+  bool uses_subgroups_ = false, publishes_ = false, rounds_to_f16_ = false, has_halves_ = false;
   std::string main_;
   unsigned depth_ = 0;
 };

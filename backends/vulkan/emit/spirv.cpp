@@ -76,7 +76,8 @@ Target vulkan_target(const std::string& arch) {
                 .shared_bytes = profile->shared_bytes(),
                 .has_fragments = profile->has_matrices(),
                 .has_f16_casts = profile->subgroup_size > 1,
-                .has_byte_dot = profile->subgroup_size > 1};
+                .has_byte_dot = profile->subgroup_size > 1,
+                .has_exact_division = false};
   if (profile->has_matrices()) target.matrices = {{DType::F16, profile->rows, profile->columns, profile->depth}};
   return target;
 }

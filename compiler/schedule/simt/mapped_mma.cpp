@@ -75,14 +75,20 @@ class MappedMma : public TileMma {
     return vector_of(words);
   }
 
+  // The instruction would cut an f32's last bits off, which shrinks every sum. What was 16 bits wide has none to lose.
+  Value rounded(Value words, DType dtype, size_t input) const {
+    if (dtype != DType::F32 || is_half(w_.input_node(input).type.dtype)) return words;
+    return round_to_tf32(bitcast(words, DType::F32));
+  }
+
   void multiply(const SharedTile& b, int total_k, const std::function<Value(int i, int k)>& a_at) {
     const auto pair = [](Value x, int which) { return vector_of({lane_of(x, 2 * which), lane_of(x, 2 * which + 1)}); };
     for (int k = 0; k < total_k; k += shape_.matrix->k) {
       std::vector<Value> a_operands(grid_.rows);
-      for (int i = 0; i < grid_.rows; i += 2) a_operands[i] = a_at(i, k);
+      for (int i = 0; i < grid_.rows; i += 2) a_operands[i] = rounded(a_at(i, k), b.dtype, 0);
       Value b_operands;
       for (int j = 0; j < grid_.vectors; ++j) {
-        if (j % 2 == 0) b_operands = load_b(b, j, k);
+        if (j % 2 == 0) b_operands = rounded(load_b(b, j, k), b.dtype, 1);
         for (int i = 0; i < grid_.rows; i += 2) {
           const Value upper = accumulator(i, j).get(), lower = accumulator(i + 1, j).get();
           const Value before = vector_of({lane_of(upper, 0), lane_of(upper, 1), lane_of(lower, 0), lane_of(lower, 1)});

@@ -94,7 +94,7 @@ TEST_CASE("f32 stays f32 unless a narrower precision is asked for") {
 
 TEST_CASE("matrix units multiply to the accuracy of their operands") {
   for (const auto& [precision, dtype, epsilon] :
-       {std::tuple{Precision::F16, F16, 0x1p-11}, {Precision::BF16, BF16, 0x1p-8}, {Precision::TF32, F32, 0x1p-10}}) {
+       {std::tuple{Precision::F16, F16, 0x1p-11}, {Precision::BF16, BF16, 0x1p-8}, {Precision::TF32, F32, 0x1p-11}}) {
     Graph g;
     const Tensor x = g.input("x", {F32, {g.symbol({"m", {1, 200}}), 104}});
     g.output("aligned", matmul(x, test::random_weight(g, {104, 136})) + test::random_weight(g, {136}));
@@ -106,6 +106,17 @@ TEST_CASE("matrix units multiply to the accuracy of their operands") {
     // About 100 products below 1, each off by two roundings of either sign.
     test::check_shapes(g, {{{"m", 1}}, {{"m", 131}}}, 16 * epsilon, precision);
   }
+}
+
+TEST_CASE("tf32 operands are rounded, and not cut short") {
+  Graph g;
+  g.output("y", matmul(g.input("x", {F32, {16, 32}}), g.input("w", {F32, {32, 16}})));
+  if (!runs_on_matrix_units(g, Precision::TF32, F32)) return;
+  // Rounded, each is 1, and off by 2^-20. Cut short, it would be off by 2^-11.
+  const double nearly_one = 1 - 0x1p-20;
+  const Arrays inputs = {{"x", test::array(F32, {16, 32}, {nearly_one})},
+                         {"w", test::array(F32, {32, 16}, {nearly_one})}};
+  test::check_against_evaluator(g, {inputs}, 1e-5, Precision::TF32);
 }
 
 TEST_CASE("an f16 model runs on matrix units, with sums beyond the range of f16") {

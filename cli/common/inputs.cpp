@@ -17,7 +17,7 @@ Bindings choose_extents(const Executable& executable, const Options& options, co
   // The given inputs have the first say.
   for (const bool is_given : {true, false}) {
     for (const int id : executable.inputs) {
-      const auto& [name, type, storage, slot, limit, least] = executable.values[id];
+      const auto& [name, type, storage, slot] = executable.values[id];
       for (int axis = 0; inputs.contains(name) == is_given && axis < type.shape.rank(); ++axis) {
         const Dim::Atom* symbol = type.shape[axis].as_atom();
         if (!symbol || (is_given && axis >= std::ssize(inputs.at(name).shape))) continue;
@@ -29,6 +29,16 @@ Bindings choose_extents(const Executable& executable, const Options& options, co
   }
   for (const Symbol& symbol : executable.symbols) bindings.emplace(symbol.name, symbol.range.min);
   return bindings;
+}
+
+// Of the tables that an input indexes, as far as their sizes are known before the run.
+std::optional<int64_t> least_limit(const Executable& executable, int input, const Bindings& bindings) {
+  std::optional<int64_t> least;
+  for (const Executable::IndexCheck& check : executable.index_checks) {
+    if (check.value != input || (check.stage > 0 && !check.limit.is_constant())) continue;
+    least = std::min(least.value_or(INT64_MAX), check.limit.evaluate(bindings));
+  }
+  return least;
 }
 
 }  // namespace
@@ -65,11 +75,11 @@ void add_random_inputs(const Executable& executable, const Options& options, Arr
   std::mt19937_64 random(1);
   std::normal_distribution<double> normal;
   for (const int id : executable.inputs) {
-    const auto& [name, type, storage, slot, limit, least] = executable.values[id];
+    const auto& [name, type, storage, slot] = executable.values[id];
     if (inputs.contains(name)) continue;
     const Array& array = inputs[name] = Array::zeros(type.dtype, type.shape.evaluate(bindings));
-    std::uniform_int_distribution<int64_t> integer(limit ? 0 : 1,
-                                                   limit ? std::max<int64_t>(limit->evaluate(bindings) - 1, 0) : 1);
+    const std::optional<int64_t> limit = least_limit(executable, id, bindings);
+    std::uniform_int_distribution<int64_t> integer(limit ? 0 : 1, limit ? std::max<int64_t>(*limit - 1, 0) : 1);
     for (int64_t i = 0; i < array.size(); ++i) array.set(i, {normal(random), integer(random)});
   }
 }

@@ -242,17 +242,16 @@ Executable Compilation::build(Target target, const Tuning& tuning, Entries entri
   Executable executable{.target = target.backend, .arch = target.arch, .kernels = std::move(set.kernels)};
   ExecutableWriter writer(graph_, set, executable);
   for (NodeId id = 0; entries != Entries::Init && id < graph_.size(); ++id) {
-    if (graph_[id].op != OpKind::Input) continue;
-    executable.inputs.push_back(writer.declare(id, Storage::Input));
-    if (!index_limits_.contains(id)) continue;
-    executable.values.back().index_limit = index_limits_.at(id).limit;
-    if (index_limits_.at(id).is_unsigned) executable.values.back().least_index = 0;
+    if (graph_[id].op == OpKind::Input) executable.inputs.push_back(writer.declare(id, Storage::Input));
   }
   for (size_t i = 0; i < groups.size(); ++i) writer.add_dispatch(groups[i], set.variants[i]);
   if (entries != Entries::Init) {
     executable.symbols = graph_.symbols;
     state_conditions(executable);
     for (const ControlNode& control : find_controls(graph_)) writer.add_control(control);
+    for (const auto& [indices, range, source, stage] : index_limits_) {
+      executable.index_checks.push_back({source, stage, writer.value(indices), range.limit, range.counts_from_end});
+    }
     executable.batch_axes = find_batch_axes(graph_);
     for (const auto& [name, node] : graph_.outputs) executable.outputs.push_back({name, writer.value(node)});
   }

@@ -48,7 +48,7 @@ class Compilation {
   std::string source_text_;  // Without weights.
   InputPresumptions input_presumptions_;
   Graph graph_;
-  std::map<NodeId, IndexLimit> index_limits_;
+  std::vector<IndexLimit> index_limits_;
   std::vector<Group> groups_;
 };
 

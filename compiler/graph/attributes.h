@@ -83,6 +83,15 @@ struct MeasureAttrs {
   static void fields(auto& self, auto& visit) { visit("symbols", self.symbols, &V1::starts); }
 };
 
+struct IndexAttrs {
+  Dim limit;
+  bool counts_from_end = false;  // Then the least index is minus the limit, and not 0.
+  static void fields(auto& self, auto& visit) {
+    visit("limit", self.limit);
+    visit("from_end", self.counts_from_end);
+  }
+};
+
 struct DTypeAttrs {
   DType dtype = DType::F32;
   static void fields(auto& self, auto& visit) { visit("dtype", self.dtype, &V1::dtype); }
@@ -241,6 +250,8 @@ struct NormAttrs {
 // The optional inputs that an attention has follow its values, in the order of their flags.
 enum AttentionInput : uint8_t { kQueries, kKeys, kValues, kMask };
 
+constexpr double kMasked = -1e30;  // A mask that is no higher hides a score, whatever that is.
+
 struct AttentionAttrs {
   double scale = 1;
   bool zero_empty_rows = false;                  // A query that sees no key gives zeros, not NaN.
@@ -324,7 +335,7 @@ class Attributes {
   std::variant<NoAttrs, NameAttrs, DeclarationAttrs, WeightAttrs, ConstantAttrs, ExtentAttrs, CountAttrs, MeasureAttrs,
                DTypeAttrs, ShapeAttrs, AxisAttrs, TransposeAttrs, PadAttrs, SliceAttrs, WindowAttrs, PoolAttrs,
                ConvAttrs, MatMulAttrs, TileAttrs, CollectiveAttrs, PackAttrs, UnpackAttrs, DequantizeAttrs, ReduceAttrs,
-               ScanAttrs, ScatterAttrs, SortAttrs, NormAttrs, AttentionAttrs, ResultAttrs, CustomAttrs>
+               ScanAttrs, ScatterAttrs, SortAttrs, NormAttrs, AttentionAttrs, ResultAttrs, CustomAttrs, IndexAttrs>
       value_;
 };
 

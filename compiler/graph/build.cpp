@@ -1,6 +1,7 @@
 #include "compiler/graph/build.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace rlxc {
@@ -86,8 +87,16 @@ Tensor pool(Tensor image, const WindowAttrs& window, OpKind combine) {
 
 Tensor to_tiles(Tensor image, const TileAttrs& tiles) { return make(OpKind::ToTiles, {image}, tiles); }
 
-Tensor from_tiles(Tensor tiles, const Shape& image, int64_t size) {
-  return make(OpKind::FromTiles, {tiles}, TileAttrs{image, {0, 0}, size});
+Tensor from_tiles(Tensor tiles, Tensor image, Tensor filters, const TileAttrs& pixels) {
+  return make(OpKind::FromTiles, {tiles, image, filters}, pixels);
+}
+
+Tensor is_empty_row(Tensor scores) {
+  return equal(reduce(scores, OpKind::Max, {scores.rank() - 1}), like(scores, -HUGE_VAL));
+}
+
+Tensor softmax_or_zeros(Tensor scores) {
+  return select(is_empty_row(scores), like(scores, 0), make(OpKind::Softmax, {scores}));
 }
 
 Tensor normalize(OpKind norm, Tensor x, double epsilon) { return make(norm, {x}, NormAttrs{epsilon}); }

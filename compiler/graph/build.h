@@ -84,9 +84,12 @@ Tensor conv(Tensor image, Tensor weights, const WindowAttrs& window, bool is_pai
 Tensor depthwise_conv(Tensor image, Tensor weights, const WindowAttrs& window);
 Tensor pool(Tensor image, const WindowAttrs& window, OpKind combine = OpKind::Add);
 Tensor to_tiles(Tensor image, const TileAttrs& tiles);
-Tensor from_tiles(Tensor tiles, const Shape& image, int64_t size);
+Tensor from_tiles(Tensor tiles, Tensor image, Tensor filters, const TileAttrs& pixels);
 
 Tensor normalize(OpKind norm, Tensor x, double epsilon);  // By LayerNorm or RmsNorm.
+
+Tensor is_empty_row(Tensor scores);      // Whether all along the last axis are minus infinity.
+Tensor softmax_or_zeros(Tensor scores);  // Zeros for such a row, and NaN for one that holds a NaN.
 
 struct AttentionInputs {
   Tensor q, k, v, mask = {}, kv_length = {};

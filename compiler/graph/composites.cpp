@@ -61,16 +61,14 @@ Tensor decompose_rms_norm(std::span<const Tensor> inputs, const Attributes& norm
 
 Tensor with_empty_rows_zeroed(Tensor weights, Tensor scores, const AttentionAttrs& attrs) {
   if (!attrs.zero_empty_rows) return weights;
-  if (!attrs.keeps_nan) return select(is_nan(weights), like(weights, 0), weights);
-  const Tensor row_max = reduce(scores, OpKind::Max, {scores.rank() - 1});
-  return select(equal(row_max, like(scores, -HUGE_VAL)), like(weights, 0), weights);
+  return select(attrs.keeps_nan ? is_empty_row(scores) : is_nan(weights), like(weights, 0), weights);
 }
 
 Tensor decompose_attention(std::span<const Tensor> inputs, const Attributes& attributes) {
   const auto& attrs = attributes.as<AttentionAttrs>();
   auto [queries, keys, values, mask, kv_length] = AttentionInputs::of(inputs, attrs);
   Tensor scores = matmul(queries, move_axis(keys, keys.rank() - 1, keys.rank() - 2)) * attrs.scale;
-  if (mask) scores = scores + mask;
+  if (mask) scores = select(like(mask, kMasked) < mask, scores, like(scores, 0)) + mask;
   if (kv_length) {
     const Tensor exists = iota(*keys.graph, {keys.shape()[-2]}, 0) < kv_length;
     scores = select(exists, scores, like(scores, -HUGE_VAL));

@@ -205,6 +205,12 @@ TensorType infer_measure(const OpView& op) {
   return {DType::I64, op.shape(0)};
 }
 
+// A variable may be assigned before the host has looked.
+TensorType infer_check_indices(const OpView& op) {
+  check(op, op.graph[op.node.inputs[0]].op != OpKind::Variable, "an input that is no variable");
+  return infer_elementwise(op);
+}
+
 TensorType infer_constant(const OpView& op) { return {op.attrs<ConstantAttrs>().dtype, {}}; }
 TensorType infer_extent(const OpView& op) { return {op.attrs<ExtentAttrs>().dtype, {}}; }
 
@@ -430,8 +436,17 @@ TensorType infer_from_tiles(const OpView& op) {
   const int64_t side = checked_tile_side(op, 6);
   const Shape &tiles = op.shape(0), &image = op.attrs<TileAttrs>().shape;
   const Shape expected = {ceil_div(image[0], side - 2), ceil_div(image[1], side - 2), side, side};
-  check(op, tiles.slice(1, 5) == expected && op.attrs<TileAttrs>().starts == Shape{0, 0},
-        "tiles that just cover its result");
+  check(op, tiles.slice(1, 5) == expected, "tiles that just cover its result");
+  if (op.node.inputs.size() == 1) {
+    check(op, op.attrs<TileAttrs>().starts == Shape{0, 0}, "an image for its starts");
+  } else {
+    check(op,
+          op.node.inputs.size() == 3 && op.shape(1).rank() == 4 && op.shape(1)[0] == tiles[0] &&
+              op.shape(2).rank() == 3 && op.shape(2)[0] == tiles[-1] && op.shape(2)[2] == 9,
+          "an image, and a 3x3 filter for each channel of its result");
+    same_extent(op, op.shape(1)[-1], op.shape(2)[1], "the channels of the image and of the filters");
+    common_dtype(op);
+  }
   return {op.dtype(0), Shape{tiles[0]}.append(image).append({tiles[-1]})};
 }
 

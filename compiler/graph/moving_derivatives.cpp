@@ -95,8 +95,10 @@ Tensor derive_scatter(Tensor y, Tensor g, size_t input) {
 Tensor derive_rope(Tensor y, Tensor g, size_t input) {
   const Tensor x = widen(y.input(0));
   if (input == 1) return g * x;
-  if (input == 2) return g * make(OpKind::Rope, {x, like(x, 0), like(x, 1)});
   const Dim half = y.shape()[-1] / 2;
+  if (const int axis = x.rank() - 1; input == 2) {
+    return g * concat({-slice(x, axis, half, half), slice(x, axis, 0, half)}, axis);
+  }
   const Tensor table = with_rank(widen(y.input(2)), 1), sines = broadcast(table, table.shape().with(-1, half * 2));
   const int last = sines.rank() - 1;
   const Tensor swapped = concat({slice(sines, last, half, half), slice(sines, last, 0, half)}, last);

@@ -152,6 +152,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive<NameAttrs>("assign", 1, Effect, Any, infer_elementwise, eval_reshape),
     primitive<CountAttrs>("loop", 0, Effect, Any, infer_setting, nullptr),
     primitive<CountAttrs>("repeat", 0, Effect, Any, infer_setting, nullptr),
+    // A run that reaches it fails if an element is out of range. See index_checks.h.
+    primitive<IndexAttrs>("check_indices", 1, Effect, Integer, infer_check_indices, eval_check_indices),
 
     elementwise("neg", 1, Number, negate, derive_neg),
     elementwise("abs", 1, Number, magnitude, derive_abs),
@@ -227,7 +229,9 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive<PoolAttrs>("pool", 1, Tiled, Number, infer_pool, eval_pool, derive_pool),
     // Winograd's transforms, between an image and [batch, tile row, tile column, size + 2, size + 2, channels].
     primitive<TileAttrs>("to_tiles", 1, Tiled, Float, infer_to_tiles, eval_to_tiles),
-    primitive<TileAttrs>("from_tiles", 1, Tiled, Float, infer_from_tiles, eval_from_tiles),
+    // It may also take the convolution's image, where its windows start, and its filters as [outputs, inputs, taps].
+    // From those it computes again the results that a NaN, an infinity or an overflow in their tile has spoilt.
+    primitive<TileAttrs>("from_tiles", {1, 3}, Tiled, Float, infer_from_tiles, eval_from_tiles),
 
     composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid, derive_sigmoid),
     composite("silu", 1, Elementwise, infer_elementwise, decompose_silu, derive_silu),

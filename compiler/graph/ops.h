@@ -13,7 +13,7 @@ namespace rlxc {
 // clang-format off
 enum class OpKind : uint8_t {
   Input, Weight, State, Setting, Variable, Constant, Extent, Iota,
-  Measure, Assign, Loop, Repeat,
+  Measure, Assign, Loop, Repeat, CheckIndices,
   Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast, Bitcast,
   Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Equal, Less, LessEqual, Select,
   Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update,

@@ -96,6 +96,13 @@ Scalar eval_extent(const Evaluation& e, const Ints&) {
 
 Scalar eval_iota(const Evaluation&, const Ints& index) { return {.integer = index[0]}; }
 
+Scalar eval_check_indices(const Evaluation& e, const Ints& index) {
+  const auto& [limit, counts_from_end] = e.attrs<IndexAttrs>();
+  const int64_t x = e[0].at(index).integer, size = limit.offset();
+  if (x >= (counts_from_end && is_signed(e.dtype) ? -size : 0) && x < size) return e[0].at(index);
+  throw Error("the index {} is out of range for {} entries", x, size).fix("correct the inputs that it comes from");
+}
+
 Scalar eval_cast(const Evaluation& e, const Ints& index) { return convert(e[0].at(index), e[0].dtype, e.dtype); }
 
 Scalar eval_bitcast(const Evaluation& e, const Ints& index) {
@@ -292,6 +299,13 @@ Scalar eval_from_tiles(const Evaluation& e, const Ints& index) {
   for_each_index({size + 2, size + 2}, [&](const Ints& at) {
     const double element = e[0].at({index[0], index[1] / size, index[2] / size, at[0], at[1], index[3]}).real;
     sum += matrix[index[1] % size][at[0]] * matrix[index[2] % size][at[1]] * element;
+  });
+  if (std::isfinite(sum) || e.inputs.size() == 1) return {.real = sum};
+  const Ints starts = e.attrs<TileAttrs>().starts.evaluate({});
+  sum = 0;
+  for_each_index({e[1].shape[3], 3, 3}, [&](const Ints& at) {
+    const Ints pixel = {index[0], starts[0] + index[1] + at[1], starts[1] + index[2] + at[2], at[0]};
+    if (inside(pixel, e[1].shape)) sum += e[1].at(pixel).real * e[2].at({index[3], at[0], at[1] * 3 + at[2]}).real;
   });
   return {.real = sum};
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/graph/build.h"
-#include "compiler/passes/element_formula.h"
+#include "compiler/graph/element_formula.h"
 #include "runtime/base/draw.h"
 
 namespace rlxc {
@@ -44,7 +44,7 @@ std::optional<int64_t> carried_axis(const Node& node, size_t position, int axis,
     case MatMul: return keep_if(from_back != (position == 0 ? -1 : -2));
     case Attention: return keep_if(from_back < -2);
     case Conv: case DepthwiseConv: case Pool: case ToTiles: case FromTiles:
-      return position == 0 && axis == 0 ? std::optional<int64_t>(0) : std::nullopt;
+      return (position == 0 || (position == 1 && node.op == FromTiles)) && axis == 0 ? std::optional<int64_t>(0) : std::nullopt;
     default: return {};
   }
   // clang-format on
@@ -67,7 +67,13 @@ class RowTracer {
       return {};
     }
     Ints axes;
+    const std::vector<bool> matters = find_contributors();
     for (const Node& node : graph_.nodes) {
+      if (!matters[rows_.size()]) {
+        rows_.emplace_back();
+        counts_rows_.push_back(false);
+        continue;
+      }
       if (!follow(node)) return {};
       if (node.op == OpKind::Input) axes.push_back(rows_.back() ? rows_.back()->axis : -1);
     }
@@ -81,6 +87,17 @@ class RowTracer {
   }
 
  private:
+  // The inputs, and what the outputs come from. Checks of indices mix the rows, but each rank may check its own.
+  std::vector<bool> find_contributors() const {
+    std::vector<bool> found(graph_.size());
+    for (const Graph::Output& output : graph_.outputs) found[output.node] = true;
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      found[id] = found[id] || graph_[id].op == OpKind::Input;
+      for (const NodeId input : graph_[id].inputs) found[input] = found[input] || found[id];
+    }
+    return found;
+  }
+
   Dim with_batch(const Dim& dim, const Dim& value) const {
     return dim.substitute(
         [&](const Dim::Atom& symbol) { return names_.contains(symbol.name) ? std::optional(value) : std::nullopt; });

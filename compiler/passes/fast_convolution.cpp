@@ -59,7 +59,11 @@ Graph use_winograd(const Graph& graph) {
     const Tensor rows =
         reshape(tiles, {tiles.shape().slice(0, 3).elements(), (size + 2) * (size + 2), tiles.shape()[-1]});
     const Tensor products = move_axis(matmul(move_axis(rows, 1, 0), transform_filters(y.input(1), size)), 0, 1);
-    return from_tiles(reshape(products, tiles.shape().with(-1, y.shape()[-1])), window.shape, size);
+    // Models store their filters in this order, so the transposes cancel and no copy is made.
+    const Dim inputs = y.input(1).shape()[1] / kTaps, outputs = y.input(1).shape()[2];
+    const Tensor filters = transpose(reshape(y.input(1), {1, kTaps, inputs, outputs}), {0, 3, 2, 1});
+    return from_tiles(reshape(products, tiles.shape().with(-1, outputs)), y.input(0),
+                      reshape(filters, {outputs, inputs, kTaps}), {window.shape, window.starts, size});
   });
 }
 

@@ -80,7 +80,7 @@ class Fuser {
       must_store_[is_costly_.size()] = has_effect(graph, node) || stands_alone;
       is_costly_.push_back(node.op == OpKind::Weight || info(node.op).role >= Role::Streamed ||
                            std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return is_costly_[input]; }));
-      if (!stands_alone) continue;
+      if (!stands_alone && node.op != OpKind::CheckIndices) continue;
       for (const NodeId input : node.inputs) must_store_[input] = true;
     }
     for (const Graph::Output& output : graph.outputs) must_store_[output.node] = true;
@@ -89,7 +89,8 @@ class Fuser {
   std::vector<Group> run() {
     for (NodeId id = graph_.size(); id-- > 0;) {
       const OpKind op = graph_[id].op;
-      if (info(op).role != Role::Stored && op != OpKind::Loop && op != OpKind::Repeat) place(id);
+      const bool is_for_host = op == OpKind::Loop || op == OpKind::Repeat || op == OpKind::CheckIndices;
+      if (info(op).role != Role::Stored && !is_for_host) place(id);
     }
     std::ranges::reverse(groups_);
     return std::move(groups_);

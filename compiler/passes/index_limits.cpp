@@ -1,27 +1,33 @@
 #include "compiler/passes/index_limits.h"
 
+#include <algorithm>
+
+#include "compiler/graph/index_checks.h"
+
 namespace rlxc {
 
-std::map<NodeId, IndexLimit> limit_indices(Graph& graph) {
-  std::map<NodeId, IndexLimit> limits;
+std::vector<IndexLimit> limit_indices(Graph& graph) {
+  std::vector<IndexLimit> limits;
+  const auto add = [&](const Node& node, Tensor indices, const IndexAttrs& range) {
+    // A bad input is refused as the run starts, if the limit is known then and sure to matter.
+    const bool is_early = indices.is(OpKind::Input) && range.limit.is_constant() && !graph.has_ended(node.stage);
+    const int stage = is_early ? 0 : node.stage;
+    const auto covers_it = [&](const IndexLimit& known) {
+      return known.indices == indices.id && known.stage == stage && proves_at_most(known.range.limit, range.limit) &&
+             (range.counts_from_end || !known.range.counts_from_end);
+    };
+    if (std::ranges::none_of(limits, covers_it)) limits.push_back({indices.id, range, node.source, stage});
+  };
   for (const Node& node : graph.nodes) {
-    if (node.op != OpKind::Gather) continue;
-    const Dim limit = graph[node.inputs[0]].type.shape[node.attrs<AxisAttrs>().axis];
-    Tensor indices{&graph, node.inputs[1]};
-    const bool is_unsigned = !is_signed(indices.dtype());
-    while (indices.is(OpKind::Reshape) || indices.is(OpKind::Transpose) || indices.is(OpKind::Broadcast) ||
-           (indices.is(OpKind::Cast) && is_signed(indices.input(0).dtype()))) {
-      indices = indices.input(0);
-    }
-    // The inputs are checked as a run starts, when the limit must be known and sure to matter.
-    if (indices.is(OpKind::Input) && (node.stage == 0 || (limit.is_constant() && !graph.has_ended(node.stage)))) {
-      IndexLimit& known = limits.try_emplace(indices.id, limit, false).first->second;
-      known = {min(known.limit, limit), known.is_unsigned || is_unsigned};
-    }
-    const std::string reason = fmt::format("gather '{}': positions must lie within the table", node.source);
-    if (indices.is(OpKind::Iota) && !graph.require({indices.shape()[0], limit, false, reason}, node.stage)) {
-      throw Error("{}, but there are {} and it has {}", reason, indices.shape()[0], limit).fix("use a shorter input");
-    }
+    if (node.op == OpKind::CheckIndices) add(node, {&graph, node.inputs[0]}, node.attrs<IndexAttrs>());
+    if (node.op != OpKind::Gather || graph.has_ended(node.stage)) continue;
+    IndexAttrs range{graph[node.inputs[0]].type.shape[node.attrs<AxisAttrs>().axis], true};
+    const Tensor indices = origin_of_indices({&graph, node.inputs[1]}, range);
+    if (indices.is(OpKind::Input) && (node.stage == 0 || range.limit.is_constant())) add(node, indices, range);
+    if (!indices.is(OpKind::Iota)) continue;
+    const Requirement fit = positions_fit(indices, range.limit, node.source);
+    if (graph.require(fit, node.stage)) continue;
+    throw Error("{}, but there are {} and it has {}", fit.reason, fit.left, fit.right).fix("use a shorter input");
   }
   return limits;
 }

@@ -5,12 +5,14 @@
 namespace rlxc {
 
 struct IndexLimit {
-  Dim limit;
-  bool is_unsigned;  // If not, an index may count from the end.
+  NodeId indices;
+  IndexAttrs range;
+  std::string source;
+  int stage;
 };
 
-// Kernels clamp a gather's indices, which is safe but silent. The two usual causes of a bad index get an error instead.
-// Positions beyond a table become a requirement of `graph`; the result has the limit of each input that indexes one.
-std::map<NodeId, IndexLimit> limit_indices(Graph& graph);
+// What the host must check, each once: the graph's `check_indices`, and the inputs that a gather takes for indices as
+// they are. Positions that a gather counts beyond its table become a requirement of `graph`.
+std::vector<IndexLimit> limit_indices(Graph& graph);
 
 }  // namespace rlxc

@@ -10,7 +10,6 @@ using enum OpKind;
 
 constexpr int kMaxScoreDepth = 8;
 constexpr int64_t kMaxHeadSize = 1024;
-constexpr double kAbsorbs = -1e30;  // Adding a score to less than this changes nothing, so it can stand for a Where.
 
 // queries x keys * scale + mask
 struct Scores {
@@ -44,7 +43,7 @@ std::optional<Scores> match_masked(Tensor y, int depth) {
   const size_t first = y.is(Select) ? 1 : 0;
   for (const size_t side : {first, first + 1}) {
     const Tensor other = y.input(2 * first + 1 - side);
-    if (y.input(side).shape() != y.shape() || (y.is(Select) && !(constant_value(other).value_or(0) <= kAbsorbs))) {
+    if (y.input(side).shape() != y.shape() || (y.is(Select) && !(constant_value(other).value_or(0) <= kMasked))) {
       continue;
     }
     std::optional<Scores> scores = match_scores(y.input(side), depth + 1);
@@ -83,10 +82,11 @@ bool is_head_size(const Dim& size) { return size.is_constant() && size.offset() 
 Tensor recognize_attention(Tensor y) {
   if (!y.is(MatMul)) return {};
   Tensor weights = y.input(0);
-  const bool zeroes_nan =
-      weights.is(Select) && constant_value(weights.input(1)) == 0 && weights.input(0) == is_nan(weights.input(2));
-  if (zeroes_nan) weights = weights.input(2);
+  const Tensor is_zeroed = weights.is(Select) && constant_value(weights.input(1)) == 0 ? weights.input(0) : Tensor();
+  if (is_zeroed) weights = weights.input(2);
   if (!uncast(weights).is(Softmax) || weights.shape() != y.input(0).shape()) return {};
+  const bool keeps_nan = is_zeroed && is_zeroed != is_nan(weights);
+  if (keeps_nan && is_zeroed != is_empty_row(uncast(weights).input(0))) return {};
   // Casts may only give the softmax more precision than the products have.
   if (uncast(weights).dtype() != y.dtype() && size_of(uncast(weights).dtype()) <= size_of(y.dtype())) return {};
   const Tensor logits = uncast(uncast(weights).input(0)), values = y.input(1);
@@ -97,7 +97,8 @@ Tensor recognize_attention(Tensor y) {
   const Tensor keys = move_axis(unscaled(scores->transposed_keys, scores->scale), rank - 1, rank - 2);
   AttentionInputs inputs = {unscaled(scores->queries, scores->scale), keys, values};
   if (scores->mask && constant_value(scores->mask) != 0) inputs.mask = scores->mask;
-  return attention(inputs, {.scale = scores->scale, .zero_empty_rows = zeroes_nan});
+  return attention(inputs,
+                   {.scale = scores->scale, .zero_empty_rows = static_cast<bool>(is_zeroed), .keeps_nan = keeps_nan});
 }
 
 }  // namespace rlxc

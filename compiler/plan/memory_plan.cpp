@@ -48,6 +48,9 @@ std::map<int, size_t> find_last_uses(const Executable& executable) {
       }
       ++step;
     }
+    for (const Executable::IndexCheck& check : executable.index_checks) {
+      if (check.stage == static_cast<int>(stage)) use(check.value, step - 1);
+    }
     if (stage == executable.controls.size()) break;
     const Executable::Control& control = executable.controls[stage];
     if (control.kind == Executable::Control::Kind::Measure) use(control.value, step - 1);

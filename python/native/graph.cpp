@@ -4,6 +4,7 @@
 
 #include "compiler/frontend/onnx/operator.h"
 #include "compiler/graph/gradients.h"
+#include "compiler/graph/index_checks.h"
 #include "python/native/bindings.h"
 
 namespace rlxc::python {
@@ -41,6 +42,7 @@ std::vector<std::optional<Tensor>> apply_onnx(GraphBuilder& builder, const std::
   onnx::Call call{builder.graph, builder.folder, presumer, no_tensors, node, kOpset, {}};
   for (const std::optional<Tensor>& input : inputs) call.inputs.push_back(input.value_or(Tensor()));
   call.narrow_types.resize(inputs.size());
+  call.checks_indices = false;
   std::vector<std::optional<Tensor>> results;
   for (const Tensor result : onnx::operators().at(op)(call))
     results.push_back(result ? std::optional(result) : std::nullopt);
@@ -66,6 +68,8 @@ void bind_value(nb::module_& module) {
       .def("broadcast", [](Tensor x, const Dims& shape) { return broadcast(x, Shape(shape)); })
       .def("slice", [](Tensor x, int64_t axis, const Dim& start, const Dim& count,
                        int64_t step) { return slice(x, axis, start, count, step); })
+      .def("require_indices",
+           [](Tensor x, const Dim& limit, bool counts_from_end) { require_indices(x, {limit, counts_from_end}); })
       .def("variable", variable)
       .def("pull_back", [](Tensor y, Tensor gradient, const std::vector<Tensor>& variables) {
         return pull_back({y, gradient}, variables);

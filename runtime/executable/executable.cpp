@@ -123,7 +123,7 @@ class Liveness {
 
   void run_main() {
     for (; stage_ < std::ssize(executable_.controls); ++stage_) {
-      run(executable_.stage(stage_), false);
+      run_stage();
       const Control& control = executable_.controls[stage_];
       if (control.kind == Control::Kind::Measure) read(control.value, false);
       for (const auto& [from, to] : control.moves) {
@@ -133,11 +133,18 @@ class Liveness {
       }
       if (control.kind == Control::Kind::Repeat) read_again_from(control.partner + 1);
     }
-    run(executable_.stage(stage_), false);
+    run_stage();
   }
 
  private:
   static constexpr int kNever = INT32_MAX;
+
+  void run_stage() {
+    run(executable_.stage(stage_), false);
+    for (const Executable::IndexCheck& indices : executable_.index_checks) {
+      if (indices.stage == stage_) read(indices.value, false);
+    }
+  }
 
   void write(int id) {
     first_write_[id] = std::min(first_write_[id], stage_);
@@ -254,6 +261,10 @@ void validate(const Executable& executable) {
   const auto inputs = std::ranges::count(executable.values, Storage::Input, &Executable::Value::storage);
   check(inputs == std::ssize(executable.inputs), "an input is not listed");
   check_controls(executable);
+  for (const Executable::IndexCheck& indices : executable.index_checks) {
+    const Executable::Value& value = at(executable.values, indices.value);
+    check(is_integer(value.type.dtype) && value.storage != Storage::State, "what is checked cannot be indices");
+  }
   if (executable.batch_axes) check_batch_axes(executable, *executable.batch_axes);
   Liveness liveness(executable);
   liveness.run(executable.init, true);
@@ -344,6 +355,11 @@ std::string to_string(const Executable& executable) {
   for (size_t stage = 0; stage <= executable.controls.size(); ++stage) {
     text += stage == 0 ? "main:\n" : describe(executable.controls[stage - 1]);
     list(executable.stage(stage));
+    for (const auto& [source, its_stage, value, limit, counts_from_end] : executable.index_checks) {
+      if (its_stage != static_cast<int>(stage)) continue;
+      text +=
+          fmt::format("  # {}\n  check {} <= %{} < {}\n", quote(source), counts_from_end ? 0 - limit : 0, value, limit);
+    }
   }
   for (const auto& [name, value] : executable.outputs) text += fmt::format("output {} %{}\n", quote(name), value);
   if (!executable.sampler) return text;

@@ -28,8 +28,6 @@ struct Executable {
     TensorType type;
     Storage storage = Storage::Arena;
     int slot = 0;
-    // An input that indexes a table must lie below the limit, and not below the least index or else minus the limit.
-    std::optional<Dim> index_limit = {}, least_index = {};
   };
 
   struct Output {
@@ -93,6 +91,15 @@ struct Executable {
     Shape symbols = {}, extents = {};  // Unless they are measured, the symbols become the extents, all at once.
   };
 
+  // The integers in `value` must lie below the limit, and not below 0 or, if they may count from the end, minus the
+  // limit. Otherwise the run fails with this stage.
+  struct IndexCheck {
+    std::string source;
+    int stage = 0, value = 0;
+    Dim limit;
+    bool counts_from_end = false;
+  };
+
   // An entry point that may follow a decoder's `main`, and chooses a token from the first row of its logits.
   struct Sampler {
     int settings = 0, choice = 0;        // Values of state, laid out as sampler_interface.h says.
@@ -115,6 +122,7 @@ struct Executable {
   std::optional<Ints> batch_axes = {};
   std::optional<Sampler> sampler = {};
   InputPresumptions input_presumptions = {};
+  std::vector<IndexCheck> index_checks = {};
 
   std::span<const Dispatch> stage(size_t number) const;
 };

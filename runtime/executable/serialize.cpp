@@ -57,6 +57,7 @@ void for_fields(Record& record, Field field) {
     field("batch_axes", record.batch_axes);
     field("sampler", record.sampler);
     field("input_presumptions", record.input_presumptions);
+    field("index_checks", record.index_checks);
   } else if constexpr (std::same_as<T, Executable::Sampler>) {
     field("settings", record.settings);
     field("choice", record.choice);
@@ -98,8 +99,12 @@ void for_fields(Record& record, Field field) {
     field("type", record.type);
     field("storage", record.storage);
     field("slot", record.slot);
-    field("index_limit", record.index_limit);
-    field("least_index", record.least_index);
+  } else if constexpr (std::same_as<T, Executable::IndexCheck>) {
+    field("source", record.source);
+    field("stage", record.stage);
+    field("value", record.value);
+    field("limit", record.limit);
+    field("from_end", record.counts_from_end);
   } else if constexpr (std::same_as<T, Collective>) {
     field("kind", record.kind);
     field("operand", record.operand);
@@ -182,6 +187,19 @@ void decode(const Json& json, T& value, const std::vector<Symbol>& symbols) {
   }
 }
 
+// Without `index_checks`, only inputs are checked, each by a limit of its own. A least index is always 0.
+void migrate_index_limits(Json& executable) {
+  Json checks = Json::array();
+  for (int id = 0; const Json& value : executable.at("values")) {
+    if (const Json limit = value.value("index_limit", Json()); !limit.is_null()) {
+      const bool from_end = value.value("least_index", Json()).is_null();
+      checks.push_back({{"source", Json::binary({})}, {"value", id}, {"limit", limit}, {"from_end", from_end}});
+    }
+    ++id;
+  }
+  executable["index_checks"] = checks;
+}
+
 // In version 1, a dispatch had one result, and a variant was one launch. Only PTX stated a workgroup, in a comment.
 void migrate_from_version_1(Json& executable) {
   for (Json& kernel : executable.at("kernels")) {
@@ -237,6 +255,7 @@ Executable deserialize_executable(const Blob& bytes) {
   try {
     Json document = Json::from_cbor(body);
     if (version == 1) migrate_from_version_1(document);
+    if (!document.contains("index_checks")) migrate_index_limits(document);
     decode(document, executable, executable.symbols);
   } catch (const Json::exception& error) {
     throw damaged(error.what());

@@ -66,7 +66,7 @@ void Generator::allocate(int64_t capacity) {
   const Model& model = model_.model;
   const auto state = std::make_shared<const State>(model, Bindings{{kCapacitySetting, capacity}});
   if (const auto& sampler = model.executable().sampler; sampler && model_.rules.empty()) {
-    ending_ = {sampler_.method(), wants_logits_};
+    ending_ = {.method = sampler_.method(), .gives_outputs = wants_logits_, .checks_buffers = false};
     SamplerSettings settings = sampler_.settings();
     SamplerChoice first{.random_state = sampler_.random_state()};
     const Region choice = state->region(sampler->choice, {});

@@ -1,6 +1,7 @@
 #include "runtime/session/checks.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace rlxc {
@@ -74,6 +75,31 @@ std::optional<int64_t> upper_limit(const Requirement& requirement, const std::st
   return good;
 }
 
+// The usual types are read without a call.
+int64_t index_at(DType dtype, const std::byte* place) {
+  const auto load = [&](auto index) {
+    std::memcpy(&index, place, sizeof index);
+    return int64_t{index};
+  };
+  return dtype == DType::I64   ? load(int64_t{})
+         : dtype == DType::I32 ? load(int32_t{})
+                               : Scalar::load(dtype, place).integer;
+}
+
+Error bad_index(const Executable::Value& value, int64_t index, size_t position, Range range) {
+  if (value.storage == Executable::Storage::Input) {
+    return Error("input '{}' holds {} at position {}, but indexes a table of {} entries", value.name, index, position,
+                 range.max + 1)
+        .fix("keep its values from {} to {}; for token ids, use the model's own tokenizer", range.min, range.max);
+  }
+  if (value.storage == Executable::Storage::Setting) {
+    return Error("the setting '{}' is {}, and there is room only up to {}", value.name, index, range.max)
+        .fix("keep it from {} to {}, or make more room", range.min, range.max);
+  }
+  return Error("the index {} is out of range for {} entries", index, range.max + 1)
+      .fix("correct the inputs or weights that it comes from, so that it lies from {} to {}", range.min, range.max);
+}
+
 }  // namespace
 
 void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& bindings) {
@@ -132,13 +158,18 @@ void check_requirements(const Executable& executable, size_t stage, const Bindin
   }
 }
 
-void check_indices(const std::string& name, const Array& indices, Range range) {
-  const int64_t limit = range.max + 1;
-  for (int64_t i = 0; i < indices.size(); ++i) {
-    const int64_t index = indices.get(i).integer;
-    if (index >= range.min && index < limit) continue;
-    throw Error("input '{}' holds {} at position {}, but indexes a table of {} entries", name, index, i, limit)
-        .fix("keep its values from {} to {}; for token ids, use the model's own tokenizer", range.min, range.max);
+void check_indices(const Executable& executable, const Executable::IndexCheck& check, const Blob& indices,
+                   int64_t limit) {
+  const Executable::Value& value = executable.values[check.value];
+  const DType dtype = value.type.dtype;
+  const Range range{check.counts_from_end && is_signed(dtype) && limit > 0 ? -limit : 0,
+                    std::max<int64_t>(limit, 0) - 1};
+  const size_t width = size_of(dtype), count = indices.size() / width;
+  for (size_t i = 0; i < count; ++i) {
+    const int64_t index = index_at(dtype, indices.data() + i * width);
+    if (index >= range.min && index <= range.max) continue;
+    const Error error = bad_index(value, index, i, range);
+    throw check.source.empty() ? error : error.within("node '{}'", check.source);
   }
 }
 

@@ -17,6 +17,9 @@ void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& b
 void bind_symbol(const Executable::Control& control, int position, int64_t value, Bindings& bindings);
 
 void check_requirements(const Executable& executable, size_t stage, const Bindings& bindings);
-void check_indices(const std::string& name, const Array& indices, Range range);
+
+// `indices` are the elements of the check's value, and `limit` is its limit, evaluated.
+void check_indices(const Executable& executable, const Executable::IndexCheck& check, const Blob& indices,
+                   int64_t limit);
 
 }  // namespace rlxc

@@ -156,6 +156,9 @@ std::vector<Region> Context::place_values(const std::vector<Port>& ports) {
       std::ranges::for_each(choose_variant(step, bindings()).buffers(), place);
   }
   for (const Control::Move& move : control() ? control()->moves : std::vector<Control::Move>()) place(move.from);
+  for (const Executable::IndexCheck& check : executable_.index_checks) {
+    if (check.stage == static_cast<int>(key_.stage)) place(check.value);
+  }
   for (size_t i = 0; const auto& [value, buffer, is_in_place] : ports) {
     if (i < inputs) regions[value] = (is_in_place ? host_inputs_[i] : arena_[slots + i]).slice(0, bytes(value));
     place(value);
@@ -170,9 +173,6 @@ void Context::plan_ports(const std::vector<Port>& ports, const std::vector<Regio
     const Executable::Value& value = executable_.values[id];
     const Region outside = is_in_place ? regions[id] : (buffer.memory ? buffer : staging_[i]).slice(0, bytes(id));
     if (i < executable_.inputs.size()) {
-      const Dim limit = value.index_limit.value_or(0);
-      plan.indices.push_back(
-          {value.least_index.value_or(0 - limit).evaluate(bindings()), limit.evaluate(bindings()) - 1});
       plan.inputs.push_back(buffer.memory ? Region() : outside);
       if (!is_in_place) job.uploads.push_back({outside, regions[id]});
     } else {
@@ -180,6 +180,33 @@ void Context::plan_ports(const std::vector<Port>& ports, const std::vector<Regio
       plan.outputs.push_back(buffer.memory ? Region() : outside);
       if (!is_in_place) job.downloads.push_back({regions[id], outside});
     }
+  }
+}
+
+// What the host has anyway is checked before the stage. The rest comes back with its results.
+void Context::plan_checks(const std::vector<Port>& ports, const std::vector<Region>& regions, Plan& plan, Job& job) {
+  for (const Executable::IndexCheck& check : executable_.index_checks) {
+    if (check.stage != static_cast<int>(key_.stage)) continue;
+    const int64_t limit = check.limit.evaluate(bindings());
+    const Storage storage = executable_.values[check.value].storage;
+    const Region& place = regions[check.value];
+    if (storage == Storage::Setting) {
+      plan.checks_before.push_back(
+          {&check, limit, settings_upload_.from.slice(place.offset - settings_upload_.to.offset, place.size)});
+    } else if (storage == Storage::Input && !std::ranges::find(ports, check.value, &Port::value)->buffer.memory) {
+      plan.checks_before.push_back({&check, limit, {}});
+    } else if (storage != Storage::Input || key_.ending.checks_buffers) {
+      plan.checks_after.push_back({&check, limit, place});
+    }
+  }
+  if (device_.is_host() || plan.checks_after.empty()) return;
+  const auto number = [&](const Check& check) { return check.what - executable_.index_checks.data(); };
+  Ints sizes(executable_.index_checks.size());
+  for (const Check& check : plan.checks_after) sizes[number(check)] = check.indices.size;
+  reserve(staged_indices_, sizes, Place::Staging, true);
+  for (Check& check : plan.checks_after) {
+    const Region staged = staged_indices_[number(check)].slice(0, check.indices.size);
+    job.downloads.push_back({std::exchange(check.indices, staged), staged});
   }
 }
 
@@ -202,6 +229,7 @@ Context::Plan Context::make_plan(const Buffers& buffers) {
   place_state(regions);
   place_settings(regions, job);
   plan_ports(ports, regions, plan, job);
+  plan_checks(ports, regions, plan, job);
   job.launches = make_launches(executable_.stage(key_.stage), bindings(), regions);
   std::ranges::move(make_launches(sampling_steps(), bindings(), regions), std::back_inserter(job.launches));
   if (control()) {
@@ -245,7 +273,6 @@ void Context::feed(const Plan& plan, const Arrays& inputs) {
     if (!place.memory) continue;
     const Executable::Value& input = executable_.values[executable_.inputs[i]];
     const Array& given = inputs.find(input.name)->second;
-    if (input.index_limit) check_indices(input.name, given, plan.indices[i]);
     if (device_.is_host()) {
       place.memory->point_at(given.data);
     } else {
@@ -254,8 +281,16 @@ void Context::feed(const Plan& plan, const Arrays& inputs) {
   }
 }
 
+void Context::apply_checks(const std::vector<Check>& checks, const Arrays& inputs) const {
+  for (const auto& [what, limit, indices] : checks) {
+    const std::string& name = executable_.values[what->value].name;
+    check_indices(executable_, *what, indices.memory ? indices.bytes() : inputs.at(name).data, limit);
+  }
+}
+
 // A dispatch that runs again adds to the end of its interval.
-void Context::run_stage(Plan& plan, std::span<Interval> times, double start) {
+void Context::run_stage(Plan& plan, const Arrays& inputs, std::span<Interval> times, double start) {
+  apply_checks(plan.checks_before, inputs);
   const std::span<const Executable::Dispatch> steps = executable_.stage(key_.stage);
   std::vector<Interval> own;
   if (plan.recording && times.empty()) plan.recording->run({});
@@ -271,6 +306,7 @@ void Context::run_stage(Plan& plan, std::span<Interval> times, double start) {
     work.flops += static_cast<double>(steps[i].flops.evaluate(bindings()));
     work.bytes += static_cast<double>(steps[i].bytes.evaluate(bindings()));
   }
+  apply_checks(plan.checks_after);
   find_results(plan);
 }
 
@@ -326,10 +362,10 @@ std::span<const Array> Context::run_stages(const Arrays& inputs, std::span<Inter
   std::ranges::fill(times, Interval());
   work_.assign(times.size(), {});
   const Clock::time_point start = Clock::now();
-  run_stage(*plan, times, 0);
+  run_stage(*plan, inputs, times, 0);
   while (control()) {
     plan = &plan_for(next_stage(*plan), buffers);
-    run_stage(*plan, times, times.empty() ? 0 : std::chrono::duration<double>(Clock::now() - start).count());
+    run_stage(*plan, inputs, times, times.empty() ? 0 : std::chrono::duration<double>(Clock::now() - start).count());
   }
   for (const Region& input : host_inputs_) input.memory->host = {};  // Or this would keep them alive.
   model_.files().poll();
@@ -345,6 +381,7 @@ void Context::start(const Arrays& inputs, const Buffers& buffers, const Context*
   set_draw(draw, model_);
   bind(inputs);
   Plan& plan = plan_for(0, buffers);
+  apply_checks(plan.checks_before, inputs);
   feed(plan, inputs);
   find_results(plan);
   if (plan.recording) plan.recording->start(after && after->last_plan_ ? after->last_plan_->recording.get() : nullptr);
@@ -353,6 +390,7 @@ void Context::start(const Arrays& inputs, const Buffers& buffers, const Context*
 std::span<const Array> Context::wait() {
   if (!dropped_.empty()) return served().wait();
   if (last_plan_->recording) last_plan_->recording->wait();
+  apply_checks(last_plan_->checks_after);
   return last_plan_->results;
 }
 

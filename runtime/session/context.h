@@ -45,7 +45,8 @@ class Context {
   // How the runs that follow end. With a method, the executable's sampler runs too, and its choice is the last output.
   struct Ending {
     std::optional<SamplingMethod> method = {};
-    bool gives_outputs = true;  // Whether the host gets the others.
+    bool gives_outputs = true;   // Whether the host gets the others.
+    bool checks_buffers = true;  // Whether it gets the indices that were given in a buffer, to check them.
     auto operator<=>(const Ending&) const = default;
   };
   void end_with(Ending ending) { key_.ending = ending; }
@@ -71,9 +72,15 @@ class Context {
     auto operator<=>(const Key&) const = default;
   };
 
+  struct Check {
+    const Executable::IndexCheck* what;
+    int64_t limit;
+    Region indices;  // Where the host finds them, unless they are one of the caller's arrays.
+  };
+
   // Everything that depends on a Key alone.
   struct Plan {
-    std::vector<Range> indices;   // By input.
+    std::vector<Check> checks_before, checks_after;
     std::vector<Region> inputs;   // Where the host puts each input,
     std::vector<Region> outputs;  // and finds each output or measure, unless a buffer holds it.
     std::vector<Array> results;   // The outputs, as the caller sees them.
@@ -104,6 +111,7 @@ class Context {
   std::vector<Port> find_ports(const Buffers& buffers) const;
   std::vector<Region> place_values(const std::vector<Port>& ports);
   void plan_ports(const std::vector<Port>& ports, const std::vector<Region>& regions, Plan& plan, Job& job);
+  void plan_checks(const std::vector<Port>& ports, const std::vector<Region>& regions, Plan& plan, Job& job);
   void plan_moves(const std::vector<Region>& regions, Job& job);
   Plan make_plan(const Buffers& buffers);
   Plan& plan_for(size_t stage, const Buffers& buffers);
@@ -114,7 +122,8 @@ class Context {
   std::span<const Array> run_stages(const Arrays& inputs, std::span<Interval> times, const Buffers& buffers);
 
   void feed(const Plan& plan, const Arrays& inputs);
-  void run_stage(Plan& plan, std::span<Interval> times, double start);
+  void apply_checks(const std::vector<Check>& checks, const Arrays& inputs = {}) const;
+  void run_stage(Plan& plan, const Arrays& inputs, std::span<Interval> times, double start);
   void find_results(Plan& plan) const;
   size_t next_stage(const Plan& plan);
 
@@ -127,7 +136,7 @@ class Context {
   std::vector<int> settings_;
   Copy settings_upload_;  // They lie in one block, so a run makes one copy for all.
   std::shared_ptr<const State> shared_state_;
-  std::vector<Region> arena_, staging_, own_state_;
+  std::vector<Region> arena_, staging_, staged_indices_, own_state_;
   std::vector<Region> host_inputs_;  // They point at the caller's arrays.
   std::map<Key, Plan> plans_;
   Plan* last_plan_ = nullptr;

@@ -21,6 +21,7 @@ constexpr double kFlopsPerByte = 16;  // About what a GPU computes in the time t
 std::vector<bool> outlives_init(const Executable& executable) {
   std::vector<bool> outlives(executable.values.size(), executable.main.empty());
   for (const Executable::Output& output : executable.outputs) outlives[output.value] = true;
+  for (const Executable::IndexCheck& check : executable.index_checks) outlives[check.value] = true;
   for (const Executable::Dispatch& step : executable.main) {
     for (const Executable::Variant& variant : step.variants) {
       for (const int id : variant.buffers()) outlives[id] = true;

@@ -304,3 +304,36 @@ def test_sorts_scatters_and_scans_are_primitives(monkeypatch, tmp_path):
     graph = _native.Package.open(path).sidecar("rlxc.graph").decode()
     assert all(f"= {op} " in graph for op in ("sort", "scatter", "scan"))
     assert "= reduce " not in graph
+
+
+def test_an_index_out_of_range_is_an_error_as_in_eager():
+    uses = [
+        (lambda x, i: F.embedding(i + 0, x), 3, -1),
+        (lambda x, i: F.embedding_bag(i[None], x), 3, -1),
+        (lambda x, i: F.cross_entropy(x[:2], i, ignore_index=-2), 4, -1),
+        (lambda x, i: F.multi_margin_loss(x[:2], i), 4, -1),
+        (lambda x, i: x[torch.zeros_like(i), i], 4, -5),
+        (lambda x, i: x.index_put((torch.zeros_like(i), i), x[0, 0]), 4, -5),
+        (lambda x, i: x.take(i), 12, -13),
+        (lambda x, i: x.gather(1, i[None]), 4, -1),
+        (lambda x, i: x.index_select(1, i), 4, -1),
+        (lambda x, i: x.index_add(0, i, x[:2]), 3, -1),
+        (lambda x, i: x.index_fill(1, i, 9), 4, -5),
+        (lambda x, i: x[0].scatter(0, i, 9), 4, -1),
+        (lambda x, i: x[0].scatter_add(0, i, x[1]), 4, -1),
+    ]
+
+    def use_all(x, indices):
+        return [use(x, i) for (use, *_), i in zip(uses, indices, strict=True)]
+
+    compiled, x = torch.compile(use_all, backend="rlxc", fullgraph=True), torch.randn(3, 4)
+    good = [torch.tensor([high - 1, low + 1]) for _, high, low in uses]
+    for number, (use, *ends) in enumerate(uses):
+        for index in ends:
+            bad = torch.tensor([0, index])
+            with pytest.raises((IndexError, RuntimeError)):
+                use(x, bad)
+            with pytest.raises(RuntimeError, match=f"(index|holds) {index} "):
+                compiled(x, [*good[:number], bad, *good[number + 1 :]])
+    good[2] = torch.tensor([3, -2])
+    torch.testing.assert_close(compiled(x, good), use_all(x, good))

@@ -30,7 +30,8 @@ trials::Trial catch_planted(OpKind op, const std::function<Tensor(Tensor)>& wron
 
 TEST_CASE("random graphs hold every operator that computes, every type, and empty tensors") {
   using enum OpKind;
-  std::set<OpKind> ops = {Pack, Unpack, Quantize, ToTiles, FromTiles, Result, Custom};  // Passes make these.
+  std::set<OpKind> ops = {Pack,      Unpack, Quantize, ToTiles,
+                          FromTiles, Result, Custom,   CheckIndices};  // Passes and importers make these.
   ops.insert({Variable, Measure, Assign, Loop, Repeat, AllReduce, AllGather, ReduceScatter, BroadcastFrom});
   std::set<DType> dtypes;
   bool has_empty = false;

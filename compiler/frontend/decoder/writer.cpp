@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/graph/build.h"
+#include "compiler/graph/index_checks.h"
 #include "runtime/executable/decoder_interface.h"
 
 namespace rlxc::decoder {
@@ -63,6 +64,8 @@ Writer::Writer(const Checkpoint& checkpoint, int64_t context, const Options& opt
   skipped_ = min(graph.symbol({kSkippedSetting, positions}), tokens_);
   ids_ = graph.input(kTokenInput, {DType::I64, {batch, tokens_}});
   position_ = has_cache_ ? graph.setting(kPositionSetting) : extent(graph, 0);
+  // The cache is no longer than the context, so this keeps positions within their tables too.
+  if (has_cache_) require_indices(position_, {capacity_ - tokens_ + 1});
 }
 
 const StoredTensor& Writer::take(const std::string& name, const Ints& shape) {

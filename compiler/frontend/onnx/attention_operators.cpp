@@ -50,8 +50,7 @@ struct Heads {
     const double cap = c.real("softcap", 0);
     const Tensor capped = cap > 0 ? make(OpKind::Tanh, {scaled * (1 / cap)}) * cap : scaled,
                  masked = capped + widen(mask);
-    const Tensor is_empty = equals(reduce(masked, OpKind::Max, {3}), -HUGE_VAL);
-    return {scaled, capped, masked, or_zero(~is_empty, make(OpKind::Softmax, {masked}))};
+    return {scaled, capped, masked, softmax_or_zeros(masked)};
   }
 
   // The fused kernel has no cap, so with one the scores are stored.
@@ -133,7 +132,7 @@ Tensor rotary_table(Call& c, size_t position, Tensor x) {
 Results rotary_embedding(Call& c) {
   const Tensor x = split_heads(c, c[0], c.integer("num_heads", 0));
   const auto table = [&](size_t input) {
-    return c.has(3) ? gather(rotary_table(c, input, x), c[3], 0) : rotary_table(c, input, x);
+    return c.has(3) ? c.look_up(rotary_table(c, input, x), c[3]) : rotary_table(c, input, x);
   };
   return merge_heads_like(rotate(c, x, table(1), table(2), c.integer("interleaved", 0) != 0), c[0]);
 }
@@ -145,7 +144,7 @@ Results microsoft_rotary_embedding(Call& c) {
   const int64_t given = c.integer("num_heads", 0);
   const Tensor x = split_heads(c, c[0], given ? given : c[0].shape()[2] / (c[2].shape()[1] * 2));
   const Tensor positions = c[1].rank() == 2 ? c[1] : reshape(c[1], {}) + iota(c.graph, {1, x.shape()[2]}, 1);
-  const auto table = [&](size_t input) { return gather(rotary_table(c, input, x), positions, 0); };
+  const auto table = [&](size_t input) { return c.look_up(rotary_table(c, input, x), positions); };
   return merge_heads_like(rotate(c, x, table(2), table(3), c.integer("interleaved", 0) != 0), c[0]);
 }
 
@@ -228,10 +227,11 @@ Results group_query_attention(Call& c) {
   if (c.integer("do_rotary", 0)) {
     const Tensor rows = c.has(9) ? c[9] : reshape(positions, {positions.shape()[0], tokens});
     for (Tensor* x : {&heads.queries, &heads.keys}) {
-      *x = rotate(c, *x, gather(c[7], rows, 0), gather(c[8], rows, 0), is_interleaved);
+      *x = rotate(c, *x, c.look_up(c[7], rows), c.look_up(c[8], rows), is_interleaved);
     }
   }
   const Dim capacity = c.has(3) ? max(c.dim(6), c[3].shape()[2]) : c.dim(6);
+  c.checked_positions(lengths, capacity + 1);
   heads.keys = extend_cache(c.optional(3), heads.keys, past, capacity);
   heads.values = extend_cache(c.optional(4), heads.values, past, capacity);
   const Tensor keys = heads.key_positions();

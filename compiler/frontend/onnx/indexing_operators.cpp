@@ -134,21 +134,22 @@ Results pad(Call& c) {
 
 Results gather_operator(Call& c) {
   const int64_t axis = c.axis(c.integer("axis", 0), c[0].rank());
-  const Tensor gathered = gather(c[0], c[1], axis);
-  const auto& known = c.folder.elements(c[1]);
-  if (!known) return gathered;
   const Dim size = c[0].shape()[axis];
-  for (const Dim& index : *known) {
-    c.need(!proves_at_most(size, index) && !proves_below(index + size, 0), "indices within its table");
-  }
-  return known->size() == 1 ? reshape(slice(c[0], axis, from_front(c, known->front(), size), 1), gathered.shape())
-                            : gathered;
+  const auto& known = c.folder.elements(c[1]);
+  const auto may_fit = [&](const Dim& index) { return !proves_at_most(size, index) && !proves_below(index + size, 0); };
+  const bool may_all_fit = !known || std::ranges::all_of(*known, may_fit);
+  c.need(may_all_fit || c.graph.stage() > 0, "indices within its table");  // A later stage may never run.
+  if (!known || known->size() != 1 || !may_all_fit) return gather(c[0], c.checked_indices(c[1], size), axis);
+  return reshape(slice(c[0], axis, from_front(c, known->front(), size), 1), gather(c[0], c[1], axis).shape());
 }
 
 Results gather_elements(Call& c) {
   const int64_t chosen = c.axis(c.integer("axis", 0), c[0].rank());
   c.need(c[1].rank() == c[0].rank() && is_integer(c[1].dtype()), "integer indices of its table's rank");
-  return gather_along(c[0], c[1], chosen);
+  for (int axis = 0; axis < c[0].rank(); ++axis) {
+    if (axis != chosen) c.checked_positions(iota(c.graph, c[1].shape(), axis), c[0].shape()[axis]);
+  }
+  return gather_along(c[0], c.checked_indices(c[1], c[0].shape()[chosen]), chosen);
 }
 
 Results gather_nd(Call& c) {
@@ -161,7 +162,8 @@ Results gather_nd(Call& c) {
          "index tuples that fit its table's rank");
   std::vector<Tensor> indices;
   for (const int64_t axis : count_up(-batch, depth.offset())) {
-    indices.push_back(axis < 0 ? iota(c.graph, shape, axis + batch) : entry(c[1], shape.rank(), axis));
+    const Tensor index = axis < 0 ? iota(c.graph, shape, axis + batch) : entry(c[1], shape.rank(), axis);
+    indices.push_back(c.checked_indices(index, c[0].shape()[axis + batch]));
   }
   return gather_at(c[0], indices);
 }
@@ -202,7 +204,7 @@ Results reverse_sequence(Call& c) {
   const int64_t time = c.integer("time_axis", 0), batch = c.integer("batch_axis", 1);
   c.need(c[0].rank() >= 2 && (time == 0 || time == 1) && batch == 1 - time, "time and batch as its first two axes");
   const Shape front = c[0].shape().slice(0, 2);
-  const Tensor step = iota(c.graph, front, time), length = along(c[1], batch, 2);
+  const Tensor step = iota(c.graph, front, time), length = along(c.checked_positions(c[1], front[time] + 1), batch, 2);
   std::vector<Tensor> indices(2, iota(c.graph, front, batch));
   indices[time] = select(step < length, length - 1 - step, step);
   return gather_at(c[0], indices);

@@ -20,7 +20,7 @@ Tensor interpolate(Tensor image, Tensor batch, const std::vector<Taps>& taps, Op
   const int samples = batch.rank(), spatial = static_cast<int>(taps.size());
   const Shape ones = Shape::filled(spatial, 1);
   std::vector<Tensor> indices = {reshape(batch, batch.shape().append(ones))};
-  Tensor weights = like(image, 1);
+  Tensor weights = like(image, 1), is_read = constant(*image.graph, DType::Bool, {.integer = 1});
   for (int axis = 0; axis < spatial; ++axis) {
     const auto spread = [&](Tensor x) {
       return reshape(x, x.shape().drop_back(1).append(ones.with(axis, x.shape()[-1])));
@@ -28,8 +28,10 @@ Tensor interpolate(Tensor image, Tensor batch, const std::vector<Taps>& taps, Op
     const Tensor index = spread(taps[axis].indices);
     indices.push_back(maximum(minimum(index, number(index, image.shape()[axis + 1] - 1)), like(index, 0)));
     weights = weights * spread(taps[axis].weights);
+    if (taps[axis].is_read) is_read = is_read & spread(taps[axis].is_read);
   }
-  const Tensor shares = gather_at(image, indices) * insert_axis(weights, weights.rank());
+  const Tensor shares =
+      or_zero(insert_axis(is_read, is_read.rank()), gather_at(image, indices)) * insert_axis(weights, weights.rank());
   const Tensor y = reduce(shares, combine, count_up(samples, samples + spatial));
   return reshape(y, y.shape().slice(0, samples).append({image.shape()[-1]}));
 }

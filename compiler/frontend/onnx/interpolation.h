@@ -7,9 +7,11 @@ namespace rlxc::onnx {
 // The pixels along one axis that make up each sample, and their shares. The last axis of both counts the taps.
 struct Taps {
   Tensor indices, weights;
+  Tensor is_read = {};  // If some are not. A share of 0 alone would let a NaN or an infinity through.
 
   // Those beyond the image get no share. Otherwise they read its edge.
-  Taps inside(const Dim& size) const { return {indices, or_zero(is_within(indices, size), weights)}; }
+  Taps inside(const Dim& size) const { return only(is_within(indices, size)); }
+  Taps only(Tensor condition) const { return {indices, or_zero(condition, weights), condition}; }
 };
 
 inline Tensor as_real(Tensor x) { return is_float(x.dtype()) ? widen(x) : cast(x, DType::F32); }

@@ -79,8 +79,8 @@ Results skip_norm(Call& c) {
 Results embedding_norm(Call& c) {
   c.ignore({"mask_index_type"});
   c.need(c[0].rank() == 2, "a matrix of token ids");
-  Tensor sum = gather(c[2], c[0], 0) + gather(c[3], c.has(8) ? c[8] : iota(c.graph, c[0].shape(), 1), 0);
-  if (c.has(1)) sum = sum + gather(c[4], c[1], 0);
+  Tensor sum = c.look_up(c[2], c[0]) + c.look_up(c[3], c.has(8) ? c[8] : iota(c.graph, c[0].shape(), 1));
+  if (c.has(1)) sum = sum + c.look_up(c[4], c[1]);
   const Tensor flags = c.has(7) ? c[7] : broadcast(like(c[0], 0), c[0].shape());
   return {normalize(OpKind::LayerNorm, sum, c.real("epsilon", kMicrosoftEpsilon)) * c[5] + c[6],
           entry(reduce(flags, OpKind::Add, {1}), 1, 0), sum};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/graph/control.h"
+#include "compiler/graph/index_checks.h"
 
 namespace rlxc::onnx {
 namespace {
@@ -26,6 +27,23 @@ void Call::need(bool holds, std::string_view what) const {
 Tensor Call::operator[](size_t input) const {
   if (!has(input)) need(false, fmt::format("an input {}", input));
   return inputs[input];
+}
+
+Tensor Call::checked_indices(Tensor indices, const Dim& limit) const {
+  need(is_integer(indices.dtype()), "integer indices");
+  if (checks_indices) require_indices(indices, {.limit = limit, .counts_from_end = true});
+  return indices;
+}
+
+Tensor Call::checked_positions(Tensor positions, const Dim& limit) const {
+  need(is_integer(positions.dtype()), "integer positions");
+  if (checks_indices) require_indices(positions, {limit});
+  return positions;
+}
+
+Tensor Call::look_up(Tensor table, Tensor positions) const {
+  need(table.rank() > 0, "a table with rows");
+  return gather(table, checked_positions(positions, table.shape()[0]), 0);
 }
 
 void Call::need_equal(const Dim& a, const Dim& b, std::string_view what) const {

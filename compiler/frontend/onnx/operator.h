@@ -33,6 +33,7 @@ class Call {
   std::vector<Tensor> counters = {};  // Of the loops around it.
   std::set<std::string, std::less<>> attributes_read = {};
   std::map<size_t, Shape> measured = {};  // By input.
+  bool checks_indices = true;             // False if whoever makes the call has rules of its own for them.
 
   bool has(size_t input) const { return input < inputs.size() && inputs[input]; }
   bool wants(size_t output) const { return output < node.outputs.size() && !node.outputs[output].empty(); }
@@ -68,6 +69,10 @@ class Call {
   // Throws unless `holds`, saying what the operator needs.
   void need(bool holds, std::string_view what) const;
   void need_equal(const Dim& a, const Dim& b, std::string_view what) const;  // If unproved, it is checked at run time.
+  // A run fails unless they are all below the limit. An index may count from the end, and a position may not.
+  Tensor checked_indices(Tensor indices, const Dim& limit) const;
+  Tensor checked_positions(Tensor positions, const Dim& limit) const;
+  Tensor look_up(Tensor table, Tensor positions) const;  // The rows at those positions, which are checked.
 };
 
 using Operator = Results (*)(Call&);

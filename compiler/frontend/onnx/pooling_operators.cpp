@@ -39,7 +39,7 @@ Results max_unpool(Call& c) {
   }
   if (c.has(2)) shape = c.dims(2);
   const Tensor zeros = broadcast(like(c[0], 0), {1, shape.elements(), 1});
-  const Tensor rows = along(c[1], 1, 3);
+  const Tensor rows = along(c.checked_positions(c[1], shape.elements()), 1, 3);
   return reshape(scatter(zeros, rows, along(c[0], 1, 3), OpKind::Update), shape);
 }
 

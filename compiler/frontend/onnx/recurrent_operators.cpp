@@ -120,6 +120,7 @@ Results run_network(Call& c, const Network& network) {
   };
   c.need(c[1].rank() == 3 && c[2].rank() == 3 && c[1].shape()[0] == directions, "weights for each direction");
   const Tensor x = steps_first(0);
+  if (c.has(4)) c.checked_positions(c[4], x.shape()[0] + 1);
   const Dim hidden = c[2].shape()[2], width = hidden * network.gates;
   c.need(c.integer("hidden_size", hidden.offset()) == hidden && c[1].shape()[1] == width, "weights of its hidden_size");
 

@@ -69,10 +69,11 @@ Tensor log_softmax(Tensor x, const Ints& axes) {
 Tensor likelihood_loss(Call& c, Tensor log_probabilities) {
   c.need(c[0].rank() >= 2 && c[1].rank() + 1 == c[0].rank(), "an axis of classes, and a label for each sample");
   const Tensor labels = cast(c[1], DType::I64);
-  const Tensor picked = widen(entry(gather_along(log_probabilities, insert_axis(labels, 1), 1), 1, 0));
   const Tensor is_counted = c.attribute("ignore_index") ? ~equal(labels, number(labels, c.integer("ignore_index")))
                                                         : constant(c.graph, DType::Bool, {.integer = 1});
-  const Tensor shares = c.has(2) ? widen(gather(c[2], or_zero(is_counted, labels), 0)) : like(picked, 1);
+  const Tensor classes = c.checked_positions(or_zero(is_counted, labels), c[0].shape()[1]);
+  const Tensor picked = widen(entry(gather_along(log_probabilities, insert_axis(classes, 1), 1), 1, 0));
+  const Tensor shares = c.has(2) ? widen(c.look_up(c[2], classes)) : like(picked, 1);
   const Tensor losses = or_zero(is_counted, -picked * shares);
   const auto total = [&](Tensor x) {
     return reshape(reduce(broadcast(x, losses.shape()), Add, count_up(0, losses.rank())), {});

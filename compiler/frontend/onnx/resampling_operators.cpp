@@ -4,6 +4,7 @@
 
 #include "compiler/frontend/onnx/interpolation.h"
 #include "compiler/frontend/onnx/operator.h"
+#include "compiler/graph/control.h"
 
 namespace rlxc::onnx {
 namespace {
@@ -75,32 +76,33 @@ Taps bin_taps(const Bins& bins, const Shape& grid, int axis, const Dim& samples)
   const Shape shape = grid.append({samples});
   const Tensor position = bins.position(bins.numbers(shape, axis), bins.numbers(shape, 3), number(bins.start, samples));
   const Taps near = taps_around(bins.clamped(position), 2);
-  const Tensor weights = or_zero(~insert_axis(bins.is_outside(position), 4), near.weights);
+  const Tensor is_inside = broadcast(~insert_axis(bins.is_outside(position), 4), near.weights.shape());
   const Shape merged = position.shape().with(3, samples * 2);
-  return {reshape(near.indices, merged), reshape(weights, merged)};
+  return Taps{reshape(near.indices, merged), reshape(near.weights, merged)}.only(reshape(is_inside, merged));
 }
 
-// Each pixel's share in the mean of a bin that takes as many samples as it is long: [boxes, bins, pixels].
-// Those lie over half a pixel apart, so however many there are, only a few reach any one pixel.
-Tensor adaptive_shares(const Bins& bins) {
+// The most pixels that the samples of any one bin can touch.
+Tensor widest_reach(const Bins& bins) {
+  const Tensor reach = cast(2 - rounded_down(-bins.length), DType::I64);
+  const Tensor widest = reshape(reduce(reach, OpKind::Max, {0}), {1});
+  return maximum(minimum(widest, number(widest, bins.pixels)), like(widest, 1));
+}
+
+// For bins that take as many samples as they are long: a tap for each pixel within `reach`, with its share in the mean.
+// Samples lie over half a pixel apart, so however many there are, only a few reach any one pixel.
+Taps adaptive_taps(const Bins& bins, int axis, const Dim& reach) {
   constexpr int kNearSamples = 6;
-  const Shape shape = {bins.start.shape()[0], bins.count, bins.pixels, kNearSamples};
-  const Tensor bin = bins.numbers(shape, 1), pixel = bins.numbers(shape, 2), samples = -rounded_down(-bins.length);
+  const Shape shape = {bins.start.shape()[0], bins.count, reach, kNearSamples};
+  const Tensor bin = bins.numbers(shape, 1), samples = -rounded_down(-bins.length);
+  const Tensor pixel = rounded_down(bins.clamped(bins.start + bin * bins.length)) + bins.numbers(shape, 2);
   const Tensor passed = rounded_down(((pixel - 1 - bins.start) / bins.length - bin) * samples - 0.5);
   const Tensor sample = maximum(passed, like(passed, 0)) + bins.numbers(shape, 3);
   const Tensor position = bins.position(bin, sample, samples);
   const Tensor shares = linear_share(bins.clamped(position) - pixel) / samples;
-  return entry(reduce(or_zero((sample < samples) & ~bins.is_outside(position), shares), OpKind::Add, {3}), 3, 0);
-}
-
-// No fixed number of taps serves a box of any size, but a mean is separable: one matmul weighs rows, and one columns.
-Tensor adaptive_means(Tensor image, Tensor batch, const Bins& down, const Bins& across) {
-  const Shape& shape = image.shape();
-  const Dim boxes = down.start.shape()[0], rows = shape[0] * shape[1];
-  const Tensor is_own = equal(along(cast(batch, DType::I64), 0, 4), iota(*image.graph, {shape[0], 1}, 0));
-  const Tensor shares = reshape(or_zero(is_own, insert_axis(adaptive_shares(down), 2)), {boxes * down.count, rows});
-  const Tensor strips = matmul(shares, reshape(image, {rows, shape[2] * shape[3]}));
-  return matmul(insert_axis(adaptive_shares(across), 1), reshape(strips, {boxes, down.count, shape[2], shape[3]}));
+  const auto in_grid = [&](Tensor x) { return insert_axis(entry(x, 3, 0), 3 - axis); };
+  const Tensor weights =
+      in_grid(reduce(or_zero((sample < samples) & ~bins.is_outside(position), shares), OpKind::Add, {3}));
+  return {in_grid(cast(pixel, DType::I64)), weights, weights > 0};
 }
 
 Results roi_align(Call& c) {
@@ -119,9 +121,15 @@ Results roi_align(Call& c) {
                 image.shape()[axis]};
   };
   const Bins down = cut(1), across = cut(2);
-  if (samples == 0) return channels_first(cast(adaptive_means(image, c[2], down, across), c[0].dtype()));
+  const Tensor batch = along(c.checked_positions(c[2], image.shape()[0]), 0, 3);
+  if (samples == 0) {
+    const Shape reach = measure(concat({widest_reach(down), widest_reach(across)}, 0), {1, INT32_MAX});
+    const Tensor means =
+        interpolate(image, batch, {adaptive_taps(down, 1, reach[0]), adaptive_taps(across, 2, reach[1])});
+    return channels_first(cast(means, c[0].dtype()));
+  }
   const std::vector<Taps> taps = {bin_taps(down, grid, 1, samples), bin_taps(across, grid, 2, samples)};
-  const Tensor y = interpolate(image, along(c[2], 0, 3), taps, averages ? OpKind::Add : OpKind::Max);
+  const Tensor y = interpolate(image, batch, taps, averages ? OpKind::Add : OpKind::Max);
   return channels_first(cast(averages ? y / (Dim(samples) * samples) : y, c[0].dtype()));
 }
 

@@ -168,8 +168,10 @@ class Resizer {
     if (excludes_outside_) taps = taps.inside(s.from);
     if (excludes_outside_ || antialiases_) taps.weights = taps.weights / reduce(taps.weights, OpKind::Add, {1});
     const Tensor weights = reshape(taps.weights, taps.weights.shape().append(Shape::filled(x.rank() - s.axis - 1, 1)));
-    const Tensor shares = gather(x, maximum(taps.indices, like(offsets, 0)), s.axis) * weights;
-    return entry(reduce(shares, OpKind::Add, {s.axis + 1}), s.axis + 1, 0);
+    Tensor pixels = gather(x, maximum(taps.indices, like(offsets, 0)), s.axis);
+    // Some of these taps lie outside the filter or the image, where not even a NaN counts.
+    if (excludes_outside_ || antialiases_) pixels = or_zero(~equals(weights, 0), pixels);
+    return entry(reduce(pixels * weights, OpKind::Add, {s.axis + 1}), s.axis + 1, 0);
   }
 
   Call& c_;

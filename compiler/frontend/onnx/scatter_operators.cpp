@@ -1,4 +1,4 @@
-// The operators that write into a copy of a tensor. An index that is out of range writes nothing.
+// The operators that write into a copy of a tensor.
 
 #include "compiler/frontend/onnx/operator.h"
 #include "compiler/ops/scatter.h"
@@ -23,7 +23,11 @@ Results scatter_elements(Call& c) {
          "integer indices and updates of its table's rank");
   // The updates may cover only a corner of the other axes.
   const PadAttrs whole{.shape = c[0].shape().with(axis, c[1].shape()[axis]), .starts = Shape::filled(c[0].rank(), 0)};
-  const Tensor indices = wrapped(c[1], c[0].shape()[axis]), rows = pad(indices, extent(c.graph, -1), whole);
+  for (int other = 0; other < c[0].rank(); ++other) {
+    if (other != axis) c.checked_positions(iota(c.graph, c[1].shape(), other), c[0].shape()[other]);
+  }
+  const Dim& size = c[0].shape()[axis];
+  const Tensor indices = wrapped(c.checked_indices(c[1], size), size), rows = pad(indices, extent(c.graph, -1), whole);
   const Tensor values = broadcast(c[2], c[1].shape()), updates = pad(values, like(c[2], 0), whole);
   return scatter_reducing(c, c[0], rows, updates, axis);
 }
@@ -36,15 +40,12 @@ Results scatter_nd(Call& c) {
          "integer index tuples that fit its table's rank");
   const int64_t depth = c[1].shape()[last].offset();
   const Shape tuples = c[1].shape().drop_back(1);
-  Tensor row = broadcast(extent(c.graph, 0), tuples), is_inside = constant(c.graph, DType::Bool, {.integer = 1});
+  Tensor row = broadcast(extent(c.graph, 0), tuples);
   for (int64_t axis = 0; axis < depth; ++axis) {
-    const Tensor index = wrapped(entry(c[1], last, axis), shape[axis]);
-    row = row * shape[axis] + index;
-    is_inside = is_inside & is_within(index, shape[axis]);
+    row = row * shape[axis] + wrapped(c.checked_indices(entry(c[1], last, axis), shape[axis]), shape[axis]);
   }
   const Dim width = shape.drop_front(depth).elements();
-  const Tensor y = scatter_reducing(c, reshape(c[0], {shape.slice(0, depth).elements(), width}),
-                                    along(select(is_inside, row, like(row, -1)), 0, 2),
+  const Tensor y = scatter_reducing(c, reshape(c[0], {shape.slice(0, depth).elements(), width}), along(row, 0, 2),
                                     reshape(c[2], {tuples.elements(), width}), 0);
   return reshape(y, shape);
 }
@@ -56,7 +57,8 @@ Results tensor_scatter(Call& c) {
   Tensor rows = iota(c.graph, c[1].shape(), axis);
   if (c.has(2)) rows = rows + along(c[2], 0, rank);
   if (c.choice("mode", {"linear", "circular"}) == "circular") rows = rows % c[0].shape()[axis];
-  rows = broadcast(rows, c[1].shape().slice(0, axis + 1).append(Shape::filled(rank - axis - 1, 1)));
+  rows = broadcast(c.checked_positions(rows, c[0].shape()[axis]),
+                   c[1].shape().slice(0, axis + 1).append(Shape::filled(rank - axis - 1, 1)));
   return scatter_along(c[0], rows, c[1], axis, OpKind::Update);
 }
 

@@ -76,7 +76,7 @@ Results discrete_fourier(Call& c) {
     // Each frequency between 0 and the highest also stands for its mirror image.
     const Tensor twice = iota(c.graph, {length}, 0) * 2, limit = number(twice, length);
     const Tensor copies = cast(~(limit < twice), DType::I32) + cast((twice > 0) & (twice < limit), DType::I32);
-    x = x.map([&](Tensor part) { return part * cast(copies, part.dtype()); });
+    x = x.map([&](Tensor part) { return or_zero(copies > 0, part * cast(copies, part.dtype())); });
   }
   const Dim bins = is_one_sided && !is_inverse ? length / 2 + 1 : length;
   Complex y = fourier(x, bins, is_inverse ? 1 : -1).map([&](Tensor part) {

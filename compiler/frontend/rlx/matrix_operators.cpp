@@ -48,7 +48,7 @@ Tensor grouped_product(const Call& c) {
   const Shape& rows = c[0].shape();
   c.need(rows.rank() == 2 && c[1].rank() == 3 && c[1].shape()[1] == rows[1] && c[2].shape() == Shape{rows[0]},
          "[M, K], [E, K, N] and [M]");
-  const Tensor chosen = widen(gather(c[1], as_indices(c[2]), 0));
+  const Tensor chosen = widen(gather(c[1], as_indices(c[2], c[1].shape()[0]), 0));
   const Tensor sums = reduce(reshape(widen(c[0]), rows.append({1})) * chosen, OpKind::Add, {1});
   return cast(reshape(sums, {rows[0], c[1].shape()[2]}), c[0].dtype());
 }
@@ -106,8 +106,9 @@ Tensor attention(const Call& c) {
     c.need(cap > 0, "a positive attn_logit_softcap");
     scores = make(OpKind::Tanh, {scores * (1 / cap)}) * cap;
   }
-  Tensor weights = make(OpKind::Softmax, {apply_mask(c, scores)});
-  if (c.size() == 4) weights = select(is_nan(weights), like(weights, 0), weights);  // A mask may hide every key.
+  scores = apply_mask(c, scores);
+  const Tensor weights =
+      c.size() == 4 ? softmax_or_zeros(scores) : make(OpKind::Softmax, {scores});  // A mask may hide all.
   const Tensor y = cast(matmul(weights, values), c[0].dtype());
   if (heads_lead) return y;
   const Tensor merged = swap_heads_and_positions(y);

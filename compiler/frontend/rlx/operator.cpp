@@ -1,5 +1,7 @@
 #include "compiler/frontend/rlx/operator.h"
 
+#include "compiler/graph/index_checks.h"
+
 namespace rlxc::rlx {
 namespace {
 
@@ -55,7 +57,11 @@ DType element_type(std::string_view variant) {
   throw Error("the type {} is not supported", variant).fix("keep real and imaginary parts in separate tensors");
 }
 
-Tensor as_indices(Tensor x) { return cast(x, DType::I64); }
+Tensor as_indices(Tensor x, const Dim& size) {
+  const Tensor indices = cast(x, DType::I64);
+  require_indices(indices, {.limit = size, .counts_from_end = true});
+  return indices;
+}
 
 Tensor along_axis(const Call& c, Tensor values, Tensor x, int64_t axis) {
   c.need(values.shape().elements() == x.shape()[axis], fmt::format("a parameter for each index of axis {}", axis));

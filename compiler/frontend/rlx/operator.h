@@ -113,7 +113,8 @@ OpKind combiner_of(std::string_view reduction);
 std::vector<Field> convolution_fields(const std::vector<Field>& more = {});
 WindowAttrs convolution_window(const Call& c);  // Checks the image and the filters too.
 
-Tensor as_indices(Tensor x);  // RLX often keeps them in f32.
+// RLX often keeps them in f32. A run fails unless they fit an axis of that size.
+Tensor as_indices(Tensor x, const Dim& size);
 
 // The vector `values`, shaped to broadcast along one axis of `x`.
 Tensor along_axis(const Call& c, Tensor values, Tensor x, int64_t axis);

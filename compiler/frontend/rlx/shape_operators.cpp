@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/rlx/operator.h"
+#include "compiler/graph/index_checks.h"
 
 namespace rlxc::rlx {
 namespace {
@@ -121,20 +122,15 @@ Tensor gather_elements(const Call& c) {
   const Shape &table = c[0].shape(), &shape = c[1].shape();
   c.need(shape.rank() == table.rank(), "indices of its table's rank");
   const int64_t chosen = c.axis();
-  const Tensor given = as_indices(c[1]), zero = like(given, 0);
-  Tensor position = zero;
   for (int axis = 0; axis < table.rank(); ++axis) {
+    if (axis != chosen) require_indices(iota(c.graph, shape, axis), {table[axis]});
     c.need(axis == chosen || !proves_below(table[axis], shape[axis]), "indices no larger than its table");
-    const Tensor size = extent(c.graph, table[axis]);
-    const Tensor index = axis == chosen ? minimum(maximum(select(given < zero, given + size, given), zero), size + -1)
-                                        : iota(c.graph, shape, axis);
-    position = position * size + index;
   }
-  return gather(reshape(c[0], {table.elements()}), position, 0);
+  return gather_along(c[0], as_indices(c[1], table[chosen]), chosen);
 }
 
 Tensor permute(const Call& c) { return transpose(c[0], c.integers("perm")); }
-Tensor take(const Call& c) { return gather(c[0], as_indices(c[1]), c.axis()); }
+Tensor take(const Call& c) { return gather(c[0], as_indices(c[1], c[0].shape()[c.axis()]), c.axis()); }
 
 }  // namespace
 

@@ -8,8 +8,8 @@
 
 namespace rlxc {
 
-// A mask below the first absorbs any score. Beside a score above the second, its weight is then exactly 0.
-constexpr double kMasked = -1e30, kUnmasked = -1e29;
+// Beside a score above this, one that is masked has a weight of exactly 0.
+constexpr double kUnmasked = kMasked / 10;
 
 inline Value apply_mask(Value score, Value mask) { return select(mask <= kMasked, mask, score + mask); }
 

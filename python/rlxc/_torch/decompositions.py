@@ -374,7 +374,7 @@ def are_adjacent(axes: Sequence[int]) -> bool:
 def index(x: Tensor, indices: Indices) -> Tensor:
     axes, positions = merge_indices(x, indices)
     if len(axes) == 1:
-        return pick(x, axes[0], indices[axes[0]])  # An input that indexes directly has its range checked.
+        return pick(x, axes[0], indices[axes[0]])
     place = axes[0] if are_adjacent(axes) else 0
     moved = x.movedim(axes, list(range(place, place + len(axes))))
     return pick(moved.flatten(place, place + len(axes) - 1), place, positions)

@@ -16,6 +16,7 @@ from rlxc._native import Value
 from rlxc._torch.builder import Builder, Symbolic, Unsupported
 from rlxc._torch.decompositions import DECOMPOSITIONS
 from rlxc._torch.gradients import FORWARD_CALLS, ForwardCall
+from rlxc._torch.index_checks import INDEX_CHECKS
 from rlxc._torch.lowerings import LOWERINGS, TUPLE_LOWERINGS
 
 DATA_DEPENDENT = "a size or a number that it gives depends on a tensor's values"
@@ -119,6 +120,8 @@ def translate(module: fx.GraphModule, builder: Builder) -> None:
                 builder.define(out, builder.value(values[node.args[0]][node.args[1]]))
             elif node.op == "call_function":
                 args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+                if isinstance(node.target, OpOverload) and (check := INDEX_CHECKS.find(node.target)):
+                    check(builder, *args, **kwargs)
                 with enable_python_dispatcher():
                     translator.translate(node.target, args, kwargs, out, _wanted_results(node))
         except (Unsupported, ModelError, NotImplementedError) as error:

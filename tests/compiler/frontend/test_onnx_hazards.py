@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from harness import normal, parse
-from rlxc import compile
+from rlxc import Error, compile
 
 HALF = Fraction(1, 2)
 
@@ -70,17 +70,107 @@ def test_attention_takes_an_empty_past_and_gives_zeros_for_a_hidden_row(target):
     np.testing.assert_allclose(y, x * np.float32([[0], [1]]), rtol=1e-6)
 
 
-def test_constant_indices_count_from_the_end_and_are_clamped(target):
-    text = """g (float[3] x, float[2] hot, int64[2] wild) => (float[] y)
+def test_constant_indices_count_from_the_end(target):
+    text = """g (float[3] x, float[2] hot) => (float[] y)
         <int64[1] last = {-1}, int64[1, 1] path = {-1}, int64[1] axis = {0}, int64 depth = {3}, float[1] nine = {9}> {
         a = Gather(x, last)  b = GatherElements(x, last)  c = GatherND(x, path)  d = ScatterND(x, path, nine)
         row = OneHot(last, depth, hot)  e = Squeeze(row, axis)
         f = Slice(x, last, most, axis, last)  g = Slice(x, last, least, axis, last)  h = Slice(x, least, most)
-        negated = Neg(wild)  i = Gather(x, negated)  j = GatherElements(x, negated)
-        y = Concat<axis = 0>(a, b, c, d, e, f, g, h, i, j) }"""
-    feeds = {"x": np.float32([1, 2, 3]), "hot": np.float32([0, 1]), "wild": np.int64([2**40, -(2**40)])}
+        y = Concat<axis = 0>(a, b, c, d, e, f, g, h) }"""
+    feeds = {"x": np.float32([1, 2, 3]), "hot": np.float32([0, 1])}
     (y,) = run(target, text, feeds, most=np.int64([2**63 - 1]), least=np.int64([-(2**63)]))
-    assert y.tolist() == [3, 3, 3, *[1, 2, 9], *[0, 0, 1], *[3, 2, 1], *[1, 2, 3], *[1, 3], *[1, 3]]
+    assert y.tolist() == [3, 3, 3, *[1, 2, 9], *[0, 0, 1], *[3, 2, 1], *[1, 2, 3]]
+
+
+def test_an_index_out_of_range_is_an_error_that_names_its_node(target):
+    steps = {
+        "Gather": "Gather(x, {})",
+        "GatherElements": "GatherElements<axis = 1>(x, {})",
+        "ScatterElements": "ScatterElements(x, {}, one)",
+        "GatherND": "GatherND(x, {})",
+        "ScatterND": "ScatterND(x, {}, lone)",
+    }
+    inputs = ", ".join(f"int64[1, 2] {name}" for name in steps)
+    nodes = " ".join(
+        f"i{name} = Neg({name}) [{name}] y{name} = {step.format('i' + name)}" for name, step in steps.items()
+    )
+    text = f"g (float[3, 3] x, {inputs}) => ({', '.join(f'float[] y{name}' for name in steps)}) {{ {nodes} }}"
+    model = compile(parse(text, one=np.float32([[1, 1]]), lone=np.float32([1])), target, fallback=False)
+    good = {"x": normal(3, 3)} | {name: np.int64([[3, -2]]) for name in steps}
+    for name, index in itertools.product(steps, (3, -4, 2**32, 2**63 - 1)):
+        with pytest.raises(Error, match=f"node '{name}': the index {index} is out of range for 3 entries"):
+            model.run(good | {name: -np.int64([[0, index]])})
+    assert model.run(good)["yGatherND"] == good["x"][0, 2]
+
+
+def test_a_loss_refuses_a_class_out_of_range_unless_it_is_ignored(target):
+    text = "g (float[2, 4] x, int64[2] c) => (float y) { y = NegativeLogLikelihoodLoss<ignore_index = -100>(x, c) }"
+    model, x = compile(parse(text), target, fallback=False), normal(2, 4)
+    for wrong in (4, -1):
+        with pytest.raises(Error, match=f"the index {wrong} is"):
+            model.run({"x": x, "c": np.int64([-100, wrong])})
+    assert model.run({"x": x, "c": np.int64([-100, 3])})["y"] == -x[1, 3]
+
+
+def test_only_the_branch_that_runs_has_its_indices_checked(target):
+    text = """g (float[3] x, bool which, int64[1] i) => (float[] y) <int64[1] far = {7}> { y = If(which) <
+        then_branch = a () => (float[] z) { z = Gather(x, far) },
+        else_branch = b () => (float[] z) { z = Gather(x, i) }> }"""
+    model, x = compile(parse(text), target, fallback=False), normal(3)
+    with pytest.raises(Error, match="the index 7 is"):
+        model.run({"x": x, "which": np.array(True), "i": np.int64([9])})
+    with pytest.raises(Error, match="holds 9"):
+        model.run({"x": x, "which": np.array(False), "i": np.int64([9])})
+    assert model.run({"x": x, "which": np.array(False), "i": np.int64([1])})["y"] == x[1]
+
+
+def test_a_run_with_a_bad_index_writes_no_file(rlxc):
+    path = rlxc.save(parse("g (float[3] x, int64[1] i) => (float[] y) { j = Neg(i)  y = Gather(x, j) }"))
+    assert "the index -5 is" in rlxc.fails("run", path, *rlxc.feed({"x": normal(3), "i": [5]}), "-o", "y.npz")
+    assert not (rlxc.folder / "y.npz").exists()
+
+
+def test_a_nan_score_makes_attention_nan(target):
+    x = normal(1, 1, 3, 8)
+    q = x.copy()
+    q[0, 0, 1, 0] = np.nan
+    text = "g (float[1, 1, 3, 8] q, float[1, 1, 3, 8] x) => (float[] y) { y = Attention(q, x, x) }"
+    (y,) = run(target, text, {"q": q, "x": x})
+    assert np.isnan(y[0, 0]).tolist() == [[False] * 8, [True] * 8, [False] * 8]
+
+
+def test_an_infinity_reaches_only_its_own_results_of_a_transposed_convolution(target):
+    geometries = [(3, 2, 1), (2, 1, 2), (3, 2, 2), (4, 3, 2), (1, 3, 1), (5, 4, 6)]  # Taps, stride and dilation.
+    nodes = " ".join(
+        f"y{i} = ConvTranspose<strides = [{stride}], dilations = [{dilation}]>(x, w{i})"
+        for i, (_, stride, dilation) in enumerate(geometries)
+    )
+    weights = {f"w{i}": np.arange(1, taps + 1, dtype="f").reshape(1, 1, -1) for i, (taps, *_) in enumerate(geometries)}
+    outputs = ", ".join(f"float[] y{i}" for i in range(len(geometries)))
+    x = np.float32([1, np.inf, 3, 4, 5])
+    results = run(target, f"g (float[1, 1, 5] x) => ({outputs}) {{ {nodes} }}", {"x": x[None, None]}, **weights)
+    for y, (taps, stride, dilation) in zip(results, geometries, strict=True):
+        want = np.zeros(4 * stride + (taps - 1) * dilation + 1)
+        for pixel, tap in itertools.product(range(5), range(taps)):
+            want[pixel * stride + tap * dilation] += x[pixel] * (tap + 1)
+        assert y[0, 0].tolist() == want.tolist()
+
+
+def test_resampling_reads_no_nan_from_beyond_its_reach(target):
+    text = """g (float[2, 1, 8, 8] x, float[2, 1, 2, 2] grid, float[3, 4] boxes, int64[3] images)
+        => (float[] sampled, float[] adaptive, float[] fixed, float[] shrunk) <int64[4] size = {2, 1, 8, 3}> {
+        sampled = GridSample(x, grid)
+        adaptive = RoiAlign(x, boxes, images)
+        fixed = RoiAlign<sampling_ratio = 2>(x, boxes, images)
+        shrunk = Resize<mode = "linear", antialias = 1>(x, , , size) }"""
+    x = np.ones((2, 1, 8, 8), "f")
+    x[0, 0, 0, 0] = x[0, 0, 7, 7] = np.nan
+    boxes = np.float32([[3, 3, 6, 6], [0, 0, 8, 8], [-9, -9, -5, -5]])
+    feeds = {"x": x, "grid": np.float32([[[[-3, -3], [0, 0]]]] * 2), "boxes": boxes, "images": np.int64([0, 1, 0])}
+    sampled, adaptive, fixed, shrunk = run(target, text, feeds)
+    assert sampled.ravel().tolist() == [0, 1, 0, 1]
+    np.testing.assert_allclose([adaptive.ravel(), fixed.ravel()], [[1, 1, 0]] * 2, rtol=1e-6)
+    assert np.argwhere(np.isnan(shrunk)).tolist() == [[0, 0, 0, 0], [0, 0, 7, 2]]
 
 
 def test_every_pair_of_nearest_resize_modes_is_exact(target):

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from harness import normal
 from onnx import helper
-from rlxc import compile
+from rlxc import Error, compile
 
 pytestmark = pytest.mark.usefixtures("private_cache")
 
@@ -63,12 +63,32 @@ def test_an_index_of_minus_one_is_the_last(target):
     Node("OneHot", {"i": ints(-1), "D": ints(3), "v": floats(0, 1)}).check(floats([0, 0, 1]), target=target)
 
 
-def test_an_index_out_of_range_makes_no_stray_access(target):
-    x, wild = floats([1, 2], [3, 4]), ints(2, -3, 2**32, 2**63 - 1, -(2**63))
-    Node("ScatterND", {"x": x, "i": np.stack([wild * 0, wild], 1), "u": normal(5)}).check(x, target=target)
-    Node("ScatterElements", {"x": x, "i": wild[:, None], "u": normal(5, 1)}).check(x, target=target)
+def test_one_hot_gives_zeros_for_an_index_out_of_range(target):
+    wild = ints(2, -3, 2**32, 2**63 - 1, -(2**63))
     Node("OneHot", {"i": wild, "D": ints(2), "v": floats(0, 1)}).check(np.zeros((5, 2), "f"), target=target)
-    assert np.isin(Node("GatherND", {"x": x, "i": np.stack([wild, wild], 1)}).run(target), x).all()
+
+
+def test_every_operator_that_takes_positions_refuses_those_out_of_range():
+    x, image, table = normal(2, 3, 4), normal(1, 1, 2, 2), normal(5, 2)
+    rows = {"x": normal(1, 1, 2, 4), "cos": table, "sin": table}
+    cached = {"q": normal(1, 1, 8), "k": normal(1, 1, 8), "v": normal(1, 1, 8)}
+    cached |= {"keys": normal(1, 1, 4, 8), "values": normal(1, 1, 4, 8), "last": np.int32([4]), "ALL": np.int32(4)}
+    for node in (
+        Node("SoftmaxCrossEntropyLoss", {"x": x[0], "c": ints(0, 4, 1)}),
+        Node("ReverseSequence", {"x": x, "n": ints(1, 3, 2)}),
+        Node(
+            "RNN",
+            {"x": x, "W": normal(1, 2, 4), "R": normal(1, 2, 2), "b": None, "n": np.int32([1, 3, 2])},
+            hidden_size=2,
+        ),
+        Node("MaxUnpool", {"x": image, "i": ints([[[0, 1], [2, 16]]])}, kernel_shape=[2, 2], strides=[2, 2]),
+        Node("RoiAlign", {"x": image, "boxes": floats([0, 0, 1, 1]), "i": ints(1)}),
+        Node("TensorScatter", {"x": x, "u": x[:, :2], "i": ints(0, 2)}, opset=24),
+        Node("RotaryEmbedding", rows | {"i": ints([0, -1])}, opset=23),
+        Node("com.microsoft.GroupQueryAttention", cached, 3, num_heads=1, kv_num_heads=1),
+    ):
+        with pytest.raises(Error, match=r"out of range|indexes a table"):
+            node.run()
 
 
 def test_whole_powers_are_exact_and_integer_ones_wrap(target):

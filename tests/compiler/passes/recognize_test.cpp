@@ -107,6 +107,18 @@ TEST_CASE_FIXTURE(Heads, "attention: queries and keys scaled apart, and NaN rows
   check(select(is_nan(weights), like(q, 0), weights), "attention");
 }
 
+TEST_CASE("attention: zeros for empty rows and zeros for NaN stay different") {
+  for (const bool zeroes_nan : {false, true}) {
+    Heads h;
+    const Tensor scores = h.hide(matmul(h.q, Heads::swapped(h.k)), -HUGE_VAL), weights = softmax(scores);
+    h.check(zeroes_nan ? select(is_nan(weights), like(weights, 0), weights) : softmax_or_zeros(scores), "attention");
+    const Arrays inputs = test::random_inputs(h.g, {{"seq", 5}});
+    inputs.at("keep").set(0, {.integer = 1});
+    inputs.at("k").set(0, {.real = NAN});
+    test::check_against_evaluator(h.g, {inputs});
+  }
+}
+
 TEST_CASE_FIXTURE(Heads, "attention: a row that a Where hides wholly stays NaN") {
   check(softmax(hide(matmul(q, swapped(k)) / like(q, 3), -HUGE_VAL)), "attention");
 }

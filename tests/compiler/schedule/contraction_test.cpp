@@ -37,6 +37,21 @@ TEST_CASE("Winograd's tiles give the plain convolution, also where they overhang
   }
 }
 
+TEST_CASE("with Winograd's tiles, a NaN, an infinity or a huge pixel reaches only the windows that hold it") {
+  for (const int64_t width : {6, 63}) {  // Tiles of 4 and of 2.
+    Graph g;
+    const Tensor x = g.input("x", {F32, {1, width == 6 ? g.symbol({"h", {1, 999}}) : 2, width, 32}});
+    g.output("y", conv(x, test::random_weight(g, {1, 9 * 32, 35}) * 0.1, window(x.shape(), {3, 3}, 1, 1)) + 1);
+    std::vector<Arrays> inputs;
+    for (const double value : {double{NAN}, -HUGE_VAL, 3e38}) {
+      const Array& image = inputs.emplace_back(test::random_inputs(g, {{"h", 5}})).at("x");
+      image.set(value < 0 ? image.size() - 1 : (width + 3) * 32, {.real = value});
+    }
+    test::check_against_evaluator(g, inputs);
+    test::check_against_evaluator(use_winograd(g), {inputs[0], inputs[1]});
+  }
+}
+
 TEST_CASE("matmul blocks weights that exceed the cache") {
   Graph g;
   const Tensor w = test::random_weight(g, {200, 200}), x = g.input("x", {F32, {g.symbol({"m"}), 200}});

@@ -145,6 +145,30 @@ TEST_CASE("decode attention is right with every knob that the tuner may turn") {
   }
 }
 
+TEST_CASE("a row with no keys gives zeros, and one with a NaN or infinite score gives NaN") {
+  for (const DType dtype : {F32, F16}) {
+    Graph g;
+    const Dim queries = g.symbol({"queries", {1, 9}});
+    const Tensor q = g.input("q", {dtype, {4, queries, 16}}), k = g.input("k", {dtype, {4, 140, 16}});
+    const Tensor v = g.input("v", k.node().type), mask = g.input("mask", {dtype, {4, 1, 140}});
+    g.output("y", attention({q, k, v, mask}, {.zero_empty_rows = true, .keeps_nan = true}));
+    std::vector<Arrays> runs;
+    for (const int count : {1, 9}) {
+      // The heads have no key, a NaN key, an infinite score, and a NaN key that is hidden.
+      Arrays& inputs = runs.emplace_back(test::random_inputs(g, {{"queries", count}}));
+      for (int key = 0; key < 140; ++key) inputs["mask"].set(key, {.real = -HUGE_VAL});
+      inputs["k"].set(int64_t{140 + 133} * 16, {.real = NAN});
+      inputs["mask"].set(2 * 140 + 7, {.real = HUGE_VAL});
+      inputs["k"].set(int64_t{3 * 140 + 5} * 16, {.real = NAN});
+      inputs["mask"].set(3 * 140 + 5, {.real = -HUGE_VAL});
+      const Array expected = evaluate(g, inputs)[0];
+      const auto first_of = [&](int64_t head) { return expected.get(head * count * 16).real; };
+      CHECK((first_of(0) == 0 && std::isnan(first_of(1)) && std::isnan(first_of(2)) && std::isfinite(first_of(3))));
+    }
+    test::check_against_evaluator(g, runs, dtype == F16 ? 2e-3 : 1e-5);
+  }
+}
+
 TEST_CASE("decode attention sees the keys of earlier runs, and the new one") {
   const Graph g = cached_attention(true, 16);
   const Arrays all = test::random_inputs(g, {{"tokens", 146}});

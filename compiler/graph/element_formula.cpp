@@ -1,4 +1,4 @@
-#include "compiler/passes/element_formula.h"
+#include "compiler/graph/element_formula.h"
 
 #include "compiler/graph/indexing.h"
 

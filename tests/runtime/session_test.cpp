@@ -68,6 +68,23 @@ TEST_CASE("a repeated run allocates nothing, even after other shapes") {
   CHECK(when_warm > at_start);
 }
 
+TEST_CASE("each run has a new draw, and allocates nothing for it") {
+  Graph g;
+  for (const std::string_view name : {kRunSetting, kEntropySetting}) {
+    g.output(std::string(name), g.setting(std::string(name)) + 1);
+  }
+  const Model model = test::compile(g);
+  Context first(model), second(model);
+  const Arrays none;
+  const int64_t entropy = first.run(none)[1].get(0).integer;
+  second.run(none);
+  const int64_t when_warm = allocations;
+  const std::span<const Array> third = first.run(none);
+  CHECK(allocations == when_warm);
+  CHECK(third[0].get(0).integer == 3);
+  CHECK(third[1].get(0).integer != entropy);
+}
+
 TEST_CASE("the 65th shape evicts only the plan that was used longest ago") {
   const Graph g = small_model();
   const Model model = test::compile(g);

@@ -54,6 +54,15 @@ def test_integer_division_truncates_and_never_traps(target, known):
     assert y.reshape(3, 5).tolist() == [[-3, -2, -2, -1, lowest], [1, 2, -2, 0, 0], [-2, -1, 1, 0, 0]]
 
 
+def test_an_integer_to_a_fractional_power_is_truncated_rightly(target):
+    roots = np.arange(2, 2000) * 499
+    cases = [(roots**2, 0.5, roots), (roots**2 - 1, 0.5, roots - 1), ((roots // 499) ** 4, 0.75, (roots // 499) ** 3)]
+    cases += [(np.int64([0, 1]), 0.5, [0, 1]), (np.int64([1, 4]), -0.5, [1, 0])]
+    x, e, want = (np.concatenate([np.broadcast_to(case[i], len(case[0])) for case in cases]) for i in range(3))
+    (y,) = run(target, "g (int64[n] x, float[n] e) => (int64[] y) { y = Pow(x, e) }", {"x": x, "e": np.float32(e)})
+    np.testing.assert_array_equal(y, want)
+
+
 def test_empty_axes_reduce_everything_or_nothing(target):
     text = """g (float[2, 2] x) => (float[] all, float[] none) {
         all = ReduceSum(x, axes)  none = ReduceSum<noop_with_empty_axes = 1>(x, axes) }"""

@@ -330,6 +330,14 @@ def test_a_package_divides_its_batch(rlxc):
     assert rlxc.outputs()[0].tolist() == [int(label) for label in (DIGITS / "labels.txt").read_text().split()]
 
 
+def test_a_bad_index_in_one_ranks_rows_ends_the_job(rlxc):
+    job = Job(rlxc, 2)
+    job.save(parse("g (int64[n] i) => (float[] y) { j = Neg(i)  y = Gather(table, j) }", table=np.float32([1, 2, 3])))
+    assert job.run("model.onnx", {"i": [0, -1, -2, 1]})[0].tolist() == [1, 2, 3, 3]
+    assert "the index 7 is" in job.fails("run", "model.onnx", *job.feed({"i": [0, 0, 0, -7]}), "-o", "y.npz")
+    assert not (rlxc.folder / "y.npz").exists()
+
+
 def test_rows_that_depend_on_each_other_are_not_divided(rlxc):
     path, feeds = rlxc.save(parse("g (float[b, 3] x) => (float[] y) { y = Softmax<axis = 0>(x) }")), {"x": normal(4, 3)}
     result = Job(rlxc, 2).call("run", path, *rlxc.feed(feeds), "-o", "outputs.npz")

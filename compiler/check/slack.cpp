@@ -40,9 +40,8 @@ bool rounds(const Graph& graph, const Node& node) {
     const DType from = graph[node.inputs[0]].type.dtype;
     return !is_float(from) || size_of(from) >= size_of(node.type.dtype);
   }
-  constexpr OpKind kExact[] = {Neg,     Abs, Floor,  Round,  Min,    Max,  Select,
-                               Bitcast, Pad, Concat, Gather, Update, Pack, FromBytes};
-  return std::ranges::count(kExact, node.op) == 0;
+  constexpr OpKind kExact[] = {Neg, Abs, Floor, Round, Min, Max, Select, Bitcast, Pad, Concat, Gather, FromBytes};
+  return std::ranges::count(kExact, node.op) == 0 && !node.overwritten() && !node.has_layout<Panels>();
 }
 
 double size_at(const ExactArray& x, size_t i) {
@@ -90,7 +89,7 @@ class Propagation {
       multiply();
     } else if (is_combining(node_.op) && e_.attributes.combine() == Add) {
       sum();
-    } else if (node_.op == Quantize) {
+    } else if (node_.has_layout<Int8Blocks>()) {
       add([&, bytes = slack_of_bytes(e_[0])](size_t i) { return std::hypot(bytes[i], slack_at(e_[0], i)); });
     } else if (node_.op == ToTiles || node_.op == FromTiles) {
       share_within_tiles(e_[0]);
@@ -124,7 +123,7 @@ class Propagation {
   }
 
   bool is_index(size_t input) const {
-    if (node_.op == OpKind::Update) return input == 2;
+    if (node_.overwritten()) return input == 2;
     return (node_.op == OpKind::Gather || node_.op == OpKind::Scatter) && input == 1;
   }
 
@@ -233,7 +232,7 @@ Arithmetic::Arithmetic(const Graph& compiled, const Target& target) {
   };
   DType results = DType::F32;
   for (const Node& node : compiled.nodes) {
-    quantizes = quantizes || node.op == OpKind::Quantize;
+    quantizes = quantizes || node.has_layout<Int8Blocks>();
     uses_winograd = uses_winograd || node.op == OpKind::FromTiles;
     if (rounds(compiled, node)) narrow(results, node.type.dtype);
     const bool may_use_units = node.op == OpKind::MatMul || node.op == OpKind::Conv || node.op == OpKind::Attention;

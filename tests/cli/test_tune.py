@@ -26,6 +26,16 @@ def test_every_candidate_is_right_and_the_records_compile(rlxc, target):
         rlxc.check_against_peer(rlxc.folder / "model.onnx", {"x": normal(rows, 40)}, options=options)
 
 
+def test_the_tiles_and_rings_of_a_fused_product_of_one_row_are_searched(rlxc):
+    text = """g (float[1, 272] x) => (float[] y) {
+        a = MatMul(x, gate)  b = MatMul(x, up)  s = Sigmoid(a)  y = Mul(s, b)
+    }"""
+    model = rlxc.save(parse(text, gate=normal(272, 72) / 16, up=normal(72, 272).T.copy()))
+    report = rlxc.json("tune", model, "--budget", 250, *rlxc.use("cuda"), "--tuning", "records.json")
+    assert (report["complete"], report["dropped"]) == (True, 0)
+    assert report["candidates"] >= 6
+
+
 def test_records_of_version_1_change_the_code_and_miss_the_cache(rlxc):
     command = rlxc.save(MODEL), "--target=cpu", "--arch=x86-64-v2", "-o", "model.rlxp"
     assert [rlxc.json(*command)["cache"] for _ in range(2)] == ["miss", "hit"]

@@ -61,9 +61,9 @@ bool may_be_parameter(const StoredTensor& initializer) {
 
 Tensor as_operand(const NodeProto& node, size_t position, Tensor x) {
   const auto* row = std::ranges::find(kFixedInputs, node.op, &FixedInputs::op);
-  const bool is_fixed =
+  const bool is_structural =
       x && row != std::end(kFixedInputs) && position >= row->first && (x.rank() == 0 || !row->only_scalars);
-  return is_fixed ? unlearned(x) : x;
+  return is_structural ? unlearned(x) : x;
 }
 
 }  // namespace rlxc::onnx

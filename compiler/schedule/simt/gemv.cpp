@@ -339,9 +339,9 @@ void fit_to_device(Workgroup& workgroup, const std::deque<BranchWriter>& branche
     workgroup.warp_words = 0;
     for (const BranchWriter& branch : branches)
       workgroup.warp_words = std::max(workgroup.warp_words, branch.warp_words(warps, slots));
-    const bool fits = int64_t{4} * warps * (workgroup.warp_words + kWarpSize * kPieceWords * !target.has_lane_map) +
-                          kOtherSharedBytes <=
-                      target.shared_bytes;
+    // Without subgroups, teams combine their vectors through shared memory.
+    const int scratch = target.subgroup_size < kWarpSize ? kWarpSize * kPieceBytes : 0;
+    const bool fits = warps * (4 * workgroup.warp_words + scratch) + kOtherSharedBytes <= target.shared_bytes;
     if (fits || (slots == 1 && warps == fewest)) return;
     if (slots > kUsefulSlots || (slots > 1 && warps <= std::max(kUsefulWarps, fewest))) {
       --slots;

@@ -24,7 +24,7 @@ struct GemvSchedule {
 // Whether a product's activations lie in memory as whole, aligned pieces.
 bool can_stream(const Graph& graph, const Group& group, const Target& target);
 
-// Adds the variants for few rows. If the last of them should take all other shapes too, it returns how to build it.
+// Adds the variants for few rows. If one of them should take all other shapes too, it returns how to build it.
 VariantList::Build add_streaming_gemvs(VariantList& variants, const Graph& graph, const Group& group,
                                        const Target& target, Knobs& knobs);
 

@@ -49,11 +49,9 @@ class GemvChooser {
     if (is_quantized_) least_n_ = kUsualTile;
     const bool is_wide = !is_gated && columns >= int64_t{kWideTile} * kManyBlocks * target.processors;
     n_ = is_wide ? kWideTile : is_gated ? kUsualTile : least_n_;
-    rings_ = is_wide                               ? kWide
-             : is_gated                            ? kGated
-             : fused.branches().size() > 1         ? kSiblings
-             : a.type.shape[-1].offset() > columns ? kDeep
-                                                   : kSquare;
+    rings_ = a.type.shape[-1].offset() > columns ? kDeep : kSquare;
+    if (fused.branches().size() > 1) rings_ = kSiblings;
+    if (is_gated || is_wide) rings_ = is_gated ? kGated : kWide;
     has_matrices_ = a.op == OpKind::Quantize
                         ? target.has_byte_matrices
                         : target.has_matrix_casts && are_all_halves && target.precision != Precision::F32;
@@ -95,15 +93,17 @@ VariantList::Build add_streaming_gemvs(VariantList& variants, const Graph& graph
   const Dim rows = product.type.shape.drop_back(1).elements();
   // Bytes have no other kernel, and are best multiplied by this one however many rows they have.
   const bool takes_all = graph[product.inputs[0]].op == OpKind::Quantize;
-  VariantList::Build build;
-  for (const int m : chooser.row_counts()) {
-    build = [=, &graph, &group, &knobs](const Target& indexed) {
+  const auto with_rows = [&](int m) -> VariantList::Build {
+    return [=, &graph, &group, &knobs](const Target& indexed) {
       return schedule_streaming_gemv(graph, group, indexed, chooser.choose(m, knobs));
     };
+  };
+  for (const int m : chooser.row_counts()) {
     const bool is_last = m == chooser.row_counts().back();
-    variants.add(is_last && takes_all ? Condition() : at_most(rows, is_last ? kMostGemvRows : m), build);
+    variants.add(is_last && takes_all ? Condition() : at_most(rows, is_last ? kMostGemvRows : m), with_rows(m));
   }
-  return takes_all ? build : nullptr;
+  // The kernel for huge tensors must serve one row as well as many.
+  return takes_all ? with_rows(chooser.row_counts()[1]) : nullptr;
 }
 
 }  // namespace rlxc

@@ -20,6 +20,8 @@ SABOTEUR = """#define _GNU_SOURCE
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+/* A job in the background inherits that it is ignored. */
+__attribute__((constructor)) static void heed_interrupts(void) { signal(SIGINT, SIG_DFL); }
 ssize_t write(int file, const void* bytes, size_t size) {
   if (size > 400) kill(getpid(), atoi(getenv("SIGNAL")));
   return syscall(SYS_write, file, bytes, size);

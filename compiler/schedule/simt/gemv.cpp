@@ -32,7 +32,7 @@ struct Workgroup {
   const FusedProducts& fused;
   GemvSchedule schedule;
   Dim first_row;
-  Buffer memory = {};  // Each warp's ring, which later holds its sums.
+  Buffer memory = {};  // Each warp's ring and sums.
   int warp_words = 0;
   Buffer row_values = {};  // The prologue's results.
 };
@@ -65,9 +65,10 @@ class BranchWriter {
 
   int blocks() const { return round_up(columns_, tile_.n) / tile_.n; }
   int steps() const { return steps_; }
+  // The sums take the ring's place after the loop, unless they are in use during it.
   int warp_words(int warps, int slots) const {
     const int ring = w_.target.has_async_copy ? std::min(slots, turns(warps)) * slot_words_ : 0;
-    return std::max(ring, round_up(std::ssize(branch_.products) * tile_.m * (tile_.n + kSumsPadding), kBanks));
+    return std::max(ring_start() + ring, sum_words());
   }
 
   void write(const Dim& block) {
@@ -84,12 +85,13 @@ class BranchWriter {
     const auto before_loop = [&] {
       if (shared_.fused.prologue()) write_prologue(*shared_.fused.prologue());
       if (has_own_thread) preload(own);
+      if (tile_.loops_over_rows()) clear_sums();
     };
 
     if (shared_.schedule.starts_next) w_.k.launch_dependents();
     w_.target.has_async_copy ? multiply_through_ring(before_loop) : multiply_through_registers(before_loop);
     if (!shared_.schedule.starts_next) w_.k.launch_dependents();
-    store_sums();
+    if (!tile_.loops_over_rows()) store_sums();
     w_.k.barrier();
     const int team = static_cast<int>(branch_.block_size) / lanes;
     if (tasks <= w_.threads()) return among_first(tasks, team, [&] { write_epilogue(own); });
@@ -106,6 +108,8 @@ class BranchWriter {
     Value exists;
   };
 
+  int sum_words() const { return round_up(std::ssize(branch_.products) * tile_.m * (tile_.n + kSumsPadding), kBanks); }
+  int ring_start() const { return tile_.loops_over_rows() ? sum_words() : 0; }
   int turns(int warps) const { return round_up(steps_, warps) / warps; }
   Dim step_at(const Dim& turn) const { return turn * shared_.schedule.warps + warp_; }
   Index row_index(const Dim& m) { return rows_.unflatten(w_.clamped(shared_.first_row + m, rows_.elements())); }
@@ -169,7 +173,7 @@ class BranchWriter {
     const int warps = shared_.schedule.warps, slots = std::min(shared_.schedule.slots, turns(warps));
     const auto step_in = [&](const Dim& slot, const Dim& turn) {
       return Step(w_, w_.bounded(step_at(turn), steps_),
-                  {{shared_.memory, warp_ * shared_.warp_words + slot * slot_words_}});
+                  {{shared_.memory, warp_ * shared_.warp_words + ring_start() + slot * slot_words_}});
     };
     const auto copy = [&](const Dim& slot, const Dim& turn, bool weights, bool activations) {
       w_.k.when(w_.below(step_at(turn), steps_), [&] {
@@ -193,7 +197,7 @@ class BranchWriter {
       w_.k.await_copies(slots - 1);
       w_.k.barrier(Ordering::Subgroup);
       Step step = step_in(turn % slots, turn);
-      GemvCore::add(step, cores_);
+      add(step);
       w_.k.barrier(Ordering::Subgroup);
       copy(turn % slots, turn + slots, true, true);
       w_.k.commit_copies();
@@ -213,7 +217,7 @@ class BranchWriter {
         steps.emplace_back(w_, step_at(round * slots + slot));
         for (GemvCore& core : cores_) core.fetch_weights(steps.back());
       }
-      for (Step& step : steps) GemvCore::add(step, cores_);
+      for (Step& step : steps) add(step);
     });
   }
 
@@ -227,6 +231,26 @@ class BranchWriter {
         w_.store(shared_.memory, sum_at(warp_, i, m, n), bitcast(sum, DType::U32));
       });
     }
+  }
+
+  void clear_sums() {
+    w_.for_range(tile_.m, [&](const Dim& m) {
+      for (GemvCore& core : cores_) core.resume_row(m, [&](const Dim&) { return w_.number(0); });
+      store_sums();
+    });
+  }
+
+  void add(Step& step) {
+    if (!tile_.loops_over_rows()) return GemvCore::add(step, cores_);
+    for (GemvCore& core : cores_) core.fetch_weights(step);
+    w_.for_range(min(tile_.m, rows_.elements() - shared_.first_row), [&](const Dim& m) {
+      for (size_t i = 0; i < cores_.size(); ++i) {
+        cores_[i].resume_row(
+            m, [&](const Dim& n) { return bitcast(w_.load(shared_.memory, sum_at(warp_, i, m, n)), DType::F32); });
+      }
+      GemvCore::add(step, cores_);
+      store_sums();
+    });
   }
 
   // Runs `body` in the first `count` threads, and in as many more as must be there when teams of them combine values.

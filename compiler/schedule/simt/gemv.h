@@ -11,6 +11,9 @@ namespace rlxc {
 struct GemvTile {
   int m, n;
   bool uses_matrices = false;
+
+  // Threads that multiply alone decode a step's weights once, and then take its rows in turn.
+  bool loops_over_rows() const { return m > 1 && !uses_matrices; }
 };
 
 // Warps and slots are wishes, which give way to the length of K and to the device's limits.

@@ -30,7 +30,7 @@ GemvCore::GemvCore(GroupWriter& w, const Node& product, const Stream& activation
   } else {
     split_k_ = std::max(kWarpSize / tile.n, 1);
     first_k_ = lane / tile.n * (step_size_ / split_k_);
-    for (int m = 0; m < tile.m; ++m) rows_.emplace_back(m);
+    rows_ = {0};
     for (int n = 0; n < tile.n; n += kWarpSize) columns_.push_back(n + lane % tile.n);
   }
   while (accumulators_.size() < rows_.size() * columns_.size()) accumulators_.push_back(w.k.var(w.number(0)));
@@ -75,6 +75,11 @@ void GemvCore::fetch_weights(Step& step) {
       for (const Dim& n : columns_) read(step, field, {at(step, first_k_ + k, n)[0] / span, n});
     }
   }
+}
+
+void GemvCore::resume_row(const Dim& m, const std::function<Value(const Dim&)>& sum) {
+  rows_ = {m};
+  for (size_t j = 0; j < columns_.size(); ++j) accumulator(0, j).set(sum(columns_[j]));
 }
 
 void GemvCore::add(Step& step, std::deque<GemvCore>& cores) {

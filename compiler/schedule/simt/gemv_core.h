@@ -12,14 +12,16 @@ using WeightStreams = std::map<Field, Stream>;  // One for each plane.
 // One warp's accumulators for a tile of one product, and the four ways to add a step to them: activations are bytes or
 // floats, and threads multiply alone or as a matrix unit.
 //
-// Alone, a thread owns columns, and reads all the activations. A matrix unit takes the weights as its A operand, 16
-// columns at a time, and 8 rows of activations as its B operand.
+// Alone, a thread owns columns, and reads all of a row's activations. A matrix unit takes the weights as its A operand,
+// 16 columns at a time, and 8 rows of activations as its B operand.
 class GemvCore {
  public:
   GemvCore(GroupWriter& w, const Node& product, const Stream& activations, const WeightStreams& weights,
            const GemvTile& tile, const Dim& lane);
 
-  void fetch_weights(Step& step);  // So that a step in registers is under way before the one before it is added.
+  void fetch_weights(Step& step);  // Ahead of their use.
+  // For a tile that loops over its rows: the one to add to next, and its sums so far.
+  void resume_row(const Dim& m, const std::function<Value(const Dim& n)>& sum);
   // Products that share their activations take turns, so that those are in registers only for a block.
   static void add(Step& step, std::deque<GemvCore>& cores);
 

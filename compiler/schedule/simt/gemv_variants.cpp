@@ -10,7 +10,7 @@ namespace {
 
 // The numbers of rows for which there is a kernel. The last takes more as several tiles.
 constexpr std::array kRowsWithMatrices = {1, 8, 16, 32};
-constexpr std::array kRowsWithout = {1, 4, 8};
+constexpr std::array kRowsWithout = {1, 16};
 constexpr int kNarrowTile = 16, kUsualTile = 32, kWideTile = 64;
 constexpr int kManyBlocks = 8;  // For each processor.
 
@@ -52,13 +52,15 @@ class GemvChooser {
     rings_ = a.type.shape[-1].offset() > columns ? kDeep : kSquare;
     if (fused.branches().size() > 1) rings_ = kSiblings;
     if (is_gated || is_wide) rings_ = is_gated ? kGated : kWide;
+    decodes_to_floats_ = is_quantized_ && a.op != OpKind::Quantize;
     has_matrices_ = a.op == OpKind::Quantize
                         ? target.has_byte_matrices
                         : target.has_matrix_casts && are_all_halves && target.precision != Precision::F32;
   }
 
   std::span<const int> row_counts() const {
-    return has_matrices_ ? std::span<const int>(kRowsWithMatrices) : kRowsWithout;
+    if (has_matrices_) return kRowsWithMatrices;
+    return std::span(kRowsWithout).first(decodes_to_floats_ ? 1 : 2);  // Those would not fit in registers.
   }
 
   GemvSchedule choose(int m, Knobs& knobs) const {
@@ -67,7 +69,7 @@ class GemvChooser {
       const int n = target_.has_async_copy ? std::max(n_, kUsualTile) : kUsualTile;
       return {{m, n, has_matrices_},
               knobs.pick("gemm_warps", ring.warps, {4, 8}),
-              knobs.pick("gemm_slots", target_.has_async_copy ? ring.slots : 1, {1, 2, 3}),
+              knobs.pick("gemm_slots", target_.has_async_copy ? ring.slots : std::min(ring.slots, 2), {1, 2, 3}),
               true};
     }
     const Ring ring = is_quantized_ ? rings_.quantized : rings_.floats;
@@ -79,7 +81,7 @@ class GemvChooser {
 
  private:
   const Target& target_;
-  bool is_quantized_ = false, has_matrices_ = false;
+  bool is_quantized_ = false, decodes_to_floats_ = false, has_matrices_ = false;
   int least_n_ = kNarrowTile, n_ = 0;
   Rings rings_ = {};
 };
@@ -99,7 +101,7 @@ VariantList::Build add_streaming_gemvs(VariantList& variants, const Graph& graph
     };
   };
   for (const int m : chooser.row_counts()) {
-    const bool is_last = m == chooser.row_counts().back();
+    const bool is_last = m > 1 && m == chooser.row_counts().back();
     variants.add(is_last && takes_all ? Condition() : at_most(rows, is_last ? kMostGemvRows : m), with_rows(m));
   }
   // The kernel for huge tensors must serve one row as well as many.

@@ -151,8 +151,8 @@ TEST_SUITE_END();
 // The elementwise kernel at the end only reads the caches.
 TEST_CASE("on a GPU, the products of a layer take four launches") {
   const Graph floats = from_attention("bf16", "f16", 32, 99), bytes = from_attention("q4_0", "q8_0", 32, 99);
-  CHECK(test::chosen_kernels(floats, {{"rows", 2}}) == "gemv4x32 gemv4x32 gemv4x32 gemv4x32 elementwise");
-  CHECK(test::chosen_kernels(bytes, {{"rows", 99}}) == "quantize gemv8x32 gemv8x32 gemv8x32 gemv8x32 elementwise");
+  CHECK(test::chosen_kernels(floats, {{"rows", 2}}) == "gemv16x32 gemv16x32 gemv16x32 gemv16x32 elementwise");
+  CHECK(test::chosen_kernels(bytes, {{"rows", 99}}) == "quantize gemv16x32 gemv16x32 gemv16x32 gemv16x32 elementwise");
 }
 
 }  // namespace rlxc

@@ -31,9 +31,9 @@ std::map<std::string, int> calls_during(const std::function<void()>& action) {
 // The first two products are independent.
 Graph two_layers(int64_t width = 16) {
   Graph g;
-  const Tensor x = g.input("x", {F32, {g.symbol({"m", {2, 9999}}), width}});
+  const Tensor x = g.input("x", {F32, {g.symbol({"m", {2, 9999}}), width}}), z = g.input("z", x.node().type);
   const auto layer = [&](Tensor input) { return matmul(input, test::random_weight(g, {width, width})); };
-  g.output("y", matmul(reshape(layer(x), {x.shape()[0], 1, width}), reshape(layer(x), {x.shape()[0], width, 1})));
+  g.output("y", matmul(reshape(layer(x), {x.shape()[0], 1, width}), reshape(layer(z), {x.shape()[0], width, 1})));
   return g;
 }
 

@@ -104,7 +104,7 @@ class Propagation {
  private:
   // Independent errors add as squares. A NaN or an infinity must be matched exactly.
   template <class Function>
-  void add(Function more) {
+  void add(const Function& more) {
     for (size_t i = 0; i < slack_.size(); ++i) {
       if (std::isfinite(y_.elements[i].real))
         slack_[i] = std::hypot(slack_[i], std::isnan(more(i)) ? HUGE_VAL : more(i));

@@ -55,7 +55,7 @@ class BoundFinder {
  public:
   Bounds find(Tensor x) {
     if (is_float(x.dtype())) return {};
-    const Bounds found = ++visits_ > kMostBoundVisits ? Bounds() : follow(x);
+    Bounds found = ++visits_ > kMostBoundVisits ? Bounds() : follow(x);
     if (x.dtype() == DType::I64) return found;
     if (x.dtype() == DType::U64) return found.lies_within(0, INT32_MAX) ? found : Bounds();
     const Dim least = Scalar::of(x.dtype(), x.dtype() == DType::Bool ? 0 : -HUGE_VAL).integer;

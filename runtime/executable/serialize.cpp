@@ -175,7 +175,7 @@ void decode(const Json& json, T& value, const std::vector<Symbol>& symbols) {
     Scanner text(json.get_ref<const std::string&>());
     value = T::parse(text, symbols);
   } else if constexpr (requires { value.has_value(); }) {
-    if (!json.is_null()) decode(json, value.emplace(), symbols);
+    if (!json.is_null()) decode(json, value.emplace(typename T::value_type{}), symbols);
   } else if constexpr (requires { value.size(); }) {
     for (const Json& item : json) decode(item, value.emplace_back(), symbols);
   } else {

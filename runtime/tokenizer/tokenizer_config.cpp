@@ -94,7 +94,7 @@ Json added_tokens(const JsonReader& config, const Json& in_file, const Json& def
   }
   for (const auto& [id, token] : numbered_tokens(config, special_contents)) add(token, has_list);
   for (const Json& token : special) {
-    if (token["content"] != "") add(token, false);
+    if (token["content"] != Json("")) add(token, false);
   }
   return tokens;
 }

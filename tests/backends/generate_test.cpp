@@ -64,7 +64,8 @@ TEST_CASE("doubles in integers round as the host's do") {
   for (int i = 0; i < kCases; ++i) {
     // Few bits set, or few clear, make ties and carries common.
     const auto bits = [&] {
-      const uint64_t sparse = random() & random() & random() & random();
+      uint64_t sparse = ~uint64_t{0};
+      for (int draw = 0; draw < 4; ++draw) sparse &= random();
       return i % 3 == 0 ? random() : i % 3 == 1 ? sparse : ~sparse;
     };
     const auto finite = [&] {

@@ -24,7 +24,7 @@ Ints counts(const JsonReader& list) {
 void add_tensor(Checkpoint& checkpoint, const JsonReader& entry, const Blob& file, const std::string& path,
                 uint64_t start) {
   static const std::map<std::string, DType> dtypes = {{"F32", DType::F32}, {"F16", DType::F16}, {"BF16", DType::BF16}};
-  const std::string name = entry.key(), dtype = entry["dtype"].text();
+  const std::string &name = entry.key(), dtype = entry["dtype"].text();
   if (!dtypes.contains(dtype)) {
     throw Error("the tensor {} has the type {}, which rlxc does not implement", quote(name), quote(dtype))
         .fix("use weights of F32, F16 or BF16, or a GGUF file");

@@ -68,7 +68,7 @@ Tensor normalise(const Call& c, OpKind norm, Tensor x, int64_t axis) {
 // on. Its shape tells, since its size may fit in more than one way.
 bool covers_one_axis(const Call& c, Tensor parameter, int64_t axis) {
   const Shape& shape = c[0].shape();
-  const Shape rest = shape.drop_front(axis), given = parameter.shape();
+  const Shape rest = shape.drop_front(axis), &given = parameter.shape();
   if (rest.elements() == shape[axis]) return true;
   if (given.rank() == 1 && given[0] == shape[axis]) {
     c.need(given[0] != shape[-1],

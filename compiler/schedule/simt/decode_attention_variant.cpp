@@ -28,7 +28,9 @@ class DecodeChooser {
     schedule.worker_words = std::max(schedule.worker_words, schedule.rows * Schedule::partial_stride(size(kValues)));
 
     const Target& target = w_.target;
-    const int most_threads = std::min(knobs.pick("decode_warps", 4, {2, 8}) * Schedule::kWarp, target.max_invocations);
+    // Narrow heads take twice the warps, to keep as many bytes in flight.
+    const int warps = knobs.pick("decode_warps", schedule.slots > 0 && size(kKeys) <= 64 ? 8 : 4, {2, 4, 8});
+    const int most_threads = std::min(warps * Schedule::kWarp, target.max_invocations);
     const int scratch = schedule.team > target.subgroup_size ? kWidestAccess : 0;
     for (int threads = std::max(most_threads, target.subgroup_size);
          threads >= std::max(Schedule::kWarp, target.subgroup_size); threads /= 2) {

@@ -37,13 +37,15 @@ TEST_CASE("a fault that is planted in one kernel is found, and reproduced" * doc
 
   std::string text = to_text(mismatch->graph);
   const ExactArray exact = evaluate_with_slack(parse_graph(text), mismatch->inputs, arithmetic)[0];
-  const auto error_of = [&] {
+  const auto run = [&] {
     const Model model = test::compile(parse_graph(text));
-    return compare(Context(model).run(mismatch->inputs)[0], to_array(exact), exact.slack, 1e-4).error;
+    Context context(model);
+    const Array& got = context.run(mismatch->inputs)[0];
+    return test::array(got.dtype, got.shape, test::values(got));
   };
-  CHECK(error_of() < 1e-5);
+  CHECK(compare(run(), to_array(exact)).error < 1e-5);
   text.replace(text.find("= sin"), 5, "= cos");
-  CHECK(error_of() == doctest::Approx(mismatch->difference.error));
+  CHECK(compare(run(), to_array(exact), exact.slack, 1e-4).error == doctest::Approx(mismatch->difference.error));
 }
 
 TEST_CASE("without slack, a difference is relative to the typical values, and only floats may have one") {

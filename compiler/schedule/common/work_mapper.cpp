@@ -19,6 +19,13 @@ int power_of_two_up_to(int64_t wanted, int most) {
 
 }  // namespace
 
+Value combine_pairwise(int first, int count, const std::function<Value(int)>& value,
+                       const WorkMapper::Combine& combine) {
+  if (count == 1) return value(first);
+  const Value a = combine_pairwise(first, count / 2, value, combine);
+  return combine(a, combine_pairwise(first + count / 2, count - count / 2, value, combine));
+}
+
 int WorkMapper::lanes_along(const Dim& extent) const {
   int lanes = extent == 1 ? 1 : target.lanes;
   while (target.is_simt() && extent % lanes != 0) lanes /= 2;
@@ -125,8 +132,7 @@ Value WorkMapper::reduce_in_memory(Value x, Team team, const Combine& combine) {
   const int span = team.size * team.stride;
   const Dim first = thread_ / span * span + thread_ % team.stride;
   const auto read = [&](int member) { return scratch.load(value((first + member * team.stride) * lanes), lanes); };
-  x = read(0);
-  for (int member = 1; member < team.size; ++member) x = combine(x, read(member));
+  x = combine_pairwise(0, team.size, read, combine);
   k.barrier();
   return x;
 }

@@ -56,4 +56,8 @@ class WorkMapper : public Indexer {
   std::map<Type, Buffer> scratch_;
 };
 
+// Combines `count` values as a tree, which rounds less and waits less than a chain.
+Value combine_pairwise(int first, int count, const std::function<Value(int)>& value,
+                       const WorkMapper::Combine& combine);
+
 }  // namespace rlxc

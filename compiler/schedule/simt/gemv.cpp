@@ -304,13 +304,10 @@ class BranchWriter {
       for (size_t i = 0; i < branch_.products.size(); ++i) {
         places[branch_.products[i]] = task.first.with(-1, task.first[-1] + lane);
         w_.provide(branch_.products[i], [&, i](const Index& index) {
-          Value sum;
-          for (int warp = 0; warp < shared_.schedule.warps; ++warp) {
-            const Value part =
-                bitcast(load(shared_.memory, sum_at(warp, i, task.m, place_in_tile(index[-1]))), DType::F32);
-            sum = sum ? sum + part : part;
-          }
-          return sum;
+          const auto sum_of = [&](int warp) {
+            return bitcast(load(shared_.memory, sum_at(warp, i, task.m, place_in_tile(index[-1]))), DType::F32);
+          };
+          return combine_pairwise(0, shared_.schedule.warps, sum_of, std::plus<>());
         });
       }
       follow(w_.graph(), branch_.nodes, places);

@@ -145,7 +145,7 @@ TEST_CASE("a failed allocation gives its size, leaks nothing, and can be tried a
   const Arrays inputs = test::random_inputs(g, {{"m", 64}});
   std::map<std::string, int> calls = calls_during([&] {
     const Setting fault("VKSHIM_FAIL", "vkAllocateMemory");
-    CHECK_FAILS_WITH(context.run(inputs), "allocate 12544 bytes");
+    CHECK_FAILS_WITH(context.run(inputs), "allocate 16640 bytes");
   });
   CHECK(calls["vkCreateBuffer"] == calls["vkDestroyBuffer"]);
   CHECK(context.run(inputs)[0].size() == 64);

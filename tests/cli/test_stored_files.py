@@ -14,6 +14,12 @@ IMAGES = np.load(DIGITS / "images.npy")
 LABELS = [int(label) for label in (DIGITS / "labels.txt").read_text().split()]
 
 
+def unpacked(rlxc, name):
+    path = rlxc.folder / name
+    path.write_bytes(lzma.decompress((DATA / f"{name}.xz").read_bytes()))
+    return path
+
+
 def test_a_cpu_package(rlxc):
     assert rlxc.run(DATA / "digits-v1.rlxp", {"images": IMAGES})[0].tolist() == LABELS
 
@@ -89,10 +95,7 @@ def test_custom_kernels_of_two_outputs(rlxc, name, target):
 def test_dispatches_of_several_results_and_launches(rlxc, suffix, target):
     """A kernel of two outputs makes the queries of an attention whose keys are split."""
     x, cache = normal(32), normal(1, 200, 16).astype(np.float16)
-    model = DATA / "dispatches-v2.txt"
-    if suffix == "rlxp":
-        model = rlxc.folder / "dispatches.rlxp"
-        model.write_bytes(lzma.decompress((DATA / "dispatches-v2.rlxp.xz").read_bytes()))
+    model = unpacked(rlxc, "dispatches-v2.rlxp") if suffix == "rlxp" else DATA / "dispatches-v2.txt"
     attended, counts = rlxc.run(model, {"x": x, "cache": cache}, *rlxc.use(target))
     keys = cache[0].astype(float)
     weights = np.exp(1.5 * x.reshape(2, 1, 16) @ keys.T / 4)
@@ -139,9 +142,33 @@ def test_a_decoder_as_graph_text(rlxc, name, target, options, tolerance):
 
 @pytest.mark.parametrize(("target", "sm"), [("cuda", "80"), ("cuda", "90"), ("vulkan", "")])
 def test_a_quantized_decoder_for_gpus(rlxc, target, sm):
-    (rlxc.folder / "decoder.rlxp").write_bytes(lzma.decompress((DATA / "decoder-gpu-v1.rlxp.xz").read_bytes()))
     rlxc.environment["PTXSIM_SM"] = sm
-    check_logits(rlxc, "decoder.rlxp", "decoder-gpu-v1.npy", 1e-4, *rlxc.use(target))
+    check_logits(rlxc, unpacked(rlxc, "decoder-gpu-v1.rlxp"), "decoder-gpu-v1.npy", 1e-4, *rlxc.use(target))
+
+
+@pytest.mark.parametrize("target", ["cuda", "vulkan"])
+def test_a_decoder_that_chooses_tokens_on_the_device(rlxc, target):
+    """The logits are CUDA's. Activations are rounded to bytes, which magnifies the last bits of a sum."""
+    rlxc.environment["PTXSIM_SM"] = "90"
+    model, options = unpacked(rlxc, "decoder-gpu-v2.rlxp"), rlxc.use(target)
+    check_logits(rlxc, model, "decoder-gpu-v2.npy", 2e-2, *options)
+    sampling = "--temperature=2", "--top-k=9", "--top-p=0.9", "--seed=1"
+    report = rlxc.json("generate", model, "--tokens", "5,9,0", "-n", 6, *sampling, *options)
+    assert report["tokens"] == [11, 19, 23, 5, 22, 22]
+
+
+def test_a_decoder_with_rules_for_its_logits(rlxc):
+    """Its weights are random, and the tokens are those that transformers gave."""
+    report = rlxc.json("generate", unpacked(rlxc, "rules-v2.rlxp"), "--tokens", "1,3", "-n", 8)
+    assert report["tokens"] == [8, 5, 13, 9, 11, 0, 14, 7]
+
+
+def test_alternative_executables_and_index_checks(rlxc):
+    """It is of (a + b)[2 * i], where either size may be 1."""
+    model, a = unpacked(rlxc, "alternatives-v2.rlxp"), np.float32([1, 2, 3])
+    for b, want in ([10, 20, 30], 33), ([10], 13):
+        assert rlxc.run(model, {"a": a, "b": np.float32(b), "i": np.int64([1])})[0].tolist() == [want]
+    assert "index" in rlxc.fails("run", model, *rlxc.feed({"a": a, "b": a, "i": np.int64([2])})).lower()
 
 
 @pytest.mark.parametrize(("target", "arch"), [("cuda", "sm_80"), ("vulkan", "subgroup8")])

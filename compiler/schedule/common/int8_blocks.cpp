@@ -1,5 +1,6 @@
 #include "compiler/schedule/common/int8_blocks.h"
 
+#include "compiler/graph/indexing.h"
 #include "compiler/graph/quantized.h"
 
 namespace rlxc {

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/graph/indexing.h"
 #include "compiler/schedule/simt/gemv_core.h"
 #include "compiler/schedule/simt/weight_layout.h"
 

@@ -47,10 +47,18 @@ def test_a_package_is_a_reproducible_flat_container(rlxc):
 
 def test_the_passes_end_in_the_graph_and_its_groups(rlxc):
     stages = [stage.partition("\n") for stage in ("\n" + rlxc(MODEL, "--emit=passes")).split("\n# ")[1:]]
-    passes = ["recognize", "sink-transposes", "winograd", "pair-integers", "prepare", "sink-transposes"]
+    passes = [
+        "recognize",
+        "propagate-nans",
+        "sink-transposes",
+        "winograd",
+        "pair-integers",
+        "prepare",
+        "sink-transposes",
+    ]
     assert [title for title, _, _ in stages] == ["source", *(f"after {name}" for name in passes), "groups"]
     *graphs, groups = (text for _, _, text in stages)
-    assert ["= pack " in text for text in graphs] == [False] * 5 + [True] * 2
+    assert ["= pack " in text for text in graphs] == [False] * 6 + [True] * 2
     operations = [
         [line.partition(" : ")[0] for line in text.splitlines()] for text in (graphs[-1], rlxc(MODEL, "--emit=graph"))
     ]

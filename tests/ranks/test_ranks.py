@@ -140,6 +140,15 @@ def test_each_collective(rlxc, use, target, ranks, dtype):
         np.testing.assert_array_equal(got, want)
 
 
+@pytest.mark.parametrize("target", ["cpu", "cuda", "vulkan"])
+def test_nan_on_any_rank_wins_min_and_max(rlxc, use, target):
+    x = np.float32([[np.nan, 1, 2, np.inf], [3, np.nan, 4, 5]])
+    graph = write_graph(rlxc, COLLECTIVES.format(t="f32", r=2))
+    _, _, least, largest, _ = Job(rlxc, 2).run(graph, {"x": x}, *use(target))
+    np.testing.assert_array_equal(least, (2 * x).min(0))
+    np.testing.assert_array_equal(largest, (2 * x[:, None] * x).max(0))
+
+
 @pytest.mark.parametrize("name", ["collectives-v1.txt", "collectives-v1.rlxp"])
 def test_collectives_stored_in_version_1(rlxc, name):
     outputs = Job(rlxc, 2).run(ROOT / "tests/data" / name, {"x": np.float32([[1, 5], [3, 2]])}, "--target=cpu")

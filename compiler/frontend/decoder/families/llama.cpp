@@ -14,14 +14,7 @@ ModelSpec describe_llama(const Config& config) {
     throw config[{"sliding_window"}].unsupported().fix("use a model of type mistral, or without it");
   }
   const bool has_bias = config[{"attention_bias"}].flag(false);
-
-  const Parts parts(config, sizes, {.gguf_pairs_rows = true});
-  ModelSpec model = parts.model();
-  for (int64_t i = 0; i < sizes.layers; ++i) {
-    const Attention attention = parts.attention(i, rope, windows[i], {.qkv = has_bias, .out = has_bias});
-    model.layers.push_back(parts.layer(i, attention, parts.mlp(i)));
-  }
-  return model;
+  return Parts(config, sizes, {.gguf_pairs_rows = true}).model(rope, windows, {.qkv = has_bias, .out = has_bias});
 }
 
 }  // namespace rlxc::decoder

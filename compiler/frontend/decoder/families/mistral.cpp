@@ -9,14 +9,7 @@ ModelSpec describe_mistral(const Config& config) {
   const Rope rope = read_rope(config, sizes);
   const Ints windows = read_windows(config, sizes, 4096);
   const bool has_bias = config[{"attention_bias"}].flag(false);
-
-  const Parts parts(config, sizes);
-  ModelSpec model = parts.model();
-  for (int64_t i = 0; i < sizes.layers; ++i) {
-    const Attention attention = parts.attention(i, rope, windows[i], {.qkv = has_bias, .out = has_bias});
-    model.layers.push_back(parts.layer(i, attention, parts.mlp(i)));
-  }
-  return model;
+  return Parts(config, sizes).model(rope, windows, {.qkv = has_bias, .out = has_bias});
 }
 
 }  // namespace rlxc::decoder

@@ -26,6 +26,15 @@ ModelSpec Parts::model() const {
           .final_norm = {root_ + config_.spelling(conventions_.final_norm), conventions_.norm, sizes_.epsilon}};
 }
 
+ModelSpec Parts::model(const Rope& rope, const Ints& windows, Biases biases) const {
+  ModelSpec spec = model();
+  for (int64_t i = 0; i < sizes_.layers; ++i) {
+    const Attention mixer = attention(i, rope, windows[i], biases);
+    spec.layers.push_back(layer(i, mixer, mlp(i)));
+  }
+  return spec;
+}
+
 Layer Parts::layer(int64_t index, decltype(Layer::mixer) mixer, decltype(Layer::ffn) ffn) const {
   return {name_in(index, {"", ""}), norm(index, conventions_.mixer_norm), norm(index, conventions_.ffn_norm),
           std::move(mixer), std::move(ffn)};

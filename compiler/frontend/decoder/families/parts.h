@@ -54,7 +54,8 @@ class Parts {
 
   Parts(const Config& config, const Sizes& sizes, const Conventions& conventions = {});
 
-  ModelSpec model() const;  // With no layers yet.
+  ModelSpec model() const;                                                      // With no layers yet.
+  ModelSpec model(const Rope& rope, const Ints& windows, Biases biases) const;  // With layers like Llama's.
   Layer layer(int64_t index, decltype(Layer::mixer) mixer, decltype(Layer::ffn) ffn) const;
 
   Attention attention(int64_t layer, const std::optional<Rope>& rope, int64_t window, Biases biases) const;

@@ -237,6 +237,8 @@ Arithmetic::Arithmetic(const Graph& compiled, const Target& target) {
     if (rounds(compiled, node)) narrow(results, node.type.dtype);
     const bool may_use_units =
         node.op == OpKind::MatMul || node.op == OpKind::Conv || node.attributes.is<AttentionAttrs>();
+    if (may_use_units && !target.is_simt() && compiled[node.inputs[0]].type.dtype == DType::BF16)
+      operands = DType::BF16;
     if (!may_use_units || target.matrices.empty() || target.precision == Precision::F32) continue;
     const Node& weights = compiled[node.inputs[1]];
     const bool is_decoded =

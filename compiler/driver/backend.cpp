@@ -39,7 +39,8 @@ Executable::Kernel stored_kernel(std::string name, const KernelDescriptor& descr
 const Backend& find_backend(std::string_view name) {
   static const std::vector<Backend> backends = {
 #ifdef RLXC_CPU
-      {"cpu", ".s", "", cpu_target, cpu_archs, simd_passes, fuse, schedule_simd, emit_cpu_code, emit_cpu_assembly},
+      {"cpu", ".s", "", cpu_target, cpu_archs, simd_passes, fuse_for_simd, schedule_simd, emit_cpu_code,
+       emit_cpu_assembly},
 #endif
 #ifdef RLXC_CUDA
       {"cuda", ".ptx", "", cuda_target, cuda_archs, simt_passes, fuse_for_simt, schedule_simt, emit_ptx, emit_ptx},

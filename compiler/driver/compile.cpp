@@ -176,8 +176,14 @@ std::vector<std::string> Compilation::portable_archs() const {
   const auto multiplies_integers = [](const Node& node) {
     return node.has_layout<Int8Blocks>() || node.attributes.is_paired();
   };
+  const auto multiplies_bf16 = [&](const Node& node) {
+    const bool multiplies =
+        node.op == OpKind::MatMul || node.op == OpKind::Conv || node.attributes.is<AttentionAttrs>();
+    return multiplies && graph_[node.inputs[0]].type.dtype == DType::BF16;
+  };
   return backend_.portable_archs({precision_ >= Precision::F16 || (has_halves && precision_ != Precision::F32),
-                                  std::ranges::any_of(graph_.nodes, multiplies_integers)});
+                                  std::ranges::any_of(graph_.nodes, multiplies_integers),
+                                  std::ranges::any_of(graph_.nodes, multiplies_bf16)});
 }
 
 std::string Compilation::trace_passes(const Graph& source) const {

@@ -15,6 +15,17 @@ namespace rlxc {
 namespace {
 
 constexpr int kMostPackedAlternatives = 15;
+constexpr std::string_view kPrecisionNames[] = {"", "f32", "tf32", "f16", "bf16"};
+
+// A GPU gains from 16-bit activations even without matrix units for them.
+bool gains_from(Precision precision, const Target& target) {
+  if (precision == Precision::TF32) return std::ranges::count(target.matrices, DType::F32, &MatrixShape::dtype) > 0;
+  return precision < Precision::TF32 || target.is_simt() || (precision == Precision::BF16 && target.has_bf16_dot);
+}
+
+std::string resolve_native(const Backend& backend, const std::string& arch) {
+  return arch == "native" ? backend.best_of(open_device(backend.name)->archs()) : arch;
+}
 
 Graph import_alternative(const Alternatives& alternatives, const FileWatch& files, const Dropped& dropped) {
   Graph graph;
@@ -71,10 +82,10 @@ void add_once(std::vector<std::string>& names, const std::string& name) {
 }  // namespace
 
 Precision parse_precision(std::string_view name) {
-  constexpr std::string_view kNames[] = {"", "f32", "tf32", "f16", "bf16"};
-  const auto* found = std::ranges::find(kNames, name);
-  if (found == std::end(kNames)) throw Error("{} is not a precision", quote(name)).fix("use f32, tf32, f16 or bf16");
-  return static_cast<Precision>(found - kNames);
+  const auto* found = std::ranges::find(kPrecisionNames, name);
+  if (found == std::end(kPrecisionNames))
+    throw Error("{} is not a precision", quote(name)).fix("use f32, tf32, f16 or bf16");
+  return static_cast<Precision>(found - kPrecisionNames);
 }
 
 Compiler::Compiler(const std::string& path, const LoadOptions& load, TargetOptions options, Precision precision)
@@ -110,25 +121,48 @@ const TuningRecords& Compiler::records() {
   }
 }
 
-const Compilation& Compiler::compilation_for(const std::string& target, std::string_view entry) {
+// Where a narrower type would lose digits and gain nothing, the model keeps its own.
+Precision Compiler::usable_precision(const Backend& backend, const std::string& arch) {
+  if (precision_ < Precision::TF32) return precision_;
+  if (usable_.contains(backend.name)) return usable_[backend.name];
+  std::vector<std::string> archs = arch.empty() ? options_.archs_for(backend.name) : std::vector{arch};
+  if (archs.empty()) archs = backend.portable_archs({.half_products = true, .bf16_products = true});
+  const auto gains = [&](const std::string& each) {
+    return gains_from(precision_, backend.target(resolve_native(backend, each)));
+  };
+  if (std::ranges::any_of(archs, gains)) return usable_[backend.name] = precision_;
+  // The CPU's code in a package for a GPU is only a fallback.
+  if (!arch.empty() || backend.name == targets().front()) {
+    options_.warn(fmt::format("{} has no {} products, so the model keeps its own precision",
+                              arch.empty() ? backend.name : backend.name + " " + arch,
+                              kPrecisionNames[static_cast<int>(precision_)]));
+  }
+  return usable_[backend.name] = Precision::Model;
+}
+
+const Compilation& Compiler::compilation_for(const std::string& target, std::string_view entry,
+                                             const std::string& arch) {
   const std::pair key(target, std::string(entry));
   if (const auto known = compilations_.find(key); known != compilations_.end()) return known->second;
+  const Backend& backend = find_backend(target);
   return compilations_
-      .try_emplace(key, graph(entry), find_backend(target), precision_, cache_.is_on() ? &cache_ : nullptr, records())
+      .try_emplace(key, graph(entry), backend, usable_precision(backend, arch), cache_.is_on() ? &cache_ : nullptr,
+                   records())
       .first->second;
 }
 
 ModelSource Compiler::source(std::string_view entry) {
   ModelSource source{.load = [this, entry = std::string(entry)](const Device& device, std::string_view arch) {
-    const Compilation& compilation = compilation_for(device.target(), entry);
-    const Backend& backend = compilation.backend();
+    const Backend& backend = find_backend(device.target());
     const Target target = backend.target(arch.empty() ? backend.best_of(device.archs()) : std::string(arch));
+    const Compilation& compilation = compilation_for(backend.name, entry, target.arch);
     Model model(compilation.generate(target), compilation.weights(), device);
     model.sidecars = graph_.sidecars;
     if (graph_.alternatives) {
       model.defaults = graph_.alternatives->defaults;
       model.make_alternative = [alternatives = graph_.alternatives, files = graph_.files, options = options_,
-                                precision = precision_, &device, arch = target.arch](const Dropped& dropped) {
+                                precision = compilation.precision(), &device,
+                                arch = target.arch](const Dropped& dropped) {
         return Compiler(import_alternative(*alternatives, files, dropped), "", options, precision)
             .source()
             .load(device, arch);
@@ -150,7 +184,9 @@ ModelSource Compiler::source(std::string_view entry) {
 }
 
 Compiler Compiler::alternative(const Dropped& dropped) const {
-  return {import_alternative(*graph_.alternatives, graph_.files, dropped), path_, options_, precision_};
+  Compiler other(import_alternative(*graph_.alternatives, graph_.files, dropped), path_, options_, precision_);
+  other.usable_ = usable_;
+  return other;
 }
 
 // Those that drop the fewest presumptions come first.
@@ -187,7 +223,7 @@ std::vector<std::string> Compiler::archs(const Compilation& compilation) const {
   const std::vector<std::string> asked = options_.archs_for(backend.name);
   std::vector<std::string> archs;
   for (const std::string& arch : asked.empty() ? compilation.portable_archs() : asked) {
-    add_once(archs, arch == "native" ? backend.best_of(open_device(backend.name)->archs()) : arch);
+    add_once(archs, resolve_native(backend, arch));
   }
   return archs;
 }

@@ -22,7 +22,9 @@ class Compiler {
   // The targets asked for, and the CPU to fall back on. `auto` stands for that of this machine's best device.
   std::vector<std::string> targets() const;
   std::vector<std::string> archs(const Compilation& compilation) const;
-  const Compilation& compilation_for(const std::string& target, std::string_view entry = kMainEntry);
+  // The first call for a target settles its precision: by `arch`, or else by the architectures of a package.
+  const Compilation& compilation_for(const std::string& target, std::string_view entry = kMainEntry,
+                                     const std::string& arch = {});
   const ExecutableCache& cache() const { return cache_; }
   std::string tuning_path() const;  // Empty if no records are kept.
 
@@ -30,6 +32,7 @@ class Compiler {
 
  private:
   const TuningRecords& records();
+  Precision usable_precision(const Backend& backend, const std::string& arch);
   void add_alternatives(Package& package, const Device& host);
   std::vector<Arrays> weights_of_other_ranks() const;
 
@@ -38,6 +41,7 @@ class Compiler {
   Graph graph_;
   TargetOptions options_;
   Precision precision_;
+  std::map<std::string, Precision> usable_;  // By target.
   ExecutableCache cache_;
   std::optional<TuningRecords> records_;
   std::map<std::pair<std::string, std::string>, Compilation> compilations_;  // By target and entry point.

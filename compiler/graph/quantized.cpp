@@ -368,10 +368,13 @@ Tensor dequantize(const QuantizedFormat& format, Tensor bytes, const Shape& shap
   return reshape(make(OpKind::Dequantize, {reshape(bytes, blocks)}, DequantizeAttrs{std::string(format.name)}), shape);
 }
 
+int64_t panel_depth(DType dtype) { return dtype == DType::BF16 ? 2 : 1; }
+
 Tensor in_panels(Tensor matrix) {
-  const bool is_done =
-      matrix.is(OpKind::Unpack) || (matrix.is(OpKind::Pack) && matrix.attrs<PackAttrs>().panels == Panels{kPanelWidth});
-  return is_done ? matrix : pack(matrix, {kPanelWidth});
+  const Panels panels{kPanelWidth, panel_depth(matrix.dtype())};
+  const Panels* given = std::get_if<Panels>(&matrix.node().layout);
+  const bool is_done = matrix.is(OpKind::Unpack) || (given && (*given == panels || *given == Panels{kPanelWidth}));
+  return is_done ? matrix : pack(matrix, panels);
 }
 
 float fp8_value(uint8_t bits) {

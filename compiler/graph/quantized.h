@@ -77,5 +77,7 @@ float fp8_value(uint8_t bits);  // E4M3, which has no infinity.
 bool has_integer_codes(const Node& weights);
 
 Tensor in_panels(Tensor matrix);
+// The rows that a CPU multiplies at once. Each column of a panel holds that many in a 32-bit word.
+int64_t panel_depth(DType dtype);
 
 }  // namespace rlxc

@@ -305,7 +305,9 @@ Value look_up(Value word, int first_bit, const ByteTable& table) {
   return word.builder->emit(Opcode::LookUp, word.type, {word.id, static_cast<uint32_t>(first_bit), a, b, c, d});
 }
 
-Value dot_pairs(Value a, Value b, Value sum) { return lanewise(Opcode::DotPairs, DType::I32, {a, b, sum}); }
+Value dot_pairs(Value a, Value b, Value sum) { return lanewise(Opcode::DotPairs, sum.type.dtype, {a, b, sum}); }
+
+Value bf16_in(Value words, int half) { return bitcast(half == 0 ? words << 16 : words & -0x10000, DType::F32); }
 
 Value multiply_matrices(Value a, Value b, Value sums, DType operands) {
   return a.builder->emit(

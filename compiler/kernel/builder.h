@@ -222,7 +222,9 @@ Value round_to_tf32(Value x);  // The U32 bits. Ties go away from zero.
 // Multiplies the four bytes of two words in pairs, and adds them to an I32. The bytes are signed, unless
 // `unsigned_bits`, from 1 to 8, says that a's are unsigned and have that many bits.
 Value dot_bytes(Value a, Value b, Value sum, int unsigned_bits = 0);
-Value dot_pairs(Value a, Value b, Value sum);  // The same for signed halves. Only CPUs have it.
+// The same for halves, which are i16s beside an I32 sum, and bf16s beside an F32 one. Only CPUs have it.
+Value dot_pairs(Value a, Value b, Value sum);
+Value bf16_in(Value words, int half);  // As F32.
 
 // Replaces each byte of an I32 by the entry of the table that its 4 bits from `first_bit`, 0 or 4, pick.
 using ByteTable = std::array<uint8_t, 16>;

@@ -81,6 +81,10 @@ class Expand : public Transform {
       case DotBytes:
         return is_native(DotBytesOp(op)) ? keep(body, op)
                                          : multiply_each_byte(x(0), x(1), x(2), DotBytesOp(op).is_mixed());
+      case DotPairs:
+        return dtype == I32 || (target_.has_bf16_dot && op.type.lanes == target_.lanes)
+                   ? keep(body, op)
+                   : multiply_each_bf16(x(0), x(1), x(2));
       case LookUp:
         return target_.has_byte_shuffle && (target_.is_simt() || is_whole_vector(op.type))
                    ? keep(body, op)
@@ -129,6 +133,16 @@ class Expand : public Transform {
   }
   bool is_whole_vector(Type words) const { return words.lanes >= 4 && words.lanes <= target_.lanes; }
 
+  // A scalar is spread over the lanes before it is split, since a load can do that for nothing.
+  Value multiply_each_bf16(Value a, Value b, Value sum) {
+    for (const int half : {1, 0}) {
+      const Value bits = k.literal({I32, sum.type.lanes}, half == 0 ? 16 : 0xffff0000);
+      const Value left = bitcast(half == 0 ? a << bits : a & bits, F32), right = bf16_in(b, half);
+      sum = target_.has_fma ? fma(left, right, sum) : left * right + sum;
+    }
+    return sum;
+  }
+
   Value pack(Value pair, DType half) {
     const auto bits = [&](int lane) { return cast(bitcast(convert(lane_of(pair, lane), half), U16), U32); };
     const Value low = bits(0);
@@ -158,7 +172,9 @@ class Expand : public Transform {
   // The 16-bit floats only convert to and from f32.
   Value convert(Value x, DType to) {
     if (is_half(x.type.dtype)) x = is_native(x.type.dtype) ? cast(x, F32) : widen_half(x);
-    if (is_half(to)) return is_native(to) ? cast(cast(x, F32), to) : narrow_to_half(cast(x, F32), to);
+    const bool may_flush = to == BF16 && target_.has_bf16_dot && target_.precision == Precision::BF16;
+    const bool is_quick = is_native(to) || (may_flush && x.type.lanes >= target_.lanes);
+    if (is_half(to)) return is_quick ? cast(cast(x, F32), to) : narrow_to_half(cast(x, F32), to);
     return is_float(x.type.dtype) && is_integer(to) ? saturate(x, to) : cast(x, to);
   }
 

@@ -64,9 +64,12 @@ class Simplify : public Transform {
     if ((code == Neg || code == Not) && inner.code == code) return k.value(inner.a);
     if ((code == Floor || code == Round) && (inner.code == Floor || inner.code == Round)) return x;
     if ((code == Abs && inner.code == Abs) || (has_trait(code, kConversion) && x.type == type)) return x;
-    if (x.type.lanes != type.lanes && x.type.lanes > 1) return {};
+    if (code == Bitcast && size_of(x.type.dtype) != size_of(type.dtype)) return {};
     if (code == Bitcast && inner.code == Bitcast && k.value(inner.a).type.lanes == type.lanes)
       return bitcast(k.value(inner.a), type.dtype);
+    const bool undoes_widening =
+        code == Cast && inner.code == Cast && x.type.dtype == DType::F32 && is_half(type.dtype);
+    if (undoes_widening && k.value(inner.a).type == type) return k.value(inner.a);
     const std::optional<int64_t> known = integer(x);
     if (!known || is_float(type.dtype) || code == Abs) return {};
     if (has_trait(code, kConversion)) return number(type, type.dtype == DType::Bool ? *known != 0 : *known);

@@ -22,7 +22,7 @@ struct MatrixShape {
 
 // What a model has for the units that only some architectures have.
 struct SpecialWork {
-  bool half_products = false, integer_products = false;
+  bool half_products = false, integer_products = false, bf16_products = false;
 };
 
 // What schedules and lowering may know of a device. They read its capabilities, never its names.
@@ -48,6 +48,7 @@ struct Target {
   bool has_fma = true;
   bool has_f16_casts = true;
   bool has_bf16_casts = false;
+  bool has_bf16_dot = false;  // And a quick rounding to bf16, but both may flush denormals.
   bool has_byte_dot = false;
   bool has_byte_shuffle = false;
   bool has_exact_division = true;  // Whether its f32 quotients and square roots are correctly rounded.

@@ -149,7 +149,7 @@ class Verifier {
                std::ranges::all_of(op.operands, [&](Id id) { return type_of(id) == Type{dtype}; });
       case DotBytes: return first_are(3, I32) && dtype == I32 && op.operands[3] <= 8;
       case LookUp: return first_are(1, I32) && dtype == I32 && (op.operands[1] == 0 || op.operands[1] == 4);
-      case DotPairs: return first_are(3, I32) && dtype == I32;
+      case DotPairs: return first_are(2, I32) && is(op, op.operands[2], dtype) && (dtype == I32 || dtype == F32);
       case PackHalves: return type(0) == Type{F32, 2} && op.type == Type{U32} && names_half();
       case UnpackHalves: return type(0) == Type{U32} && op.type == Type{F32, 2} && names_half();
       case FmaHalves: return first_are(3, U32) && op.type == Type{U32};
@@ -190,7 +190,8 @@ class Verifier {
       case Cast: return fits(op, first);
       case Bitcast:
         if (dtype == DType::Bool || given.dtype == DType::Bool) return false;
-        return size_of(dtype) * op.type.lanes == size_of(given.dtype) * (fits(op, first) ? op.type.lanes : given.lanes);
+        if (size_of(dtype) == size_of(given.dtype)) return fits(op, first);
+        return size_of(dtype) * op.type.lanes == size_of(given.dtype) * given.lanes;
       case Select: return is(op, first, DType::Bool) && is(op, op.operands[1], dtype) && is(op, op.operands[2], dtype);
       default: return all_are(dtype) && dtype != DType::Bool;
     }

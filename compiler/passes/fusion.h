@@ -20,6 +20,8 @@ struct Group {
 std::vector<Group> fuse(const Graph& graph);
 // The same, where a matmul of 16-bit floats reads transposed operands as they lie.
 std::vector<Group> fuse_with_transposes(const Graph& graph);
+// A value that is needed both whole and in 16 bits, as a residual is, is stored both ways by the kernel that makes it.
+std::vector<Group> with_narrow_copies(const Graph& graph, std::vector<Group> groups);
 
 // An index for each of some nodes.
 using Places = std::map<NodeId, Index>;

@@ -26,16 +26,10 @@ Tensor narrowed(Tensor x, DType half) {
 }
 
 Tensor narrow_product(Tensor y, DType half) {
-  std::vector<Tensor> inputs = y.inputs();
-  Tensor &a = inputs[0], &b = inputs[1];
-  if (can_narrow(b)) b = narrowed(b, half);
-  Attributes attributes = y.attributes();
-  if (b.dtype() == half && can_narrow(a)) {
-    a = narrowed(a, half);
-    (y.is(Conv) ? attributes.as<ConvAttrs>().is_wide : attributes.as<MatMulAttrs>().is_wide) = true;
-  }
+  const Tensor b = can_narrow(y.input(1)) ? narrowed(y.input(1), half) : y.input(1);
   y.graph->source = y.node().source;
-  return make(y.node().op, inputs, attributes);
+  const Tensor product = with_operands(y, y.input(0), b);
+  return b.dtype() == half && can_narrow(y.input(0)) ? with_narrow_operands(product, half) : product;
 }
 
 // Its result is a weighted mean of the values, and so fits their type.
@@ -50,6 +44,17 @@ Tensor narrow_attention(Tensor y, DType half) {
 }
 
 }  // namespace
+
+Tensor with_narrow_operands(Tensor product, DType half) {
+  std::vector<Tensor> inputs = product.inputs();
+  for (Tensor& operand : std::span(inputs).first(2)) {
+    if (operand.dtype() != half) operand = narrowed(operand, half);
+  }
+  Attributes attributes = product.attributes();
+  (product.is(Conv) ? attributes.as<ConvAttrs>().is_wide : attributes.as<MatMulAttrs>().is_wide) = true;
+  product.graph->source = product.node().source;
+  return make(product.node().op, inputs, attributes);
+}
 
 Graph narrow_activations(const Graph& graph, DType half) {
   return rewrite(graph, [=](Tensor y) -> Tensor {

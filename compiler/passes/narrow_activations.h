@@ -8,4 +8,7 @@ namespace rlxc {
 // bits. Products still give f32 sums, and whatever else reads such a value still gets all of it.
 Graph narrow_activations(const Graph& graph, DType half);
 
+// The same matmul or convolution of f32, from operands that are rounded to `half`.
+Tensor with_narrow_operands(Tensor product, DType half);
+
 }  // namespace rlxc

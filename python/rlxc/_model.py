@@ -265,7 +265,7 @@ def compile(
         threads: For the CPU's kernels; by default, all that the process may use.
         fallback: Whether the CPU stands in, with a warning, for a GPU that is missing.
         cache: Whether compiled code is kept on disk.
-        precision: "f32", "tf32", "f16" or "bf16": the narrowest type that a GPU's matrix units may use.
+        precision: "f32", "tf32", "f16" or "bf16": the narrowest type that products may use.
         dims: For symbolic extents by name, a value or a range `(low, high)`.
         weights: Where the tensors of an RLX graph or a CK IR file are.
         quantize: "q8_0" or "q4_0", for a language model's matrices of floats.

@@ -51,7 +51,7 @@ def test_each_part_of_the_key_changes_it_and_is_named(rlxc):
     assert "no entry" in run(rlxc, layer(rlxc, scale=3.0, name="scaled.onnx"))["cache_miss_reason"]
     assert_close(rlxc.outputs()[0], X @ normal(4, 4) * 3)
     assert "no entry" in run(rlxc, "model.onnx", "--dim=n=3")["cache_miss_reason"]
-    assert "other options" in run(rlxc, "model.onnx", "--precision=f16")["cache_miss_reason"]
+    assert "other options" in run(rlxc, "model.onnx", "--precision=f32")["cache_miss_reason"]
     assert "other targets" in run(rlxc, "model.onnx", "--arch=x86-64-v2")["cache_miss_reason"]
     for entry in entries(rlxc):
         entry.rename(entry.with_stem(entry.stem[:-16] + "0" * 16))

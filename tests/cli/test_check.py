@@ -46,7 +46,7 @@ def test_cancellation_and_rounding_boundaries_are_no_faults(rlxc):
 def test_narrow_weights_alone_loosen_no_tolerance(rlxc):
     text = "g (float[2, 64] x) => (float[] y) { v = Cast <to = 1> (w) y = MatMul(x, v) }"
     model = parse(text, w=normal(64, 32).astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)))
-    assert rlxc.json("check", rlxc.save(model), "--precision=bf16")["outputs"][0]["tolerance"] == 1e-4
+    assert rlxc.json("check", rlxc.save(model))["outputs"][0]["tolerance"] == 1e-4
 
 
 def test_a_model_against_the_evaluator_or_saved_outputs(rlxc):

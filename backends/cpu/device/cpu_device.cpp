@@ -1,5 +1,6 @@
 #include "backends/cpu/device/cpu_device.h"
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -101,14 +102,20 @@ class CpuDevice : public Device {
 
   std::vector<std::string> archs() const override {
 #ifdef __aarch64__
-    return {"aarch64"};
+    std::vector<std::string> archs;
+    const bool has_dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    if (has_dot && (getauxval(AT_HWCAP2) & HWCAP2_BF16)) archs.emplace_back("aarch64+bf16");
+    archs.emplace_back("aarch64");
+    return archs;
 #else
     // These checks include the operating system's support for the wider registers.
     const bool v2 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
     const bool v3 = v2 && __builtin_cpu_supports("x86-64-v3");
     const bool v4 = v3 && __builtin_cpu_supports("x86-64-v4");
     std::vector<std::string> archs;
-    if (v4 && __builtin_cpu_supports("avx512vnni")) archs.emplace_back("x86-64-v4+vnni");
+    const bool vnni = v4 && __builtin_cpu_supports("avx512vnni");
+    if (vnni && __builtin_cpu_supports("avx512bf16")) archs.emplace_back("x86-64-v4+bf16");
+    if (vnni) archs.emplace_back("x86-64-v4+vnni");
     if (v4) archs.emplace_back("x86-64-v4");
     if (v3) archs.emplace_back("x86-64-v3");
     if (v2) archs.emplace_back("x86-64-v2");

@@ -8,6 +8,7 @@
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "backends/cpu/emit/link.h"
@@ -17,9 +18,32 @@
 namespace rlxc {
 namespace {
 
-constexpr const char* kVnniArch = "x86-64-v4+vnni";
+struct Arch {
+  std::string_view name, cpu, features;  // The last two are LLVM's.
+  int lanes;
 
-std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  bool has(std::string_view feature) const { return features.find(feature) != std::string_view::npos; }
+  bool is_arm() const { return name.starts_with("aarch64"); }
+};
+
+constexpr Arch kArchs[] = {
+    {"x86-64-v2", "x86-64-v2", "", 4},
+    {"x86-64-v3", "x86-64-v3", "", 8},
+    {"x86-64-v4", "x86-64-v4", "", 16},
+    {"x86-64-v4+vnni", "x86-64-v4", "+avx512vnni,+fast-dpwssd", 16},
+    {"x86-64-v4+bf16", "x86-64-v4", "+avx512vnni,+fast-dpwssd,+avx512bf16", 16},
+    {"aarch64", "generic", "", 4},
+    {"aarch64+bf16", "generic", "+dotprod,+bf16", 4},
+};
+
+const Arch& find_arch(const std::string& name) {
+  const Arch* found = std::ranges::find(kArchs, name, &Arch::name);
+  if (found != std::end(kArchs)) return *found;
+  throw Error("'{}' is not a cpu architecture", name)
+      .fix("use --arch with native, {}", join(kArchs, ", ", [](const Arch& arch) { return arch.name; }));
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Arch& arch) {
   static std::once_flag once;
   std::call_once(once, [] {
     // Strength reduction would double the compile time, to find the addresses that build_function gives already.
@@ -35,26 +59,23 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
   });
-  const bool arm = target.arch == "aarch64";
+  const bool arm = arch.is_arm();
   const std::string triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
-  const std::string cpu = arm ? "generic" : target.arch.substr(0, target.arch.find('+'));
-  const std::string features = target.arch == kVnniArch ? "+avx512vnni,+fast-dpwssd" : "";
   std::string problem;
   // The tiny code model addresses constants by distance alone, where the small one would need page alignment.
   return std::unique_ptr<llvm::TargetMachine>(
       llvm::TargetRegistry::lookupTarget(triple, problem)
-          ->createTargetMachine(triple, cpu, features, {}, llvm::Reloc::PIC_,
+          ->createTargetMachine(triple, arch.cpu, arch.features, {}, llvm::Reloc::PIC_,
                                 arm ? llvm::CodeModel::Tiny : llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
 // The descriptor is optimised already, so only LLVM's code generator runs.
 class Generator {
  public:
-  Generator(const Target& target, llvm::CodeGenFileType form)
-      : machine_(make_machine(target)),
-        x86_{machine_->getTargetTriple().isX86() ? cpu_target(target.arch).lanes : 0, target.arch == kVnniArch} {
+  Generator(const Arch& arch, llvm::CodeGenFileType form)
+      : machine_(make_machine(arch)), x86_{arch.is_arm() ? 0 : arch.lanes, arch.has("vnni")} {
     if (machine_->addPassesToEmitFile(passes_, stream_, nullptr, form)) {
-      throw Error("LLVM cannot generate {} code", target.arch);
+      throw Error("LLVM cannot generate {} code", arch.name);
     }
   }
 
@@ -82,36 +103,37 @@ class Generator {
 }  // namespace
 
 std::vector<std::string> cpu_archs(SpecialWork work) {
-  return {"x86-64-v2", "x86-64-v3", work.integer_products ? kVnniArch : "x86-64-v4", "aarch64"};
+  std::vector<std::string> archs = {"x86-64-v2", "x86-64-v3", work.integer_products ? "x86-64-v4+vnni" : "x86-64-v4",
+                                    "aarch64"};
+  if (work.bf16_products) archs.insert(archs.end(), {"x86-64-v4+bf16", "aarch64+bf16"});
+  return archs;
 }
 
-Target cpu_target(const std::string& arch) {
-  if (arch != kVnniArch && std::ranges::count(cpu_archs({}), arch) == 0) {
-    throw Error("'{}' is not a cpu architecture", arch)
-        .fix("use --arch with native, {}, {}", join(cpu_archs({})), kVnniArch);
-  }
-  const int lanes = arch.starts_with("x86-64-v4") ? 16 : arch == "x86-64-v3" ? 8 : 4;
+Target cpu_target(const std::string& name) {
+  const Arch& arch = find_arch(name);
   return {.backend = "cpu",
-          .arch = arch,
-          .lanes = lanes,
-          .vector_registers = lanes == 16 || arch == "aarch64" ? 32 : 16,
+          .arch = name,
+          .lanes = arch.lanes,
+          .vector_registers = arch.lanes == 16 || arch.is_arm() ? 32 : 16,
           .shared_bytes = 512 << 10,  // It lies on the stack.
           .cache_kib = 32,
-          .has_fma = arch != "x86-64-v2",
-          .has_f16_casts = arch != "x86-64-v2",
+          .has_fma = name != "x86-64-v2",
+          .has_f16_casts = name != "x86-64-v2",
+          .has_bf16_dot = arch.has("bf16"),
           .has_byte_shuffle = true,
-          .code_bits = arch == kVnniArch ? 8 : 7};
+          .code_bits = arch.has("vnni") ? 8 : 7};
 }
 
 std::string emit_cpu_code(const KernelDescriptor& descriptor, const Target& target) {
   // Setting the passes up costs as much as running them on a small kernel.
   thread_local std::map<std::string, Generator> generators;
-  Generator& generator = generators.try_emplace(target.arch, target, llvm::CodeGenFileType::ObjectFile).first->second;
+  Generator& generator =
+      generators.try_emplace(target.arch, find_arch(target.arch), llvm::CodeGenFileType::ObjectFile).first->second;
   return link_image(generator.run(descriptor, target.lanes));
 }
 
 std::string emit_cpu_assembly(const KernelDescriptor& descriptor, const Target& target) {
-  return Generator(target, llvm::CodeGenFileType::AssemblyFile).run(descriptor, target.lanes);
+  return Generator(find_arch(target.arch), llvm::CodeGenFileType::AssemblyFile).run(descriptor, target.lanes);
 }
 
 }  // namespace rlxc

@@ -6,7 +6,7 @@
 namespace rlxc {
 
 std::vector<std::string> cpu_archs(SpecialWork work);
-Target cpu_target(const std::string& arch);
+Target cpu_target(const std::string& name);
 
 // Both may be called from several threads at once.
 std::string emit_cpu_code(const KernelDescriptor& descriptor, const Target& target);  // See CpuKernel.

@@ -3,6 +3,7 @@
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
@@ -112,7 +113,8 @@ class FunctionBuilder {
       case Opcode::DotBytes:
         return dots_.add(operand(op, 0), operand(op, 1), operand(op, 2), DotBytesOp(op).unsigned_bits());
       case Opcode::DotPairs:
-        return dots_.add_pairs(operand(op, 0), operand(op, 1), operand(op, 2));
+        return op.type.dtype == DType::F32 ? dot_bf16(op)
+                                           : dots_.add_pairs(operand(op, 0), operand(op, 1), operand(op, 2));
       case Opcode::LookUp:
         return look_up(op);
       case Opcode::Copy:
@@ -169,7 +171,7 @@ class FunctionBuilder {
       case Round: return call(intrinsic::roundeven, {a});
       case Sqrt: return call(intrinsic::sqrt, {a});
       case Cast: return convert(a, dtype, op.type);
-      case Bitcast: return ir_.CreateBitCast(a, type(op.type));
+      case Bitcast: return ir_.CreateBitCast(size_of(dtype) == size_of(op.type.dtype) ? a : defined(op, 0).value, type(op.type));
       case Add: return real ? ir_.CreateFAdd(a, b) : ir_.CreateAdd(a, b);
       case Sub: return real ? ir_.CreateFSub(a, b) : ir_.CreateSub(a, b);
       case Mul: return real ? ir_.CreateFMul(a, b) : ir_.CreateMul(a, b);
@@ -194,7 +196,8 @@ class FunctionBuilder {
   llvm::Value* convert(llvm::Value* x, DType from, Type to) {
     llvm::Type *result = type(to), *half = widen(ir_.getHalfTy(), to.lanes);
     if (from == DType::F16) return ir_.CreateFPExt(ir_.CreateBitCast(x, half), result);
-    if (to.dtype == DType::F16) return ir_.CreateBitCast(ir_.CreateFPTrunc(x, half), result);
+    if (to.dtype == DType::BF16) half = widen(ir_.getBFloatTy(), to.lanes);
+    if (is_half(to.dtype)) return ir_.CreateBitCast(ir_.CreateFPTrunc(x, half), result);
     if (to.dtype == DType::Bool) {
       return is_float(from) ? ir_.CreateFCmpUNE(x, llvm::Constant::getNullValue(x->getType())) : ir_.CreateIsNotNull(x);
     }
@@ -202,6 +205,14 @@ class FunctionBuilder {
     if (is_float(from)) return is_signed(to.dtype) ? ir_.CreateFPToSI(x, result) : ir_.CreateFPToUI(x, result);
     if (is_float(to.dtype)) return is_signed(from) ? ir_.CreateSIToFP(x, result) : ir_.CreateUIToFP(x, result);
     return ir_.CreateIntCast(x, result, is_signed(from));
+  }
+
+  llvm::Value* dot_bf16(const Op& op) {
+    const auto pairs = [&](size_t position) {
+      return ir_.CreateBitCast(operand(op, position), widen(ir_.getBFloatTy(), 2 * op.type.lanes));
+    };
+    const ID dot = is_x86_ ? ID{intrinsic::x86_avx512bf16_dpbf16ps_512} : ID{intrinsic::aarch64_neon_bfdot};
+    return ir_.CreateIntrinsic(type(op.type), dot, {operand(op, 2), pairs(1), pairs(0)});
   }
 
   // x86 shuffles within each 16 bytes of a vector, so each of those gets a copy of the table.
@@ -252,6 +263,8 @@ class FunctionBuilder {
       value = ir_.CreateMaskedGather(vector, from, llvm::Align(1), live, zeros);
     } else if (live) {
       value = ir_.CreateBitCast(ir_.CreateMaskedLoad(vector, from, llvm::Align(1), live, zeros), stored(op.type));
+    } else if (vector->getPrimitiveSizeInBits() == 32 && op.type.lanes > 1) {  // A word, which may then be broadcast.
+      value = ir_.CreateBitCast(ir_.CreateAlignedLoad(ir_.getInt32Ty(), from, llvm::Align(1)), vector);
     } else {
       // Unless they are volatile, LLVM draws neighbouring vector loads together, and spills the sums between them.
       value = ir_.CreateAlignedLoad(stored(op.type), from, llvm::Align(1), is_x86_ && op.type.lanes > 1);

@@ -20,6 +20,7 @@ class Contraction {
     channels = weights[-2] / taps.elements();
     if (is_routed(node)) experts = node.attrs<MatMulAttrs>().experts;
     n = experts > 0 ? result[-1] : weights[-1];
+    if (const Panels* panels = std::get_if<Panels>(&graph[node.inputs[1]].layout)) depth = panels->depth;
     weight_padding_ = Shape::filled(std::max(weights.rank() - 2 - batch.rank(), 0), 0);
   }
 
@@ -52,6 +53,7 @@ class Contraction {
   Shape batch, m_axes, taps;
   Dim channels, n;
   int64_t experts = 0;
+  int64_t depth = 1;  // Of the weights' panels.
 
   // With experts, the rows that one workgroup takes, which then stand for M. See routed_rows.h.
   struct Block {

@@ -90,17 +90,26 @@ Scheduled schedule_elementwise(const Graph& graph, const Group& group, const Tar
 
 // Writes the panels in order, with zeros in the columns beyond the matrix.
 Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& target) {
-  if (std::get<Panels>(graph[group.root()].layout).depth > 1) return schedule_deep_pack(graph, group, target);
-  const Shape stored = storage_type(graph[group.root()]).shape;
+  const Node& root = graph[group.root()];
+  const int64_t depth = std::get<Panels>(root.layout).depth;
+  const bool has_words = depth > 1 && !target.is_simt() && depth * size_of(root.type.dtype) == 4;
+  if (depth > 1 && !has_words) return schedule_deep_pack(graph, group, target);
+  const Shape stored = storage_type(root).shape.drop_back(has_words ? 1 : 0);
   const int width = static_cast<int>(stored[-1].offset());
   for (int lanes = std::min(target.lanes, width);; lanes = 1) {
     GroupWriter w(graph, group, target);
     const Dim columns = w.shape()[-1];
     const auto copy = [&](const Index& place, const Dim& offset) {
       const Dim column = place[-2] * width + offset;
-      const auto read = [&] { return w.input(0, place.drop_back(2).append({place[-1], w.bounded(column, columns)})); };
-      const Value x = columns % width == 0 ? read() : w.guarded(w.below(column, columns), read, w.number(0));
-      w.store_root(stored.flatten(place.append({offset})), x);
+      const auto read = [&] {
+        const Index index = place.drop_back(2).append({place[-1] * depth, w.bounded(column, columns)});
+        return has_words ? w.input_words(0, index, -2, w.shape()[-2] % depth == 0) : w.input(0, index);
+      };
+      const Value x = columns % width == 0 ? read()
+                                           : w.guarded(w.below(column, columns), read,
+                                                       w.k.constant(has_words ? DType::I32 : w.dtype(), 0));
+      const Dim position = stored.flatten(place.append({offset}));
+      has_words ? w.store_words(w.result(), position * depth, x) : w.store_root(position, x);
     };
     if (target.is_simt()) {
       w.for_elements(stored.drop_back(1), width, 1, copy);

@@ -109,6 +109,28 @@ Buffer GroupWriter::as_words(const Buffer& input) {
 
 Value GroupWriter::input(size_t position, const Index& index) { return operand(anchor(), position, index); }
 
+Value GroupWriter::input_words(size_t position, const Index& index, int axis, bool is_whole) {
+  const auto& [dtype, shape] = input_node(position).type;
+  const int bits = 8 * size_of(dtype), depth = 32 / bits;
+  const std::optional<Place> first = is_whole ? locate(position, index) : std::nullopt;
+  bool is_dense = first.has_value();
+  for (int i = 1; is_dense && i < depth; ++i) {
+    is_dense = expand(locate(position, index.with(axis, index[axis] + i))->offset - first->offset) == i;
+  }
+  Value words = is_dense ? load_words(first->buffer, first->offset) : Value();
+  if (words) return words;
+  for (int i = 0; i < depth; ++i) {
+    const auto read = [&] {
+      const Value x = cast(input(position, index.with(axis, bounded(index[axis] + i, shape[axis]))), dtype);
+      return cast(bitcast(x, unsigned_like(dtype)), DType::I32) << bits * i;
+    };
+    const Value part =
+        is_whole || i == 0 ? read() : guarded(below(index[axis] + i, shape[axis]), read, k.constant(DType::I32, 0));
+    words = words ? words | part : part;
+  }
+  return words;
+}
+
 std::pair<NodeId, Index> GroupWriter::behind_views(size_t position, const Index& index) const {
   NodeId id = anchor().inputs[position];
   Index at = broadcast_index(graph_[id].type.shape, index);

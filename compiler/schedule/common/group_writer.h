@@ -27,6 +27,8 @@ class GroupWriter : public WorkMapper {
 
   // An element of one of the anchor's inputs. Leading axes broadcast.
   Value input(size_t position, const Index& index);
+  // For a CPU: those that fill an I32 from there on along an axis. Unless it `is_whole`, zeros follow the axis's end.
+  Value input_words(size_t position, const Index& index, int axis, bool is_whole = true);
   bool computes(NodeId id) const { return group_.contains(id); }
   // The node, and the element of it, that the group's views lead to from there.
   std::pair<NodeId, Index> behind_views(size_t position, const Index& index) const;

@@ -248,6 +248,22 @@ void Indexer::store(const Buffer& buffer, const Dim& offset, Value x) {
   buffer.store(index, x, lanes, mask_ && may_store_ ? mask_ & may_store_ : mask_ ? mask_ : may_store_);
 }
 
+Value Indexer::load_words(const Buffer& buffer, const Dim& offset) {
+  const int depth = 4 / size_of(buffer.dtype);
+  const Dim expanded = expand(offset);
+  const std::optional<Dim> stride = lanes_ == 1 ? 0 : expanded.stride_of(lane_);
+  if (mask_ || (stride != 0 && stride != depth)) return {};
+  const int words = stride == 0 ? 1 : lanes_;
+  return regroup_bits(buffer.load(emit(expanded - *stride * lane_), words * depth), {DType::I32, words});
+}
+
+void Indexer::store_words(const Buffer& buffer, const Dim& offset, Value words) {
+  const int depth = 4 / size_of(buffer.dtype);
+  if (words.type.lanes < lanes_) words = k.var(words, lanes_).get();
+  buffer.store(emit(expand(offset) - lane_ * (lanes_ == 1 ? 0 : depth)),
+               regroup_bits(words, {buffer.dtype, lanes_ * depth}), lanes_ * depth);
+}
+
 void Indexer::store_once(const Buffer& buffer, const Dim& offset, Value x, const Dim& position) {
   const auto in_first_lane = [&](const Dim& dim) {
     return expand(dim).substitute(

@@ -69,6 +69,10 @@ class Indexer {
   Value load(const Buffer& buffer, const Dim& offset);
   Value load_or_zero(const Buffer& buffer, const Dim& offset, Value condition);
   void store(const Buffer& buffer, const Dim& offset, Value x);
+  // For a CPU, with all lanes live: each has the narrow elements from `offset` on, in an I32. The lanes' words must lie
+  // in a row or, for a load, be the same one; if not, that gives no value.
+  Value load_words(const Buffer& buffer, const Dim& offset);
+  void store_words(const Buffer& buffer, const Dim& offset, Value words);
   // Stores a scalar that a team of threads shares, from the one whose first lane has `position` 0.
   void store_once(const Buffer& buffer, const Dim& offset, Value x, const Dim& position);
   // Runs `body` in every thread, as it must where they combine values, but only those where the condition holds store.

@@ -177,24 +177,45 @@ class MatmulTemplate {
   // Of one tap, from `first_channel` on. The pass has taken `steps_done` before.
   void add_products(const Tile& tile, const std::vector<Index>& rows, const std::vector<Dim>& columns, const Index& tap,
                     const Dim& first_channel, const Dim& steps_done) {
-    const auto add_channel = [&](const Dim& offset) {
-      const Dim step = pass_ * pass_channels_ + steps_done + offset;
-      tile.add_product(
-          [&](int row) { return w_.input(0, sizes_.a_index(batch_, rows[row], tap, first_channel + offset)); },
-          [&](int vector) { return w_.input(1, sizes_.b_index(batch_, step, columns[vector])); },
-          w_.anchor().attributes.is_paired() ? Opcode::DotPairs : Opcode::Fma);
+    const int64_t depth = sizes_.depth;
+    const auto add_step = [&](const Dim& step, bool is_whole = true) {
+      const Dim offset = step * depth, k = pass_ * pass_channels_ + steps_done + offset;
+      add_outer_product(
+          tile, [&](int row) { return sizes_.a_index(batch_, rows[row], tap, first_channel + offset); },
+          [&](int vector) { return sizes_.b_index(batch_, k, columns[vector]); }, is_whole);
     };
     const bool prefetches =
         schedule_.prefetches && !schedule_.rows_outside && rows.size() > 1 && weights_.op == OpKind::Pack;
     const int unroll = schedule_.unroll;
-    const Dim rounds = pass_channels_ / unroll;
+    const Dim steps = pass_channels_ / depth, rounds = steps / unroll;
     w_.for_range(rounds, [&](const Dim& round) {
       for (int i = 0; i < unroll; ++i) {
-        if (prefetches && i % (width_ > kPanelWidth ? 4 : 2) == 0) prefetch_weights(steps_done + round * unroll + i);
-        add_channel(round * unroll + i);
+        const Dim step = round * unroll + i;
+        if (prefetches && i % (width_ > kPanelWidth ? 4 : 2) == 0) prefetch_weights(steps_done + step * depth);
+        add_step(step);
       }
     });
-    w_.for_range(pass_channels_ % unroll, [&](const Dim& i) { add_channel(rounds * unroll + i); });
+    w_.for_range(steps % unroll, [&](const Dim& i) { add_step(rounds * unroll + i); });
+    if (pass_channels_ % depth != 0) w_.k.when(w_.below(0, pass_channels_ % depth), [&] { add_step(steps, false); });
+  }
+
+  // Of as many channels as the panels are deep, unless the channels end first.
+  void add_outer_product(const Tile& tile, const std::function<Index(int row)>& in_a,
+                         const std::function<Index(int vector)>& in_b, bool is_whole) {
+    if (sizes_.depth == 1) {
+      return tile.add_product([&](int row) { return w_.input(0, in_a(row)); },
+                              [&](int vector) { return w_.input(1, in_b(vector)); },
+                              w_.anchor().attributes.is_paired() ? std::optional(DType::I16) : std::nullopt);
+    }
+    const auto weights = [&](int vector) { return w_.input_words(1, in_b(vector), -2); };
+    if (w_.input_node(0).type.dtype != DType::F32) {
+      return tile.add_product([&](int row) { return w_.input_words(0, in_a(row), -1, is_whole); }, weights,
+                              weights_.type.dtype);
+    }
+    for (int half = 0; half < (is_whole ? 2 : 1); ++half) {
+      tile.add_product([&](int row) { return w_.input(0, in_a(row).with(-1, in_a(row)[-1] + half)); },
+                       [&](int vector) { return bf16_in(weights(vector), half); });
+    }
   }
 
   Index result_index(const Dim& row, const Dim& column) {

@@ -1,6 +1,7 @@
 #include "compiler/graph/build.h"
 #include "compiler/graph/composites.h"
 #include "compiler/passes/fast_convolution.h"
+#include "compiler/passes/narrow_activations.h"
 #include "compiler/passes/pair_integers.h"
 #include "compiler/passes/swap_products.h"
 #include "compiler/schedule/simd/simd.h"
@@ -42,15 +43,39 @@ Tensor without_transposing(Tensor x) {
   return move_axis(in_panels(move_axis(x, last, last - 1)), last, last - 1);
 }
 
+// Adds zeros to each of the runs that make up an axis, up to a multiple of `depth`.
+Tensor with_whole_words(Tensor x, int axis, const Dim& runs, int64_t depth) {
+  const Dim length = x.shape()[axis] / runs, padded = ceil_div(length, depth) * depth;
+  if (padded == length) return x;
+  const Shape split = x.shape().slice(0, axis).append({runs, length}).append(x.shape().drop_front(axis + 1));
+  const Tensor y = pad(reshape(x, split), like(x, 0), {split.with(axis + 1, padded), Shape::filled(split.rank(), 0)});
+  return reshape(y, x.shape().with(axis, runs * padded));
+}
+
+// No word of channels may reach into the next tap.
+Tensor prepare_convolution(Tensor y) {
+  ConvAttrs attrs = y.attrs<ConvAttrs>();
+  Tensor image = y.input(0), filters = y.input(1);
+  const Dim taps = Shape::of(attrs.window.window).elements();
+  const int64_t depth = filters.is(OpKind::Pack) ? 1 : panel_depth(filters.dtype());
+  image = with_border(with_whole_words(image, image.rank() - 1, filters.shape()[0], depth), attrs.window);
+  return make(OpKind::Conv, {image, in_panels(with_whole_words(filters, 1, taps, depth))}, attrs);
+}
+
+// Weights that are in panels already serve a lookup too, which a narrower copy would not.
+bool should_narrow(Tensor product, Precision precision) {
+  const Tensor weights = product.input(1);
+  if (product.input(0).dtype() != DType::F32 || precision == Precision::F32 || weights.is(OpKind::Unpack)) return false;
+  if (product.is(OpKind::MatMul) && (product.attrs<MatMulAttrs>().is_exact || is_read_in_place(product))) return false;
+  return weights.dtype() == DType::BF16 || (precision == Precision::BF16 && !weights.is(OpKind::Pack));
+}
+
 Graph prepare_for_simd(const Graph& graph, Precision precision) {
   return rewrite(graph, [&](Tensor y) -> Tensor {
     if (y.is(OpKind::Dequantize)) return decompose(y);
-    if (y.is(OpKind::Conv)) {
-      ConvAttrs attrs = y.attrs<ConvAttrs>();
-      const Tensor image = with_border(y.input(0), attrs.window);
-      return make(OpKind::Conv, {image, in_panels(y.input(1))}, attrs);
-    }
-    if (!y.is(OpKind::MatMul)) return {};
+    if (!y.is(OpKind::Conv) && !y.is(OpKind::MatMul)) return {};
+    if (should_narrow(y, precision)) y = with_narrow_operands(y, DType::BF16);
+    if (y.is(OpKind::Conv)) return prepare_convolution(y);
     Tensor x = without_transposing(y.input(0));
     const bool may_round = precision != Precision::F32 && !y.attrs<MatMulAttrs>().is_exact;
     if (may_round && has_integer_codes(y.input(1).node()) && !x.is(OpKind::Quantize)) x = make(OpKind::Quantize, {x});
@@ -61,10 +86,12 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
 }  // namespace
 
 std::vector<Pass> simd_passes(Precision precision) {
-  return {{"swap-products", swap_products},
-          {"winograd", use_winograd},
-          {"pair-integers", pair_integers},
-          {"prepare", [=](const Graph& graph) { return prepare_for_simd(graph, precision); }}};
+  std::vector<Pass> passes = {{"swap-products", swap_products},
+                              {"pair-integers", pair_integers},
+                              {"prepare", [=](const Graph& graph) { return prepare_for_simd(graph, precision); }}};
+  // Its transforms would magnify the rounding to bf16.
+  if (precision != Precision::BF16) passes.insert(passes.begin() + 1, {"winograd", use_winograd});
+  return passes;
 }
 
 }  // namespace rlxc

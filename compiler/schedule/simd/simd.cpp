@@ -24,8 +24,10 @@ int clamp_to(const Dim& most, int64_t wanted) {
 }
 
 // The accumulators take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
-TileShape tile_of_width(int vectors, const Target& target) {
-  return {std::min(target.vector_registers * 3 / 4 / vectors, kMostTileRows), vectors};
+// Words that must be split into floats take twice that room, and more.
+TileShape tile_of_width(int vectors, bool splits_words, const Target& target) {
+  const int accumulators = splits_words ? target.vector_registers - 2 * vectors - 4 : target.vector_registers * 3 / 4;
+  return {std::min(accumulators / vectors, kMostTileRows), vectors};
 }
 
 // A narrower tile loads more for each product, so it must save an eighth of the work on columns that do not exist.
@@ -38,26 +40,27 @@ int choose_width(const Dim& n, const Target& target) {
 
 // The channels of a pass, or 0 for one pass over all of K. Short passes would mostly move accumulators about.
 int64_t choose_pass(const Contraction& sizes, int64_t most_steps) {
-  if (!sizes.channels.is_constant() || sizes.k().offset() <= most_steps) return 0;
-  for (int64_t channels = most_steps; channels > most_steps / 4; --channels) {
-    if (sizes.channels % channels == 0) return channels;
+  if (!sizes.channels.is_constant() || sizes.k().offset() <= most_steps * sizes.depth) return 0;
+  for (int64_t steps = most_steps; steps > most_steps / 4; --steps) {
+    if (sizes.channels % (steps * sizes.depth) == 0) return steps * sizes.depth;
   }
   return 0;
 }
 
-MatmulSchedule choose_matmul(const Contraction& sizes, const Target& target, Knobs& knobs) {
+MatmulSchedule choose_matmul(const Contraction& sizes, bool splits_words, const Target& target, Knobs& knobs) {
   const Dim m = sizes.m(), k = sizes.k();
   const int vectors = knobs.pick("vectors", choose_width(sizes.n, target), {2, 3});
-  const TileShape tile = tile_of_width(vectors, target);
+  const TileShape tile = tile_of_width(vectors, splits_words, target);
   MatmulSchedule schedule{.tile = {clamp_to(m, tile.rows), vectors}, .row_tiles = kRowTilesPerPanel};
-  const int64_t weights = (k * sizes.n).range().max;
+  const Dim steps = ceil_div(sizes.channels, sizes.depth);
+  const int64_t weights = (ceil_div(k, sizes.depth) * sizes.n).range().max;  // In words.
 
   // Unrolling saves issue slots, which run short on a core shared by two threads. It costs compile time, though.
   const int64_t likely_rows = sizes.fewest_rows() > 1 ? sizes.fewest_rows() : kTypicalRows;
   const bool is_heavy =
       weights >= kHeavyProducts / likely_rows / std::max<int64_t>(sizes.batch.elements().range().min, 1);
-  const int unroll = is_heavy || proves_at_most(sizes.channels, kUnroll) ? kUnroll : 1;
-  schedule.unroll = clamp_to(sizes.channels, knobs.pick("unroll", unroll, {2, 4, 8}));
+  const int unroll = is_heavy || proves_at_most(steps, kUnroll) ? kUnroll : 1;
+  schedule.unroll = clamp_to(steps, knobs.pick("unroll", unroll, {2, 4, 8}));
 
   // Weights that stay in cache can be reread for every tile of rows, and then the results are written in order.
   const int64_t cached = int64_t{knobs.pick("pass_kib", target.cache_kib, {16, 64, 4096})} * 1024 / size_of(DType::F32);
@@ -139,7 +142,12 @@ std::vector<Variant> schedule_contraction(const Graph& graph, const Group& group
   const auto decoded = has_bytes ? choose_decoded_matmul(graph, group, sizes, target, knobs) : std::nullopt;
   const Condition is_plain =
       decoded ? at_most(sizes.m(), kByteTileRows * std::max<int64_t>(sizes.experts, 1)) : Condition();
-  if (!is_plain.is_never()) add((has_bytes ? choose_byte_matmul : choose_matmul)(sizes, target, knobs), is_plain);
+  const bool splits_words = sizes.depth > 1 && is_float(node.type.dtype) &&
+                            (!target.has_bf16_dot || graph[node.inputs[0]].type.dtype == DType::F32);
+  if (!is_plain.is_never()) {
+    add(has_bytes ? choose_byte_matmul(sizes, target, knobs) : choose_matmul(sizes, splits_words, target, knobs),
+        is_plain);
+  }
   if (decoded && !is_plain.is_always()) add(*decoded, {});
   return variants;
 }
@@ -156,6 +164,8 @@ std::vector<Variant> attention_variants(const Graph& graph, const Group& group, 
 }
 
 }  // namespace
+
+std::vector<Group> fuse_for_simd(const Graph& graph) { return with_narrow_copies(graph, fuse(graph)); }
 
 std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   // clang-format off

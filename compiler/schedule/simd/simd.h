@@ -10,9 +10,10 @@
 namespace rlxc {
 
 // Gives matmuls and convolutions the operands that their schedules need: weights in panels, images already padded,
-// bytes to meet quantized weights, and small integers in pairs.
+// bytes to meet quantized weights, bf16 where the precision or the weights allow it, and small integers in pairs.
 std::vector<Pass> simd_passes(Precision precision);
 
+std::vector<Group> fuse_for_simd(const Graph& graph);
 std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs);
 
 // A block of results that stays in registers: `rows` by `vectors` vectors.

@@ -4,6 +4,9 @@
 
 namespace rlxc {
 
+// Adds the products of the elements in two words.
+inline Value dot_words(DType /*element*/, Value a, Value b, Value sum) { return dot_pairs(a, b, sum); }
+
 // Accumulators of outer products, in registers. Each step loads a row of vectors and broadcasts a column of scalars.
 class Tile {
  public:
@@ -14,15 +17,16 @@ class Tile {
         [&](int row, int vector) { accumulators_.push_back(indexer.k.var(initial(row, vector), indexer.lanes())); });
   }
 
+  // With `in_words`, the operands are words that hold elements of that type.
   void add_product(const std::function<Value(int row)>& scalar_at, const std::function<Value(int vector)>& vector_at,
-                   Opcode multiply_add = Opcode::Fma) const {
+                   std::optional<DType> in_words = {}) const {
     std::vector<Value> vectors(shape_.vectors);
     for (int vector = 0; vector < shape_.vectors; ++vector) vectors[vector] = vector_at(vector);
     Value scalar;
     for_accumulators([&](int row, int vector) {
       if (vector == 0) scalar = scalar_at(row);
       const Value a = scalar, b = vectors[vector], before = accumulator(row, vector).get();
-      accumulator(row, vector).set(multiply_add == Opcode::Fma ? fma(a, b, before) : dot_pairs(a, b, before));
+      accumulator(row, vector).set(in_words ? dot_words(*in_words, a, b, before) : fma(a, b, before));
     });
   }
 

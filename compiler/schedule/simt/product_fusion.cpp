@@ -53,32 +53,6 @@ bool quantizes_heads(const Graph& graph, const Group& attention, const Group& re
          std::ranges::none_of(reader.nodes, [&](NodeId id) { return graph[id].op == Rope; });
 }
 
-// Whether the group's template can store a second output beside its first.
-bool takes_copy(const Graph& graph, const Group& group) {
-  if (group.outputs.size() != 1 || has_effect(graph, graph[group.root()])) return false;
-  return !group.anchor ||
-         std::ranges::count(std::array{MatMul, Conv, DepthwiseConv, Pool, LayerNorm, RmsNorm}, graph[*group.anchor].op);
-}
-
-// A value that is needed both whole and in 16 bits, as a residual is, is stored both ways by the kernel that makes it.
-std::vector<Group> with_narrow_copies(const Graph& graph, std::vector<Group> groups) {
-  std::vector<Group> kept;
-  std::map<NodeId, size_t> makers;
-  for (Group& group : groups) {
-    const Node& root = graph[group.root()];
-    const bool narrows = !group.is_init && group.nodes.size() == 1 && root.op == Cast && is_half(root.type.dtype);
-    const auto maker = narrows ? makers.find(root.inputs[0]) : makers.end();
-    if (maker != makers.end() && graph[maker->first].stage == root.stage && takes_copy(graph, kept[maker->second])) {
-      kept[maker->second].nodes.push_back(group.root());
-      kept[maker->second].outputs.push_back(group.root());
-    } else {
-      makers[group.root()] = kept.size();
-      kept.push_back(std::move(group));
-    }
-  }
-  return kept;
-}
-
 // Each value is quantized as soon as it is made, and so perhaps by the same launch, though a router reads it first.
 std::vector<Group> with_early_quantizing(const Graph& graph, std::vector<Group> groups) {
   for (auto group = groups.begin(); group != groups.end(); ++group) {

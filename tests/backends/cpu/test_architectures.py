@@ -57,6 +57,14 @@ def test_x86_level(rlxc, expected, arch):
             assert_close(got, want)
 
 
+@pytest.mark.parametrize(("precision", "arch"), [("bf16", "x86-64-v2"), ("f16", "native"), ("tf32", "native")])
+def test_a_precision_that_the_cpu_cannot_use_says_so_and_loses_no_digits(rlxc, precision, arch):
+    options = "--target=cpu", f"--precision={precision}", f"--arch={arch}", *rlxc.feed(feeds(1))
+    result = rlxc.call("run", rlxc.save(MODEL), *options, "-o", "outputs.npz")
+    assert f"has no {precision} products" in result.stderr
+    assert_close(rlxc.outputs()[0], onnxruntime.InferenceSession(MODEL.SerializeToString()).run(None, feeds(1))[0])
+
+
 @pytest.mark.parametrize(
     ("arch", "command"),
     [

@@ -75,6 +75,35 @@ TEST_CASE("deep products keep their sums between passes") {
   test::check_shapes(g, {{{"m", 2}}, {{"m", 11}}});
 }
 
+TEST_CASE("bf16 operands are multiplied in pairs, wherever they lie and however many channels they have") {
+  Graph g;
+  const Dim m = g.symbol({"m"}), k = g.symbol({"k"});
+  // These are exact in bf16, and their sums are not.
+  const auto whole = [](Tensor x) { return make(Round, {x * 100}); };
+  const auto weight = [&](const Ints& shape) { return whole(test::random_weight(g, shape)); };
+  const Tensor x = whole(g.input("x", {F32, {m, 600}})), image = whole(g.input("image", {F32, {2, 5, 6, 6}}));
+  const Tensor a = whole(g.input("a", {F32, {k, 20}})), b = whole(g.input("b", {F32, {k, 33}}));
+  g.output("deep", matmul(x, weight({600, 70})));
+  g.output("odd", matmul(slice(x, 1, 1, 7), transpose(weight({19, 7}), {1, 0})));
+  g.output("strided", matmul(slice(x, 1, 0, 4, 3), weight({4, 16})));
+  g.output("transposed", matmul(transpose(a, {1, 0}), b));
+  g.output("even taps", conv(image, weight({1, 9 * 6, 17}), window(image.shape(), {3, 3}, 2, 1)));
+  g.output("odd taps", conv(image, weight({2, 4 * 3, 5}), window(image.shape(), {2, 2}, 1, 1)));
+  test::check_shapes(g, {{{"m", 1}, {"k", 1}}, {{"m", 11}, {"k", 6}}, {{"m", 2}, {"k", 9}}}, 0, Precision::BF16);
+}
+
+TEST_CASE("bf16 weights round the activations that they meet, unless the precision is f32") {
+  Graph g;
+  g.output("y", matmul(g.input("x", {F32, {g.symbol({"m"}), 41}}), test::random_weight(g, {41, 70}, BF16)));
+  test::check_shapes(g, {{{"m", 1}}, {{"m", 9}}}, 1e-5, Precision::F32);
+  test::check_shapes(g, {{{"m", 1}}, {{"m", 9}}}, 2e-2);
+  const auto archs = [&](Precision precision) {
+    return join(Compilation(g, find_backend("cpu"), precision).portable_archs());
+  };
+  CHECK(archs(Precision::F32) == "x86-64-v2, x86-64-v3, x86-64-v4, aarch64");
+  CHECK(archs(Precision::Model) == archs(Precision::F32) + ", x86-64-v4+bf16, aarch64+bf16");
+}
+
 TEST_CASE("every value of every knob is right, at shapes that it was not chosen for") {
   Graph g;
   const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 140}});

@@ -264,7 +264,7 @@ void validate(const Executable& executable) {
   for (const Executable::Value& value : executable.values) {
     at(executable.values, value.slot);  // No more slots than values.
     check(value.storage <= Storage::Setting, "a value has an unknown storage");
-    check(value.storage != Storage::Setting || value.type == TensorType{DType::I64}, "a setting is not an i64");
+    check(value.storage != Storage::Setting || value.type.dtype == DType::I64, "a setting is not of i64");
   }
   const auto inputs = std::ranges::count(executable.values, Storage::Input, &Executable::Value::storage);
   check(inputs == std::ssize(executable.inputs), "an input is not listed");

@@ -21,7 +21,7 @@ struct Executable {
     Derived,  // Written once by `init`.
     Arena,    // Lives within one run, in a slot that it shares with values of other lifetimes.
     State,    // Lasts between runs, for as long as its extents stay the same.
-    Setting,  // An i64 that the caller may set by name. Changing it records nothing anew.
+    Setting,  // i64s that the caller may set by name. Changing them records nothing anew.
   };
 
   struct Value {

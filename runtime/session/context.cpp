@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 
 #include "runtime/base/interrupt.h"
 #include "runtime/session/checks.h"
@@ -22,6 +23,7 @@ Context::Context(const Model& model, std::shared_ptr<const State> state)
       device_(model.device()),
       trips_left_(executable_.controls.size()),
       settings_(values_in(executable_, Storage::Setting)),
+      setting_values_(settings_.size(), Ints{0}),
       shared_state_(std::move(state)) {
   if (shared_state_ && &shared_state_->model() != &model) {
     throw Error("the state belongs to another model").fix("make one for this model");
@@ -32,17 +34,20 @@ Context::Context(const Model& model, std::shared_ptr<const State> state)
     if (std::ranges::none_of(executable_.inputs, binds)) free_symbols_[symbol.name] = symbol.range.min;
   }
   for (size_t i = 0; i < executable_.inputs.size(); ++i) host_inputs_.push_back(Region::of_host({}));
-  if (settings_.empty()) return;
-  const Ints size = {kRegionAlignment * std::ssize(settings_)};
-  settings_upload_ = {device_.allocate_regions(size, Place::Staging)[0],
-                      device_.allocate_regions(size, Place::Device)[0]};
-  std::fill_n(settings_upload_.from.bytes().data(), size[0], std::byte{});
+}
+
+void Context::set(std::string_view name, std::span<const int64_t> values) {
+  const auto found = std::ranges::find(settings_, name, [&](int id) -> auto& { return executable_.values[id].name; });
+  if (found == settings_.end() || values.empty()) {
+    throw Error("the model has no setting '{}' of {} values", name, values.size())
+        .fix("compile from the original model");
+  }
+  setting_values_[found - settings_.begin()].assign(values.begin(), values.end());
 }
 
 void Context::set(std::string_view name, int64_t value) {
-  for (size_t i = 0; i < settings_.size(); ++i) {
-    if (executable_.values[settings_[i]].name != name) continue;
-    return Scalar{.integer = value}.store(DType::I64, settings_upload_.from.bytes().data() + kRegionAlignment * i);
+  if (std::ranges::any_of(settings_, [&](int id) { return executable_.values[id].name == name; })) {
+    return set(name, std::span(&value, 1));
   }
   const auto symbol = std::ranges::find(executable_.symbols, name, &Symbol::name);
   if (!free_symbols_.contains(name) || value < symbol->range.min || value > symbol->range.max ||
@@ -86,11 +91,18 @@ void Context::place_state(std::vector<Region>& regions) {
   }
 }
 
-void Context::place_settings(std::vector<Region>& regions, Job& job) const {
-  for (int64_t i = 0; const int id : settings_) {
-    regions[id] = settings_upload_.to.slice(kRegionAlignment * i++, sizeof(int64_t));
+void Context::place_settings(std::vector<Region>& regions, Plan& plan, Job& job) {
+  if (settings_.empty()) return;
+  int64_t size = 0;
+  for (const int id : settings_) size += aligned_size(bytes(id));
+  reserve(staged_settings_, {size}, Place::Staging);
+  reserve(placed_settings_, {size}, Place::Device);
+  for (int64_t offset = 0; const int id : settings_) {
+    plan.settings.push_back(staged_settings_[0].slice(offset, bytes(id)));
+    regions[id] = placed_settings_[0].slice(offset, bytes(id));
+    offset += aligned_size(bytes(id));
   }
-  if (!settings_.empty()) job.uploads.push_back(settings_upload_);
+  job.uploads.push_back({staged_settings_[0].slice(0, size), placed_settings_[0].slice(0, size)});
 }
 
 std::span<const Executable::Dispatch> Context::sampling_steps() const {
@@ -201,7 +213,7 @@ void Context::plan_checks(const std::vector<Port>& ports, const std::vector<Regi
     const Region& place = regions[check.value];
     if (storage == Storage::Setting) {
       plan.checks_before.push_back(
-          {&check, limit, settings_upload_.from.slice(place.offset - settings_upload_.to.offset, place.size)});
+          {&check, limit, plan.settings[std::ranges::find(settings_, check.value) - settings_.begin()]});
     } else if (storage == Storage::Input && !std::ranges::find(ports, check.value, &Port::value)->buffer.memory) {
       plan.checks_before.push_back({&check, limit, {}});
     } else if (storage != Storage::Input || key_.ending.checks_buffers) {
@@ -236,7 +248,7 @@ Context::Plan Context::make_plan(const Buffers& buffers) {
   Plan plan;
   Job job;
   place_state(regions);
-  place_settings(regions, job);
+  place_settings(regions, plan, job);
   plan_ports(ports, regions, plan, job);
   plan_checks(ports, regions, plan, job);
   job.launches = make_launches(executable_.stage(key_.stage), bindings(), regions);
@@ -277,6 +289,12 @@ void Context::prepare(const Arrays& inputs, const Buffers& buffers) {
 }
 
 void Context::feed(Plan& plan, const Arrays& inputs) {
+  for (size_t i = 0; const Ints& values : setting_values_) {
+    const Blob place = plan.settings[i++].bytes();
+    const size_t size = values.size() * sizeof(int64_t);
+    for (size_t at = 0; at < place.size(); at += size)
+      std::memcpy(place.data() + at, values.data(), std::min(size, place.size() - at));
+  }
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
     const Region& place = plan.inputs[i];
     if (!place.memory) continue;
@@ -405,8 +423,8 @@ void Context::start(const Arrays& inputs, const Buffers& buffers, const Context*
   set_draw(draw, model_);
   bind(inputs);
   Plan& plan = plan_for(0, buffers);
-  apply_checks(plan.checks_before, inputs);
   feed(plan, inputs);
+  apply_checks(plan.checks_before, inputs);
   find_results(plan);
   if (plan.recording) plan.recording->start(after && after->last_plan_ ? after->last_plan_->recording.get() : nullptr);
 }

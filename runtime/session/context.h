@@ -42,6 +42,7 @@ class Context {
 
   // For the runs that follow: a setting, or a symbol that no input binds.
   void set(std::string_view name, int64_t value);
+  void set(std::string_view name, std::span<const int64_t> values);  // A setting's elements, in order and repeated.
 
   // How the runs that follow end. With a method, the executable's sampler runs too, and its choice is the last output.
   struct Ending {
@@ -86,6 +87,7 @@ class Context {
   // Everything that depends on a Key alone.
   struct Plan {
     std::vector<Check> checks_before, checks_after;
+    std::vector<Region> settings;                   // Where the host puts each.
     std::vector<Region> inputs;                     // Where the host puts each input,
     std::vector<Region> outputs;                    // and finds each output or measure, unless a buffer holds it.
     std::vector<Array> results;                     // The outputs, as the caller sees them.
@@ -113,7 +115,7 @@ class Context {
 
   bool reserve(std::vector<Region>& regions, const Ints& sizes, Place place, bool in_use = false);
   void place_state(std::vector<Region>& regions);
-  void place_settings(std::vector<Region>& regions, Job& job) const;
+  void place_settings(std::vector<Region>& regions, Plan& plan, Job& job);
   std::vector<Port> find_ports(const Buffers& buffers) const;
   std::vector<Region> place_values(const std::vector<Port>& ports);
   void plan_ports(const std::vector<Port>& ports, const std::vector<Region>& regions, Plan& plan, Job& job);
@@ -140,7 +142,8 @@ class Context {
   Ints trips_left_;  // By control.
   Bindings free_symbols_;
   std::vector<int> settings_;
-  Copy settings_upload_;  // They lie in one block, so a run makes one copy for all.
+  std::vector<Ints> setting_values_;
+  std::vector<Region> staged_settings_, placed_settings_;  // They lie in one block, so a run makes one copy for all.
   std::shared_ptr<const State> shared_state_;
   std::vector<Region> arena_, staging_, staged_indices_, own_state_;
   std::vector<Region> host_inputs_;  // They point at the caller's arrays.

@@ -120,11 +120,18 @@ nb::dict onnx_metadata(const nb::bytes& given, bool is_path) {
   const auto decoded = [](std::string_view text) {
     return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
   };
-  nb::dict fields, properties;
+  nb::dict fields, properties, shapes;
   for (const auto& [name, text] : metadata.texts) fields[name.c_str()] = decoded(text);
   for (const auto& [key, text] : metadata.properties) properties[decoded(key)] = decoded(text);
   if (metadata.version) fields["version"] = *metadata.version;
+  for (const auto& [name, element_type, shape] : metadata.ports) {
+    if (!shape) continue;
+    nb::list extents;
+    for (const auto& [size, symbol] : *shape) extents.append(size >= 0 ? nb::cast(size) : decoded(symbol));
+    shapes[decoded(name)] = extents;
+  }
   fields["custom_metadata_map"] = properties;
+  fields["_shapes"] = shapes;
   return fields;
 }
 

@@ -18,6 +18,8 @@ from rlxc._ort import (
     get_device,
     set_default_logger_severity,
 )
+from rlxc._ort_replace import replace_onnxruntime
+from rlxc._ort_values import IOBinding, OrtValue
 from rlxc._package import Package
 
 __all__ = [
@@ -26,11 +28,13 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InputError",
     "Kernel",
     "Model",
     "ModelError",
+    "OrtValue",
     "Package",
     "Port",
     "RunOptions",
@@ -42,6 +46,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "load",
+    "replace_onnxruntime",
     "set_default_logger_severity",
 ]
 

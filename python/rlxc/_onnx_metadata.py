@@ -19,6 +19,8 @@ class ModelMetadata:
     graph_name: str = ""
     graph_description: str = ""
     custom_metadata_map: dict[str, str] = field(default_factory=dict)
+    # Of the inputs and outputs, as declared. An extent with no name is "".
+    _shapes: dict[str, list[int | str]] = field(default_factory=dict, repr=False)
 
 
 def read_metadata(model: Path | bytes) -> ModelMetadata:

@@ -14,6 +14,7 @@ from rlxc._arguments import MOST_THREADS, Path, feeds_of, wrong
 from rlxc._errors import InputError
 from rlxc._model import Port, compile
 from rlxc._onnx_metadata import ModelMetadata, read_metadata
+from rlxc._ort_values import IOBinding, OrtValue, tensor_type, unwrapped
 
 Provider = str | tuple[str, Mapping[str, Any]]
 
@@ -82,11 +83,6 @@ class NodeArg:
     type: str
     shape: list[int | str | None]
 
-    @classmethod
-    def of(cls, port: Port, unnamed: set[str]) -> NodeArg:
-        element = {"float32": "float", "float64": "double"}.get(port.dtype.name, port.dtype.name)
-        return cls(port.name, f"tensor({element})", [None if extent in unnamed else extent for extent in port.shape])
-
 
 class InferenceSession:
     """A model, compiled for the first of `providers` that is there. With none, for the best device."""
@@ -100,6 +96,7 @@ class InferenceSession:
         **ignored: object,
     ) -> None:
         self._source = path_or_bytes
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._options = sess_options or SessionOptions()
         if self._options.enable_profiling or self._options.optimized_model_filepath:
             warnings.warn("rlxc writes no profile or optimized model; see `rlxc bench --trace`", RuntimeWarning, 2)
@@ -112,12 +109,32 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Returns the outputs named or, with None, all of them."""
+        wanted = self._find_outputs(output_names)
+        return self._runner.run(input_feed if type(input_feed) is dict else feeds_of(input_feed), wanted)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        feeds = {name: unwrapped(value) for name, value in feeds_of(input_dict_ort_values).items()}
+        return [OrtValue(tensor) for tensor in self.run(output_names, feeds)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if not isinstance(iobinding, IOBinding) or iobinding._session is not self:
+            raise InputError("the binding is not one of this session's", "make it with the session's `io_binding`")
+        iobinding._run(self._runner)
+
+    def _find_outputs(self, names: Sequence[str] | None) -> list[int]:
         try:
-            wanted = [self._positions[name] for name in output_names] if output_names else self._all_outputs
+            return [self._positions[name] for name in names] if names else self._all_outputs
         except (KeyError, TypeError):
             fix = f"pass None, or a list of some of {', '.join(map(repr, self._positions))}"
-            raise InputError(f"{output_names!r} are not all outputs of the model", fix) from None
-        return self._runner.run(input_feed if type(input_feed) is dict else feeds_of(input_feed), wanted)
+            raise InputError(f"{names!r} are not all outputs of the model", fix) from None
 
     def get_inputs(self) -> list[NodeArg]:
         return self._describe(self._model.inputs)
@@ -151,16 +168,29 @@ class InferenceSession:
     ) -> None:
         target, device = _choose_device(providers, provider_options) if providers else ("auto", None)
         threads = min(self._options.intra_op_num_threads, MOST_THREADS) or None
-        self._model = compile(self._source, target, device=device, threads=threads, dims=self._options._dims)
+        dims = getattr(self._options, "_dims", None)  # ONNX Runtime's own options do not tell theirs.
+        self._model = compile(self._source, target, device=device, threads=threads, dims=dims)
         self._device = device
         self._runner = self._model._runner
         self._positions = {port.name: position for position, port in enumerate(self._model.outputs)}
         self._all_outputs = list(self._positions.values())
 
+    def disable_fallback(self) -> None:
+        """Without effect: a run never moves to another provider."""
+
     def _describe(self, ports: list[Port]) -> list[NodeArg]:
         # The importer's names for the extents that have none.
         unnamed = {f"{port.name}_{axis}" for port in self._model.inputs for axis in range(len(port.shape))}
-        return [NodeArg.of(port, unnamed) for port in ports]
+
+        def describe(port: Port) -> NodeArg:
+            shape: list[int | str | None] = [None if extent in unnamed else extent for extent in port.shape]
+            declared = self._metadata._shapes.get(port.name, [])
+            for axis, extent in enumerate(declared if len(declared) == len(shape) else []):
+                if extent != "" and not isinstance(shape[axis], int):
+                    shape[axis] = extent  # Libraries compute their buffers' sizes from these names.
+            return NodeArg(port.name, tensor_type(port.dtype), shape)
+
+        return [describe(port) for port in ports]
 
 
 def get_available_providers() -> list[str]:

@@ -91,6 +91,8 @@ Results bit_shift(Call& c) {
   return select(~(c[1] < 0) & (c[1] < width), make(goes_left ? Shl : Shr, {c[0], c[1]}), emptied);
 }
 
+Results pass_through(Call& c) { return c[0]; }
+
 }  // namespace
 
 Operators elementwise_operators() {
@@ -113,7 +115,9 @@ Operators elementwise_operators() {
       {"Floor", same<Floor>},
       {"Greater", [](Call& c) -> Results { return c[1] < c[0]; }},
       {"GreaterOrEqual", [](Call& c) -> Results { return make(LessEqual, {c[1], c[0]}); }},
-      {"Identity", [](Call& c) -> Results { return c[0]; }},
+      {"Identity", pass_through},
+      {"MemcpyFromHost", pass_through},  // ONNX Runtime leaves these in a model that it has optimised for a GPU.
+      {"MemcpyToHost", pass_through},
       {"IsInf", is_infinite},
       {"IsNaN", [](Call& c) -> Results { return is_nan(c[0]); }},
       {"Less", same<Less>},

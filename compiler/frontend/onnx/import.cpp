@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/onnx/branch_reads.h"
 #include "compiler/frontend/onnx/custom_operator.h"
 #include "compiler/frontend/onnx/operator.h"
 #include "compiler/frontend/onnx/parameters.h"
@@ -92,12 +93,17 @@ struct ModelFile {
   bool is_trained;
   Arrays defaults = {};
   std::vector<std::string> optional = {};  // The inputs that have them, in the model's order.
+  // A run may give a placeholder for an input that it does not read. So one that only some branches read shares no
+  // symbol with the others. By input and name, this has the name that it takes instead.
+  std::map<std::pair<std::string, std::string>, std::string> own_names = {};
+  std::set<std::string> common_names = {};  // Those of the inputs that every run reads.
 };
 
 class Importer {
  public:
   Importer(ModelFile& file, Graph& graph, Presumer& presumer)
-      : model_(file.model),
+      : file_(file),
+        model_(file.model),
         kernels_(file.kernels),
         tensors_(file.tensors),
         graph_(graph),
@@ -115,9 +121,7 @@ class Importer {
     load_initializers(main, scope);
     for (const ValueInfo& input : main.inputs) {
       if (scope.values.contains(input.name)) continue;
-      const Tensor x = graph_.input(input.name, input_type(input, symbol));
-      const NarrowType* narrow = find_narrow_type(input.element_type);
-      scope.values[input.name] = {narrow ? decode(*narrow, x) : x, narrow};
+      scope.values[input.name] = declare_input(input, symbol);
     }
     for (const std::string& name : overridden) {
       const ValueInfo& input = *std::ranges::find(main.inputs, name, &ValueInfo::name);
@@ -178,6 +182,37 @@ class Importer {
     throw error.within("input '{}'", input.name);
   }
 
+  Value declare_input(const ValueInfo& input, const std::function<Dim(const std::string&)>& symbol) {
+    const auto own = [&](const std::string& name) {
+      const auto found = file_.own_names.find({input.name, name});
+      return symbol(found == file_.own_names.end() ? name : found->second);
+    };
+    const auto common = [&](const std::string& name) {
+      return file_.common_names.contains(name) ? symbol(name) : own(name);
+    };
+    const NarrowType* narrow = find_narrow_type(input.element_type);
+    const Tensor given = graph_.input(input.name, input_type(input, own)), x = narrow ? decode(*narrow, given) : given;
+    if (const Shape shape = input_type(input, common).shape; shape != x.shape()) declared_shapes_[x.id] = shape;
+    return {x, narrow};
+  }
+
+  // Where an input is read, its extents must be those that the model names.
+  Value read(const Scope& scope, const std::string& name) {
+    Value value = scope.find(name);
+    const auto declared = declared_shapes_.find(value.tensor.id);
+    if (declared == declared_shapes_.end()) return value;
+    Tensor& x = value.tensor;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      const Dim& size = declared->second[axis];
+      const std::string reason = fmt::format("axis {} of input '{}'", axis, name);
+      if (!graph_.require({size, x.shape()[axis], true, reason})) {
+        throw Error("{} is {}, and should be {}", reason, x.shape()[axis], size).fix("make them equal");
+      }
+      if (size != x.shape()[axis]) x = slice(x, axis, 0, size);
+    }
+    return value;
+  }
+
   void load_initializers(const GraphProto& graph, Scope& scope) {
     for (const std::string_view bytes : graph.initializers) {
       const StoredTensor stored = tensors_.read(bytes);
@@ -228,7 +263,7 @@ class Importer {
     call.place = scope.place_of(node);
     call.counters = scope.counters;
     for (const std::string& name : node.inputs) {
-      const Value input = scope.find(name);
+      const Value input = read(scope, name);
       call.inputs.push_back(is_trained_ ? as_operand(node, call.inputs.size(), input.tensor) : input.tensor);
       call.narrow_types.push_back(input.narrow_type);
     }
@@ -281,7 +316,7 @@ class Importer {
     graph_.source = call.node.name;
     Results results;
     for (const ValueInfo& output : body.outputs) {
-      const auto [y, narrow] = scope.find(output.name);
+      const auto [y, narrow] = read(scope, output.name);
       call.need(y && !narrow, kPlainValues);
       results.push_back(y);
     }
@@ -300,6 +335,7 @@ class Importer {
     return known && known->size() == 1 ? broadcast(extent(graph_, known->front(), x.dtype()), x.shape()) : x;
   }
 
+  const ModelFile& file_;
   const ModelProto& model_;
   Kernels kernels_;
   TensorReader& tensors_;
@@ -308,6 +344,7 @@ class Importer {
   Presumer& presumer_;
   bool is_trained_;
   int64_t nodes_run_ = 0;
+  std::map<NodeId, Shape> declared_shapes_;  // Of the inputs that have names of their own.
 };
 
 bool presumes_rank(const Requirement& fact) { return fact.presumption && *fact.presumption != kUsualExtents; }
@@ -441,6 +478,32 @@ class ModelImport {
   std::optional<int64_t> doubtful_extent_;
 };
 
+// Inputs that the same branches read go on sharing. So do all, where --dim pins the extent.
+void find_own_names(ModelFile& file) {
+  const std::map<std::string, std::string> branches = read_only_in_branches(file.model.graph);
+  const auto for_each_name = [&](bool is_conditional, const auto& visit) {
+    for (const ValueInfo& input : file.model.graph.inputs) {
+      if (!input.shape || branches.contains(input.name) != is_conditional) continue;
+      for (const auto& [size, name] : *input.shape) {
+        if (size < 0 && !name.empty() && name != "?") visit(input.name, name);
+      }
+    }
+  };
+  std::map<std::string, std::map<std::string, size_t>> numbers;  // By name and branches.
+  for_each_name(false, [&](const std::string&, const std::string& name) {
+    file.common_names.insert(name);
+    numbers[name][""] = 1;
+  });
+  for_each_name(true, [&](const std::string& input, const std::string& name) {
+    const auto range = file.ranges.find(name);
+    if (range != file.ranges.end() && range->second.min == range->second.max) return;
+    const size_t number = numbers[name].try_emplace(branches.at(input), numbers[name].size() + 1).first->second;
+    if (number == 1) return;
+    const std::string& own = file.own_names[{input, name}] = fmt::format("{}.{}", name, number);
+    if (range != file.ranges.end()) file.ranges.try_emplace(own, Range{0, range->second.max});
+  });
+}
+
 void find_defaults(ModelFile& file) {
   if (file.model.ir_version < kFirstVersionWithDefaults) return;
   std::set<std::string> inputs;
@@ -464,6 +527,7 @@ Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ra
       onnx::parse_model(file.view()), {file, path}, ranges, {kernels.begin(), kernels.end()}, is_trained});
   onnx::check_operators(shared->model, shared->model.graph, kernels);
   onnx::find_defaults(*shared);
+  onnx::find_own_names(*shared);
   return onnx::ModelImport(shared, {}).run();
 }
 

@@ -224,6 +224,10 @@ Metadata parse_metadata(std::string_view bytes) {
         const std::string_view graph = field.bytes();
         metadata.texts["graph_name"] = only_field(graph, 2);
         metadata.texts["graph_description"] = only_field(graph, 10);
+        for_fields(graph, [&](uint32_t inner, Field& port) {
+          if (inner != 11 && inner != 12) return port.skip();
+          metadata.ports.push_back(parse_value_info(port.bytes()));
+        });
         break;
       }
       case 14: {

@@ -59,6 +59,7 @@ struct Metadata {
   std::map<std::string, std::string_view> texts;  // By the names that ONNX Runtime gives them.
   std::optional<int64_t> version;
   std::map<std::string_view, std::string_view> properties;
+  std::vector<ValueInfo> ports;  // Its inputs and outputs, as it declares them.
 };
 
 Metadata parse_metadata(std::string_view bytes);

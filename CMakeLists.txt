@@ -112,7 +112,8 @@ if(RLXC_COMPILER)
   rlxc_folder(compiler/frontend/decoder compiler_ops runtime_tokenizer)
   rlxc_folder(compiler/frontend/ck compiler_frontend_decoder)
   rlxc_folder(compiler/frontend/encoder compiler_frontend_decoder)
-  rlxc_folder(compiler/driver compiler_frontend_onnx compiler_frontend_rlx compiler_frontend_ck compiler_frontend_encoder
+  rlxc_folder(compiler/frontend/exported compiler_frontend_onnx compiler_frontend_decoder compiler_passes)
+  rlxc_folder(compiler/driver compiler_frontend_exported compiler_frontend_rlx compiler_frontend_ck compiler_frontend_encoder
               compiler_schedule compiler_plan backends_registry)
   if(RLXC_CPU)
     rlxc_folder(backends/cpu/emit compiler_kernel rlxc::llvm)

@@ -52,6 +52,16 @@ void refuse_shared_outputs(const Options& options) {
   }
 }
 
+// An ONNX decoder generates with the settings and the tokenizer of its folder, or of the one above `onnx`.
+void prefer_folder_of_onnx_file(Options& options) {
+  if (!options.model.ends_with(".onnx") || !options.weights.empty()) return;
+  std::filesystem::path folder = std::filesystem::absolute(options.model).parent_path();
+  const auto has_settings = [&] { return exists(folder / "config.json") || exists(folder / "genai_config.json"); };
+  if (folder.filename() == "onnx" && !has_settings()) folder = folder.parent_path();
+  if (has_settings() && std::filesystem::is_regular_file(options.model))
+    options.weights = std::exchange(options.model, folder);
+}
+
 ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   Options options;
   options.warn = [](const std::string& text) { fmt::print(stderr, "warning: {}\n", text); };
@@ -154,6 +164,7 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     return kBadCommandLine;
   }
   if (!options.prompt_file.empty()) options.prompts.push_back(read_text(options.prompt_file));
+  if (generate_command || chat_command || serve_command) prefer_folder_of_onnx_file(options);
   if (package.command) {
     package.options.dims = options.dims;
     options.model = package.options.package;

@@ -23,7 +23,7 @@ struct Options : TargetOptions {
   GenerationOptions generation;
   SamplingChoices sampling;
   bool uses_model_defaults = false;
-  std::string schema;  // A file.
+  std::string schema, features;  // Files.
   int runs = 0;
   double budget = 60;       // In seconds.
   int tensor_parallel = 0;  // If it was not given.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cli/common/inputs.h"
 #include "cli/common/output.h"
 #include "cli/common/ranks.h"
 #include "cli/common/standard_streams.h"
@@ -55,6 +56,7 @@ void generate(const Options& given, const CompilerCommands* compiler) {
   static_cast<Sampling&>(options.generation) = choose_sampling(options, model);
   if (!options.schema.empty())
     options.generation.grammar = std::make_shared<const Grammar>(json_grammar(read_json(options.schema)));
+  if (!options.features.empty()) options.generation.features = read_array(options.features, nullptr);
   const GenerationOptions& limits = options.generation;
   check_ranks_agree(
       "prompts or in when they stop",
@@ -100,6 +102,7 @@ void generate(const Options& given, const CompilerCommands* compiler) {
                  {"target", loaded.model.executable().target},
                  {"cache", cache.state},
                  {"compile_ms", load_ms}};
+  if (loaded.model.encoder) report["start_tokens"] = generator.prompt();
   if (limits.logprobs) report["logprobs"] = logprobs;
   print_now(json_text(report));
 }

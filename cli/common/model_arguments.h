@@ -35,7 +35,9 @@ inline void add_source_options(CLI::App& command, Options& options) {
                  "Pin or bound a symbolic extent", [&](const std::smatch& parts) {
                    options.dims[parts[1]] = {std::stoll(parts[2]), std::stoll(parts[parts[3].matched ? 3 : 2])};
                  });
-  command.add_option("--weights", options.weights, "The tensors of a CK IR file or an RLX graph")
+  command
+      .add_option("--weights", options.weights,
+                  "The tensors of a CK IR file or an RLX graph, or which of a folder's ONNX decoders to use")
       ->type_name("FOLDER_OR_FILE");
   command.add_option("--kernel", options.kernels, "Kernel text, for one of an ONNX model's operators")
       ->type_name("FILE")

@@ -53,8 +53,10 @@ void check_executable(const Package& package, const SidecarEntry& sidecar) try {
   const Executable executable = Model::read_executable(package, sidecar);
   const bool is_alternative = sidecar.name.starts_with(Model::kAlternativePrefix) &&
                               sidecar.name.ends_with(fmt::format(".{}.{}", executable.target, executable.arch));
-  if (!is_alternative && sidecar.name != Model::sidecar_id(executable.target, executable.arch) &&
-      sidecar.name != Model::sidecar_id(executable.target, executable.arch, kBackwardEntry)) {
+  const auto is_entry = [&](std::string_view entry) {
+    return sidecar.name == Model::sidecar_id(executable.target, executable.arch, entry);
+  };
+  if (!is_alternative && !is_entry(kMainEntry) && !is_entry(kBackwardEntry) && !is_entry(kEncoderEntry)) {
     throw damaged_package("it holds code for {} {}", executable.target, executable.arch);
   }
   const int64_t ranks = ranks_of(executable);

@@ -8,12 +8,17 @@ namespace rlxc::cli {
 
 inline CLI::App& add_prompt_options(CLI::App& command, Options& options) {
   CLI::App& prompt = *command.add_option_group("Prompt")->require_option(1);
-  prompt.add_option_function<std::string>(
-      "--prompt", [&](const std::string& text) { options.prompts = {text}; },
+  CLI::Option* text = prompt.add_option_function<std::string>(
+      "--prompt", [&](const std::string& given) { options.prompts = {given}; },
       "The text, as it is: no chat template is applied");
-  prompt.add_option("--prompt-file", options.prompt_file, "A file with that text; - is standard input")
-      ->type_name("FILE");
-  prompt.add_option("--tokens", options.tokens, "Its token ids")->delimiter(',')->allow_extra_args(false);
+  CLI::Option* file =
+      prompt.add_option("--prompt-file", options.prompt_file, "A file with that text; - is standard input")
+          ->type_name("FILE")
+          ->excludes(text);
+  prompt.add_option("--tokens", options.tokens, "Its token ids")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->excludes(text, file);
   return prompt;
 }
 
@@ -70,7 +75,10 @@ inline void add_sampling_options(CLI::App& command, Options& options) {
 
 inline void add_generate_options(CLI::App& command, Options& options) {
   add_device_options(command, options);
-  add_prompt_options(command, options);
+  add_prompt_options(command, options)
+      .require_option(1, 2)
+      ->add_option("--features", options.features, "What the model's encoder takes, such as Whisper's spectrogram")
+      ->type_name("FILE.npy");
 
   GenerationOptions& generation = options.generation;
   command.add_option("-n,--max-tokens", generation.max_tokens, "The most tokens to make")

@@ -168,6 +168,10 @@ ModelSource Compiler::source(std::string_view entry) {
             .load(device, arch);
       };
     }
+    if (graph_.encoder) {
+      const Compilation& encoder = compilation_for(device.target(), kEncoderEntry);
+      model.encoder = std::make_unique<Model>(encoder.generate(target), encoder.weights(), device);
+    }
     if (graph_.backward) model.sources = compilation.weights();
     return model;
   }};
@@ -251,6 +255,11 @@ Package Compiler::write(const std::string& path) {
   const std::unique_ptr<Device> host = open_device("cpu", {}, {options_.threads});
   Package package = make_package(parts, *host, graph_.sidecars, weights_of_other_ranks());
   add_alternatives(package, *host);
+  if (graph_.encoder) {
+    for (PackagePart& part : parts)
+      part.compilation = &compilation_for(part.compilation->backend().name, kEncoderEntry);
+    add_encoder(package, parts, *host);
+  }
   if (load_.ranks > 1) package.placement = tensor_parallel_placement(graph_, load_.ranks);
   package.manifest.name = std::filesystem::path(path_).stem();
   write_package(package, path);

@@ -13,7 +13,7 @@ class Compiler {
   Compiler(Graph graph, std::string path, TargetOptions options, Precision precision);  // `path` may be empty.
 
   const Graph& graph(std::string_view entry = kMainEntry) const {
-    return entry == kMainEntry ? graph_ : *graph_.backward;
+    return entry == kMainEntry ? graph_ : entry == kEncoderEntry ? *graph_.encoder : *graph_.backward;
   }
   ModelSource source(std::string_view entry = kMainEntry);  // Valid while this is.
   Package write(const std::string& path);

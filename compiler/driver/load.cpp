@@ -12,6 +12,8 @@
 #include "compiler/frontend/decoder/build_graph.h"
 #include "compiler/frontend/decoder/split.h"
 #include "compiler/frontend/encoder/import.h"
+#include "compiler/frontend/exported/files.h"
+#include "compiler/frontend/exported/import.h"
 #include "compiler/frontend/rlx/import.h"
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/backward.h"
@@ -177,6 +179,17 @@ ck::File ck_file_of(fs::path path, bool is_backward, const decoder::Warn& warn) 
   throw Error("it cannot be written as CK IR").fix("give CK IR, a GGUF file, a Hugging Face folder or its config.json");
 }
 
+// Its `weights` choose among its files.
+Graph load_export(const fs::path& folder, const LoadOptions& options) {
+  refuse_dialect(options);
+  refuse_split(options);
+  if (has_kernels(options) || options.adds_backward || !options.ranges.empty() || !options.quantize.empty()) {
+    throw Error("the folder of an ONNX export takes no --kernel, --mode, --dim or --quantize")
+        .fix("leave them out, or give one of its files");
+  }
+  return exported::import_folder(folder, options.weights);
+}
+
 Graph load_file(const Blob& file, const std::string& path, const LoadOptions& options) {
   const std::string_view bytes = file.view();
   refuse_spoiled_file(bytes);
@@ -235,6 +248,9 @@ Graph import_graph(const std::string& path, const LoadOptions& options) {
       refuse_kernels(options);
       refuse_split(options);
       return load_ck(file.view(), options);
+    }
+    if (!is_packed && fs::is_directory(path) && (options.weights.ends_with(".onnx") || exported::is_export(path))) {
+      return load_export(path, options);
     }
     if (const auto folder = folder_of(path); !is_packed && folder && encoder::is_encoder(*folder)) {
       refuse_rlx_options(options);

@@ -8,7 +8,7 @@ namespace rlxc {
 
 struct LoadOptions {
   DimRanges ranges = {};
-  std::string weights = {};  // What has the tensors of an RLX graph or a CK IR file.
+  std::string weights = {};  // What has the tensors of an RLX graph or a CK IR file, or an export's decoder.
   std::optional<rlx::Dialect> dialect = {};
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   std::string quantize = {};  // These two are for language models.

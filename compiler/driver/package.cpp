@@ -63,6 +63,29 @@ std::string find_or_add_tensor(Package& package, const Array& array) {
   return name;
 }
 
+using SidecarId = std::function<std::string(std::string_view target, std::string_view arch)>;
+
+void add_executables(Package& package, const SidecarId& id, const std::vector<PackagePart>& parts,
+                     const Arrays& defaults, const Device& host) {
+  for (const auto& [compilation, archs, entry] : parts) {
+    const Backend& backend = compilation->backend();
+    std::vector<Arrays> available = {compilation->weights()};
+    if (runs_init_now(parts, host)) add_results_of_init(*compilation, host, available);
+    ArchGenerator generator(*compilation, runs_init_now(parts, host) ? Entries::Main : Entries::Both);
+    for (const std::string& arch : archs) {
+      Executable executable = generator.generate(arch);
+      for (Executable::Value& value : executable.values) {
+        if (value.storage == Executable::Storage::Weight)
+          value.name = find_or_add_tensor(package, available[0].at(value.name));
+      }
+      for (auto& [name, type, tensor] : executable.input_presumptions.optional) {
+        if (defaults.contains(name)) tensor = find_or_add_tensor(package, defaults.at(name));
+      }
+      package.sidecars.add({Entry::of(id(backend.name, arch), Blob::copy(serialize(executable)))});
+    }
+  }
+}
+
 }  // namespace
 
 Package make_package(const std::vector<PackagePart>& parts, const Device& host, Blobs sidecars,
@@ -95,24 +118,13 @@ Package make_package(const std::vector<PackagePart>& parts, const Device& host, 
 
 void add_alternative(Package& package, const Dropped& dropped, const std::vector<PackagePart>& parts,
                      const Arrays& defaults, const Device& host) {
-  for (const auto& [compilation, archs, entry] : parts) {
-    const Backend& backend = compilation->backend();
-    std::vector<Arrays> available = {compilation->weights()};
-    if (runs_init_now(parts, host)) add_results_of_init(*compilation, host, available);
-    ArchGenerator generator(*compilation, runs_init_now(parts, host) ? Entries::Main : Entries::Both);
-    for (const std::string& arch : archs) {
-      Executable executable = generator.generate(arch);
-      for (Executable::Value& value : executable.values) {
-        if (value.storage == Executable::Storage::Weight)
-          value.name = find_or_add_tensor(package, available[0].at(value.name));
-      }
-      for (auto& [name, type, tensor] : executable.input_presumptions.optional) {
-        if (defaults.contains(name)) tensor = find_or_add_tensor(package, defaults.at(name));
-      }
-      package.sidecars.add(
-          {Entry::of(Model::alternative_id(backend.name, arch, dropped), Blob::copy(serialize(executable)))});
-    }
-  }
+  const auto id = [&](auto target, auto arch) { return Model::alternative_id(target, arch, dropped); };
+  add_executables(package, id, parts, defaults, host);
+}
+
+void add_encoder(Package& package, const std::vector<PackagePart>& parts, const Device& host) {
+  const auto id = [](auto target, auto arch) { return Model::sidecar_id(target, arch, kEncoderEntry); };
+  add_executables(package, id, parts, {}, host);
 }
 
 }  // namespace rlxc

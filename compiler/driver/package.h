@@ -19,5 +19,6 @@ Package make_package(const std::vector<PackagePart>& parts, const Device& host, 
 // Adds the executables of an alternative, and those of its tensors that the package does not have under any name.
 void add_alternative(Package& package, const Dropped& dropped, const std::vector<PackagePart>& parts,
                      const Arrays& defaults, const Device& host);
+void add_encoder(Package& package, const std::vector<PackagePart>& parts, const Device& host);  // Likewise.
 
 }  // namespace rlxc

@@ -113,6 +113,14 @@ Tensor fold_concat(Tensor x) {
   return parts.size() < x.node().inputs.size() ? concat(parts, axis) : Tensor();
 }
 
+// A sum of ones, such as that of a mask which hides nothing.
+Tensor fold_count(Tensor sum) {
+  const Tensor each = unbroadcast(sum.input(0));
+  if (sum.attributes().combine() != Add || constant_value(each) != 1) return {};
+  const Dim count = sum.input(0).shape().pick(sum.attrs<ReduceAttrs>().axes).elements();
+  return broadcast(extent(*sum.graph, count), sum.shape());
+}
+
 }  // namespace
 
 Tensor fold(Tensor x) {
@@ -123,6 +131,7 @@ Tensor fold(Tensor x) {
     return folded ? broadcast(folded, x.shape()) : folded;
   }
   if (x.is(Concat)) return fold_concat(x);
+  if (const Tensor count = x.is(Reduce) && x.dtype() == DType::I64 ? fold_count(x) : Tensor()) return count;
   const bool unchanged = x.is(Reduce) || (x.is(Pad) && x.attrs<PadAttrs>().starts == Shape::filled(x.rank(), 0));
   return unchanged && x.shape() == x.input(0).shape() ? x.input(0) : Tensor();
 }

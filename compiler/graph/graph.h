@@ -117,7 +117,7 @@ class Graph {
   FileWatch files;     // Those that it was read from.
   std::string source;  // Given to the nodes that are added next.
 
-  std::shared_ptr<const Graph> backward;  // The entry point of that name, if the model has one.
+  std::shared_ptr<const Graph> backward, encoder;  // The entry points of those names, if the model has them.
   std::shared_ptr<const Alternatives> alternatives;
 
   // If it is set, `apply` first lets it replace the operands. A frontend adds its own rules of broadcasting that way.

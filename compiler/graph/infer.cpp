@@ -17,12 +17,23 @@ bool allows(DTypes rule, DType type) {
 }
 
 // Some values lie in memory in a form that only one reader knows.
+bool overwrites(const Node& node, int position) {
+  return info(node.op).in_place_input == position || info(node.op).carried_input == position;
+}
+
 bool may_read(const OpView& op, int position, const Node& input) {
   const auto is = [&](OpKind reader, int at) { return op.node.op == reader && position == at; };
   if (input.op == OpKind::Variable || info(input.op).role == Role::Effect) return input.op == OpKind::Variable;
   if (input.has_layout<Int8Blocks>()) return is(OpKind::MatMul, 0) && has_integer_codes(op.graph[op.node.inputs[1]]);
-  const OpInfo& row = info(op.node.op);
-  return (input.op == OpKind::State) == (row.in_place_input == position || row.carried_input == position);
+  if (input.op != OpKind::State) return !overwrites(op.node, position);
+  // Kernels are ordered by the values that they read, so nothing may read a state that something else overwrites.
+  const NodeId state = op.node.inputs[position];
+  return std::all_of(op.graph.nodes.begin() + state, op.graph.nodes.end(),
+                     [&](const Node& other) {
+                       const int at = static_cast<int>(std::ranges::find(other.inputs, state) - other.inputs.begin());
+                       return at == std::ssize(other.inputs) || overwrites(other, at) == overwrites(op.node, position);
+                     }) &&
+         (!overwrites(op.node, position) || std::ranges::count(op.node.inputs, state) == 1);
 }
 
 // Of two extents that must be equal, the one that says more.

@@ -146,7 +146,7 @@ using enum DTypes;
 constexpr auto kOps = std::to_array<OpInfo>({
     primitive<DeclarationAttrs>("input", 0, Stored, Any, infer_declared, nullptr),
     primitive<WeightAttrs>("weight", 0, Stored, Any, infer_declared, nullptr),
-    // It lasts from one run to the next, and has one reader, which overwrites it.
+    // It lasts from one run to the next, and has one reader, which overwrites it, unless only the caller writes it.
     primitive<DeclarationAttrs>("state", 0, Stored, Any, infer_state, nullptr),
     primitive<NameAttrs>("setting", 0, Stored, Any, infer_setting, nullptr),  // An i64 that the caller may set; else 0.
     primitive<DeclarationAttrs>("variable", 0, Stored, Any, infer_state, nullptr),  // See control.h.

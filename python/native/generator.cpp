@@ -1,6 +1,7 @@
 #include "runtime/generate/generator.h"
 
 #include "python/native/runner.h"
+#include "python/native/tensors.h"
 #include "runtime/grammar/json_schema.h"
 
 namespace rlxc::python {
@@ -28,6 +29,13 @@ void make_generator(PinnedGenerator* self, const LanguageModel& model, Ints prom
 void set_schema(GenerationOptions& options, std::string_view schema) {
   options.grammar =
       blaming_input([&] { return std::make_shared<const Grammar>(json_grammar(parse_ordered_json(schema))); });
+}
+
+void set_features(GenerationOptions& options, nb::handle value) {
+  const View view = View::of(value);
+  if (view.cuda_ordinal) throw InputError(Error("the features are on a GPU").fix("give them on the host"));
+  options.features = view.on_host();
+  options.features->data = Blob::copy(options.features->data.view());
 }
 
 using Logprobs = std::vector<std::pair<int64_t, float>>;
@@ -60,6 +68,7 @@ void bind_generation_options(nb::module_& module) {
       .def_rw("logprobs", &GenerationOptions::logprobs, nb::arg().none())
       .def("add_stop", [](GenerationOptions& self,
                           const nb::bytes& text) { self.stop_strings.emplace_back(text.c_str(), text.size()); })
+      .def("set_features", set_features)
       .def("set_schema", set_schema);
 }
 

@@ -120,8 +120,9 @@ class Model:
 
     def generate(
         self,
-        prompt: str | Iterable[int],
+        prompt: str | Iterable[int] = (),
         *,
+        features: Any = None,
         max_tokens: int = 256,
         temperature: float = 0,
         top_k: int = 0,
@@ -140,13 +141,15 @@ class Model:
     ) -> Iterator[Token]:
         """Continues a text, or token ids, with a language model. Temperature 0 is greedy, and `top_k` 0 keeps all.
 
-        Without a `seed`, each call samples anew.
+        Without a `seed`, each call samples anew. An encoder-decoder reads the prompt or, like Whisper, `features`.
         """
         if self._training:
             self._training.refresh("main")
         if isinstance(prompt, str):
             prompt = self._language.encode(text_bytes("the prompt", prompt))
         options = _native.GenerationOptions()
+        if features is not None:
+            options.set_features(features)
         options.max_tokens = whole_number("max_tokens", max_tokens, 0, LARGEST_ID)
         options.temperature = real_number("temperature", temperature)
         options.top_k = whole_number("top_k", top_k, 0, LARGEST_ID)

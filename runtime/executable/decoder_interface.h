@@ -13,6 +13,11 @@ constexpr const char* kSkippedSetting = "skipped";    // How many of a run's fir
 // Only where a layer has a sliding window: the most tokens of any run, for which it needs room beside the window.
 constexpr const char* kChunkSetting = "chunk";
 
+// An encoder-decoder has a second entry point, which takes kTokenInput or these. Each of its outputs goes into the
+// state of that name, once for a request.
+constexpr const char* kFeaturesInput = "features";
+constexpr const char* kSourceSetting = "source";  // The length of the encoder's input, unless that is fixed.
+
 constexpr const char* kGenerationSidecar = "rlxc.generation";
 
 }  // namespace rlxc

@@ -12,14 +12,6 @@ namespace {
 constexpr size_t kTextRoom = 1024;
 constexpr int64_t kMostLogprobs = 20;
 
-void check_tokens(const Ints& tokens, std::string_view where, int64_t vocabulary) {
-  for (const int64_t token : tokens) {
-    if (token >= 0 && token < vocabulary) continue;
-    throw Error("the token {} in {} is outside the vocabulary of {}", token, where, vocabulary)
-        .fix("use ids from 0 to {}, from the model's own tokenizer", vocabulary - 1);
-  }
-}
-
 uint64_t seed_for(const GenerationOptions& options) {
   std::random_device entropy;
   return World::current().from_rank_zero(options.seed.value_or(std::uniform_int_distribution<uint64_t>()(entropy)));
@@ -45,14 +37,9 @@ Continuation::Continuation(const LanguageModel& model, Ints prompt, const Genera
       wants_logits_(options.wants_logits),
       is_plain_(rules_.empty() && !options.grammar && (options.min_p == 0 || options.temperature == 0)),
       stop_strings_(all_stop_strings(model, options)) {
-  if (tokens_.empty()) throw Error("the prompt has no tokens").fix("give at least one");
-  if (std::ssize(tokens_) > model.context) {
-    throw Error("the prompt has {} tokens, and the model's context holds {}", tokens_.size(), model.context)
-        .fix("shorten the prompt to at most {} tokens", model.context);
-  }
+  model.check_prompt(tokens_);
   if (options.max_tokens < 0) throw Error("cannot make {} tokens", options.max_tokens).fix("ask for 0 or more");
-  check_tokens(tokens_, "the prompt", model.vocabulary);
-  check_tokens(stop_tokens_, "the stop tokens", model.vocabulary);
+  model.check_tokens(stop_tokens_, "the stop tokens");
   if (!options.ignore_eos) stop_tokens_.insert(stop_tokens_.end(), model.stop_tokens.begin(), model.stop_tokens.end());
   if (options.max_tokens == 0) finish_ = Finish::Length;
   most_steps_ = std::clamp<int64_t>(max_tokens_, 1, model.context - prompt_size_ + 1);

@@ -17,6 +17,7 @@ struct GenerationOptions : Sampling {
   std::optional<int64_t> logprobs = {};         // Asks for each token's, and for those of this many of the likeliest.
   std::shared_ptr<const Grammar> grammar = {};  // That the text must fit.
   bool shows_special = false;                   // Whether special tokens, other than stop tokens, have text.
+  std::optional<Array> features = {};           // For an encoder that takes them. Then the prompt may be empty.
 };
 
 enum class Finish : uint8_t { None, Stop, Length, Context };

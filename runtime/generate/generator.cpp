@@ -22,8 +22,9 @@ constexpr int64_t kWeightsPerChunkByte = 16;
 
 Generator::Generator(const LanguageModel& model, Ints prompt, const GenerationOptions& options)
     : model_(model),
-      continuation_(model, prompt, options),
-      prompt_(std::move(prompt)),
+      source_(model, std::move(prompt), options.features),
+      continuation_(model, source_.prompt(), options),
+      prompt_(source_.prompt()),
       inputs_{{model.token_input, {DType::I64, {1, 1}, {}}}} {
   chunk_tokens_ = std::min({kMostChunkTokens, std::ssize(prompt_), model.most_tokens});
   const int64_t capacity = std::ssize(prompt_) + continuation_.most_steps() - 1, longest_chunk = chunk_tokens_;
@@ -38,6 +39,7 @@ Generator::Generator(const LanguageModel& model, Ints prompt, const GenerationOp
 int64_t Generator::cache_bytes(const LanguageModel& model, const Continuation& request) {
   const Executable& executable = model.model.executable();
   Bindings room = {{kCapacitySetting, request.prompt_size() + request.most_steps() - 1},
+                   {kSourceSetting, request.prompt_size()},
                    {kChunkSetting, std::min({kMostChunkTokens, request.prompt_size(), model.most_tokens})}};
   for (const Symbol& symbol : executable.symbols) room.emplace(symbol.name, symbol.range.min);
   int64_t bytes = 0;
@@ -49,17 +51,19 @@ int64_t Generator::cache_bytes(const LanguageModel& model, const Continuation& r
 void Generator::allocate(int64_t capacity) {
   const Model& model = model_.model;
   contexts_.clear();
-  Bindings room = {{kCapacitySetting, capacity}};
+  state_ = nullptr;
+  room_ = source_.extents();
+  room_[kCapacitySetting] = capacity;
   if (std::ranges::count(model.executable().symbols, kChunkSetting, &Symbol::name) > 0)
-    room[kChunkSetting] = chunk_tokens_;
-  const auto state = std::make_shared<const State>(model, room);
+    room_[kChunkSetting] = chunk_tokens_;
+  state_ = std::make_shared<const State>(model, room_);
   if (const auto& sampler = model.executable().sampler; sampler && continuation_.is_plain()) {
     const Sampler& on_host = continuation_.sampler();
     ending_ = {.method = on_host.method(), .gives_outputs = continuation_.reports_logits(), .checks_buffers = false};
     SamplerSettings settings = on_host.settings();
     SamplerChoice first{.random_state = on_host.random_state()};
-    const Region choice = state->region(sampler->choice, {});
-    model.device().write({state->region(sampler->settings, {}), choice},
+    const Region choice = state_->region(sampler->choice, {});
+    model.device().write({state_->region(sampler->settings, {}), choice},
                          {Blob::borrow(&settings, sizeof settings), Blob::borrow(&first, sizeof first)});
     // Ranks agree on each token before they go on, and a model in training may change between two steps.
     if (World::current().size == 1 && model.sources.empty()) {
@@ -67,8 +71,8 @@ void Generator::allocate(int64_t capacity) {
     }
   }
   for (size_t i = 0; i < (last_token_.empty() ? 1 : 2); ++i) {
-    Context& context = contexts_.emplace_back(model, state);
-    for (const auto& [name, value] : room) context.set(name, value);
+    Context& context = contexts_.emplace_back(model, state_);
+    for (const auto& [name, value] : room_) context.set(name, value);
   }
 }
 
@@ -124,6 +128,8 @@ void Generator::start_step() {
     position_ += inputs_.begin()->second.shape[1];
   };
   if (started_ == 0) {
+    source_.encode(state_, room_);
+    prompt_ = source_.prompt();
     for_chunks([&](bool is_last) {
       start({}, nullptr);
       if (!is_last) context.wait();
@@ -138,6 +144,7 @@ void Generator::start_step() {
 std::optional<NewToken> Generator::next() {
   if (finish() != Finish::None || has_failed_) {
     contexts_.clear();  // This waits for a step that was queued in vain.
+    state_ = nullptr;
     return {};
   }
   has_failed_ = true;  // If the step throws, there is no going on.

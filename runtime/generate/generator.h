@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/generate/continuation.h"
+#include "runtime/generate/source.h"
 #include "runtime/session/context.h"
 
 namespace rlxc {
@@ -19,6 +20,7 @@ class Generator {
 
   // The first step takes in the prompt. The last gives the stop token, if there was one.
   std::optional<NewToken> next();
+  const Ints& prompt() const { return prompt_; }  // Of an encoder-decoder, the tokens that its output started with.
   int64_t activation_bytes() const { return activation_bytes_; }  // It holds them beside its cache.
   Finish finish() const { return continuation_.finish(); }
 
@@ -32,8 +34,11 @@ class Generator {
   void start_step();
 
   const LanguageModel& model_;
+  Source source_;
   Continuation continuation_;
   Ints prompt_;
+  Bindings room_;
+  std::shared_ptr<const State> state_;
   Context::Ending ending_;
   std::vector<Context> contexts_;
   Context::Buffers last_token_;  // If steps are queued, where the device has it.

@@ -32,6 +32,14 @@ void read_generation(const Blob& sidecar, LanguageModel& model) try {
       model.stop_strings.push_back(each.text());
     }
   }
+  if (model.model.encoder) {
+    for (const JsonReader& choices : generation["start"].list()) {
+      model.start.push_back(choices.integers({0, model.vocabulary - 1}));
+      if (model.start.back().empty()) throw choices.malformed("at least one token");
+    }
+  } else {
+    generation["start"].expect(nullptr);
+  }
   model.rules = LogitRules(generation["rules"], model.stop_tokens, model.vocabulary);
   if (!generation["sampling"].absent()) model.sampling = read_sampling(generation["sampling"]);
 } catch (const Error& error) {
@@ -45,13 +53,20 @@ LanguageModel::LanguageModel(const Model& model) : model(model) {
   const std::optional<DecoderPorts> ports = find_decoder_ports(executable);
   if (!ports) {
     throw Error("the model is not a decoder with a cache, so it cannot generate")
-        .fix("give a GGUF file, a Hugging Face folder, a CK IR file, or a package that was made from one");
+        .fix(
+            "give a GGUF file, a Hugging Face folder, also one of ONNX files, CK IR, or a package that was made from "
+            "one");
   }
   token_input = executable.values[ports->tokens].name;
   logits_output = ports->logits;
   context = ports->context;
   most_tokens = executable.values[ports->tokens].type.shape[1].range().max;
   vocabulary = ports->vocabulary;
+  if (model.encoder) {
+    const Executable& encoder = model.encoder->executable();
+    takes_features =
+        std::ranges::any_of(encoder.inputs, [&](int id) { return encoder.values[id].name == kFeaturesInput; });
+  }
   FileWatch files;
   for (const auto& [name, bytes] : model.sidecars) files.add(bytes);
   files.check();
@@ -73,6 +88,28 @@ LanguageModel::LanguageModel(const Model& model) : model(model) {
 const Tokenizer& LanguageModel::require_tokenizer() const {
   if (!tokenizer_) throw Error(no_tokenizer_.value());
   return *tokenizer_;
+}
+
+// Beside features, a prompt is how the output starts, to which a tokenizer's template would add an end.
+Ints LanguageModel::encode(std::string_view text) const {
+  return takes_features ? require_tokenizer().encode_bare(text, true) : require_tokenizer().encode(text);
+}
+
+void LanguageModel::check_tokens(const Ints& tokens, std::string_view where) const {
+  for (const int64_t token : tokens) {
+    if (token >= 0 && token < vocabulary) continue;
+    throw Error("the token {} in {} is outside the vocabulary of {}", token, where, vocabulary)
+        .fix("use ids from 0 to {}, from the model's own tokenizer", vocabulary - 1);
+  }
+}
+
+void LanguageModel::check_prompt(const Ints& tokens) const {
+  if (tokens.empty()) throw Error("the prompt has no tokens").fix("give at least one");
+  if (std::ssize(tokens) > context) {
+    throw Error("the prompt has {} tokens, and the model's context holds {}", tokens.size(), context)
+        .fix("shorten the prompt to at most {} tokens", context);
+  }
+  check_tokens(tokens, "the prompt");
 }
 
 const SortedTokens& LanguageModel::sorted_tokens() const {

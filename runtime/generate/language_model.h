@@ -16,7 +16,9 @@ class LanguageModel {
   // Null if there is none, or none that rlxc implements. Then `require_tokenizer` says why.
   const Tokenizer* tokenizer() const { return tokenizer_ ? &*tokenizer_ : nullptr; }
   const Tokenizer& require_tokenizer() const;
-  Ints encode(std::string_view text) const { return require_tokenizer().encode(text); }
+  Ints encode(std::string_view text) const;
+  void check_tokens(const Ints& tokens, std::string_view where) const;
+  void check_prompt(const Ints& tokens) const;
   const SortedTokens& sorted_tokens() const;
 
   const Model& model;
@@ -25,6 +27,8 @@ class LanguageModel {
   int64_t vocabulary = 0, context = 0;
   int64_t most_tokens = 0;  // In one run.
   Ints stop_tokens;
+  bool takes_features = false;  // Whether it has an encoder that does.
+  std::vector<Ints> start;      // Of an encoder-decoder's output: for each position, the tokens to choose from.
   LogitRules rules;
   std::vector<std::string> stop_strings;
   std::optional<Sampling> sampling;  // That the model suggests.

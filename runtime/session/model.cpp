@@ -13,7 +13,7 @@ namespace {
 
 using Storage = Executable::Storage;
 
-constexpr std::string_view kBackwardPrefix = "rlxc.backward.";
+constexpr std::string_view kBackwardPrefix = "rlxc.backward.", kEncoderPrefix = "rlxc.encoder.";
 constexpr int64_t kInitBatchBytes = int64_t{32} << 20;
 constexpr double kFlopsPerByte = 16;  // About what a GPU computes in the time that it takes to move one.
 
@@ -67,8 +67,8 @@ Arrays weights_for(const Executable& executable, const Package& package) {
   return weights;
 }
 
-// It shares the tensors of the executable that it stands in for.
-std::optional<Model> load_alternative(const Package& package, const Device& device, const std::string& id) {
+// An alternative or an encoder, which shares the tensors of the main executable.
+std::optional<Model> load_sidecar(const Package& package, const Device& device, const std::string& id) {
   const SidecarEntry* sidecar = package.sidecars.find(id);
   if (!sidecar) return {};
   const Executable executable = Model::read_executable(package, *sidecar);
@@ -115,6 +115,7 @@ void Model::watch_constants() {
 }
 
 void Model::copy_weights() {
+  if (encoder) encoder->copy_weights();
   files_.during([&] {
     for (size_t id = 0; device_->is_host() && id < constants_.size(); ++id) {
       const std::shared_ptr<Allocation>& memory = constants_[id].memory;
@@ -201,7 +202,10 @@ void Model::place_constants(const Arrays& weights, const std::vector<int>& ids) 
 }
 
 std::string Model::sidecar_id(std::string_view target, std::string_view arch, std::string_view entry) {
-  return fmt::format("{}{}.{}", entry == kMainEntry ? kSidecarPrefix : kBackwardPrefix, target, arch);
+  const std::string_view prefix = entry == kMainEntry      ? kSidecarPrefix
+                                  : entry == kEncoderEntry ? kEncoderPrefix
+                                                           : kBackwardPrefix;
+  return fmt::format("{}{}.{}", prefix, target, arch);
 }
 
 Executable Model::read_executable(const Package& package, const SidecarEntry& sidecar) {
@@ -228,7 +232,7 @@ std::string Model::alternative_id(std::string_view target, std::string_view arch
 
 bool Model::is_executable(const SidecarEntry& sidecar) {
   return sidecar.name.starts_with(kAlternativePrefix) || sidecar.name.starts_with(kSidecarPrefix) ||
-         sidecar.name.starts_with(kBackwardPrefix);
+         sidecar.name.starts_with(kBackwardPrefix) || sidecar.name.starts_with(kEncoderPrefix);
 }
 
 bool Model::has_backward(const Package& package) {
@@ -271,10 +275,13 @@ Model Model::from_package(const Package& package, const Device& device, std::str
     const Arrays weights = weights_for(executable, package);
     Model model(std::move(executable), weights, device);
     if (has_backward(package)) model.sources = weights;
+    if (std::optional<Model> encoder =
+            load_sidecar(package, device, sidecar_id(device.target(), candidate, kEncoderEntry)))
+      model.encoder = std::make_unique<Model>(std::move(*encoder));
     const auto is_alternative = [](const SidecarEntry& other) { return other.name.starts_with(kAlternativePrefix); };
     if (std::ranges::any_of(package.sidecars, is_alternative)) {
       model.make_alternative = [package, &device, candidate](const Dropped& dropped) {
-        return load_alternative(package, device, alternative_id(device.target(), candidate, dropped));
+        return load_sidecar(package, device, alternative_id(device.target(), candidate, dropped));
       };
     }
     for (const SidecarEntry& other : package.sidecars) {

@@ -12,7 +12,7 @@
 namespace rlxc {
 
 // Each entry point of a model is an executable of its own. They share the weights.
-constexpr std::string_view kMainEntry = "main", kBackwardEntry = "backward";
+constexpr std::string_view kMainEntry = "main", kBackwardEntry = "backward", kEncoderEntry = "encoder";
 
 // An executable with its weights, loaded on a device, after `init`. Runs do not change it, so threads may share it.
 class Model {
@@ -38,6 +38,7 @@ class Model {
 
   Blobs sidecars;  // What travels with it, such as its tokenizer.
   Arrays sources;  // The weights that it was made from. Only a model with a `backward` entry point keeps them.
+  std::unique_ptr<Model> encoder;  // That entry point, which an encoder-decoder has. See decoder_interface.h.
 
   Arrays defaults;  // For those of its executable's inputs that a caller may leave out.
   Arrays with_defaults(Arrays inputs) const;

@@ -15,15 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Generation read_generation(const fs::path& folder, const JsonReader& config) {
-  const JsonReader own = read_if_present(folder / "generation_config.json");
-  Generation generation{read_token_ids(own["eos_token_id"])};
-  if (generation.stop_tokens.empty()) generation.stop_tokens = read_token_ids(config["eos_token_id"]);
-  if (generation.stop_tokens.empty()) generation.stop_tokens = read_token_ids(config["text_config"]["eos_token_id"]);
-  generation.read(own.absent() ? config : own);
-  return generation;
-}
-
 Description describe_with_settings(const JsonReader& settings, const std::string& tensors, bool keeps_fp8) {
   Description model;
   const Quantization quantization = read_quantization(settings["quantization_config"], keeps_fp8);
@@ -49,7 +40,7 @@ Description describe_tensors(const std::string& path, bool keeps_fp8) {
   Description model = config.absent() ? Description{.checkpoint = read_safetensors(path)}
                                       : describe_with_settings(config, path, keeps_fp8);
   model.sidecars = read_folder_tokenizer(folder, config);
-  model.sidecars[kGenerationSidecar] = read_generation(folder, config).sidecar();
+  model.sidecars[kGenerationSidecar] = Generation::of_folder(folder, config).sidecar();
   return model;
 }
 

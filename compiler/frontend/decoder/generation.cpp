@@ -1,6 +1,18 @@
 #include "compiler/frontend/decoder/generation.h"
 
+#include "compiler/frontend/decoder/config.h"
+#include "compiler/frontend/decoder/tokenizer_files.h"
+
 namespace rlxc::decoder {
+
+Generation Generation::of_folder(const std::filesystem::path& folder, const JsonReader& config) {
+  const JsonReader own = read_if_present(folder / "generation_config.json");
+  Generation generation{read_token_ids(own["eos_token_id"])};
+  if (generation.stop_tokens.empty()) generation.stop_tokens = read_token_ids(config["eos_token_id"]);
+  if (generation.stop_tokens.empty()) generation.stop_tokens = read_token_ids(config["text_config"]["eos_token_id"]);
+  generation.read(own.absent() ? config : own);
+  return generation;
+}
 
 // Its other keys concern speed, the form of the results, beams or lengths, or are unknown to transformers too.
 void Generation::read(const JsonReader& generation_config) {
@@ -22,10 +34,11 @@ void Generation::read(const JsonReader& generation_config) {
   }
 }
 
-// Only rules need version 2, so that a runtime which would ignore them refuses the model.
+// Only rules and start tokens need version 2, so that a runtime which would ignore them refuses the model.
 Blob Generation::sidecar() const {
-  nlohmann::ordered_json whole = {{"version", rules.empty() ? 1 : 2}, {"stop_tokens", stop_tokens}};
+  nlohmann::ordered_json whole = {{"version", rules.empty() && start.empty() ? 1 : 2}, {"stop_tokens", stop_tokens}};
   if (!rules.empty()) whole["rules"] = rules;
+  if (!start.empty()) whole["start"] = start;
   if (!sampling.empty()) whole["sampling"] = sampling;
   return Blob::copy(whole.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }

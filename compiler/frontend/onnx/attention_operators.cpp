@@ -218,7 +218,12 @@ Results group_query_attention(Call& c) {
   Heads heads = c.has(1)
                     ? Heads{split_heads(c, c[0], count), split_heads(c, c[1], shared), split_heads(c, c[2], shared)}
                     : split_projections(c, c[0], {size * count, size * shared, size * shared}, count, shared);
-  const Tensor lengths = per_batch(c[5]) + 1, past = maximum(lengths + (0 - tokens), like(lengths, 0));
+  // If the past is known to fill its cache, the new keys simply follow it.
+  const bool appends = c.has(3) && c.folder.elements(c[5]) == ShapeFolder::Elements{c[3].shape()[2] + tokens - 1} &&
+                       c.dim(6) == c[3].shape()[2] + tokens;
+  const Tensor lengths = per_batch(c[5]) + 1;
+  const Tensor past =
+      appends ? with_rank(extent(c.graph, c[3].shape()[2]), 4) : maximum(lengths + (0 - tokens), like(lengths, 0));
   const Tensor positions = past + heads.query_positions();
   const bool is_interleaved = c.integer("rotary_interleaved", 0) != 0;
   if (c.integer("do_rotary", 0)) {
@@ -228,12 +233,16 @@ Results group_query_attention(Call& c) {
     }
   }
   const Dim capacity = c.has(3) ? max(c.dim(6), c[3].shape()[2]) : c.dim(6);
-  c.checked_positions(lengths, capacity + 1);
-  heads.keys = extend_cache(c.optional(3), heads.keys, past, capacity);
-  heads.values = extend_cache(c.optional(4), heads.values, past, capacity);
+  if (appends) {
+    heads.prepend(c[3], c[4]);
+  } else {
+    c.checked_positions(lengths, capacity + 1);
+    heads.keys = extend_cache(c.optional(3), heads.keys, past, capacity);
+    heads.values = extend_cache(c.optional(4), heads.values, past, capacity);
+  }
   const Tensor keys = heads.key_positions();
   if (c.has(10)) heads.add(pad_axis(with_rank(c[10], 4), 3, 0, capacity));
-  heads.hide((positions < keys) | ~(keys < lengths));
+  heads.hide(appends ? positions < keys : (positions < keys) | ~(keys < lengths));
   if (const int64_t window = c.integer("local_window_size", -1); window >= 0) {
     heads.hide(~(positions - keys < number(keys, window)));
   }

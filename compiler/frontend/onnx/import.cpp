@@ -112,13 +112,16 @@ class Importer {
         is_trained_(file.is_trained) {}
 
   // The inputs that are `overridden` follow the others, and take the place of their initializers.
-  void run(std::span<const std::string> overridden, const std::function<Dim(const std::string&)>& symbol) {
+  // Those that are `given` become no inputs of the graph.
+  void run(std::span<const std::string> overridden, const std::function<Dim(const std::string&)>& symbol,
+           const std::map<std::string, Tensor>& given = {}) {
     const GraphProto& main = model_.graph;
     graph_.adapt_operands = std::bind_front(&Presumer::adapt_operands, &presumer_);
     for (const std::string_view name : {kRunSetting, kEntropySetting})
       graph_.setting(std::string(name));  // In no loop.
     Scope scope{.opset = checked_opset(model_.opset.value_or(0))};
     load_initializers(main, scope);
+    for (const auto& [name, x] : given) scope.values[name] = {x};
     for (const ValueInfo& input : main.inputs) {
       if (scope.values.contains(input.name)) continue;
       scope.values[input.name] = declare_input(input, symbol);
@@ -529,6 +532,23 @@ Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ra
   onnx::find_defaults(*shared);
   onnx::find_own_names(*shared);
   return onnx::ModelImport(shared, {}).run();
+}
+
+std::vector<Graph::Output> inline_onnx(Graph& graph, const Blob& file, const std::string& path,
+                                       const std::map<std::string, Tensor>& inputs) {
+  onnx::ModelFile model{onnx::parse_model(file.view()), {file, path}, {}, {}, false};
+  onnx::check_operators(model.model, model.model.graph, {});
+  const Graph before = graph;
+  const Dropped none;
+  for (std::set<std::string> rank_branches;; graph = before) try {
+      graph.outputs.clear();
+      onnx::Presumer presumer(graph, none, rank_branches);
+      onnx::Importer(model, graph, presumer).run({}, {}, inputs);
+      for (Requirement& fact : graph.requirements) fact.presumption.reset();
+      return std::exchange(graph.outputs, before.outputs);
+    } catch (const onnx::Presumer::Restart&) {
+      continue;
+    }
 }
 
 }  // namespace rlxc

@@ -13,4 +13,9 @@ using DimRanges = std::map<std::string, Range>;
 Graph import_onnx(const Blob& file, const std::string& path, const DimRanges& ranges,
                   std::span<const custom::Definition> kernels = {}, bool is_trained = false);
 
+// Adds a model to a graph, with these values for its inputs, and returns its outputs. It has no alternatives, so what
+// it presumes is required.
+std::vector<Graph::Output> inline_onnx(Graph& graph, const Blob& file, const std::string& path,
+                                       const std::map<std::string, Tensor>& inputs);
+
 }  // namespace rlxc

@@ -49,16 +49,18 @@ Tensor transform_filters(Tensor filters, int64_t size) {
 
 }  // namespace
 
-Graph use_winograd(const Graph& graph) {
-  return rewrite(graph, [](Tensor y) -> Tensor {
+Graph use_winograd(const Graph& graph, bool has_bf16) {
+  return rewrite(graph, [=](Tensor y) -> Tensor {
     const int64_t size = tile_size(y);
-    if (size == 0) return {};
+    if (size == 0 || (has_bf16 && size == 2)) return {};
     const WindowAttrs& window = y.attributes().window();
     const Tensor tiles =
         to_tiles(y.input(0), {.shape = tiles_of(window.shape, size), .starts = window.starts, .size = size});
     const Tensor rows =
         reshape(tiles, {tiles.shape().slice(0, 3).elements(), (size + 2) * (size + 2), tiles.shape()[-1]});
-    const Tensor products = move_axis(matmul(move_axis(rows, 1, 0), transform_filters(y.input(1), size)), 0, 1);
+    // The transforms would magnify any rounding of the operands.
+    const Tensor transformed = transform_filters(y.input(1), size);
+    const Tensor products = move_axis(matmul(move_axis(rows, 1, 0), transformed, {.is_exact = true}), 0, 1);
     // Models store their filters in this order, so the transposes cancel and no copy is made.
     const Dim inputs = y.input(1).shape()[1] / kTaps, outputs = y.input(1).shape()[2];
     const Tensor filters = transpose(reshape(y.input(1), {1, kTaps, inputs, outputs}), {0, 3, 2, 1});

@@ -32,17 +32,6 @@ Tensor narrow_product(Tensor y, DType half) {
   return b.dtype() == half && can_narrow(y.input(0)) ? with_narrow_operands(product, half) : product;
 }
 
-// Its result is a weighted mean of the values, and so fits their type.
-Tensor narrow_attention(Tensor y, DType half) {
-  std::vector<Tensor> inputs = y.inputs();
-  const std::span operands = std::span(inputs).first(kMask);
-  if (!std::ranges::all_of(operands, can_narrow)) return {};
-  if (y.attrs<AttentionAttrs>().has_mask && y.input(kMask).dtype() != DType::F32) return {};
-  for (Tensor& operand : operands) operand = narrowed(operand, half);
-  y.graph->source = y.node().source;
-  return cast(with_inputs(y, inputs), DType::F32);
-}
-
 }  // namespace
 
 Tensor with_narrow_operands(Tensor product, DType half) {
@@ -54,6 +43,17 @@ Tensor with_narrow_operands(Tensor product, DType half) {
   (product.is(Conv) ? attributes.as<ConvAttrs>().is_wide : attributes.as<MatMulAttrs>().is_wide) = true;
   product.graph->source = product.node().source;
   return make(product.node().op, inputs, attributes);
+}
+
+// Its result is a weighted mean of the values, and so fits their type.
+Tensor narrow_attention(Tensor y, DType half) {
+  std::vector<Tensor> inputs = y.inputs();
+  const std::span operands = std::span(inputs).first(kMask);
+  if (!std::ranges::all_of(operands, can_narrow)) return {};
+  if (y.attrs<AttentionAttrs>().has_mask && y.input(kMask).dtype() != DType::F32) return {};
+  for (Tensor& operand : operands) operand = narrowed(operand, half);
+  y.graph->source = y.node().source;
+  return cast(with_inputs(y, inputs), DType::F32);
 }
 
 Graph narrow_activations(const Graph& graph, DType half) {

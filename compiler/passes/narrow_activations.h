@@ -10,5 +10,7 @@ Graph narrow_activations(const Graph& graph, DType half);
 
 // The same matmul or convolution of f32, from operands that are rounded to `half`.
 Tensor with_narrow_operands(Tensor product, DType half);
+// The same attention of f32 from such operands, if the kernels that make them can round them too.
+Tensor narrow_attention(Tensor y, DType half);
 
 }  // namespace rlxc

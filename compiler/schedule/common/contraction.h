@@ -21,6 +21,7 @@ class Contraction {
     if (is_routed(node)) experts = node.attrs<MatMulAttrs>().experts;
     n = experts > 0 ? result[-1] : weights[-1];
     if (const Panels* panels = std::get_if<Panels>(&graph[node.inputs[1]].layout)) depth = panels->depth;
+    has_constant_weights = graph[node.inputs[1]].is_constant;
     weight_padding_ = Shape::filled(std::max(weights.rank() - 2 - batch.rank(), 0), 0);
   }
 
@@ -54,6 +55,7 @@ class Contraction {
   Dim channels, n;
   int64_t experts = 0;
   int64_t depth = 1;  // Of the weights' panels.
+  bool has_constant_weights;
 
   // With experts, the rows that one workgroup takes, which then stand for M. See routed_rows.h.
   struct Block {

@@ -1,8 +1,7 @@
 #include "compiler/schedule/simd/attention_lanes.h"
 
 #include <algorithm>
-
-#include "compiler/schedule/simd/tile.h"
+#include <numeric>
 
 namespace rlxc {
 namespace {
@@ -29,6 +28,19 @@ int mask_gathers(const GroupWriter& like, Held along) {
   return w.count_gathers(scores, along == Held::Queries ? -2 : -1, [&](const Index& index) { w.input(kMask, index); });
 }
 
+bool multiplies_pairs(const GroupWriter& w) {
+  return w.target.has_bf16_dot && w.input_node(kQueries).type.dtype == DType::BF16 &&
+         w.input_shape(kKeys)[-1] % 2 == 0 && w.input_shape(kValues)[-1] % 2 == 0;
+}
+
+// The upper halves of two floats, as one word.
+Value join_halves(Value low, Value high) {
+  return bitcast(bitcast(low, DType::U32) >> 16 | (bitcast(high, DType::U32) & 0xffff0000), DType::I32);
+}
+
+// Adds half of a bf16's last digit, so that the upper half is the nearest one.
+Value for_rounding(Value x) { return fma(bitcast(bitcast(x, DType::U32) & 0xff800000, DType::F32), 0x1p-8, x); }
+
 }  // namespace
 
 AttentionLanes::AttentionLanes(GroupWriter& w, const AttentionSchedule& schedule, Held held)
@@ -39,6 +51,7 @@ AttentionLanes::AttentionLanes(GroupWriter& w, const AttentionSchedule& schedule
       block_(int64_t{tile_.vectors} * w.target.lanes),
       unroll_(schedule.unroll),
       lanes_(w.target.lanes),
+      has_pairs_(multiplies_pairs(w)),
       tokens_(w.input_shape(held == Held::Queries ? kQueries : kKeys)[-2]),
       head_(w.shape().drop_back(2).unflatten(w.group(1, w.shape().drop_back(2).elements()))),
       first_held_(w.group(0, ceil_div(tokens_, block_)) * block_),
@@ -92,15 +105,19 @@ void AttentionLanes::transpose_squares(const Buffer& buffer, int64_t rows) {
 
 // Spare lanes repeat the last token.
 Buffer AttentionLanes::hold(size_t input) {
-  const Buffer held = with_rows("held", features(input));
+  const Buffer held = with_rows("held", words(input));
   const Dim existing = held_ == Held::Keys ? max(band_.keys(), 1) : tokens_;
   w_.for_range(block_, [&](const Dim& lane) {
     const Dim token = w_.bounded(w_.clamped(first_held_ + lane, existing), tokens_);
-    w_.for_lanes(features(input), lanes_, [&](const Dim& feature) {
-      w_.store(held, in_square(lane, feature), w_.input(input, head_.append({token, feature})));
+    // Words cannot be masked.
+    const int lanes = has_pairs_ ? static_cast<int>(std::gcd(words(input), lanes_)) : lanes_;
+    w_.for_lanes(words(input), lanes, [&](const Dim& word) {
+      const Value x = has_pairs_ ? w_.input_words(input, head_.append({token, word * 2}), -1)
+                                 : w_.input(input, head_.append({token, word}));
+      w_.store(held, in_square(lane, word), bitcast(x, DType::F32));
     });
   });
-  transpose_squares(held, features(input));
+  transpose_squares(held, words(input));
   return held;
 }
 
@@ -162,20 +179,32 @@ Value AttentionLanes::stage_mask(const std::function<Value(int)>& row_max) {
   return reduce_lanes(cast(matters, DType::I32), [](Value a, Value b) { return a | b; }) > 0;
 }
 
+Index AttentionLanes::passing_index(const Dim& offset, const Dim& feature) {
+  return head_.append({held_ == Held::Queries ? key_rows_(start_ + offset) : token(offset), feature});
+}
+
 // Widening a scalar at a time would cost more than its products, so 16-bit rows are widened first.
 AttentionLanes::Reader AttentionLanes::reader(size_t input) {
-  Reader in_place = [=, this](const Dim& offset, const Dim& feature) {
-    return w_.input(input,
-                    head_.append({held_ == Held::Queries ? key_rows_(start_ + offset) : token(offset), feature}));
+  const auto in_place = [=, this](const Dim& offset, const Dim& feature) {
+    return w_.input(input, passing_index(offset, feature));
   };
-  if (!is_half(w_.input_node(input).type.dtype)) return in_place;
+  if (has_pairs_ || !is_half(w_.input_node(input).type.dtype)) return {input, in_place};
   const int64_t size = features(input);
   const Buffer widened = w_.k.shared("widened", DType::F32, step_ * size);
   w_.for_range(count_, [&](const Dim& offset) {
     w_.for_lanes(size, lanes_,
                  [&](const Dim& feature) { w_.store(widened, offset * size + feature, in_place(offset, feature)); });
   });
-  return [=, this](const Dim& offset, const Dim& feature) { return w_.load(widened, offset * size + feature); };
+  return {input,
+          [=, this](const Dim& offset, const Dim& feature) { return w_.load(widened, offset * size + feature); }};
+}
+
+void AttentionLanes::add_product(const Tile& tile, const std::function<Value(int)>& scalar_at, const Buffer& vectors,
+                                 const Dim& row) {
+  const auto vector_at = [&](int vector) {
+    return bitcast(get(vectors, row, vector), has_pairs_ ? DType::I32 : DType::F32);
+  };
+  tile.add_product(scalar_at, vector_at, has_pairs_ ? std::optional(DType::BF16) : std::nullopt);
 }
 
 void AttentionLanes::find_dots(const Reader& passing, const Buffer& held, size_t input,
@@ -186,9 +215,12 @@ void AttentionLanes::find_dots(const Reader& passing, const Buffer& held, size_t
       std::vector<Dim> offsets(tile_.rows);
       for (int row = 0; row < tile_.rows; ++row) offsets[row] = w_.clamped(first + row, count_);
       const Tile tile(w_, tile_, [&](int, int) { return w_.number(0); });
-      w_.for_unrolled(features(input), unroll_, [&](const Dim& feature) {
-        tile.add_product([&](int row) { return passing(offsets[row], feature); },
-                         [&](int vector) { return get(held, feature, vector); });
+      w_.for_unrolled(words(input), unroll_, [&](const Dim& word) {
+        const auto scalar = [&](int row) {
+          return has_pairs_ ? w_.input_words(passing.input, passing_index(offsets[row], word * 2), -1)
+                            : passing.element(offsets[row], word);
+        };
+        add_product(tile, scalar, held, word);
       });
       tile.for_accumulators(
           [&](int row, int vector) { take(first + row, vector, tile.accumulator(row, vector).get()); });
@@ -215,8 +247,38 @@ void AttentionLanes::find_scores(const Reader& passing, const Buffer& held, cons
   });
 }
 
+// A last token that has no partner gets zeros for one.
+AttentionLanes::Reader AttentionLanes::in_token_pairs(const Reader& passing, size_t input) {
+  const int64_t size = features(input);
+  const Buffer pairs = w_.k.shared("pairs", DType::I32, (step_ + 1) / 2 * size);
+  w_.for_range(ceil_div(count_, 2), [&](const Dim& pair) {
+    const Dim partner = w_.clamped(pair * 2 + 1, count_);
+    const Value bits = select(w_.below(pair * 2 + 1, count_), w_.k.constant(DType::I32, -1), 0);
+    w_.for_lanes(size, lanes_, [&](const Dim& feature) {
+      const Value low = passing.element(pair * 2, feature), high = passing.element(partner, feature);
+      w_.store(pairs, pair * size + feature, join_halves(low, bitcast(high, DType::I32) & bits));
+    });
+  });
+  return {input, [=, this](const Dim& pair, const Dim& feature) { return w_.load(pairs, pair * size + feature); }};
+}
+
+Buffer AttentionLanes::in_token_pairs(const Buffer& weights) {
+  const Buffer pairs = with_rows("weights", (step_ + 1) / 2);
+  w_.k.when(w_.below(0, count_ % 2), [&] {
+    for (int vector = 0; vector < tile_.vectors; ++vector) put(weights, count_, vector, 0.0);
+  });
+  for_vectors(ceil_div(count_, 2), [&](const Dim& pair, int vector) {
+    const Value low = for_rounding(get(weights, pair * 2, vector)),
+                high = for_rounding(get(weights, pair * 2 + 1, vector));
+    put(pairs, pair, vector, bitcast(join_halves(low, high), DType::F32));
+  });
+  return pairs;
+}
+
 void AttentionLanes::add_weighted(const Reader& passing, size_t input, const Buffer& weights, const Buffer& sums,
                                   const std::vector<Value>& shrink) {
+  const Reader tokens = has_pairs_ ? in_token_pairs(passing, input) : passing;
+  const Buffer factors = has_pairs_ ? in_token_pairs(weights) : weights;
   w_.with_lanes(lanes_, [&](const Dim&) {
     w_.for_range(ceil_div(features(input), tile_.rows), [&](const Dim& position) {
       const Dim first = position * tile_.rows;
@@ -224,9 +286,10 @@ void AttentionLanes::add_weighted(const Reader& passing, size_t input, const Buf
         const Value sum = get(sums, first + row, vector);
         return shrink.empty() ? sum : sum * shrink[vector];
       });
-      w_.for_unrolled(count_, unroll_, [&](const Dim& offset) {
-        tile.add_product([&](int row) { return passing(offset, w_.clamped(first + row, features(input))); },
-                         [&](int vector) { return get(weights, offset, vector); });
+      w_.for_unrolled(has_pairs_ ? ceil_div(count_, 2) : count_, unroll_, [&](const Dim& offset) {
+        add_product(
+            tile, [&](int row) { return tokens.element(offset, w_.clamped(first + row, features(input))); }, factors,
+            offset);
       });
       tile.for_accumulators(
           [&](int row, int vector) { put(sums, first + row, vector, tile.accumulator(row, vector)); });

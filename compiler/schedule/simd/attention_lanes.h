@@ -2,19 +2,23 @@
 
 // What attention and its backward pass share on a CPU. A group holds a block of one head's queries, or keys, one in
 // each lane, and the other tokens pass by a few at a time. So no step sums across lanes, and what passes is read where
-// it lies, as scalars.
+// it lies, as scalars. Where a CPU multiplies pairs of bf16, a word takes the place of a float: two features for the
+// scores, and two tokens for the weighted sums.
 
 #include <cmath>
 
 #include "compiler/schedule/common/attention.h"
 #include "compiler/schedule/common/attention_band.h"
-#include "compiler/schedule/simd/simd.h"
+#include "compiler/schedule/simd/tile.h"
 
 namespace rlxc {
 
 class AttentionLanes {
  public:
-  using Reader = std::function<Value(const Dim& offset, const Dim& feature)>;  // Of a token in this step.
+  struct Reader {
+    size_t input;
+    std::function<Value(const Dim& offset, const Dim& feature)> element;  // Of a token in this step.
+  };
   using Row = std::function<void(const Dim& row, int vector)>;
 
   AttentionLanes(GroupWriter& w, const AttentionSchedule& schedule, Held held);
@@ -56,6 +60,11 @@ class AttentionLanes {
 
  private:
   int64_t features(size_t input) const { return w_.input_shape(input)[-1].offset(); }
+  int64_t words(size_t input) const { return features(input) / (has_pairs_ ? 2 : 1); }
+  Index passing_index(const Dim& offset, const Dim& feature);
+  Reader in_token_pairs(const Reader& passing, size_t input);
+  Buffer in_token_pairs(const Buffer& weights);
+  void add_product(const Tile& tile, const std::function<Value(int)>& scalar_at, const Buffer& vectors, const Dim& row);
   Buffer with_rows(const std::string& name, int64_t rows);
   Dim in_square(const Dim& lane, const Dim& row) const;
   void transpose_squares(const Buffer& buffer, int64_t rows);
@@ -67,6 +76,7 @@ class AttentionLanes {
   TileShape tile_;
   int64_t step_, block_;
   int unroll_, lanes_;
+  bool has_pairs_;
   Dim tokens_;  // Of the kind that is held.
   Index head_;
   Dim first_held_;

@@ -45,13 +45,14 @@ class MatmulTemplate {
         staged_(w_.k.shared("tile", w_.dtype(), tile_size_ * (passes_ == 1 ? 1 : schedule.row_tiles))) {}
 
   Scheduled build() {
-    batch_ = sizes_.batch.unflatten(w_.group(2, sizes_.batch.elements()));
+    batch_ = sizes_.batch.unflatten(w_.group(schedule_.shares_rows ? 1 : 2, sizes_.batch.elements()));
     take_block(w_, sizes_, schedule_.tile.rows == 1 ? 1 : schedule_.tile.rows * schedule_.row_tiles);
     const Dim rows = schedule_.tile.rows == 1 ? 1 : sizes_.m();
     const EvenSplit tiles{rows, ceil_div(rows, schedule_.tile.rows)};
-    const EvenSplit blocks{tiles.parts, ceil_div(tiles.parts, schedule_.row_tiles)};
+    const int halves = schedule_.shares_rows ? 2 : 1;
+    const EvenSplit blocks{tiles.parts, ceil_div(tiles.parts, int64_t{schedule_.row_tiles} * halves) * halves};
     const Dim column_tiles = ceil_div(sizes_.n, width_);
-    const Dim block = w_.group(1, blocks.parts);
+    const Dim block = w_.group(schedule_.shares_rows ? 2 : 1, blocks.parts);
     const Dim first_column = w_.group(0, ceil_div(column_tiles, schedule_.column_tiles)) * schedule_.column_tiles;
     const Dim first_tile = opaque(blocks.start(block), tiles.parts);
 

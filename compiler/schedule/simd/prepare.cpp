@@ -1,6 +1,7 @@
 #include "compiler/graph/build.h"
 #include "compiler/graph/composites.h"
 #include "compiler/passes/fast_convolution.h"
+#include "compiler/passes/merge_projections.h"
 #include "compiler/passes/narrow_activations.h"
 #include "compiler/passes/pair_integers.h"
 #include "compiler/passes/swap_products.h"
@@ -73,6 +74,7 @@ bool should_narrow(Tensor product, Precision precision) {
 Graph prepare_for_simd(const Graph& graph, Precision precision) {
   return rewrite(graph, [&](Tensor y) -> Tensor {
     if (y.is(OpKind::Dequantize)) return decompose(y);
+    if (y.is(OpKind::Attention) && precision == Precision::BF16) return narrow_attention(y, DType::BF16);
     if (!y.is(OpKind::Conv) && !y.is(OpKind::MatMul)) return {};
     if (should_narrow(y, precision)) y = with_narrow_operands(y, DType::BF16);
     if (y.is(OpKind::Conv)) return prepare_convolution(y);
@@ -86,12 +88,11 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
 }  // namespace
 
 std::vector<Pass> simd_passes(Precision precision) {
-  std::vector<Pass> passes = {{"swap-products", swap_products},
-                              {"pair-integers", pair_integers},
-                              {"prepare", [=](const Graph& graph) { return prepare_for_simd(graph, precision); }}};
-  // Its transforms would magnify the rounding to bf16.
-  if (precision != Precision::BF16) passes.insert(passes.begin() + 1, {"winograd", use_winograd});
-  return passes;
+  return {{"merge-projections", merge_projections},
+          {"swap-products", swap_products},
+          {"winograd", [=](const Graph& graph) { return use_winograd(graph, precision == Precision::BF16); }},
+          {"pair-integers", pair_integers},
+          {"prepare", [=](const Graph& graph) { return prepare_for_simd(graph, precision); }}};
 }
 
 }  // namespace rlxc

@@ -73,6 +73,9 @@ MatmulSchedule choose_matmul(const Contraction& sizes, bool splits_words, const 
     // Every column reads a block's inputs again, and long rows would not stay in the next cache.
     if (schedule.pass_channels > 0 && k.offset() > 2 * schedule.pass_channels) schedule.row_tiles /= 2;
   }
+  // Activations that another core made are slower to get than weights, which both can fetch ahead.
+  schedule.shares_rows = sizes.experts == 0 && proves_at_most(k * sizes.n, (k + sizes.n) * (2 * sizes.fewest_rows())) &&
+                         sizes.has_constant_weights;
   schedule.row_tiles = knobs.pick("row_tiles", schedule.row_tiles, {4, 12, 24, 48});
   schedule.column_tiles = knobs.pick("column_tiles", schedule.column_tiles, {4});
   schedule.prefetches = knobs.pick("prefetches", 1, {0});

@@ -27,6 +27,8 @@ struct MatmulSchedule {
   int row_tiles = 1, column_tiles = 1;  // For each group.
   bool rows_outside = false;            // Whether a group reuses a row tile across columns, or the reverse.
   int64_t pass_channels = 0;  // If set, all of a group's tiles take this many of one tap's channels before any goes on.
+  // Whether threads share out the rows, as they do in the kernels around this one, and not the columns or the batches.
+  bool shares_rows = false;
   bool prefetches = true, prefetches_results = false;
   bool decodes_once = false;  // Whether the first row tile of a group decodes quantized weights for them all.
 };

@@ -17,7 +17,7 @@ struct ModelSource {
 };
 
 struct Loaded {
-  std::unique_ptr<Device> device;
+  std::shared_ptr<Device> device;
   Model model;
   uint64_t checksum = 0;  // The source's, in a job of several ranks.
 };

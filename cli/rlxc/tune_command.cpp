@@ -21,7 +21,7 @@ void tune(const Options& given) {
   Arrays inputs = read_inputs(options, onnx::parse_tensor_file);
   TuningRecords::key_type where;
   std::optional<Compiler> alternative;  // If the inputs need one.
-  const std::unique_ptr<Device> device = [&] {
+  const std::shared_ptr<Device> device = [&] {
     Loaded loaded = load_model(compiler.source(), options);
     add_random_inputs(loaded.model.executable(), options, inputs);
     where = {loaded.model.executable().target, loaded.model.executable().arch};

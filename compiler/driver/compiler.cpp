@@ -151,12 +151,13 @@ const Compilation& Compiler::compilation_for(const std::string& target, std::str
       .first->second;
 }
 
-ModelSource Compiler::source(std::string_view entry) {
-  ModelSource source{.load = [this, entry = std::string(entry)](const Device& device, std::string_view arch) {
+ModelSource Compiler::source(std::string_view entry, const Loader& loader) {
+  ModelSource source{.load = [this, entry = std::string(entry), loader](const Device& device, std::string_view arch) {
     const Backend& backend = find_backend(device.target());
     const Target target = backend.target(arch.empty() ? backend.best_of(device.archs()) : std::string(arch));
     const Compilation& compilation = compilation_for(backend.name, entry, target.arch);
-    Model model(compilation.generate(target), compilation.weights(), device);
+    Model model = loader ? loader(compilation.generate(target), compilation.weights(), device)
+                         : Model(compilation.generate(target), compilation.weights(), device);
     model.sidecars = graph_.sidecars;
     if (graph_.alternatives) {
       model.defaults = graph_.alternatives->defaults;

@@ -15,7 +15,8 @@ class Compiler {
   const Graph& graph(std::string_view entry = kMainEntry) const {
     return entry == kMainEntry ? graph_ : entry == kEncoderEntry ? *graph_.encoder : *graph_.backward;
   }
-  ModelSource source(std::string_view entry = kMainEntry);  // Valid while this is.
+  using Loader = std::function<Model(Executable, const Arrays& weights, const Device&)>;  // For Model's constructor.
+  ModelSource source(std::string_view entry = kMainEntry, const Loader& loader = {});     // Valid while this is.
   Package write(const std::string& path);
   Compiler alternative(const Dropped& dropped) const;  // For the same model without those presumptions.
 

@@ -6,6 +6,7 @@
 #include "compiler/passes/backward.h"
 #include "python/native/graph.h"
 #include "python/native/runner.h"
+#include "runtime/session/constant_pool.h"
 
 namespace rlxc::python {
 namespace {
@@ -66,14 +67,25 @@ Source parse_source(const nb::bytes& onnx, const Options& options) {
   return {std::move(graph)};
 }
 
-// The graph, with the inputs that `weights` names turned into weights. Their values must outlive the result.
+// Its bytes keep the caller's tensor alive, if they are not a copy.
+Array hold_on_host(nb::handle tensor) {
+  const std::shared_ptr<const View> view(new View(View::of(tensor)), [](const View* held) {
+    const nb::gil_scoped_acquire locked;
+    delete held;
+  });
+  Array array = view->on_host();
+  if (view->is_dense()) array.data = Blob({view, view->data}, array.data.size());
+  return array;
+}
+
+// The graph, with the inputs that `weights` names turned into weights.
 Source bind_source(const GraphBuilder& builder, const std::map<std::string, nb::object>& weights) {
   Graph graph = builder.graph;
   for (Node& node : graph.nodes) {
     if (node.op != OpKind::Input || !weights.contains(node.name())) continue;
     node.op = OpKind::Weight;
     node.attributes = WeightAttrs{node.attrs<DeclarationAttrs>()};
-    graph.weights[node.name()] = {View::of(weights.at(node.name())).on_host()};
+    graph.weights[node.name()] = {hold_on_host(weights.at(node.name()))};
   }
   graph.remove_dead_nodes();
   return {std::move(graph)};
@@ -84,6 +96,29 @@ Runner compile_source(const Source& source, const Options& options, std::string_
   if (!source.graph.backward) loaded.model.copy_weights();  // Otherwise Training does, once for both entry points.
   return Runner(std::move(loaded));
 }
+
+// Models that run on one device, and hold what weights they have in common once. The CPU reads those where they lie.
+// One thread at a time may compile.
+class ModelGroup {
+ public:
+  explicit ModelGroup(Options options) : options_(std::move(options)) {}
+
+  Runner compile(const Source& source, const ConstantPool::Identities& identities) {
+    Compiler compiler(source.graph, source.path, options_, options_.precision);
+    const ModelSource pooled =
+        compiler.source(kMainEntry, [&](Executable executable, const Arrays& weights, const Device& device) {
+          return pool_.load(std::move(executable), weights, identities, device);
+        });
+    Loaded loaded = device_ ? Loaded{device_, pooled.load(*device_, {})} : load_model(pooled, options_);
+    device_ = loaded.device;
+    return Runner(std::move(loaded));
+  }
+
+ private:
+  Options options_;
+  std::shared_ptr<Device> device_;  // The first model chooses it.
+  ConstantPool pool_;
+};
 
 // The values must be dense, and outlive the result.
 Source with_weights(Source source, const std::map<std::string, nb::object>& weights) {
@@ -157,6 +192,9 @@ void bind_compiler(nb::module_& module) {
       .def("with_weights", with_weights)
       .def("compile", compile_source, nb::arg(), nb::arg() = kMainEntry, nb::call_guard<WithoutGil>())
       .def("write", write_source);
+  nb::class_<ModelGroup>(module, "ModelGroup")
+      .def(nb::init<Options>())
+      .def("compile", &ModelGroup::compile, nb::call_guard<WithoutGil>());
   module.def("onnx_metadata", onnx_metadata);
   module.def("load", load_package, nb::arg(), nb::arg(), nb::arg() = kMainEntry, nb::call_guard<WithoutGil>());
 }

@@ -17,19 +17,6 @@ constexpr std::string_view kBackwardPrefix = "rlxc.backward.", kEncoderPrefix = 
 constexpr int64_t kInitBatchBytes = int64_t{32} << 20;
 constexpr double kFlopsPerByte = 16;  // About what a GPU computes in the time that it takes to move one.
 
-// Whether a run needs each value: all but those that `init` has finished with.
-std::vector<bool> outlives_init(const Executable& executable) {
-  std::vector<bool> outlives(executable.values.size(), executable.main.empty());
-  for (const Executable::Output& output : executable.outputs) outlives[output.value] = true;
-  for (const Executable::IndexCheck& check : executable.index_checks) outlives[check.value] = true;
-  for (const Executable::Dispatch& step : executable.main) {
-    for (const Executable::Variant& variant : step.variants) {
-      for (const int id : variant.buffers()) outlives[id] = true;
-    }
-  }
-  return outlives;
-}
-
 struct InitBatch {
   std::vector<Executable::Dispatch> steps;
   std::vector<int> first_used, last_used;  // Of the values that do not outlive `init`.
@@ -81,8 +68,21 @@ std::optional<Model> load_sidecar(const Package& package, const Device& device, 
 
 }  // namespace
 
-Model::Model(Executable executable, const Arrays& weights, const Device& device)
-    : executable_(std::move(executable)), device_(&device), constants_(executable_.values.size()) {
+std::vector<bool> outlives_init(const Executable& executable) {
+  std::vector<bool> outlives(executable.values.size(), executable.main.empty());
+  for (const Executable::Output& output : executable.outputs) outlives[output.value] = true;
+  for (const Executable::IndexCheck& check : executable.index_checks) outlives[check.value] = true;
+  for (const Executable::Dispatch& step : executable.main) {
+    for (const Executable::Variant& variant : step.variants) {
+      for (const int id : variant.buffers()) outlives[id] = true;
+    }
+  }
+  return outlives;
+}
+
+Model::Model(Executable executable, const Arrays& weights, const Device& device, std::vector<Region> placed)
+    : executable_(std::move(executable)), device_(&device), constants_(std::move(placed)) {
+  constants_.resize(executable_.values.size());
   const std::vector<std::string> archs = device.archs();
   if (executable_.target != device.target() || std::ranges::count(archs, executable_.arch) == 0) {
     throw DeviceError(Error("this {} device runs {}, not {}", device.target(), join(archs), executable_.arch)
@@ -96,7 +96,7 @@ Model::Model(Executable executable, const Arrays& weights, const Device& device)
   const std::vector<bool> lasts = outlives_init(executable_);
   std::vector<int> kept;
   for (int id = 0; id < std::ssize(lasts); ++id) {
-    if (lasts[id]) kept.push_back(id);
+    if (lasts[id] && !constants_[id].memory) kept.push_back(id);
   }
   FileWatch all;
   for (const auto& [name, weight] : weights) all.add(weight.data);

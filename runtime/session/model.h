@@ -17,7 +17,8 @@ constexpr std::string_view kMainEntry = "main", kBackwardEntry = "backward", kEn
 // An executable with its weights, loaded on a device, after `init`. Runs do not change it, so threads may share it.
 class Model {
  public:
-  Model(Executable executable, const Arrays& weights, const Device& device);
+  // `placed` has, by value, the constants that have memory already. The weights among them must be in it.
+  Model(Executable executable, const Arrays& weights, const Device& device, std::vector<Region> placed = {});
 
   // Loads the package's best executable for the device, or the one for `arch`.
   static Model from_package(const Package& package, const Device& device, std::string_view arch = {},
@@ -82,6 +83,9 @@ class Model {
   std::vector<Region> constants_;
   FileWatch files_;
 };
+
+// Whether a run needs each value: all but those that `init` has finished with.
+std::vector<bool> outlives_init(const Executable& executable);
 
 // `regions` says where each value lies.
 std::vector<Launch> make_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings,

@@ -2,7 +2,9 @@
 
 import copy
 import gc
+import resource
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -123,6 +125,42 @@ def test_frozen_weights_are_packed_once_and_again_when_pytorch_counts_a_change(c
         for _ in range(2):
             assert_close(compiled(x), module(x))
     assert compilations == [2] * 5
+
+
+def resident_bytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@pytest.mark.parametrize("options", [{}, FROZEN], ids=["plain", "frozen"])
+def test_more_graphs_over_a_module_share_its_weights(options, compilations):
+    module = nn.Sequential(nn.Embedding(4096, 2048), nn.Linear(2048, 4096), nn.GELU(), nn.Linear(4096, 2048))
+    size, compiled = sum(x.nbytes for x in module.parameters()), compile(module, options=options, dynamic=False)
+    batches = [torch.randint(4096, [count]) for count in (7, 1, 2, 3, 12, 40)]
+
+    def growth(batches):
+        expected, before = [module(ids) for ids in batches], resident_bytes()
+        assert_close([compiled(ids) for ids in batches], expected, rtol=0, atol=1e-4)
+        return resident_bytes() - before
+
+    growth(batches[:1])
+    assert growth(batches[1:]) < size / 2
+    assert len(compilations) == 6
+    for layer, ids in zip((1, 3, 1), batches, strict=False):  # The graphs that are not called let go of old values.
+        module[layer].weight *= 0.5
+        assert growth([ids]) < size / 4
+    assert growth(batches) < size / 4
+
+
+def test_a_reset_forgets_frozen_weights():
+    module, x = nn.Linear(200, 100), torch.randn(3, 200)
+    kept = []
+    for _ in range(2):
+        assert_close(compile(module, options=FROZEN)(x), module(x))
+        kept += weights.GROUPS.values()
+        kept += kept[-1].members
+        module.weight.data += 1
+        torch.compiler.reset()
 
 
 def test_inductors_switch_freezes_too(compilations):
@@ -247,6 +285,42 @@ def test_random_numbers_have_their_distributions_and_follow_the_seed():
     assert_close(compiled(x)[0], first[0])
 
 
+def test_other_distributions_are_those_of_eager():
+    def draw(x, weights):
+        count = len(x)
+        return [
+            *(torch.normal(x, 2), torch.normal(1, x), torch.normal(1, 2, [count]), x.clone().exponential_(2)),
+            *(x.clone().bernoulli_(x), torch.randint_like(x, torch.tensor(7)), torch.randperm(count)),
+            *torch.poisson(x * torch.tensor([[5], [34], [1e4]])),
+            *torch._standard_gamma(x * torch.tensor([[1], [50]])),
+            torch._sample_dirichlet(x[:, None] * torch.arange(1, 4))[:, 1],
+            torch.multinomial(weights.expand(count, -1), 1)[:, 0],
+            torch.multinomial(weights[:5].expand(count, -1), 3)[:, 2],
+            torch.multinomial(weights, count, replacement=True),
+        ]
+
+    compiled, x, weights = compile(draw), torch.full([20000], 0.3), torch.arange(80.0) % 7
+    ours, theirs = (torch.stack([y.float() for y in f(x, weights)]) for f in (compiled, draw))
+    for got, want in zip(ours.sort().values, theirs.sort().values, strict=True):  # Kolmogorov and Smirnov's test.
+        assert (torch.searchsorted(got, want) - torch.searchsorted(want, want)).abs().max() < 0.02 * len(x)
+    assert ours[6].unique().numel() == len(x) and weights[ours[-3:].long()].min() > 0
+    seeded = [(torch.manual_seed(1), compiled(x, weights))[1] for _ in range(2)]
+    assert_close(*seeded, rtol=0, atol=0)
+    for wrong in (weights * 0, weights - 1, weights / 0):
+        with pytest.raises(RuntimeError, match="multinomial"):
+            compiled(x, wrong)
+
+
+def test_searching_many_edges():
+    def function(edges, x):
+        return torch.searchsorted(edges, x), torch.bucketize(x, edges[1], right=True)
+
+    compiled = compile(function)
+    for count in (128, 300, 511):
+        edges, x = torch.randint(99, (2, count)).sort().values, torch.randint(-3, 103, (2, 200))
+        assert_close(compiled(edges, x), function(edges, x))
+
+
 def test_integer_arguments_of_any_size():
     def function(x, n):
         return x + n, x * 0.5 * n, x < n, x.new_full((2,), n // 3), x[n % 5] + 0, x[n:] + 1, x[:n] + 1, x.roll(n)
@@ -256,9 +330,16 @@ def test_integer_arguments_of_any_size():
         assert_close(compiled(x, n), function(x, n))
 
 
-def test_unsupported_operators_are_listed_by_name():
-    with pytest.raises(Exception, match=r"aten.lgamma.default\s+aten.poisson.default\s+Fix: "):
-        compile(lambda x: x.lgamma() + torch.poisson(x))(torch.ones(3))
+def test_unsupported_operators_are_listed_with_a_way_around_them():
+    def lacking(x):
+        return x.lgamma() + x.digamma()
+
+    place, x = f"at {__file__}:{lacking.__code__.co_firstlineno + 1}", torch.ones(3)
+    listing = rf"aten.lgamma.default {place}\s+aten.digamma.default {place}\s+Fix: .*@torch.compiler.disable"
+    with pytest.raises(Exception, match=listing):
+        torch.compile(lambda x: lacking(x + 1) * 2, backend="rlxc")(x)
+    lacking = torch.compiler.disable(lacking)
+    assert_close(torch.compile(lambda x: lacking(x + 1) * 2, backend="rlxc")(x), lacking(x + 1) * 2)
     with pytest.raises(Exception, match=r"aten.nonzero.default.*\s+Fix: "):
         compile(lambda x: x.nonzero() + 1)(torch.ones(3))
     with pytest.raises(Exception, match=r"aten._local_scalar_dense.default.*\s+Fix: "):

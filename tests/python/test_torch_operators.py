@@ -300,9 +300,9 @@ def test_sorts_scatters_and_scans_are_primitives(monkeypatch, tmp_path):
     torch.manual_seed(0)
     x, n = torch.randint(-9, 9, (3, 7)) / 4, torch.randint(0, 7, (2, 5))
     torch.testing.assert_close(torch.compile(function, backend="rlxc", fullgraph=True)(x, n), function(x, n))
-    built, options, *_ = seen
+    built, group, *_ = seen
     path = os.fsencode(tmp_path / "graph.rlxp")
-    _native.Source.bind(built, {}).write(options, path)
+    _native.Source.bind(built, {}).write(group.options, path)
     graph = _native.Package.open(path).sidecar("rlxc.graph").decode()
     assert all(f"= {op} " in graph for op in ("sort", "scatter", "scan"))
     assert "= reduce " not in graph

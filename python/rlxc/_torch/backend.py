@@ -11,10 +11,11 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch._inductor import config as inductor
 
-from rlxc._arguments import MOST_THREADS, make_options
+from rlxc._arguments import MOST_THREADS
 from rlxc._errors import InputError
 from rlxc._torch.call import CompiledGraph, Stage
 from rlxc._torch.gradients import prepare_to_partition
+from rlxc._torch.weights import GROUPS, group_for
 
 OPTIONS = ("target", "device", "threads", "fallback", "cache", "precision", "freeze")
 
@@ -38,6 +39,10 @@ def compile_graph(
     return compiled
 
 
+# torch.compiler.reset calls it. Later graphs then pack their weights afresh, though the old ones may still be alive.
+compile_graph.reset = GROUPS.clear  # type: ignore[attr-defined]
+
+
 def _default_options(examples: Sequence[Any]) -> dict[str, Any]:
     gpus = [example.device.index for example in examples if isinstance(example, Tensor) and example.is_cuda]
     if gpus:
@@ -59,4 +64,4 @@ def _compile(
     if stage == "forward":  # Saved activations are only ever read, so `retain_graph` may stay allowed.
         context.fw_metadata.bw_donated_idxs = []
     with torch.no_grad():
-        return CompiledGraph(module, context, make_options(**options), freezes, stage)
+        return CompiledGraph(module, context, group_for(options), freezes, stage)

@@ -16,11 +16,10 @@ from torch._guards import TracingContext
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.nn import functional
 
-from rlxc import _native
 from rlxc._errors import ModelError
 from rlxc._torch.builder import Builder, Symbolic, Unsupported, expression_of, inverse, memory_order
-from rlxc._torch.translate import translate
-from rlxc._torch.weights import Specialisations
+from rlxc._torch.translate import BREAK_THE_GRAPH, translate
+from rlxc._torch.weights import GraphGroup, Specialisations
 
 MOST_CACHED_NUMBERS = 4096
 
@@ -44,7 +43,7 @@ Reader = Callable[[Frame], Any]
 
 class CompiledGraph:
     def __init__(
-        self, module: fx.GraphModule, context: TracingContext, options: _native.Options, freezes: bool, stage: Stage
+        self, module: fx.GraphModule, context: TracingContext, group: GraphGroup, freezes: bool, stage: Stage
     ) -> None:
         self._boxed_call = True  # PyTorch passes the arguments as one list. Its wrappers copy no class attribute.
         fake_mode, metadata = context.fake_mode, context.fw_metadata
@@ -82,7 +81,7 @@ class CompiledGraph:
         self._orders |= {name: list(range(tensor.dim())) for name, tensor in self._builder.constants.items()}
         self._permuted = {name: order for name, order in self._orders.items() if order != sorted(order)}
         frozen = [*self._find_weights(metadata, stage), *self._builder.constants] if freezes else []
-        self._compiled = Specialisations(self._builder.graph, options, {name: self._orders[name] for name in frozen})
+        self._compiled = Specialisations(self._builder.graph, group, {name: self._orders[name] for name in frozen})
 
     def __call__(self, args: list[Any]) -> list[Any]:
         sources = self._symbols.items()
@@ -131,9 +130,7 @@ class CompiledGraph:
             try:
                 self._builder.input(node.name, example, self._orders[node.name])
             except Unsupported as error:
-                raise ModelError(
-                    f"rlxc has no inputs {error}", "leave that code to PyTorch with torch.compiler.disable"
-                ) from None
+                raise ModelError(f"rlxc has no inputs {error}", BREAK_THE_GRAPH) from None
 
     def _plan_outputs(self, outputs: Sequence[Any]) -> Callable[[Any], Reader]:
         nodes = [output for output in outputs if isinstance(output, fx.Node) and output.op != "get_attr"]

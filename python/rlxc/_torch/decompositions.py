@@ -12,12 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
 from rlxc._torch.builder import Size, Unsupported, inverse, memory_order
 from rlxc._torch.table import OperatorTable
 
 Indices = Sequence[Tensor | None]
+
+MOST_COUNTED_EDGES = 64  # Among more, a search is quicker.
 
 DECOMPOSITIONS = OperatorTable()
 decomposes = DECOMPOSITIONS.register
@@ -125,42 +128,6 @@ decomposes("fmin")(lambda x, y: torch.where((x < y) | y.isnan(), x, y))
 @decomposes("floor_divide")
 def floor_divide(x: Tensor, y: Tensor | float) -> Tensor:
     return torch.div(x, y, rounding_mode="floor")
-
-
-@decomposes("native_dropout")
-def dropout(x: Tensor, chance: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
-    chance = 0 if is_training is False else chance
-    kept = torch.ops.aten.bernoulli.p(x, 1 - chance).bool()
-    return x * kept * (0 if chance == 1 else 1 / (1 - chance)), kept
-
-
-@decomposes("bernoulli.default")
-def bernoulli(chances: Tensor, generator: None = None) -> Tensor:
-    return torch.rand_like(widen(chances)) < chances
-
-
-@decomposes("uniform")
-def uniform(x: Tensor, low: float = 0, high: float = 1, generator: None = None) -> Tensor:
-    return torch.rand_like(x) * (high - low) + low
-
-
-@decomposes("randn.default")
-def normal(shape: Sequence[Size], device: torch.device | None = None, **placement: Any) -> Tensor:
-    """By the Box-Muller transform."""
-    radius = (-2 * (1 - torch.rand(shape, dtype=torch.float32, device=device)).log()).sqrt()
-    return radius * (torch.rand_like(radius) * (2 * math.pi)).cos()
-
-
-decomposes("randn_like.default")(lambda x, **placement: normal(x.shape, x.device))
-decomposes("normal_functional")(lambda x, mean=0, std=1, generator=None: normal(x.shape, x.device) * std + mean)
-
-
-@decomposes("rrelu_with_noise_functional")
-def random_relu(
-    x: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, generator: None = None
-) -> tuple[Tensor, Tensor]:
-    slopes = torch.where(x > 0, 1, uniform(x, low, high) if training else torch.full_like(x, (low + high) / 2))
-    return x * slopes, slopes
 
 
 # Reductions.
@@ -453,8 +420,22 @@ def embedding_bag(
 def search_sorted(
     edges: Tensor, x: Tensor, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Any = None
 ) -> Tensor:
-    edges = edges if edges.dim() == 1 else edges[..., None, :]
-    return (~(x[..., None] < edges if right or side == "right" else x[..., None] <= edges)).sum(-1)
+    def is_past(value: Tensor, edge: Tensor) -> Tensor:
+        return ~(value < edge if right or side == "right" else value <= edge)
+
+    count = edges.shape[-1]
+    if sorter is not None or statically_known_true(count <= MOST_COUNTED_EDGES):
+        return is_past(x[..., None], edges if edges.dim() == 1 else edges[..., None, :]).sum(-1)
+    # A binary search. Dynamic sizes take their steps eight at a time, so that few of them need a graph of their own.
+    steps = 0
+    while count >= 2**steps:
+        steps += 1 if isinstance(count, int) else 8
+    found = torch.zeros_like(x, dtype=torch.int64)
+    for step in reversed(range(steps)):
+        last = found + (2**step - 1)
+        edge = pick(edges, 0, last) if edges.dim() == 1 else edges.gather(-1, last)
+        found = torch.where((last < count) & is_past(x, edge), last + 1, found)
+    return found
 
 
 decomposes("bucketize.Tensor")(lambda x, edges, **options: search_sorted(edges, x, **options))

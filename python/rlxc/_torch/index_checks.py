@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rlxc._torch.builder import Builder, Size
+from rlxc._torch.lowerings.common import working_dtype
 from rlxc._torch.table import OperatorTable
 
 INDEX_CHECKS = OperatorTable()
@@ -67,6 +68,15 @@ def subscripts(b: Builder, x: Tensor, indices: Sequence[Tensor | None], *rest: A
 @checks("max_unpool2d", "max_unpool3d")
 def max_unpool(b: Builder, x: Tensor, indices: Tensor, image: Sequence[Size], *rest: Any) -> None:
     require(b, indices, math.prod(image))
+
+
+@checks("multinomial")
+def multinomial(b: Builder, weights: Tensor, *rest: Any, **options: Any) -> None:
+    """Weights must be finite and not negative, and each row needs one that is positive. Others give the index -1."""
+    x, zero, infinity = (b.value(y, working_dtype(weights.dtype)) for y in (weights, 0, math.inf))
+    is_proper = b.onnx("And", b.onnx("GreaterOrEqual", x, zero), b.onnx("Less", x, infinity))
+    is_valid = b.onnx("And", is_proper, b.onnx("Greater", b.onnx("ReduceMax", x, axes=[-1]), zero))
+    b.onnx("Where", is_valid, b.value(0), b.value(-1)).require_indices(b.dim(weights.shape[-1]), False)
 
 
 @checks("nll_loss_forward", "nll_loss2d_forward")

@@ -1,12 +1,16 @@
 """Turns an FX graph of ATen operators into rlxc's. It is not traced again: decompositions run on its fake tensors."""
 
 import operator
+import os
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.exc import exceptions_allowed_to_be_fallback
 from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,8 +22,13 @@ from rlxc._torch.decompositions import DECOMPOSITIONS
 from rlxc._torch.gradients import FORWARD_CALLS, ForwardCall
 from rlxc._torch.index_checks import INDEX_CHECKS
 from rlxc._torch.lowerings import LOWERINGS, TUPLE_LOWERINGS
+from rlxc._torch.sampling import SAMPLERS
 
 DATA_DEPENDENT = "a size or a number that it gives depends on a tensor's values"
+BREAK_THE_GRAPH = (
+    "break the graph there, so that PyTorch runs that code: move it into a function with the decorator "
+    "@torch.compiler.disable, and compile without fullgraph=True"
+)
 MOST_NESTED_DECOMPOSITIONS = 32  # Some of PyTorch's go round in circles.
 
 
@@ -51,6 +60,8 @@ class Translator(TorchDispatchMode):  # type: ignore[misc]
             return
         if not isinstance(op, OpOverload) or op._schema.is_mutable:
             raise Unsupported
+        if kwargs.get("generator") is not None:
+            raise Unsupported("with a generator of its own")
         results, lowering = results_of(out), LOWERINGS.find(op)
         if rule := FORWARD_CALLS.find(op):
             with self:
@@ -86,9 +97,10 @@ class Translator(TorchDispatchMode):  # type: ignore[misc]
         if self._depth == MOST_NESTED_DECOMPOSITIONS:
             raise Unsupported
         refusal = Unsupported("for its later results" if LOWERINGS.find(op) else "")
+        own = DECOMPOSITIONS.find(op) or SAMPLERS.find(op)
         self._depth += 1
         try:
-            for decomposition in filter(None, (DECOMPOSITIONS.find(op), op.decompose, decomposition_table.get(op))):
+            for decomposition in filter(None, (own, op.decompose, decomposition_table.get(op))):
                 try:
                     with self:
                         found = decomposition(*args, **kwargs)
@@ -112,7 +124,7 @@ def translate(module: fx.GraphModule, builder: Builder) -> None:
         out = values[node] = node.meta.get("val")
         builder.graph.name_source(node.name)
         if node.meta.get("unbacked_bindings"):
-            refused[f"{node.target} ({DATA_DEPENDENT})"] = None
+            refused[_describe(node, DATA_DEPENDENT)] = None
             break
         try:
             if node.op == "get_attr" and isinstance(constant := operator.attrgetter(node.target)(module), Tensor):
@@ -125,16 +137,23 @@ def translate(module: fx.GraphModule, builder: Builder) -> None:
                     check(builder, *args, **kwargs)
                 with enable_python_dispatcher():
                     translator.translate(node.target, args, kwargs, out, _wanted_results(node))
-        except (Unsupported, ModelError, NotImplementedError) as error:
-            reason = str(error).partition("\n")[0]
-            refused[f"{node.target}{f' ({reason})' if reason else ''}"] = None
+        # If Dynamo saw one of its own, it would quietly run the whole graph itself.
+        except (Unsupported, ModelError, NotImplementedError, *exceptions_allowed_to_be_fallback) as error:
+            refused[_describe(node, str(error).partition("\n")[0])] = None
             if not _stand_in_for(out, builder):
                 break
     if refused:
         raise ModelError(
             "rlxc does not support these operators:" + "".join(f"\n    {name}" for name in refused),
-            "leave the code that uses them to PyTorch with torch.compiler.disable",
+            BREAK_THE_GRAPH,
         )
+
+
+def _describe(node: fx.Node, reason: str) -> str:
+    """With the innermost line outside PyTorch that leads to it."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+    lines = [f"{path}:{line}" for path, line in frames if not path.startswith(os.path.join(torch.__path__[0], ""))]
+    return f"{node.target}{f' ({reason})' if reason else ''}{f' at {lines[-1]}' if lines else ''}"
 
 
 def _wanted_results(node: fx.Node) -> list[int]:

@@ -51,16 +51,17 @@ def random_bits(b: Builder, out: Tensor) -> Value:
     return scramble(b, b.onnx("BitwiseXor", scramble(b, b.onnx("Add", positions, b.seed())), b.seed()))
 
 
-@lowers("rand.default", "rand_like.default")
+@lowers("rand", "rand_like")
 def uniform(b: Builder, out: Tensor, *model: Any, **placement: Any) -> Value:
     step = max(torch.finfo(out.dtype).eps / 2, 2**-32)  # Every multiple of it below 1 is exact.
     steps = b.onnx("Div", random_bits(b, out), b.value(int(step * 2**32), torch.uint32))
     return b.onnx("Mul", steps.cast(dtype_name(working_dtype(out.dtype))), *operands(b, out.dtype, step))
 
 
-@lowers("randint.default", "randint.low", "randint_like.default", "randint_like.low_dtype")
+@lowers("randint", "randint_like")
 def random_integers(b: Builder, out: Tensor, *given: Any, **placement: Any) -> Value:
-    *_, low, high = operands(b, torch.int64, 0, *(x for x in given if isinstance(x, int | torch.SymInt)))
+    # The bounds follow a tensor to imitate, or precede a shape.
+    *_, low, high = operands(b, torch.int64, 0, *(given[1:] if isinstance(given[0], Tensor) else given[:-1]))
     upper, lower = (random_bits(b, out).cast("u64") for _ in range(2))
     bits = b.onnx("Add", b.onnx("Mul", upper, b.value(2**32, torch.uint64)), lower)
     return b.onnx("Add", b.onnx("Mod", bits, b.onnx("Sub", high, low).cast("u64")).cast("i64"), low)

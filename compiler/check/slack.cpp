@@ -84,13 +84,16 @@ class Propagation {
 
   std::vector<double> finish() {
     using enum OpKind;
-    if (slack_.empty() || node_.op == Equal || node_.op == Sort || e_.attributes.is_paired()) return {};
+    if (slack_.empty() || node_.op == Equal || node_.op == Sort || node_.op == Suppress || e_.attributes.is_paired())
+      return {};
     if (is_product(node_.op)) {
       multiply();
     } else if (is_combining(node_.op) && e_.attributes.combine() == Add) {
       sum();
     } else if (node_.has_layout<Int8Blocks>()) {
       add([&, bytes = slack_of_bytes(e_[0])](size_t i) { return std::hypot(bytes[i], slack_at(e_[0], i)); });
+    } else if (node_.op == Fourier) {
+      share_within_signals();
     } else if (node_.op == ToTiles || node_.op == FromTiles) {
       share_within_tiles(e_[0]);
     } else {
@@ -141,6 +144,18 @@ class Propagation {
 
   void share_within_tiles(const ExactArray& x) {
     add([shared = kWinogradSlack * largest_size(x, 0, x.elements.size())](size_t /*i*/) { return shared; });
+  }
+
+  // Every frequency takes in all of its signal, which each of the passes rounds.
+  void share_within_signals() {
+    const ExactArray& x = e_[0];
+    const size_t length = 2 * x.shape.back(), bins = 2 * y_.shape.back();
+    const double in_passes = accumulation(std::log2(length)) * 4;
+    std::vector<double> shared(slack_.size() / bins);
+    for (size_t i = 0; i < x.elements.size(); ++i) {
+      shared[i / length] = std::hypot(shared[i / length], slack_at(x, i), in_passes * size_at(x, i));
+    }
+    add([&](size_t i) { return shared[i / bins]; });
   }
 
   void multiply() {

@@ -75,6 +75,12 @@ Tensor scatter(Tensor table, Tensor rows, Tensor updates, OpKind combine) {
 }
 
 Tensor argsort(Tensor x, const SortAttrs& order) { return make(OpKind::Sort, {x}, order); }
+
+Tensor suppress(Tensor boxes, Tensor order, Tensor overlap, const Dim& most) {
+  return make(OpKind::Suppress, {boxes, order, overlap}, CountAttrs{most});
+}
+
+Tensor fourier(Tensor signal, const Dim& bins) { return make(OpKind::Fourier, {signal}, CountAttrs{bins}); }
 Tensor matmul(Tensor a, Tensor b, const MatMulAttrs& attrs) { return make(OpKind::MatMul, {a, b}, attrs); }
 
 Tensor matmul_by_experts(Tensor a, Tensor b, Tensor choices, int64_t experts) {

@@ -78,6 +78,8 @@ Tensor mean(Tensor x, const Ints& axes);
 Tensor scan(Tensor x, OpKind combine, int64_t axis);
 Tensor scatter(Tensor table, Tensor rows, Tensor updates, OpKind combine = OpKind::Add);
 Tensor argsort(Tensor x, const SortAttrs& order);
+Tensor suppress(Tensor boxes, Tensor order, Tensor overlap, const Dim& most);
+Tensor fourier(Tensor signal, const Dim& bins);
 
 Tensor matmul(Tensor a, Tensor b, const MatMulAttrs& attrs);
 inline Tensor matmul(Tensor a, Tensor b) { return matmul(a, b, {}); }

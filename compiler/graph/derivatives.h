@@ -21,7 +21,7 @@ Derivative derive_reshape, derive_transpose, derive_slice, derive_pad, derive_co
     derive_rope;
 
 // summing_derivatives.cpp
-Derivative derive_reduce, derive_scan, derive_matmul, derive_softmax, derive_norm, derive_attention;
+Derivative derive_reduce, derive_scan, derive_fourier, derive_matmul, derive_softmax, derive_norm, derive_attention;
 
 // window_derivatives.cpp
 Derivative derive_conv, derive_depthwise, derive_pool;

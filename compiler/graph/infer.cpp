@@ -470,6 +470,25 @@ TensorType infer_sort(const OpView& op) {
   return {DType::I64, rows.with(-1, op.attrs<SortAttrs>().k)};
 }
 
+TensorType infer_suppress(const OpView& op) {
+  const Shape &boxes = op.shape(0), &order = op.shape(1);
+  check(op, op.dtype(0) == DType::F32 && boxes.rank() == 3 && boxes[2] == 4, "f32 boxes of [batch, box, 4]");
+  check(op, op.dtype(1) == DType::I64 && order.rank() == 3, "an i64 order of 3 axes");
+  check(op, op.dtype(2) == DType::F32 && op.shape(2).rank() == 0, "a scalar f32 overlap");
+  same_extent(op, boxes[0], order[0], "the batches");
+  check_at_most(op, 0, op.attrs<CountAttrs>().count, "an extent cannot be negative");
+  return {DType::I64, order.with(2, op.attrs<CountAttrs>().count)};
+}
+
+TensorType infer_fourier(const OpView& op) {
+  const Shape& signal = op.shape(0);
+  const Dim& bins = op.attrs<CountAttrs>().count;
+  check(op, signal.rank() >= 2 && signal[-2] == 2, "rows of real parts and of imaginary ones");
+  check_at_most(op, 0, bins, "an extent cannot be negative");
+  check_at_most(op, bins, signal[-1], "it cannot give more frequencies than a row has elements");
+  return {op.dtype(0), signal.with(-1, bins)};
+}
+
 // [..., M, K] x [..., K, N] -> [..., M, N]. Leading axes broadcast.
 TensorType infer_matmul(const OpView& op) {
   const Shape &a = op.shape(0), &b = op.shape(1);

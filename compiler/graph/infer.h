@@ -37,6 +37,6 @@ Infer infer_declared, infer_measure, infer_constant, infer_extent, infer_custom,
     infer_concat, infer_gather, infer_pack, infer_reduce, infer_scan, infer_matmul, infer_conv, infer_depthwise,
     infer_pool, infer_to_tiles, infer_from_tiles, infer_rope, infer_rows, infer_attention, infer_result, infer_state,
     infer_setting, infer_update, infer_from_bytes, infer_unpack, infer_quantize, infer_dequantize, infer_bitcast,
-    infer_scatter, infer_sort, infer_check_indices;
+    infer_scatter, infer_sort, infer_suppress, infer_fourier, infer_check_indices;
 
 }  // namespace rlxc

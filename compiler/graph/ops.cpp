@@ -226,6 +226,12 @@ constexpr auto kOps = std::to_array<OpInfo>({
     without_epilogue(primitive<ScatterAttrs>("scatter", 3, Tiled, Any, infer_scatter, eval_scatter, derive_scatter)),
     // Where the k largest or smallest of each row are. It is stable; NaN is largest.
     without_epilogue(primitive<SortAttrs>("sort", 1, Tiled, Number, infer_sort, eval_sort)),
+    // Of boxes [B, N, 4], as two low and two high coordinates, the first `count` in each order [B, C, M] that overlap
+    // none that was taken by more than input 2, as intersection over union. A number outside [0, N) is skipped, and -1
+    // fills the rest.
+    without_epilogue(primitive<CountAttrs>("suppress", 3, Tiled, Float, infer_suppress, eval_suppress)),
+    // The first `count` frequencies of each [2, N]: N real parts, and N imaginary ones.
+    primitive<CountAttrs>("fourier", 1, Streamed, Float, infer_fourier, eval_fourier, derive_fourier),
     // Here and in conv, f32 may meet 16-bit weights. With experts, input 2 has each row's, as an i64 that is clamped.
     primitive<MatMulAttrs>("matmul", {2, 3}, Tiled, Number, infer_matmul, eval_matmul, derive_matmul),
     // Windows slide over [batch, spatial..., channels] and skip what lies outside it. Conv's weights are

@@ -19,7 +19,7 @@ enum class OpKind : uint8_t {
   Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update,
   AllReduce, AllGather, ReduceScatter, BroadcastFrom,
   Pack, FromBytes, Unpack, Quantize,
-  Reduce, Scan, Scatter, Sort, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles,
+  Reduce, Scan, Scatter, Sort, Suppress, Fourier, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles,
   CausalConv, DeltaRule,
   Sigmoid, Silu, Gelu, GeluTanh, Dequantize, Rope, Softmax, LayerNorm, RmsNorm, Attention, AttentionBackward,
   Result, Custom,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <complex>
+#include <numbers>
 #include <numeric>
 
 #include "compiler/graph/quantized.h"
@@ -271,6 +273,39 @@ Scalar eval_sort(const Evaluation& e, const Ints& index) {
     return e.attrs<SortAttrs>().is_ascending ? is_smaller(a, b) : is_smaller(b, a);
   });
   return {.integer = order[index.back()]};
+}
+
+Scalar eval_suppress(const Evaluation& e, const Ints& index) {
+  // The area that two boxes share, which for one and itself is its own.
+  const auto shared = [&](int64_t a, int64_t b) {
+    const auto at = [&](int64_t box, int64_t coordinate) { return e[0].at({index[0], box, coordinate}).real; };
+    const auto side = [&](int64_t axis) {
+      return std::max(std::min(at(a, axis + 2), at(b, axis + 2)) - std::max(at(a, axis), at(b, axis)), 0.0);
+    };
+    return side(0) * side(1);
+  };
+  Ints taken;
+  for (int64_t turn = 0; turn < e[1].shape[2] && std::ssize(taken) <= index[2]; ++turn) {
+    const int64_t box = e[1].at({index[0], index[1], turn}).integer;
+    const auto covers = [&](int64_t other) {
+      return shared(box, other) / (shared(box, box) + shared(other, other) - shared(box, other)) > e[2].at({}).real;
+    };
+    if (box >= 0 && box < e[0].shape[1] && std::ranges::none_of(taken, covers)) taken.push_back(box);
+  }
+  return {.integer = index[2] < std::ssize(taken) ? taken.back() : -1};
+}
+
+Scalar eval_fourier(const Evaluation& e, const Ints& index) {
+  const int64_t length = e[0].shape.back();
+  Ints start = index;
+  start.back() = start[start.size() - 2] = 0;
+  const Scalar* row = &e[0].elements[position_in(e[0], start)];
+  std::complex<double> sum;
+  for (int64_t i = 0; i < length; ++i) {
+    const double turns = static_cast<double>(i * index.back() % length) / static_cast<double>(length);
+    sum += std::complex(row[i].real, row[length + i].real) * std::polar(1.0, -2 * std::numbers::pi * turns);
+  }
+  return {.real = index[index.size() - 2] == 0 ? sum.real() : sum.imag()};
 }
 
 Scalar eval_matmul(const Evaluation& e, const Ints& index) {

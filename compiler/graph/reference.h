@@ -42,6 +42,6 @@ using Reference = Scalar(const Evaluation&, const Ints& index);
 Reference eval_constant, eval_extent, eval_iota, eval_cast, eval_select, eval_reshape, eval_transpose, eval_broadcast,
     eval_slice, eval_pad, eval_concat, eval_gather, eval_reduce, eval_scan, eval_matmul, eval_conv, eval_pool,
     eval_to_tiles, eval_from_tiles, eval_update, eval_from_bytes, eval_unpack, eval_quantize, eval_bitcast,
-    eval_scatter, eval_sort, eval_check_indices;
+    eval_scatter, eval_sort, eval_suppress, eval_fourier, eval_check_indices;
 
 }  // namespace rlxc

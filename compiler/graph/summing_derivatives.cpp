@@ -54,6 +54,14 @@ Tensor derive_scan(Tensor y, Tensor g, size_t) {
                 only_where(equal(seen, like(x, 0)), sums_from_back(g * widen(y), axis) / x));
 }
 
+// The transposed transform turns the other way, as a transform does between two swaps of the parts.
+Tensor derive_fourier(Tensor y, Tensor g, size_t) {
+  const Shape& shape = y.input(0).shape();
+  const auto swapped = [](Tensor x) { return slice(x, x.rank() - 2, 1, 2, -1); };
+  const Tensor whole = pad(g, like(g, 0), {.shape = shape, .starts = Shape::filled(shape.rank(), 0)});
+  return swapped(fourier(swapped(whole), shape[-1]));
+}
+
 Tensor derive_matmul(Tensor y, Tensor g, size_t input) {
   if (is_routed(y.node())) {
     throw Error("'{}' is a mixture of experts, for which rlxc has no gradient", y.node().source)

@@ -43,7 +43,7 @@ std::optional<int64_t> carried_axis(const Node& node, size_t position, int axis,
     case Sort: case Softmax: case LayerNorm: case RmsNorm: case Rope: case Quantize: case FromBytes:
       return keep_if(from_back != -1);
     case MatMul: return position == kChoices ? aligned - 1 : keep_if(from_back != (position == 0 ? -1 : -2));
-    case Attention: case CausalConv: case DeltaRule: return keep_if(from_back < -2);
+    case Fourier: case Attention: case CausalConv: case DeltaRule: return keep_if(from_back < -2);
     case Conv: case DepthwiseConv: case Pool: case ToTiles: case FromTiles:
       return (position == 0 || (position == 1 && node.op == FromTiles)) && axis == 0 ? std::optional<int64_t>(0) : std::nullopt;
     default: return {};

@@ -128,6 +128,25 @@ bool proves_nonnegative(const Dim& value, int budget) {
   return false;
 }
 
+// An operand of a minimum or maximum, without the part of it that `other` always beats. So max(max(n - 2, 0) - 2, 0) is
+// max(n - 4, 0), however long the chain.
+std::optional<Dim> unnested(Kind outer, const Dim& value, const Dim& other) {
+  if (value.terms().size() != 1 || value.terms()[0].factors.size() != 1) return {};
+  const Atom& inner = *value.terms()[0].factors[0];
+  if (value.terms()[0].coefficient != 1 || inner.kind != outer) return {};
+  const auto loses = [&](const Dim& x) {
+    return outer == Kind::Max ? proves_at_most(x, other) : proves_at_most(other, x);
+  };
+  const Dim a = inner.a + value.offset(), b = inner.b + value.offset();
+  return loses(b) ? a : loses(a) ? b : std::optional<Dim>();
+}
+
+Dim extreme_of(Kind kind, const Dim& a, const Dim& b, Range range) {
+  if (const std::optional<Dim> rest = unnested(kind, a, b)) return apply(kind, *rest, b);
+  if (const std::optional<Dim> rest = unnested(kind, b, a)) return apply(kind, a, *rest);
+  return to_string(a) > to_string(b) ? atom(kind, a, b, range) : atom(kind, b, a, range);
+}
+
 Dim parse_sum(Scanner& text, std::span<const Symbol> symbols, int depth);
 
 Dim parse_factor(Scanner& text, std::span<const Symbol> symbols, int depth) {
@@ -313,14 +332,14 @@ Dim min(const Dim& a, const Dim& b) {
   if (proves_at_most(a, b)) return a;
   if (proves_at_most(b, a)) return b;
   const Range range{std::min(a.range().min, b.range().min), std::min(a.range().max, b.range().max)};
-  return to_string(a) > to_string(b) ? atom(Kind::Min, a, b, range) : atom(Kind::Min, b, a, range);
+  return extreme_of(Kind::Min, a, b, range);
 }
 
 Dim max(const Dim& a, const Dim& b) {
   if (proves_at_most(a, b)) return b;
   if (proves_at_most(b, a)) return a;
   const Range range{std::max(a.range().min, b.range().min), std::max(a.range().max, b.range().max)};
-  return to_string(a) > to_string(b) ? atom(Kind::Max, a, b, range) : atom(Kind::Max, b, a, range);
+  return extreme_of(Kind::Max, a, b, range);
 }
 
 Dim recombine(Dim value) {

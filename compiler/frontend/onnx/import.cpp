@@ -7,6 +7,7 @@
 #include "compiler/frontend/onnx/operator.h"
 #include "compiler/frontend/onnx/parameters.h"
 #include "compiler/graph/alternatives.h"
+#include "compiler/graph/control.h"
 #include "runtime/base/draw.h"
 
 namespace rlxc {
@@ -17,6 +18,7 @@ constexpr int64_t kOldestOpset = 7, kNewestOpset = 29;
 constexpr int64_t kFirstVersionWithDefaults = 4;  // Before it, every initializer had to be listed as an input.
 constexpr int kMaxNesting = 64, kMostRankGuesses = 32;
 constexpr int64_t kMaxNodes = 2'000'000;
+constexpr size_t kLongestExtentText = 600;
 
 // Operators that are left out on purpose, and why.
 constexpr std::pair<std::string_view, std::string_view> kRefusals[] = {
@@ -239,7 +241,8 @@ class Importer {
           if (i >= results.size()) {
             throw Error("its output {} is not supported", i).fix("export the model for inference");
           }
-          scope.values[node.outputs[i]] = {as_scalar_if_known(results[i].tensor), results[i].narrow_type};
+          scope.values[node.outputs[i]] = {as_scalar_if_known(with_short_extents(results[i].tensor)),
+                                           results[i].narrow_type};
         }
       } catch (const Error& error) {
         throw scope.depth == 0 ? error.within("{} node '{}'", node.op, node.name) : error;
@@ -265,6 +268,7 @@ class Importer {
     Call call{graph_, folder_, presumer_, tensors_, node, scope.opset, {}};
     call.place = scope.place_of(node);
     call.counters = scope.counters;
+    call.is_trained = is_trained_;
     for (const std::string& name : node.inputs) {
       const Value input = read(scope, name);
       call.inputs.push_back(is_trained_ ? as_operand(node, call.inputs.size(), input.tensor) : input.tensor);
@@ -330,6 +334,27 @@ class Importer {
     // One node may unroll into thousands of primitives.
     if (++nodes_run_ > kMaxNodes || graph_.size() > 2 * kMaxNodes)
       throw Error("it has more than {} nodes", kMaxNodes).fix("split the model");
+  }
+
+  // An operator may repeat an extent in its result's, so a chain of them can grow exponentially. A symbol cuts that
+  // short.
+  Tensor with_short_extents(Tensor x) {
+    if (!x || is_trained_) return x;
+    Shape shape = x.shape();
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (to_string(shape[axis]).size() > kLongestExtentText) shape[axis] = symbol_for(shape[axis]);
+    }
+    return shape == x.shape() ? x : reshape(x, shape);
+  }
+
+  Dim symbol_for(const Dim& size) {
+    for (const Requirement& fact : graph_.requirements) {
+      const bool names_it = fact.is_equality && fact.left.is_symbol() && fact.right == size;
+      if (names_it && !graph_.has_ended(fact.stage)) return fact.left;
+    }
+    const Dim symbol = measure(extent(graph_, size), {0, size.range().max})[0];
+    graph_.require({symbol, size, true, fmt::format("node '{}': a long extent", graph_.source)});
+    return symbol;
   }
 
   Tensor as_scalar_if_known(Tensor x) {

@@ -20,6 +20,14 @@ Dim from_front(Call& c, const Dim& position, const Dim& size) {
   return position + size * min(max(0 - position, 0), 1);
 }
 
+bool is_clamped(const Dim& size) {
+  const auto clamps = [](const Dim::Factor& factor) {
+    return factor->kind == Dim::Atom::Kind::Min || factor->kind == Dim::Atom::Kind::Max || is_clamped(factor->a);
+  };
+  return std::ranges::any_of(size.terms(),
+                             [&](const Dim::Term& term) { return std::ranges::any_of(term.factors, clamps); });
+}
+
 Tensor slice_axis(Call& c, Tensor x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
   const Dim size = x.shape()[axis];
   // Taking the first or last element presumes that there is one, which keeps the extent a plain 1.
@@ -27,13 +35,23 @@ Tensor slice_axis(Call& c, Tensor x, int64_t axis, const Dim& start, const Dim& 
   if (takes_one && c.presumer.presumes({1, size, false, fmt::format("slice '{}' takes an element", c.node.name)})) {
     return slice(x, axis, start == 0 ? 0 : size - 1, 1);
   }
-  const auto clamped = [&](const Dim& position, const Dim& low, const Dim& high) {
-    if (proves_at_most(kBeyondAnyExtent, position)) return high;
-    return min(proves_at_most(position, -kBeyondAnyExtent) ? low : max(from_front(c, position, size), low), high);
-  };
   const Dim high = step > 0 ? size : size - 1;
-  const Dim first = clamped(start, 0, high), stop = clamped(end, step > 0 ? 0 : -1, high);
-  return slice(x, axis, first, max(ceil_div(step > 0 ? stop - first : first - stop, std::abs(step)), 0), step);
+  const auto placed = [&](const Dim& position, const Dim& low) {
+    if (proves_at_most(kBeyondAnyExtent, position)) return high;
+    return proves_at_most(position, -kBeyondAnyExtent) ? low : from_front(c, position, size);
+  };
+  const Dim low = step > 0 ? 0 : -1, from = placed(start, 0), to = placed(end, low);
+  const auto take = [&](const Dim& first, const Dim& span) {
+    return slice(x, axis, first, max(ceil_div(span, std::abs(step)), 0), step);
+  };
+  // With both ends clamped, the slices on either side of a position add up to the axis. But that repeats the size, so
+  // a slice of a slice leaves out the clamps that only an empty one needs.
+  if (step > 0 && is_clamped(size)) {
+    const Dim stop = min(to, high);
+    return take(max(from, 0), min(stop, stop - from));
+  }
+  const Dim first = min(max(from, 0), high), stop = min(max(to, low), high);
+  return take(first, step > 0 ? stop - first : first - stop);
 }
 
 // Only the count reaches the host, so a window that slides needs no new recording.

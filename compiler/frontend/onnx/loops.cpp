@@ -9,6 +9,7 @@ namespace {
 
 // Each unrolled trip has kernels of its own, but spares a GPU a wait for the host.
 constexpr int64_t kMostUnrolledTrips = 16;
+constexpr int64_t kMostUnrolledNodes = 2048;  // Or loops within loops would multiply.
 constexpr int64_t kFirstRows = 16;
 
 std::optional<Dim> known_scalar(Call& c, Tensor x) {
@@ -62,10 +63,14 @@ struct Variables {
   }
 };
 
-std::optional<Results> unroll(Call& c, int64_t trips, std::vector<Tensor> carried, const LoopBody& body) {
+// It gives up if the data decide when to stop, or if the trips that are left would make too many nodes.
+std::optional<Results> unroll(Call& c, int64_t trips, std::vector<Tensor> carried, const LoopBody& body,
+                              int64_t most_nodes) {
   std::vector<std::vector<Tensor>> collected;
   for (int64_t number = 0; number < trips; ++number) {
+    const int nodes_before = c.graph.size();
     const Trip trip = body(extent(c.graph, number), carried);
+    if ((c.graph.size() - nodes_before) * (trips - 1 - number) > most_nodes) return {};
     carried = trip.carried;
     collected.resize(trip.collected.size());
     for (size_t i = 0; i < collected.size(); ++i) collected[i].push_back(trip.collected[i]);
@@ -196,16 +201,28 @@ class LoopWriter {
 
 Results run_loop(Call& c, const Dim& most_trips, const std::vector<Tensor>& initial, const LoopBody& body) {
   const Graph before = c.graph;
-  LoopWriter writer(c, most_trips, initial, body);
-  const bool is_short =
-      most_trips.is_constant() && most_trips.offset() > 0 && most_trips.offset() <= kMostUnrolledTrips;
-  std::optional<Results> results = is_short ? unroll(c, most_trips.offset(), initial, body) : writer.attempt();
-  while (!results) {
+  const auto start_over = [&] {
     c.graph = before;
     c.folder.forget_from(before.size());
-    results = writer.attempt();
+  };
+  const auto write_loop = [&] {
+    for (LoopWriter writer(c, most_trips, initial, body);; start_over()) {
+      if (const std::optional<Results> results = writer.attempt()) return *results;
+    }
+  };
+  const int64_t trips = most_trips.offset();
+  if (!most_trips.is_constant() || trips <= 0 || trips > kMostUnrolledTrips) return write_loop();
+  if (const auto results = unroll(c, trips, initial, body, c.is_trained ? INT64_MAX : kMostUnrolledNodes))
+    return *results;
+  try {
+    start_over();
+    return write_loop();
+  } catch (const Error&) {
+    // The body may need its counter as a constant, or change a rank.
+    start_over();
+    if (const std::optional<Results> results = unroll(c, trips, initial, body, INT64_MAX)) return *results;
+    throw;
   }
-  return *results;
 }
 
 Results run_branch(Call& c, Tensor condition, const std::function<Results(bool)>& branch) {

@@ -34,6 +34,7 @@ class Call {
   std::set<std::string, std::less<>> attributes_read = {};
   std::map<size_t, Shape> measured = {};  // By input.
   bool checks_indices = true;             // False if whoever makes the call has rules of its own for them.
+  bool is_trained = false;                // Then a short loop is always unrolled, since only so has it a gradient.
 
   bool has(size_t input) const { return input < inputs.size() && inputs[input]; }
   bool wants(size_t output) const { return output < node.outputs.size() && !node.outputs[output].empty(); }

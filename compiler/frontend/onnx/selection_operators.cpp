@@ -82,50 +82,36 @@ Results unique(Call& c) {
   return {gather(x, firsts, axis), firsts, runs, counts};
 }
 
-// The corners that are nearest to and furthest from the origin, each as [batch, box, 2].
-std::pair<Tensor, Tensor> read_corners(Call& c) {
-  const Tensor a = slice(widen(c[0]), 2, 0, 2), b = slice(widen(c[0]), 2, 2, 2);
-  if (c.integer("center_point_box", 0) != 0) return {a - b * 0.5, a + b * 0.5};
-  return {minimum(a, b), maximum(a, b)};
+// The corner that is nearest to the origin, and then the furthest.
+Tensor read_corners(Call& c) {
+  const Tensor boxes = cast(c[0], DType::F32), a = slice(boxes, 2, 0, 2), b = slice(boxes, 2, 2, 2);
+  if (c.integer("center_point_box", 0) != 0) return concat({a - b * 0.5, a + b * 0.5}, 2);
+  return concat({minimum(a, b), maximum(a, b)}, 2);
 }
 
-// The intersection over the union of the box `chosen` for each [batch, class, 1] with each [batch, 1, box].
-Tensor overlap(const std::pair<Tensor, Tensor>& corners, Tensor chosen) {
-  Tensor shared = like(corners.first, 1), area = shared, chosen_area = shared;
-  for (const int axis : {0, 1}) {
-    const Tensor low = entry(corners.first, 2, axis), high = entry(corners.second, 2, axis);
-    const auto of_chosen = [&](Tensor x) { return gather_at(x, {iota(*x.graph, chosen.shape(), 0), chosen}); };
-    const Tensor side = minimum(insert_axis(high, 1), of_chosen(high)) - maximum(insert_axis(low, 1), of_chosen(low));
-    shared = shared * maximum(side, like(side, 0));
-    area = area * insert_axis(high - low, 1);
-    chosen_area = chosen_area * (of_chosen(high) - of_chosen(low));
-  }
-  return shared / (area + chosen_area - shared);
+// For each image and class, the boxes whose scores are above the threshold, best first, with -1 in place of the others.
+// Only as many are sorted as the fullest class has.
+Tensor rank_candidates(Call& c) {
+  const Tensor scores = widen(c[1]);
+  const Tensor threshold = c.has(4) ? cast(reshape(c[4], {}), scores.dtype()) : like(scores, -HUGE_VAL);
+  const Tensor may_pass = ~make(OpKind::LessEqual, {scores, threshold});  // A NaN sorts first, so it takes a place.
+  const Tensor fullest = reduce(reduce(cast(may_pass, DType::I32), OpKind::Add, {2}), OpKind::Max, {0, 1});
+  const Dim count = measure(maximum(fullest, like(fullest, 0)), {0, scores.shape()[2].range().max})[0];
+  const auto [values, order] = top_k(scores, count, 2, true);
+  return select(threshold < values, order, like(order, -1));
 }
 
-// Each trip takes the best box that is left for every image and class at once.
 Results suppress_boxes(Call& c) {
   c.need(c[0].rank() == 3 && c[0].shape()[2] == 4 && c[1].rank() == 3,
          "boxes of [batch, box, 4], and scores of 3 axes");
   c.need_equal(c[0].shape()[1], c[1].shape()[2], "a score for each box");
-  const Tensor scores = widen(c[1]), gone = like(scores, -HUGE_VAL);
-  const auto threshold = [&](size_t input, Tensor otherwise) {
-    return c.has(input) ? cast(reshape(c[input], {}), scores.dtype()) : otherwise;
-  };
-  const Dim boxes = scores.shape()[2];
+  const Dim boxes = c[1].shape()[2];
   const auto at_most_all = [&](Tensor most) { return minimum(maximum(most, like(most, 0)), number(most, boxes)); };
   c.need(!c.has(2) || c[2].shape().elements() == 1, "one number of boxes");
-  const Dim trips = c.has(2) ? max(min(c.dims(2, at_most_all)[0], boxes), 0) : 0;
-  const std::pair<Tensor, Tensor> corners = read_corners(c);
-  const auto take_best = [&](Tensor /*counter*/, const std::vector<Tensor>& carried) {
-    const Tensor left = carried[0], best = find_extreme(left, OpKind::Max, 2);
-    const Tensor is_best = equal(iota(c.graph, left.shape(), 2), best);
-    const Tensor rest = select(is_best | (threshold(3, like(left, 0)) < overlap(corners, best)), gone, left);
-    const Tensor taken = select(gone < reduce(left, OpKind::Max, {2}), best, like(best, -1));
-    return Trip{{rest}, {entry(taken, 2, 0)}, gone < reduce(rest, OpKind::Max, {0, 1, 2})};
-  };
-  const Tensor taken =
-      move_axis(run_loop(c, trips, {select(threshold(4, gone) < scores, scores, gone)}, take_best)[1], 0, 2);
+  const Dim most = c.has(2) ? max(c.dims(2, at_most_all)[0], 0) : 0;
+  const Tensor order = rank_candidates(c), corners = read_corners(c);
+  const Tensor overlap = c.has(3) ? cast(reshape(c[3], {}), DType::F32) : like(corners, 0);
+  const Tensor taken = suppress(corners, order, overlap, min(most, order.shape()[2]));
   const Tensor kept = find_set(flat(taken > -1));
   std::vector<Tensor> columns = coordinates(kept, taken.shape());
   columns[2] = gather(flat(taken), kept, 0);

@@ -1,5 +1,6 @@
 // Fourier transforms, and the windows and filter bank that go with them.
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -8,7 +9,10 @@
 namespace rlxc::onnx {
 namespace {
 
-constexpr int64_t kLongestDirectTransform = 512;
+// Up to these lengths a product with a matrix is the quickest. Other lengths cost a fast transform far more than powers
+// of two do.
+constexpr int64_t kLongestDirectPower = 32, kLongestDirectTransform = 256;
+constexpr int64_t kLongestWholeTransform = 1 << 16;  // One thread, or one workgroup, makes it alone.
 constexpr double kLargestFactor = 1 << 16;  // It keeps the search short for a length that no memory could hold.
 constexpr int64_t kMostMelWeights = 1 << 26;
 
@@ -35,19 +39,32 @@ Complex roots_of_unity(Tensor model, const Shape& matrix, const Dim& period, int
           or_zero(~equal(turn * 2, number(turn, period)), make(OpKind::Sin, {angle}))};
 }
 
-// The first `bins` frequencies of each row. A long transform is Cooley and Tukey's two rounds of shorter ones.
-Complex fourier(const Complex& x, const Dim& bins, int sign) {
+Complex fast_transform(const Complex& x, const Dim& bins, int sign) {
+  const int axis = x.real.rank() - 1, real = sign < 0 ? 0 : 1;  // With its parts swapped, it turns the other way.
+  std::vector<Tensor> parts(2, x.imaginary ? x.imaginary : broadcast(like(x.real, 0), x.real.shape()));
+  parts[real] = x.real;
+  const Tensor y = fourier(stack(parts, axis), bins);
+  return {entry(y, axis, real), entry(y, axis, 1 - real)};
+}
+
+// The first `bins` frequencies of each row. A very long transform is Cooley and Tukey's two rounds of shorter ones.
+Complex spectrum(const Complex& x, const Dim& bins, int sign) {
   const Shape shape = x.real.shape(), front = shape.drop_back(1);
-  const int64_t length = shape[-1].is_constant() ? shape[-1].offset() : 0;
+  if (!shape[-1].is_constant()) return fast_transform(x, bins, sign);
+  const int64_t length = shape[-1].offset();
+  if (length <= (std::has_single_bit<uint64_t>(length) ? kLongestDirectPower : kLongestDirectTransform)) {
+    return multiply(x, roots_of_unity(x.real, {length, bins}, length, sign), matmul);
+  }
   auto factor =
-      static_cast<int64_t>(length > kLongestDirectTransform ? std::fmin(std::sqrt(length), kLargestFactor) : 1);
+      static_cast<int64_t>(length > kLongestWholeTransform ? std::fmin(std::sqrt(length), kLargestFactor) : 1);
   while (length % factor != 0) --factor;
-  if (factor == 1) return multiply(x, roots_of_unity(x.real, {shape[-1], bins}, shape[-1], sign), matmul);
+  if (factor == 1) return fast_transform(x, bins, sign);
   const int64_t rest = length / factor;
   const Complex columns = x.map([&](Tensor part) { return swap_last(reshape(part, front.append({factor, rest}))); });
-  const Complex rotated = multiply(fourier(columns, factor, sign), roots_of_unity(x.real, {rest, factor}, length, sign),
-                                   [](Tensor a, Tensor b) { return a * b; });
-  return fourier(rotated.map(swap_last), rest, sign).map([&](Tensor part) {
+  const Complex rotated =
+      multiply(spectrum(columns, factor, sign), roots_of_unity(x.real, {rest, factor}, length, sign),
+               [](Tensor a, Tensor b) { return a * b; });
+  return spectrum(rotated.map(swap_last), rest, sign).map([&](Tensor part) {
     return slice(reshape(swap_last(part), shape), front.rank(), 0, bins);
   });
 }
@@ -79,7 +96,7 @@ Results discrete_fourier(Call& c) {
     x = x.map([&](Tensor part) { return or_zero(copies > 0, part * cast(copies, part.dtype())); });
   }
   const Dim bins = is_one_sided && !is_inverse ? length / 2 + 1 : length;
-  Complex y = fourier(x, bins, is_inverse ? 1 : -1).map([&](Tensor part) {
+  Complex y = spectrum(x, bins, is_inverse ? 1 : -1).map([&](Tensor part) {
     if (last == 0) part = reshape(part, {bins});
     return move_axis(is_inverse ? part / length : part, last, axis);
   });
@@ -97,7 +114,7 @@ Results short_time_fourier(Call& c) {
   const Tensor positions = iota(c.graph, frames, 0) * step + iota(c.graph, frames, 1);
   const Complex x = signal.map(
       [&](Tensor part) { return c.has(2) ? gather(part, positions, 1) * widen(c[2]) : gather(part, positions, 1); });
-  return write_signal(c, fourier(x, c.integer("onesided", 1) ? length / 2 + 1 : length, -1));
+  return write_signal(c, spectrum(x, c.integer("onesided", 1) ? length / 2 + 1 : length, -1));
 }
 
 // level - first cos(2 pi t) + second cos(4 pi t), written in sin(pi t)^2 so that nothing cancels at the ends.

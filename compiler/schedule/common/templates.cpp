@@ -17,6 +17,8 @@ Variant schedule_common(const Graph& graph, const Group& group, const Target& ta
     case Scan: return schedule_scan(graph, group, target);
     case Scatter: return schedule_scatter(graph, group, target);
     case Sort: return schedule_sort(graph, group, target);
+    case Suppress: return schedule_suppress(graph, group, target);
+    case Fourier: return schedule_fourier(graph, group, target);
     case Update: return schedule_update(graph, group, target);
     case CausalConv: return schedule_causal_conv(graph, group, target);
     case Quantize: return schedule_team_blocks(graph, group, target);

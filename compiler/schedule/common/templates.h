@@ -12,7 +12,11 @@ constexpr int64_t kMostNarrowElements = 0x7f000000;
 using Template = Scheduled(const Graph&, const Group&, const Target&);
 
 Template schedule_elementwise, schedule_pack, schedule_scan, schedule_window, schedule_update, schedule_causal_conv,
-    schedule_scatter, schedule_sort;
+    schedule_scatter;
+
+// These need workspaces. GPUs have a sort of their own.
+using SequenceTemplate = Variant(const Graph&, const Group&, const Target&);
+SequenceTemplate schedule_sort, schedule_suppress, schedule_fourier;
 
 // Softmax and the norms. If several workgroups share each row, each pass over it is a launch.
 Variant schedule_row_passes(const Graph& graph, const Group& group, const Target& target, const Dim& splits = 1);

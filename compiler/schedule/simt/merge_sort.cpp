@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "compiler/schedule/common/sort.h"
 #include "compiler/schedule/simt/memory_bound.h"
 
 namespace rlxc {
@@ -201,20 +202,6 @@ class MergeSort {
   std::optional<Workspace> keys_, positions_;  // [side, line, entry]
 };
 
-// An unsigned number that sorts as `x` does. Zeros of both signs are equal, and NaN is largest.
-Value sortable(Value x, DType key_type) {
-  const bool is_wide = key_type == DType::U64;
-  const Value sign = x.builder->literal({key_type}, uint64_t{1} << (is_wide ? 63 : 31));
-  if (!is_float(x.type.dtype)) {
-    if (!is_signed(x.type.dtype)) return cast(x, key_type);
-    return bitcast(cast(x, is_wide ? DType::I64 : DType::I32), key_type) ^ sign;
-  }
-  const Value infinity = x.builder->literal({key_type}, is_wide ? uint64_t{0x7ff} << 52 : 0xff << 23);
-  const Value bits = bitcast(x, key_type), size = bits & ~sign, below = sign - size, above = sign + size;
-  const Value number = select(bits < sign, above, below), is_nan = infinity < size;
-  return select(is_nan, sign | ~sign, number);
-}
-
 }  // namespace
 
 Dim bits_to_count(const Dim& extent, int most) {
@@ -248,17 +235,18 @@ void add_merge_sort(Variant& variant, const Graph& graph, const Group& group, co
 Variant schedule_merge_sort(const Graph& graph, const Group& group, const Target& target) {
   const Node& node = graph[*group.anchor];
   const TensorType& rows = graph[node.inputs[0]].type;
-  const DType key_type = size_of(rows.dtype) == 8 ? DType::U64 : DType::U32;
-  const auto key = [&](GroupWriter& w, const Index& line, const Dim& position) {
-    const Value ascending = sortable(w.input(0, line.append({position})), key_type);
-    return node.attrs<SortAttrs>().is_ascending ? ascending : ~ascending;
-  };
   const auto store = [](GroupWriter& w, const Index& line, const Dim& rank, Value /*key*/, Value position) {
     w.store_root(w.shape().flatten(line.append({rank})), position);
   };
   Variant variant;
   add_merge_sort(variant, graph, group, target,
-                 {rows.shape.drop_back(1), rows.shape[-1], node.type.shape[-1], key_type, key, store, {group.root()}});
+                 {rows.shape.drop_back(1),
+                  rows.shape[-1],
+                  node.type.shape[-1],
+                  sort_key_type(rows.dtype),
+                  sort_key,
+                  store,
+                  {group.root()}});
   return variant;
 }
 

@@ -1,5 +1,7 @@
 """Branches, loops and shapes that the data decide. One compilation must serve every set of inputs, in any order."""
 
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -104,6 +106,34 @@ NESTED = parse(
 
 def test_loops_branches_and_measures_nest(target):
     check(NESTED, (5, normal(7)), (19, normal(3)), target=target)
+
+
+def test_short_loops_within_loops_are_not_all_unrolled(rlxc):
+    body = "u = Add(v0, step) w0 = Sin(u)"
+    for i in range(4):
+        body = f"""w{i + 1} = Loop(trips, "", v{i + 1}) <body = b{i} (int64 i{i}, bool c{i}, float[3] v{i})
+            => (bool d{i}, float[3] w{i}) {{ d{i} = Identity(c{i}) {body} }}>"""
+    model = parse(f"g (float[3] v4) => (float[3] w4) {{ {body} }}", trips=np.int64(9), step=np.float32(1.1))
+    assert 9 <= rlxc(rlxc.save(model), "--emit=graph").count("= sin ") < 9**4
+    check(model, [normal(3)])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Slice(x, one, back)",
+        "y = Slice(x, one, end)",
+        "t = Slice(x, back, end) y = Slice(t, one, far)",
+        "y = Slice(x, far, one, zero, down)",
+        "a = Slice(x, one, end) b = Slice(x, zero, one) y = Concat<axis = 0>(a, b)",
+    ],
+)
+def test_a_long_chain_of_slices_of_a_symbolic_axis(nodes):
+    chain = " ".join(re.sub(r"\b([abtx])\b", rf"\g<1>{i}", nodes).replace("y =", f"x{i + 1} =") for i in range(12))
+    back = -300 if "t = " in nodes else -2
+    bounds = {"zero": 0, "one": 1, "down": -1, "back": back, "far": 200, "end": 2**63 - 1}
+    used = {name: ints(value) for name, value in bounds.items() if name in nodes}
+    check(parse(f"g (float[n] x0) => (float[m] x12) {{ {chain} }}", **used), *([normal(n)] for n in (400, 37, 5, 1)))
 
 
 def test_control_flow_survives_graph_text_a_package_and_the_evaluator(rlxc):

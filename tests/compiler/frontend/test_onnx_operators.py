@@ -233,6 +233,13 @@ def test_fourier_transforms(length):
     Node("DFT", {"x": spectrum, "N": np.int64(length)}, onesided=1, inverse=1).check(x)
 
 
+@pytest.mark.parametrize("length", [48000, 2**17])
+def test_long_fourier_transforms_keep_their_digits(length):
+    x = normal(1, length, 2)
+    y = np.fft.ifft(x[..., 0] + 1j * x[..., 1].astype(np.float64))
+    Node("DFT", {"x": x}, inverse=1).check(np.stack([y.real, y.imag], -1).astype(np.float32), tolerance=2e-6)
+
+
 @pytest.mark.parametrize(
     ("op", "gates", "attributes"),
     [

@@ -71,6 +71,7 @@ std::vector<Differentiable> differentiables() {
 
   for (const OpKind op : {Add, Mul, Min, Max}) plain(Reduce, {{2, 3, 2}}, ReduceAttrs{{0, 2}, op});
   for (const OpKind op : {Add, Mul}) plain(Scan, {{2, 5, 2}}, ScanAttrs{1, op});
+  plain(Fourier, {{3, 2, 5}}, CountAttrs{3});
   plain(MatMul, {{2, 3, 4}, {4, 17}});
   plain(MatMul, {{2, 1, 3, 17}, {3, 17, 2}});
   all.push_back({"linear", {{2, 3, 4}, {19, 4}}, [](X x) { return matmul(x[0], transpose(x[1], {1, 0})); }});

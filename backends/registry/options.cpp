@@ -10,8 +10,9 @@ namespace {
 std::string target_of(std::string_view arch) {
   if (arch.starts_with("sm_")) return "cuda";
   if (arch == "portable" || arch.starts_with("subgroup")) return "vulkan";
-  constexpr std::string_view kCpus[] = {"x86-64-v2",      "x86-64-v3", "x86-64-v4",   "x86-64-v4+vnni",
-                                        "x86-64-v4+bf16", "aarch64",   "aarch64+bf16"};
+  constexpr std::string_view kCpus[] = {"x86-64-v2", "x86-64-v3",      "x86-64-v3+vnni",
+                                        "x86-64-v4", "x86-64-v4+vnni", "x86-64-v4+bf16",
+                                        "aarch64",   "aarch64+dot",    "aarch64+bf16"};
   if (std::ranges::count(kCpus, arch) > 0) return "cpu";
   throw Error("{} is not an architecture", quote(arch))
       .fix("use native, {}, sm_N, sm_90a, portable, subgroupN or subgroupN-mmaMxNxK", join(kCpus));

@@ -84,7 +84,8 @@ class Propagation {
 
   std::vector<double> finish() {
     using enum OpKind;
-    if (slack_.empty() || node_.op == Equal || node_.op == Sort || node_.op == Suppress || e_.attributes.is_paired())
+    if (slack_.empty() || node_.op == Equal || node_.op == Sort || node_.op == Suppress || e_.attributes.is_paired() ||
+        e_.attributes.has_quads())
       return {};
     if (is_product(node_.op)) {
       multiply();

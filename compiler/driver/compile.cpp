@@ -174,7 +174,7 @@ Compilation::Compilation(const Graph& source, const Backend& backend, Precision 
 std::vector<std::string> Compilation::portable_archs() const {
   const bool has_halves = std::ranges::any_of(graph_.nodes, [](const Node& node) { return is_half(node.type.dtype); });
   const auto multiplies_integers = [](const Node& node) {
-    return node.has_layout<Int8Blocks>() || node.attributes.is_paired();
+    return node.has_layout<Int8Blocks>() || node.attributes.has_quads();
   };
   const auto multiplies_bf16 = [&](const Node& node) {
     const bool multiplies =

@@ -58,6 +58,10 @@ bool Attributes::is_paired() const {
   return (is<MatMulAttrs>() && as<MatMulAttrs>().is_paired) || (is<ConvAttrs>() && as<ConvAttrs>().is_paired);
 }
 
+bool Attributes::has_quads() const {
+  return (is<MatMulAttrs>() && as<MatMulAttrs>().has_quads) || (is<ConvAttrs>() && as<ConvAttrs>().has_quads);
+}
+
 bool Attributes::is_wide() const {
   return (is<MatMulAttrs>() && as<MatMulAttrs>().is_wide) || (is<ConvAttrs>() && as<ConvAttrs>().is_wide);
 }

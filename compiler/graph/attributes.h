@@ -162,11 +162,12 @@ struct PoolAttrs {
 
 struct ConvAttrs {
   WindowAttrs window;
-  bool is_paired = false, is_wide = false;  // As in a matmul.
+  bool is_paired = false, is_wide = false, has_quads = false;  // As in a matmul.
   static void fields(auto& self, auto& visit) {
     WindowAttrs::fields(self.window, visit);
     visit("paired", self.is_paired, &V1::extent);
     visit("wide", self.is_wide);
+    visit("quads", self.has_quads);
   }
 };
 
@@ -178,11 +179,13 @@ struct MatMulAttrs {
   bool is_paired = false;  // Each i32 holds two i16s, and both products are added.
   bool is_wide = false;    // 16-bit floats give f32 sums.
   int64_t experts = 0;     // If not 0, B is so many matrices side by side, and each row of A is multiplied by one.
+  bool has_quads = false;  // Each i32 holds four bytes, unsigned in A and signed in B, and all four products are added.
   static void fields(auto& self, auto& visit) {
     visit("exact", self.is_exact, &V1::integer);
     visit("paired", self.is_paired, &V1::extent);
     visit("wide", self.is_wide);
     visit("experts", self.experts);
+    visit("quads", self.has_quads);
   }
 };
 
@@ -361,6 +364,7 @@ class Attributes {
   const WindowAttrs& window() const;
   OpKind combine() const;  // Add, if there is none.
   bool is_paired() const;
+  bool has_quads() const;
   bool is_wide() const;
   Shape shape() const;       // Empty, if there is none.
   Shape other_dims() const;  // Every Dim that is not part of `shape`.

@@ -94,8 +94,8 @@ Tensor with_operands(Tensor product, Tensor a, Tensor b) {
   return with_inputs(product, inputs);
 }
 
-Tensor conv(Tensor image, Tensor weights, const WindowAttrs& window, bool is_paired) {
-  return make(OpKind::Conv, {image, weights}, ConvAttrs{window, is_paired});
+Tensor conv(Tensor image, Tensor weights, const WindowAttrs& window, bool has_quads) {
+  return make(OpKind::Conv, {image, weights}, ConvAttrs{.window = window, .has_quads = has_quads});
 }
 
 Tensor depthwise_conv(Tensor image, Tensor weights, const WindowAttrs& window) {

@@ -86,7 +86,7 @@ inline Tensor matmul(Tensor a, Tensor b) { return matmul(a, b, {}); }
 // [..., M, K] x [K, experts * N] -> [..., M, N], where each row takes the N columns that `choices`, [..., M], names.
 Tensor matmul_by_experts(Tensor a, Tensor b, Tensor choices, int64_t experts);
 Tensor with_operands(Tensor product, Tensor a, Tensor b);  // Of a matmul or a convolution. Any choices stay.
-Tensor conv(Tensor image, Tensor weights, const WindowAttrs& window, bool is_paired = false);
+Tensor conv(Tensor image, Tensor weights, const WindowAttrs& window, bool has_quads = false);
 Tensor depthwise_conv(Tensor image, Tensor weights, const WindowAttrs& window);
 Tensor pool(Tensor image, const WindowAttrs& window, OpKind combine = OpKind::Add);
 Tensor to_tiles(Tensor image, const TileAttrs& tiles);

@@ -67,6 +67,8 @@ DType common_dtype(const OpView& op, size_t first = 0) {
   const bool multiplies = op.node.op == OpKind::MatMul || op.node.op == OpKind::Conv;
   const bool takes_narrow_weights = multiplies && op.dtype(0) == DType::F32;
   if (op.attributes().is_paired()) check(op, op.dtype(0) == DType::I32, "its pairs as i32");
+  if (op.attributes().has_quads())
+    check(op, op.dtype(0) == DType::I32 && !op.attributes().is_paired(), "its quads as i32, and no pairs");
   for (size_t i = first; i < (multiplies ? kChoices : op.node.inputs.size()); ++i) {
     check(op, op.dtype(i) == op.dtype(first) || (takes_narrow_weights && is_half(op.dtype(i))), "inputs of one type");
   }

@@ -31,7 +31,7 @@ int64_t position_in(const ExactArray& array, const Ints& index) {
 // Adds the products of `count` elements along a row of input 0 and down a column of input 1.
 Scalar add_dot(const Evaluation& e, const Ints& in_a, const Ints& in_b, int64_t count, Scalar sum) {
   const int64_t row = position_in(e[0], in_a), column = position_in(e[1], in_b), stride = e[1].shape.back();
-  const bool is_paired = e.attributes.is_paired();
+  const bool is_paired = e.attributes.is_paired(), has_quads = e.attributes.has_quads();
   for (int64_t i = 0; i < count; ++i) {
     const Scalar a = e[0].elements[row + i], b = e[1].elements[column + i * stride];
     if (is_paired) {
@@ -39,6 +39,11 @@ Scalar add_dot(const Evaluation& e, const Ints& in_a, const Ints& in_b, int64_t 
         return Scalar{.integer = static_cast<int16_t>(word.integer >> shift)};
       };
       for (const int shift : {0, 16}) sum = multiply_add(e, half(a, shift), half(b, shift), sum);
+    } else if (has_quads) {
+      for (const int shift : {0, 8, 16, 24}) {
+        sum =
+            multiply_add(e, Scalar::of(DType::U8, a.integer >> shift), Scalar::of(DType::I8, b.integer >> shift), sum);
+      }
     } else {
       sum = is_float(e.dtype) ? Scalar{.real = sum.real + a.real * b.real} : multiply_add(e, a, b, sum);
     }

@@ -21,6 +21,12 @@ Value divide(Opcode code, Value a, Value b) {
 }
 
 Value saturate(Value x, DType to) {
+  // Its range starts at what a NaN gives, so a maximum and a minimum are enough.
+  if (to == U8 || to == U16) {
+    const double most = std::ldexp(1, 8 * size_of(to)) - 1;
+    const Value positive = select(x > 0.0, x, 0.0);
+    return cast(cast(select(positive < most, positive, most), I32), to);
+  }
   const auto bound = [&](double infinity) { return x.builder->constant(to, Scalar::of(to, infinity)); };
   const double end = std::ldexp(1, 8 * size_of(to) - is_signed(to)), start = is_signed(to) ? -end : 0;
   const Value inside = cast(select((x > start) & (x < end), x, 0.0), to);
@@ -125,11 +131,10 @@ class Expand : public Transform {
     }
   }
 
-  // A CPU needs unsigned codes, and sums the widest safely only with its vector instructions.
+  // Most CPUs need one operand to be unsigned.
   bool is_native(const DotBytesOp& dot) const {
     if (target_.is_simt()) return target_.has_byte_dot;
-    const int bits = dot.unsigned_bits();
-    return bits > 0 && bits <= target_.code_bits && (bits < 8 || is_whole_vector(dot.op.type));
+    return dot.is_mixed() || (target_.has_byte_dot && is_whole_vector(dot.op.type));
   }
   bool is_whole_vector(Type words) const { return words.lanes >= 4 && words.lanes <= target_.lanes; }
 

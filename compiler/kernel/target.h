@@ -49,7 +49,7 @@ struct Target {
   bool has_f16_casts = true;
   bool has_bf16_casts = false;
   bool has_bf16_dot = false;  // And a quick rounding to bf16, but both may flush denormals.
-  bool has_byte_dot = false;
+  bool has_byte_dot = false;  // Whether one instruction sums four products of signed bytes.
   bool has_byte_shuffle = false;
   bool has_exact_division = true;  // Whether its f32 quotients and square roots are correctly rounded.
   int code_bits = 6;               // Of the unsigned codes that it multiplies quickly with bytes, and no sum overflows.

@@ -93,6 +93,20 @@ Tensor grouped_weights(Tensor filters, int64_t groups) {
                  {groups, taps * shape[1], outputs});
 }
 
+Tensor with_border(Tensor image, Tensor fill, WindowAttrs& window) {
+  PadAttrs border{.shape = image.shape(), .starts = Shape{0}.append(window.starts).append({0})};
+  bool is_needed = false;
+  for (int axis = 0; axis < window.shape.rank(); ++axis) {
+    const Dim reach =
+        (window.shape[axis] - 1) * window.steps[axis] + (window.window[axis] - 1) * window.dilations[axis] + 1;
+    if (window.starts[axis] == 0 && proves_at_most(reach, image.shape()[axis + 1])) continue;
+    border.shape[axis + 1] = max(reach, 0);
+    window.starts[axis] = 0;
+    is_needed = true;
+  }
+  return is_needed ? pad(image, fill, border) : image;
+}
+
 Tensor convolve(Tensor x, Tensor filters, int64_t groups, const WindowAttrs& window) {
   const Shape& shape = filters.shape();
   if (groups == 1 || shape[0] != groups || shape[1] != 1) {

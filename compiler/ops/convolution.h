@@ -16,4 +16,7 @@ Tensor convolve_transposed(Tensor x, Tensor filters, int64_t groups, const Windo
 // From [outputs, inputs per group, taps...] to what the graph's conv takes.
 Tensor grouped_weights(Tensor filters, int64_t groups);
 
+// The image with `fill` wherever the window would leave it. The window is moved to match.
+Tensor with_border(Tensor image, Tensor fill, WindowAttrs& window);
+
 }  // namespace rlxc

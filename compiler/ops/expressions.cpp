@@ -15,6 +15,12 @@ Tensor along(Tensor vector, int64_t axis, int rank) {
   return reshape(vector, Shape::filled(rank, 1).with(axis, vector.shape().elements()));
 }
 
+Tensor repeat_each(Tensor x, int64_t axis, const Dim& times) {
+  const Tensor spaced = insert_axis(x, axis + 1);
+  return reshape(broadcast(spaced, spaced.shape().with(axis + 1, times)),
+                 x.shape().with(axis, x.shape()[axis] * times));
+}
+
 Tensor stack(std::vector<Tensor> parts, int64_t axis) {
   for (Tensor& part : parts) part = insert_axis(part, axis);
   return concat(parts, axis);

@@ -38,6 +38,7 @@ inline Tensor reversed(Tensor x, int64_t axis) { return slice(x, axis, x.shape()
 Tensor insert_axis(Tensor x, int64_t axis);                 // Of extent 1.
 Tensor entry(Tensor x, int64_t axis, const Dim& position);  // That axis is dropped.
 Tensor along(Tensor vector, int64_t axis, int rank);        // Shaped to broadcast along that axis.
+Tensor repeat_each(Tensor x, int64_t axis, const Dim& times);
 Tensor stack(std::vector<Tensor> parts, int64_t axis);
 // `count` elements of an axis from `start`, with `fill` wherever that lies outside it.
 Tensor pad_axis(Tensor x, int64_t axis, const Dim& start, const Dim& count, double fill = 0);

@@ -8,6 +8,7 @@
 #include "compiler/graph/collectives.h"
 #include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
+#include "compiler/ops/linear_quantization.h"
 
 namespace rlxc {
 namespace {
@@ -83,12 +84,14 @@ class Fuser {
         reads_transposes_(reads_transposes),
         uses_(graph.size()),
         results_(graph.size()),
-        must_store_(graph.size()) {
+        must_store_(graph.size()),
+        is_read_as_words_(graph.size()) {
     for (const Node& node : graph.nodes) {
       const bool stands_alone = node.op == OpKind::Custom || is_collective(node.op);
       must_store_[is_costly_.size()] = has_effect(graph, node) || stands_alone;
       is_costly_.push_back(node.op == OpKind::Weight || info(node.op).role >= Role::Streamed ||
                            std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return is_costly_[input]; }));
+      if (node.attributes.has_quads()) keep_bytes(node.inputs[0]);
       if (!stands_alone && node.op != OpKind::CheckIndices) continue;
       for (const NodeId input : node.inputs) must_store_[input] = true;
     }
@@ -107,6 +110,21 @@ class Fuser {
   }
 
  private:
+  // A byte product, or the copy that gives its image a border, reads stored bytes as words.
+  void keep_bytes(NodeId id) {
+    if (graph_[id].op == OpKind::Pad) id = graph_[id].inputs[0];
+    if (graph_[id].op == OpKind::FromBytes) is_read_as_words_[id] = must_store_[graph_[id].inputs[0]] = true;
+  }
+
+  // The bytes that a cast and some scalars make it from. A window does better to widen those again at each read.
+  std::optional<NodeId> widened_bytes(NodeId id) const {
+    for (const OpKind op : {OpKind::Mul, OpKind::Sub}) {
+      if (graph_[id].op == op && graph_[graph_[id].inputs[1]].type.shape.rank() == 0) id = graph_[id].inputs[0];
+    }
+    const bool widens = graph_[id].op == OpKind::Cast && is_byte(graph_[graph_[id].inputs[0]].type.dtype);
+    return widens ? std::optional(graph_[id].inputs[0]) : std::nullopt;
+  }
+
   void place(NodeId id) {
     const Node& node = graph_[id];
     if (node.op == OpKind::Result) return place_result(id);
@@ -147,7 +165,10 @@ class Fuser {
     const NodeId input = node.inputs[position];
     const Role role = info(node.op).role;
     if (role != Role::Elementwise) use.path = ++paths_;
-    if (role == Role::Tiled) {
+    const bool is_image = position == 0 && (node.op == OpKind::DepthwiseConv || node.op == OpKind::Pool);
+    if (const std::optional<NodeId> bytes = is_image ? widened_bytes(input) : std::nullopt) {
+      must_store_[*bytes] = true;
+    } else if (role == Role::Tiled) {
       use.reading = is_mask(node, position) ? Reading::AsMask : Reading::Repeatedly;
       const bool is_readable = use.reading == Reading::AsMask || (is_routed(node) && position == kChoices) ||
                                is_dense_along(input, -1) || reads_panels(node, position) ||
@@ -177,7 +198,7 @@ class Fuser {
     const Role role = info(node.op).role;
     const std::set<Use>& uses = uses_[id];
     const auto all = [&](auto holds) { return std::ranges::all_of(uses, holds); };
-    if (role == Role::Generated || node.op == OpKind::Unpack) return true;
+    if (role == Role::Generated || node.op == OpKind::Unpack || is_read_as_words_[id]) return true;
     if (!all([&](Use use) { return has_room(groups_[use.group], node); })) return false;
     // What init can compute once, a run should not compute again.
     const bool is_free = role == Role::View && (node.op != OpKind::Transpose || is_read_as_stored(node.inputs[0]));
@@ -205,6 +226,10 @@ class Fuser {
     }
     if (uses.size() != 1 || uses.begin()->reading != Reading::Once) return false;
     const Group& group = groups_[uses.begin()->group];
+    // The group has its anchor, so something must be stored, and bytes are the least.
+    if (node.op == OpKind::Cast && is_byte(node.type.dtype) && !node.is_constant && group.anchor &&
+        info(graph_[*group.anchor].op).role == Role::Tiled)
+      return false;
     return role < Role::Streamed || (info(node.op).takes_epilogue && !group.anchor && stores_densely(group, id));
   }
 
@@ -272,7 +297,7 @@ class Fuser {
   std::vector<bool> is_costly_;  // Whether it derives from a weight, or from a node that loops.
   std::vector<std::set<Use>> uses_;
   std::vector<Group> results_;  // The `result` nodes that read each, and their copies.
-  std::vector<bool> must_store_;
+  std::vector<bool> must_store_, is_read_as_words_;
   std::vector<Group> groups_;
   int paths_ = 0;
 };

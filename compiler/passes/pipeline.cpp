@@ -1,5 +1,6 @@
 #include "compiler/passes/pipeline.h"
 
+#include "compiler/passes/byte_products.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/propagate_nans.h"
 #include "compiler/passes/recognize.h"
@@ -22,8 +23,10 @@ void verify_result(const Pass& pass, const Graph& result) try { verify(result); 
 // Recognition comes first, while the exporter's spelling is intact. Transposes sink before the back end prepares its
 // operands, so that it sees the true layouts, and again after, to carry what it added.
 std::vector<Pass> pipeline(const std::vector<Pass>& preparation) {
-  std::vector<Pass> passes = {
-      {"recognize", recognize_composites}, {"propagate-nans", propagate_nans}, {"sink-transposes", sink_transposes}};
+  std::vector<Pass> passes = {{"recognize", recognize_composites},
+                              {"propagate-nans", propagate_nans},
+                              {"sink-transposes", sink_transposes},
+                              {"byte-products", use_byte_products}};
   passes.insert(passes.end(), preparation.begin(), preparation.end());
   passes.push_back({"sink-transposes", sink_transposes});
   return passes;

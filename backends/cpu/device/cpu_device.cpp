@@ -105,6 +105,7 @@ class CpuDevice : public Device {
     std::vector<std::string> archs;
     const bool has_dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
     if (has_dot && (getauxval(AT_HWCAP2) & HWCAP2_BF16)) archs.emplace_back("aarch64+bf16");
+    if (has_dot) archs.emplace_back("aarch64+dot");
     archs.emplace_back("aarch64");
     return archs;
 #else
@@ -117,6 +118,7 @@ class CpuDevice : public Device {
     if (vnni && __builtin_cpu_supports("avx512bf16")) archs.emplace_back("x86-64-v4+bf16");
     if (vnni) archs.emplace_back("x86-64-v4+vnni");
     if (v4) archs.emplace_back("x86-64-v4");
+    if (v3 && __builtin_cpu_supports("avxvnni")) archs.emplace_back("x86-64-v3+vnni");
     if (v3) archs.emplace_back("x86-64-v3");
     if (v2) archs.emplace_back("x86-64-v2");
     return archs;

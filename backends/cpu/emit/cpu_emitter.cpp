@@ -29,10 +29,12 @@ struct Arch {
 constexpr Arch kArchs[] = {
     {"x86-64-v2", "x86-64-v2", "", 4},
     {"x86-64-v3", "x86-64-v3", "", 8},
+    {"x86-64-v3+vnni", "x86-64-v3", "+avxvnni,+fast-dpwssd", 8},
     {"x86-64-v4", "x86-64-v4", "", 16},
     {"x86-64-v4+vnni", "x86-64-v4", "+avx512vnni,+fast-dpwssd", 16},
     {"x86-64-v4+bf16", "x86-64-v4", "+avx512vnni,+fast-dpwssd,+avx512bf16", 16},
     {"aarch64", "generic", "", 4},
+    {"aarch64+dot", "generic", "+dotprod", 4},
     {"aarch64+bf16", "generic", "+dotprod,+bf16", 4},
 };
 
@@ -73,7 +75,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Arch& arch) {
 class Generator {
  public:
   Generator(const Arch& arch, llvm::CodeGenFileType form)
-      : machine_(make_machine(arch)), x86_{arch.is_arm() ? 0 : arch.lanes, arch.has("vnni")} {
+      : machine_(make_machine(arch)),
+        intrinsics_{arch.is_arm() ? 0 : arch.lanes, arch.has("vnni"), arch.has("dotprod")} {
     if (machine_->addPassesToEmitFile(passes_, stream_, nullptr, form)) {
       throw Error("LLVM cannot generate {} code", arch.name);
     }
@@ -83,7 +86,7 @@ class Generator {
     llvm::Module module("rlxc", context_);
     module.setTargetTriple(machine_->getTargetTriple().str());
     module.setDataLayout(machine_->createDataLayout());
-    llvm::Function* function = build_function(descriptor, module, x86_);
+    llvm::Function* function = build_function(descriptor, module, intrinsics_);
     function->setDoesNotThrow();
     function->addFnAttr("min-legal-vector-width", std::to_string(32 * lanes));
     bytes_.clear();
@@ -94,7 +97,7 @@ class Generator {
  private:
   llvm::LLVMContext context_;
   std::unique_ptr<llvm::TargetMachine> machine_;
-  X86Vectors x86_;
+  Intrinsics intrinsics_;
   llvm::SmallString<0> bytes_;
   llvm::raw_svector_ostream stream_{bytes_};
   llvm::legacy::PassManager passes_;
@@ -105,6 +108,7 @@ class Generator {
 std::vector<std::string> cpu_archs(SpecialWork work) {
   std::vector<std::string> archs = {"x86-64-v2", "x86-64-v3", work.integer_products ? "x86-64-v4+vnni" : "x86-64-v4",
                                     "aarch64"};
+  if (work.integer_products) archs.insert(archs.end(), {"x86-64-v3+vnni", "aarch64+dot"});
   if (work.bf16_products) archs.insert(archs.end(), {"x86-64-v4+bf16", "aarch64+bf16"});
   return archs;
 }
@@ -120,6 +124,7 @@ Target cpu_target(const std::string& name) {
           .has_fma = name != "x86-64-v2",
           .has_f16_casts = name != "x86-64-v2",
           .has_bf16_dot = arch.has("bf16"),
+          .has_byte_dot = arch.has("dotprod"),
           .has_byte_shuffle = true,
           .code_bits = arch.has("vnni") ? 8 : 7};
 }

@@ -19,8 +19,8 @@ namespace intrinsic = llvm::Intrinsic;
 
 class FunctionBuilder {
  public:
-  FunctionBuilder(const KernelDescriptor& descriptor, llvm::Module& module, X86Vectors x86)
-      : ir_(module.getContext()), dots_(ir_, x86), is_x86_(x86.lanes > 0) {
+  FunctionBuilder(const KernelDescriptor& descriptor, llvm::Module& module, Intrinsics intrinsics)
+      : ir_(module.getContext()), dots_(ir_, intrinsics), is_x86_(intrinsics.x86_lanes > 0) {
     llvm::Type *pointer = ir_.getPtrTy(), *index = ir_.getInt64Ty();
     auto* signature = llvm::FunctionType::get(ir_.getVoidTy(), {pointer, pointer, index, index, index}, false);
     function = llvm::Function::Create(signature, llvm::Function::ExternalLinkage, "kernel", module);
@@ -337,8 +337,8 @@ class FunctionBuilder {
 
 }  // namespace
 
-llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, X86Vectors x86) {
-  return FunctionBuilder(descriptor, module, x86).function;
+llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, Intrinsics intrinsics) {
+  return FunctionBuilder(descriptor, module, intrinsics).function;
 }
 
 }  // namespace rlxc

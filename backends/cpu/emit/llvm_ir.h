@@ -9,13 +9,13 @@ class Module;
 
 namespace rlxc {
 
-// What x86's own intrinsics may take.
-struct X86Vectors {
-  int lanes;  // Of the widest, or 0 on another processor.
-  bool has_vnni;
+// Those that a processor has.
+struct Intrinsics {
+  int x86_lanes;  // Of the widest vector, or 0 on another processor.
+  bool has_vnni, has_sdot;
 };
 
 // Spells a descriptor of one invocation as an LLVM function with the signature of CpuKernel.
-llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, X86Vectors x86);
+llvm::Function* build_function(const KernelDescriptor& descriptor, llvm::Module& module, Intrinsics intrinsics);
 
 }  // namespace rlxc

@@ -21,11 +21,6 @@ Tensor merge_heads_like(Tensor y, Tensor model) {
   return reshape(transpose(y, {0, 2, 1, 3}), {y.shape()[0], y.shape()[2], y.shape()[1] * y.shape()[3]});
 }
 
-Tensor repeat_heads(Tensor x, const Dim& heads) {
-  const Tensor spaced = insert_axis(x, 2);
-  return reshape(broadcast(spaced, spaced.shape().with(2, heads / x.shape()[1])), x.shape().with(1, heads));
-}
-
 Tensor per_batch(Tensor lengths) { return along(cast(lengths, DType::I64), 0, 4); }
 
 struct Heads {
@@ -58,7 +53,9 @@ struct Heads {
   }
 
   static double cap(Call& c) { return std::max<double>(c.real("softcap", 0), 0); }
-  Tensor repeated(Tensor x) const { return cast(repeat_heads(x, queries.shape()[1]), queries.dtype()); }
+  Tensor repeated(Tensor x) const {
+    return cast(repeat_each(x, 1, queries.shape()[1] / x.shape()[1]), queries.dtype());
+  }
   double scale(Call& c) const {
     c.need(queries.shape()[3].is_constant(), "heads of a fixed size");
     const double standard = 1 / std::sqrt(static_cast<double>(queries.shape()[3].offset()));
@@ -168,17 +165,8 @@ Heads split_projections(Call& c, Tensor all, const Shape& widths, int64_t query_
 }
 
 Results projecting_attention(Call& c) {
-  c.need(c.integer("do_rotary", 0) == 0 && c.integer("past_present_share_buffer", 0) == 0 && !c.has(6),
-         "no rotary embedding or shared past buffer");
-  c.ignore({"rotary_embedding_dim"});
-  const Tensor all = c.plus(matmul(c[0], c[1]), 2);
-  const int64_t count = c.integer("num_heads");
-  const Shape widths = Shape::of(c.integers("qkv_hidden_sizes", Ints(3, all.shape()[-1].offset() / 3)));
-  Heads heads = split_projections(c, all, widths, count, count);
-  c.need(!c.has(4) || c[4].rank() == 5, "a past of 5 axes");
-  const Dim past = c.has(4) ? heads.prepend(entry(c[4], 0, 0), entry(c[4], 0, 1)) : 0;
-  mask_padding(c, heads, c.optional(3), c.optional(5), past);
-  return {merge_heads_like(heads.attend(c), c[0]), c.wants(1) ? stack({heads.keys, heads.values}, 0) : Tensor()};
+  c.need(!c.has(6), "no shared past buffer");
+  return attend_to_projections(c, c.plus(matmul(c[0], c[1]), 2), c.optional(3), c.optional(4), c.optional(5));
 }
 
 // Keys and values that have their heads already also have their bias.
@@ -250,6 +238,18 @@ Results group_query_attention(Call& c) {
 }
 
 }  // namespace
+
+Results attend_to_projections(Call& c, Tensor all, Tensor padding, Tensor past, Tensor bias) {
+  c.need(c.integer("do_rotary", 0) == 0 && c.integer("past_present_share_buffer", 0) == 0,
+         "no rotary embedding or shared past buffer");
+  c.ignore({"rotary_embedding_dim"});
+  const int64_t count = c.integer("num_heads");
+  const Shape widths = Shape::of(c.integers("qkv_hidden_sizes", Ints(3, all.shape()[-1].offset() / 3)));
+  Heads heads = split_projections(c, all, widths, count, count);
+  c.need(!past || past.rank() == 5, "a past of 5 axes");
+  mask_padding(c, heads, padding, bias, past ? heads.prepend(entry(past, 0, 0), entry(past, 0, 1)) : 0);
+  return {merge_heads_like(heads.attend(c), all), c.wants(1) ? stack({heads.keys, heads.values}, 0) : Tensor()};
+}
 
 Operators attention_operators() {
   return {

@@ -161,11 +161,11 @@ const Operators& operators() {
   static const Operators all = [] {
     Operators table;
     for (Family* family :
-         {activation_operators,   attention_operators, cast_operators,      control_operators,   convolution_operators,
-          elementwise_operators,  indexing_operators,  matrix_operators,    norm_operators,      pooling_operators,
-          quantized_operators,    random_operators,    ranking_operators,   recurrent_operators, reduction_operators,
-          resampling_operators,   scatter_operators,   selection_operators, shape_operators,     signal_operators,
-          trigonometric_operators}) {
+         {activation_operators,  attention_operators,   block_operators,        cast_operators,    control_operators,
+          convolution_operators, elementwise_operators, indexing_operators,     matrix_operators,  norm_operators,
+          pooling_operators,     qlinear_operators,     quantized_operators,    random_operators,  ranking_operators,
+          recurrent_operators,   reduction_operators,   resampling_operators,   scatter_operators, selection_operators,
+          shape_operators,       signal_operators,      trigonometric_operators}) {
       table.merge(family());
     }
     return table;

@@ -81,10 +81,11 @@ using Operators = std::map<std::string_view, Operator>;  // Outside the default 
 
 // Each family is a file.
 using Family = Operators();
-Family activation_operators, attention_operators, cast_operators, control_operators, convolution_operators,
-    elementwise_operators, indexing_operators, matrix_operators, norm_operators, pooling_operators, quantized_operators,
-    random_operators, ranking_operators, recurrent_operators, reduction_operators, resampling_operators,
-    scatter_operators, selection_operators, shape_operators, signal_operators, trigonometric_operators;
+Family activation_operators, attention_operators, block_operators, cast_operators, control_operators,
+    convolution_operators, elementwise_operators, indexing_operators, matrix_operators, norm_operators,
+    pooling_operators, qlinear_operators, quantized_operators, random_operators, ranking_operators, recurrent_operators,
+    reduction_operators, resampling_operators, scatter_operators, selection_operators, shape_operators,
+    signal_operators, trigonometric_operators;
 const Operators& operators();  // All of them.
 
 // These have files of their own.
@@ -93,6 +94,12 @@ Results resize(Call& c);
 
 // MatMul's product, which takes vectors too.
 Tensor product(Call& c, Tensor a, Tensor b);
+
+// LSTM, whose products take `as_operand` of its inputs and states.
+Results lstm(Call& c, Tensor (*as_operand)(Tensor));
+
+// The rest of ONNX Runtime's Attention, from its queries, keys and values side by side. The last three may be empty.
+Results attend_to_projections(Call& c, Tensor all, Tensor padding, Tensor past, Tensor bias);
 
 // A constant if it has one element, and otherwise a weight that is not learned.
 Tensor import_tensor(Graph& graph, const std::string& name, const StoredTensor& stored);

@@ -1,63 +1,58 @@
 // Linear quantization, and the products of quantized tensors. Sums of integers are exact.
 
-#include <cmath>
+#include <algorithm>
+#include <array>
 
 #include "compiler/frontend/onnx/window.h"
-#include "compiler/graph/quantized.h"
+#include "compiler/ops/linear_quantization.h"
 
 namespace rlxc::onnx {
 namespace {
 
-// Input `position`, a scale or a zero point, shaped to broadcast against input 0.
-Tensor parameter(Call& c, size_t position) {
-  const Tensor given = c[position];
+// Input `position`, if there is one. Quantizers often repeat one number for every channel, and a scalar is less work.
+Tensor zero_point(Call& c, size_t position) {
+  const Tensor given = c.optional(position);
+  if (!given || !given.is(OpKind::Weight) || !is_integer(given.dtype()) || given.shape().elements() == 0) return given;
+  const Array& array = c.graph.weights.at(given.node().name()).array;
+  for (int64_t i = 1; i < array.size(); ++i) {
+    if (array.get(i).integer != array.get(0).integer) return given;
+  }
+  return broadcast(constant(c.graph, array.dtype, array.get(0)), given.shape());
+}
+
+// A scale or a zero point, shaped to broadcast against input 0.
+Tensor parameter(Call& c, Tensor given) {
   const int64_t axis = c.integer("axis", 1), block = c.integer("block_size", 0);
   if (given.shape().elements() == 1) return reshape(given, {});
   const int64_t chosen = c.axis(axis, c[0].rank());
   c.need(block >= 0 && given.rank() == (block ? c[0].rank() : 1), "parameters for a tensor, an axis or its blocks");
   if (block == 0) return along(given, chosen, c[0].rank());
-  const Tensor spaced = insert_axis(given, chosen + 1);
-  const Tensor copies = broadcast(spaced, spaced.shape().with(chosen + 1, block));
-  return slice(reshape(copies, given.shape().with(chosen, given.shape()[chosen] * block)), chosen, 0,
-               c[0].shape()[chosen]);
-}
-
-Tensor minus_zero_point(Tensor x, Tensor zero, DType dtype) {
-  return zero ? cast(x, dtype) - cast(zero, dtype) : cast(x, dtype);
-}
-
-// Casts to an integer saturate.
-Tensor to_integers(Tensor scaled, Tensor zero) {
-  return cast(rounded(scaled) + cast(zero, scaled.dtype()), zero.dtype());
+  return slice(repeat_each(given, chosen, block), chosen, 0, c[0].shape()[chosen]);
 }
 
 Results quantize_linear(Call& c) {
   const int64_t code = c.integer("output_dtype", 0);
   const bool saturates = c.integer("saturate", 1) != 0;
   const NarrowType* type = c.narrow_result = c.has(2) ? c.narrow_type(2) : find_narrow_type(code);
-  const Tensor zero =
-      c.has(2) ? parameter(c, 2) : constant(c.graph, type ? type->carrier : c.dtype("output_dtype", DType::U8), {});
+  const Tensor zero = c.has(2) ? parameter(c, zero_point(c, 2))
+                               : constant(c.graph, type ? type->carrier : c.dtype("output_dtype", DType::U8), {});
   const DType precision = c.dtype("precision", is_float(c[1].dtype()) ? c[1].dtype() : DType::F32);
-  const Tensor scaled = widen(cast(widen(cast(c[0], precision)) / widen(cast(parameter(c, 1), precision)), precision));
-  if (!type) return to_integers(scaled, zero);
+  const Tensor scaled =
+      widen(cast(widen(cast(c[0], precision)) / widen(cast(parameter(c, c[1]), precision)), precision));
+  if (!type) return to_codes(scaled, zero);
   if (is_float(type->carrier)) return narrow(*type, cast(scaled, DType::F32) + zero, saturates);
-  return clamp(to_integers(scaled, zero), type->lowest, type->highest);
+  return clamp(to_codes(scaled, zero), type->lowest, type->highest);
 }
 
 Results dequantize_linear(Call& c) {
   c.narrow_result = nullptr;
-  const Tensor codes = minus_zero_point(c[0], c.has(2) ? parameter(c, 2) : Tensor(), DType::F32);
-  return cast(codes * cast(parameter(c, 1), DType::F32), c.dtype("output_dtype", c[1].dtype()));
+  const Tensor zero = c.has(2) ? parameter(c, zero_point(c, 2)) : Tensor();
+  return cast(Quantized{c[0], parameter(c, c[1]), zero}.values(), c.dtype("output_dtype", c[1].dtype()));
 }
 
-// The bytes, their scale and their zero point. The range always includes 0.
-Results quantize_dynamically(Tensor x) {
-  const auto extreme = [&](OpKind op) {
-    return make(op, {reshape(reduce(x, op, count_up(0, x.rank())), {}), like(x, 0)});
-  };
-  const Tensor low = extreme(OpKind::Min), range = extreme(OpKind::Max) - low;
-  const Tensor scale = select(equals(range, 0), like(x, 1), range / 255), zero = cast(rounded(-low / scale), DType::U8);
-  return {to_integers(x / scale, zero), scale, zero};
+Results dynamic_quantize_linear(Call& c) {
+  const auto [codes, scale, zero] = quantize_dynamically(c[0]);
+  return {codes, scale, zero};
 }
 
 // On the left of a product, a vector of parameters has one for each row.
@@ -72,11 +67,12 @@ Tensor integer_product(Call& c, Tensor a, Tensor a_zero, Tensor b, Tensor b_zero
 }
 
 Tensor requantize(Tensor sums, Tensor x_scale, Tensor w_scale, Tensor y_scale, Tensor y_zero) {
-  return to_integers(cast(sums, DType::F32) * (widen(x_scale) * widen(w_scale) / widen(y_scale)), y_zero);
+  return to_codes(cast(sums, DType::F32) * (widen(x_scale) * widen(w_scale) / widen(y_scale)), y_zero);
 }
 
 Results linear_matmul(Call& c) {
-  return requantize(integer_product(c, c[0], c[2], c[3], c[5]), per_row(c[1]), c[4], per_row(c[6]), per_row(c[7]));
+  return requantize(integer_product(c, c[0], c[2], c[3], zero_point(c, 5)), per_row(c[1]), c[4], per_row(c[6]),
+                    per_row(c[7]));
 }
 
 Tensor integer_convolution(Call& c, Tensor x, Tensor x_zero, Tensor filters, Tensor filters_zero) {
@@ -88,56 +84,49 @@ Tensor integer_convolution(Call& c, Tensor x, Tensor x_zero, Tensor filters, Ten
 }
 
 Results linear_convolution(Call& c) {
-  return channels_first(requantize(c.plus(integer_convolution(c, c[0], c[2], c[3], c[5]), 8), c[1], c[4], c[6], c[7]));
+  const Tensor sums = c.plus(integer_convolution(c, c[0], c[2], c[3], zero_point(c, 5)), 8);
+  return channels_first(requantize(sums, c[1], c[4], c[6], c[7]));
 }
 
 Results integer_matmul_to_float(Call& c) {
-  const Tensor sums = cast(integer_product(c, c[0], c.optional(4), c[1], c.optional(5)), DType::F32);
+  const Tensor sums = cast(integer_product(c, c[0], c.optional(4), c[1], zero_point(c, 5)), DType::F32);
   return c.plus(cast(sums * (widen(per_row(c[2])) * widen(c[3])), c[2].dtype()), 6);
 }
 
 Results dynamic_matmul(Call& c) {
-  const Results a = quantize_dynamically(c[0]);
-  return c.plus(cast(integer_product(c, a[0], a[2], c[1], c.optional(3)), DType::F32) * (a[1] * c[2]), 4);
+  const auto [codes, scale, zero] = quantize_dynamically(c[0]);
+  return c.plus(cast(integer_product(c, codes, zero, c[1], zero_point(c, 3)), DType::F32) * (scale * c[2]), 4);
 }
 
-// MatMulNBits' weights as [depth, columns], where the depth is made up to whole blocks.
-Tensor blocked_weights(Call& c) {
-  const int64_t bits = c.integer("bits", 4), block = c.integer("block_size"), columns = c.integer("N");
-  c.need((bits == 2 || bits == 4 || bits == 8) && block >= 16 && block % 16 == 0 && c[1].dtype() == DType::U8,
-         "bytes that hold 2, 4 or 8 bits to a weight, in blocks of a multiple of 16");
-  c.need(!c.has(4) && c.integer("weight_prepacked", 0) == 0, "no g_idx, and weights that are not prepacked");
-  const int width = static_cast<int>(bits), middle = 1 << (width - 1);
-  const Dim blocks = ceil_div(c.integer("K"), block), depth = blocks * block;
-  const Tensor codes = split_bytes(reshape(c[1], {columns, blocks, Dim(block) * bits / 8}), width);
-  const Tensor scales = reshape(c[2], {columns, blocks, 1});
-  Tensor zeros = c.optional(3);
-  if (zeros && zeros.dtype() == DType::U8) {
-    zeros = slice(split_bytes(reshape(zeros, {columns, ceil_div(blocks * bits, 8)}), width), 1, 0, blocks);
-  }
-  if (zeros) zeros = reshape(cast(zeros, DType::F32), scales.shape());
-  if (depth % kBlockSize != 0) {
-    const Tensor centred = zeros ? cast(codes, DType::F32) - zeros : cast(codes, DType::F32) - middle;
-    return swap_last(reshape(centred * widen(scales), {columns, depth}));
-  }
-  const auto quads = [](Tensor bytes) { return from_bytes(bytes, DType::I32); };
-  const int high_bits = std::max(width - static_cast<int>(kLowBits), 0);
-  return unpack({.low = quads(high_bits ? codes & 15 : codes),
-                 .scale = scales,
-                 .high = high_bits ? quads(codes >> kLowBits) : Tensor(),
-                 .min = zeros ? -zeros * widen(scales) : Tensor(),
-                 .high_bits = high_bits,
-                 .attrs = {.zero_point = zeros ? 0 : middle}});
+Results general_product(Call& c) {
+  c.need(c[0].rank() == 2 && c[3].rank() == 2, "two matrices");
+  const auto operand = [&](size_t input, const char* flag) {
+    return c.integer(flag, 0) ? swap_last(c[input]) : c[input];
+  };
+  const Tensor a = operand(0, "transA"), b = operand(3, "transB");
+  const Tensor sums = c.plus(integer_product(c, a, zero_point(c, 2), b, zero_point(c, 5)), 6);
+  const Tensor scale = c[1] * c.real("alpha", 1);
+  if (!c.has(7)) return cast(sums, DType::F32) * (scale * c[4]);
+  return requantize(sums, scale, c[4], c[7], c.has(8) ? c[8] : like(c[0], 0));
 }
 
-Results blocked_matmul(Call& c) {
-  constexpr int64_t kAllowsBytes = 4;  // The accuracy_level at which the activations may be quantized too.
-  c.need(c[0].rank() >= 1, "an input that is not a scalar");
-  c.need_equal(c[0].shape()[-1], c.integer("K"), "rows of K elements");
-  const Tensor weights = blocked_weights(c), x = with_rank(widen(c[0]), 2);
-  const Tensor y = matmul(pad_axis(x, x.rank() - 1, 0, weights.shape()[0]), weights,
-                          {.is_exact = c.integer("accuracy_level", 0) != kAllowsBytes});
-  return c.plus(cast(reshape(y, c[0].shape().with(-1, y.shape()[-1])), c[0].dtype()), 5);
+// The weights of a recurrent network are [directions, inputs, gates], with parameters for each direction or gate.
+Results dynamic_lstm(Call& c) {
+  const auto weights = [&](size_t input, size_t scale) {
+    c.need(c[input].rank() == 3 && c[scale].rank() > 0 && c[scale + 1].rank() > 0, "weights for each direction");
+    const auto spread = [](Tensor given) { return given.rank() == 1 ? along(given, 0, 3) : insert_axis(given, 1); };
+    return swap_last(Quantized{c[input], spread(c[scale]), spread(zero_point(c, scale + 1))}.values());
+  };
+  const std::array both = {weights(1, 8), weights(2, 10)};
+  std::ranges::copy(both, c.inputs.begin() + 1);
+  return lstm(c, [](Tensor x) { return quantize_dynamically(x).values(); });
+}
+
+Results quantized_attention(Call& c) {
+  c.need(c[0].rank() == 3 && c[1].rank() == 2, "a batch of sequences, and a matrix of weights");
+  const Tensor sums = cast(integer_product(c, c[0], zero_point(c, 6), c[1], zero_point(c, 7)), DType::F32);
+  const Tensor projections = cast(sums * (widen(c[3]) * widen(c[4])), c[2].dtype()) + c[2];
+  return attend_to_projections(c, projections, c.optional(5), c.optional(8), {});
 }
 
 }  // namespace
@@ -146,19 +135,21 @@ Operators quantized_operators() {
   return {
       {"ConvInteger",
        [](Call& c) -> Results {
-         return channels_first(integer_convolution(c, c[0], c.optional(2), c[1], c.optional(3)));
+         return channels_first(integer_convolution(c, c[0], c.optional(2), c[1], zero_point(c, 3)));
        }},
       {"DequantizeLinear", dequantize_linear},
-      {"DynamicQuantizeLinear", [](Call& c) { return quantize_dynamically(c[0]); }},
+      {"DynamicQuantizeLinear", dynamic_quantize_linear},
       {"MatMulInteger",
-       [](Call& c) -> Results { return integer_product(c, c[0], c.optional(2), c[1], c.optional(3)); }},
+       [](Call& c) -> Results { return integer_product(c, c[0], c.optional(2), c[1], zero_point(c, 3)); }},
       {"QLinearConv", linear_convolution},
       {"QLinearMatMul", linear_matmul},
       {"QuantizeLinear", quantize_linear},
       {"com.microsoft.DequantizeLinear", dequantize_linear},
+      {"com.microsoft.DynamicQuantizeLSTM", dynamic_lstm},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul},
       {"com.microsoft.MatMulIntegerToFloat", integer_matmul_to_float},
-      {"com.microsoft.MatMulNBits", blocked_matmul},
+      {"com.microsoft.QAttention", quantized_attention},
+      {"com.microsoft.QGemm", general_product},
       {"com.microsoft.QuantizeLinear", quantize_linear},
   };
 }

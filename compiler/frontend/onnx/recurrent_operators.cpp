@@ -49,10 +49,11 @@ struct Cell {
   Dim hidden;
   Tensor weights, bias, peepholes;  // For the state.
   std::span<const Activation> activations;
+  Tensor (*as_operand)(Tensor);
 
   Tensor gate(Tensor all, int number) const { return slice(all, all.rank() - 1, hidden * number, hidden); }
   Tensor recur(Tensor state, int first, int count) const {
-    return matmul(state, slice(weights, 1, hidden * first, hidden * count)) +
+    return matmul(as_operand(state), slice(weights, 1, hidden * first, hidden * count)) +
            slice(bias, 0, hidden * first, hidden * count);
   }
   Tensor activate(int number, Tensor x) const {
@@ -87,10 +88,13 @@ States lstm_step(const Cell& cell, Tensor x, const States& states) {
   return {gate(1, memory) * cell.activations[2](memory), memory};
 }
 
+Tensor as_it_is(Tensor x) { return x; }
+
 struct Network {
   int gates, states;
   std::vector<std::string_view> activations;
   States (*step)(const Cell&, Tensor x, const States&);
+  Tensor (*as_operand)(Tensor) = as_it_is;
 };
 
 // All the hidden states, and then the last states. A sequence that has ended keeps its states, and gives zeros.
@@ -143,12 +147,13 @@ Results run_network(Call& c, const Network& network) {
                     swap_last(own(2, 3)),
                     slice(biases, 0, width, width),
                     c.has(7) ? own(7, 2) : Tensor(),
-                    std::span(activations).subspan(way * count, count)};
+                    std::span(activations).subspan(way * count, count),
+                    network.as_operand};
     States states(network.states, broadcast(like(x, 0), {x.shape()[1], hidden}));
     for (size_t i = 0; i < states.size(); ++i) {
       if (c.has(5 + i)) states[i] = entry(steps_first(5 + i), 0, way);
     }
-    const Tensor inputs = matmul(x, swap_last(own(1, 3))) + slice(biases, 0, 0, width);
+    const Tensor inputs = matmul(network.as_operand(x), swap_last(own(1, 3))) + slice(biases, 0, 0, width);
     const States last = run_direction(network, cell, inputs, states, way == 1 || direction == "reverse");
     for (size_t i = 0; i < last.size(); ++i) parts[i].push_back(last[i]);
   }
@@ -162,10 +167,14 @@ Results run_network(Call& c, const Network& network) {
 
 }  // namespace
 
+Results lstm(Call& c, Tensor (*as_operand)(Tensor)) {
+  return run_network(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, as_operand});
+}
+
 Operators recurrent_operators() {
   return {
       {"GRU", [](Call& c) { return run_network(c, {3, 1, {"Sigmoid", "Tanh"}, gru_step}); }},
-      {"LSTM", [](Call& c) { return run_network(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); }},
+      {"LSTM", [](Call& c) { return lstm(c, as_it_is); }},
       {"RNN", [](Call& c) { return run_network(c, {1, 1, {"Tanh"}, rnn_step}); }},
   };
 }

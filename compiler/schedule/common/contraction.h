@@ -2,10 +2,23 @@
 
 #include <functional>
 
-#include "compiler/graph/graph.h"
+#include "compiler/graph/quantized.h"
+#include "compiler/kernel/builder.h"
 #include "compiler/schedule/common/condition.h"
 
 namespace rlxc {
+
+// The type of the integers in each word of a product's A, if its operands are such words.
+inline std::optional<DType> integers_in_words(const Node& product) {
+  if (product.attributes.has_quads()) return DType::U8;
+  return product.attributes.is_paired() ? std::optional(DType::I16) : std::nullopt;
+}
+
+// Adds to `sum` the product of two elements or, with `in_words`, those of two words whose first holds that type.
+inline Value multiply_add(Value a, Value b, Value sum, std::optional<DType> in_words) {
+  if (!in_words) return fma(a, b, sum);
+  return size_of(*in_words) == 2 ? dot_pairs(a, b, sum) : dot_bytes(a, b, sum, is_signed(*in_words) ? 0 : kByteBits);
+}
 
 // A matmul or a convolution as one thing: for each batch, A[M, K] x B[K, N], where K is taps * channels.
 // A convolution's batches are its groups and M counts its pixels, read in place: an implicit GEMM.

@@ -98,13 +98,13 @@ Buffer GroupWriter::buffer(const BufferId& id) {
   return k.declare({.name = fmt::format("input{}", slot), .dtype = dtype, .memory = memory});
 }
 
-Buffer GroupWriter::as_words(const Buffer& input) {
-  if (const auto known = words_.find(input.slot); known != words_.end()) return known->second;
+Buffer GroupWriter::as_words(const Buffer& input, DType dtype) {
+  if (const auto known = words_.find({input.slot, dtype}); known != words_.end()) return known->second;
   Binding binding = *k.declarations().binding(input.slot);
   binding.name += "_words";
-  binding.dtype = DType::U32;
+  binding.dtype = dtype;
   buffers_.push_back(BufferId(buffers_[input.slot]));
-  return words_[input.slot] = k.declare(binding);
+  return words_[{input.slot, dtype}] = k.declare(binding);
 }
 
 Value GroupWriter::input(size_t position, const Index& index) { return operand(anchor(), position, index); }
@@ -146,8 +146,16 @@ std::optional<GroupWriter::Place> GroupWriter::locate(size_t position, const Ind
     return Place{buffer(copy->second), shape.flatten(broadcast_index(shape, index))};
   }
   const auto [id, at] = behind_views(position, index);
-  if (computes(id)) return {};
+  if (computes(id)) return locate_word(graph_[id], at);
   return Place{buffer(id), storage_offset(graph_[id], at)};
+}
+
+// If the node makes words from bytes that a launch or the caller has stored. A weight may lie at any address.
+std::optional<GroupWriter::Place> GroupWriter::locate_word(const Node& node, const Index& index) {
+  if (node.op != OpKind::FromBytes || node.type.dtype != DType::I32) return {};
+  const NodeId bytes = node.inputs[0];
+  if (computes(bytes) || graph_[bytes].op == OpKind::Weight || !graph_[bytes].has_layout<RowMajor>()) return {};
+  return Place{as_words(buffer(bytes), DType::I32), node.type.shape.flatten(index)};
 }
 
 Value GroupWriter::operand(const Node& node, size_t position, const Index& index) {
@@ -220,6 +228,7 @@ Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
   }
   if (node.op == OpKind::Unpack) return Unpacker(*this, node).weight(index);
 
+  if (const std::optional<Place> word = locate_word(node, index)) return load(word->buffer, word->offset);
   if (node.op == OpKind::FromBytes) {
     const int size = size_of(node.type.dtype);
     Value bits = k.constant(unsigned_like(node.type.dtype), 0);

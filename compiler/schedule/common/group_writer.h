@@ -41,8 +41,9 @@ class GroupWriter : public WorkMapper {
   // From now on `locate` finds that input of the anchor in a workspace, where an earlier launch has put it.
   void read_instead(NodeId input, const Workspace& copy) { copies_.emplace(input, copy); }
   const Node& input_node(size_t position) const { return graph_[anchor().inputs[position]]; }
-  Buffer buffer(const BufferId& id);     // It is writable if it is one of the results.
-  Buffer as_words(const Buffer& input);  // The same memory as u32s, so that one load can take 16 bytes of any type.
+  Buffer buffer(const BufferId& id);  // It is writable if it is one of the results.
+  // The same memory as words, so that one load can take 16 bytes of any type.
+  Buffer as_words(const Buffer& input, DType dtype = DType::U32);
   Buffer result() { return buffer(group_.root()); }
   // Takes an element of the anchor through the rest of the group, and stores it.
   void output(const Index& index, Value x);
@@ -70,6 +71,7 @@ class GroupWriter : public WorkMapper {
 
  private:
   DType stored_dtype(const BufferId& id) const;
+  std::optional<Place> locate_word(const Node& node, const Index& index);
   Value load_element(NodeId id, const Index& index);
   Value compute(NodeId id, const Index& index);
   Value compute_indexed(const Node& node, const Index& index);
@@ -80,8 +82,8 @@ class GroupWriter : public WorkMapper {
   const Group& group_;
   NodeId anchor_;
   std::vector<BufferId> buffers_;
-  std::map<uint32_t, Buffer> words_;  // By the slot that they alias.
-  std::map<NodeId, Value> known_;     // At the index of the elementwise nodes being computed.
+  std::map<std::pair<uint32_t, DType>, Buffer> words_;  // By the slot that they alias.
+  std::map<NodeId, Value> known_;                       // At the index of the elementwise nodes being computed.
   std::map<NodeId, Source> sources_;
   std::map<NodeId, Workspace> copies_;
   struct Preload {

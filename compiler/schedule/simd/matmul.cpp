@@ -12,6 +12,7 @@
 namespace rlxc {
 namespace {
 
+constexpr uint32_t kEachSignBit = 0x80808080;
 constexpr int64_t kManyRows = 192;  // From here, a partly empty tile wastes too little to deserve its own code.
 
 // `total` items in `parts` runs whose lengths differ by at most one.
@@ -150,6 +151,8 @@ class MatmulTemplate {
       const auto place = [&](int row, int vector) { return w_.value(staged_at(row, int64_t{vector} * lanes_)); };
       const Tile tile(w_, {static_cast<int>(rows.size()), schedule_.tile.vectors},
                       [&](int, int) { return w_.number(0); });
+      if (w_.anchor().attributes.has_quads() && w_.target.has_byte_dot)
+        excess_.emplace(w_, TileShape{1, schedule_.tile.vectors}, [&](int, int) { return w_.number(0); });
       if (passes_ != 1) {
         w_.k.when(w_.below(0, pass_), [&] {
           tile.for_accumulators([&](int row, int vector) {
@@ -170,8 +173,10 @@ class MatmulTemplate {
         const Index at = sizes_.taps.append({sizes_.channels / pass_channels_}).unflatten(pass_);
         add_products(tile, rows, columns, at.drop_back(1), at[-1] * pass_channels_, 0);
       }
-      tile.for_accumulators(
-          [&](int row, int vector) { staged_.store(place(row, vector), tile.accumulator(row, vector), lanes_); });
+      tile.for_accumulators([&](int row, int vector) {
+        const Value sum = tile.accumulator(row, vector).get();
+        staged_.store(place(row, vector), excess_ ? sum - excess_->accumulator(0, vector) : sum, lanes_);
+      });
     });
   }
 
@@ -203,10 +208,15 @@ class MatmulTemplate {
   // Of as many channels as the panels are deep, unless the channels end first.
   void add_outer_product(const Tile& tile, const std::function<Index(int row)>& in_a,
                          const std::function<Index(int vector)>& in_b, bool is_whole) {
+    if (excess_) {
+      const Value sign_bits = w_.k.literal({DType::I32}, kEachSignBit);
+      const auto weights = [&](int vector) { return w_.input(1, in_b(vector)); };
+      excess_->add_product([&](int) { return sign_bits; }, weights, DType::I8);
+      return tile.add_product([&](int row) { return w_.input(0, in_a(row)) ^ sign_bits; }, weights, DType::I8);
+    }
     if (sizes_.depth == 1) {
       return tile.add_product([&](int row) { return w_.input(0, in_a(row)); },
-                              [&](int vector) { return w_.input(1, in_b(vector)); },
-                              w_.anchor().attributes.is_paired() ? std::optional(DType::I16) : std::nullopt);
+                              [&](int vector) { return w_.input(1, in_b(vector)); }, integers_in_words(w_.anchor()));
     }
     const auto weights = [&](int vector) { return w_.input_words(1, in_b(vector), -2); };
     if (w_.input_node(0).type.dtype != DType::F32) {
@@ -248,6 +258,9 @@ class MatmulTemplate {
   int64_t tile_size_;
   Dim pass_channels_, passes_;
   Buffer staged_;
+  // Arm multiplies only bytes of one signedness, so A's are lowered by 128. These are the sums that this gives for
+  // zeros.
+  std::optional<Tile> excess_;
   Index batch_;
   Dim column_tile_, pass_, turn_;  // The last is the tile's number in its block.
   Dim pace_;                       // Elements of each panel to prefetch in each step of the inner loop.

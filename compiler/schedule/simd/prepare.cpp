@@ -1,9 +1,9 @@
 #include "compiler/graph/build.h"
 #include "compiler/graph/composites.h"
+#include "compiler/ops/convolution.h"
 #include "compiler/passes/fast_convolution.h"
 #include "compiler/passes/merge_projections.h"
 #include "compiler/passes/narrow_activations.h"
-#include "compiler/passes/pair_integers.h"
 #include "compiler/passes/swap_products.h"
 #include "compiler/schedule/simd/simd.h"
 
@@ -11,21 +11,6 @@ namespace rlxc {
 namespace {
 
 constexpr int64_t kFewRows = 6;  // One tile holds them.
-
-// A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
-Tensor with_border(Tensor image, WindowAttrs& window) {
-  PadAttrs border{.shape = image.shape(), .starts = Shape{0}.append(window.starts).append({0})};
-  bool is_needed = false;
-  for (int axis = 0; axis < window.shape.rank(); ++axis) {
-    const Dim reach =
-        (window.shape[axis] - 1) * window.steps[axis] + (window.window[axis] - 1) * window.dilations[axis] + 1;
-    if (window.starts[axis] == 0 && proves_at_most(reach, image.shape()[axis + 1])) continue;
-    border.shape[axis + 1] = max(reach, 0);
-    window.starts[axis] = 0;
-    is_needed = true;
-  }
-  return is_needed ? pad(image, like(image, 0), border) : image;
-}
 
 // A right operand that is an input would be packed in every run, which does not pay if the product reads it only once.
 bool is_read_in_place(Tensor product) {
@@ -59,7 +44,9 @@ Tensor prepare_convolution(Tensor y) {
   Tensor image = y.input(0), filters = y.input(1);
   const Dim taps = Shape::of(attrs.window.window).elements();
   const int64_t depth = filters.is(OpKind::Pack) ? 1 : panel_depth(filters.dtype());
-  image = with_border(with_whole_words(image, image.rank() - 1, filters.shape()[0], depth), attrs.window);
+  // A copy with its border costs a ninth of a 3x3 convolution's reads, and frees the inner loop of all checks.
+  image =
+      with_border(with_whole_words(image, image.rank() - 1, filters.shape()[0], depth), like(image, 0), attrs.window);
   return make(OpKind::Conv, {image, in_panels(with_whole_words(filters, 1, taps, depth))}, attrs);
 }
 
@@ -91,7 +78,6 @@ std::vector<Pass> simd_passes(Precision precision) {
   return {{"merge-projections", merge_projections},
           {"swap-products", swap_products},
           {"winograd", [=](const Graph& graph) { return use_winograd(graph, precision == Precision::BF16); }},
-          {"pair-integers", pair_integers},
           {"prepare", [=](const Graph& graph) { return prepare_for_simd(graph, precision); }}};
 }
 

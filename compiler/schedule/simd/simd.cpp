@@ -24,7 +24,7 @@ int clamp_to(const Dim& most, int64_t wanted) {
 }
 
 // The accumulators take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
-// Words that must be split into floats take twice that room, and more.
+// Words that must be split take twice that room, and more.
 TileShape tile_of_width(int vectors, bool splits_words, const Target& target) {
   const int accumulators = splits_words ? target.vector_registers - 2 * vectors - 4 : target.vector_registers * 3 / 4;
   return {std::min(accumulators / vectors, kMostTileRows), vectors};
@@ -145,8 +145,10 @@ std::vector<Variant> schedule_contraction(const Graph& graph, const Group& group
   const auto decoded = has_bytes ? choose_decoded_matmul(graph, group, sizes, target, knobs) : std::nullopt;
   const Condition is_plain =
       decoded ? at_most(sizes.m(), kByteTileRows * std::max<int64_t>(sizes.experts, 1)) : Condition();
-  const bool splits_words = sizes.depth > 1 && is_float(node.type.dtype) &&
-                            (!target.has_bf16_dot || graph[node.inputs[0]].type.dtype == DType::F32);
+  const bool splits_words = node.attributes.has_quads()
+                                ? target.code_bits < kByteBits
+                                : sizes.depth > 1 && is_float(node.type.dtype) &&
+                                      (!target.has_bf16_dot || graph[node.inputs[0]].type.dtype == DType::F32);
   if (!is_plain.is_never()) {
     add(has_bytes ? choose_byte_matmul(sizes, target, knobs) : choose_matmul(sizes, splits_words, target, knobs),
         is_plain);

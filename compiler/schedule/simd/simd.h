@@ -10,7 +10,7 @@
 namespace rlxc {
 
 // Gives matmuls and convolutions the operands that their schedules need: weights in panels, images already padded,
-// bytes to meet quantized weights, bf16 where the precision or the weights allow it, and small integers in pairs.
+// bytes to meet quantized weights, and bf16 where the precision or the weights allow it.
 std::vector<Pass> simd_passes(Precision precision);
 
 std::vector<Group> fuse_for_simd(const Graph& graph);

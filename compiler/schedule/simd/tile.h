@@ -1,11 +1,9 @@
 #pragma once
 
+#include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/simd/simd.h"
 
 namespace rlxc {
-
-// Adds the products of the elements in two words.
-inline Value dot_words(DType /*element*/, Value a, Value b, Value sum) { return dot_pairs(a, b, sum); }
 
 // Accumulators of outer products, in registers. Each step loads a row of vectors and broadcasts a column of scalars.
 class Tile {
@@ -26,7 +24,7 @@ class Tile {
     for_accumulators([&](int row, int vector) {
       if (vector == 0) scalar = scalar_at(row);
       const Value a = scalar, b = vectors[vector], before = accumulator(row, vector).get();
-      accumulator(row, vector).set(in_words ? dot_words(*in_words, a, b, before) : fma(a, b, before));
+      accumulator(row, vector).set(multiply_add(a, b, before, in_words));
     });
   }
 

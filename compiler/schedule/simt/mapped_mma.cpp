@@ -83,6 +83,7 @@ class MappedMma : public TileMma {
 
   void multiply(const SharedTile& b, int total_k, const std::function<Value(int i, int k)>& a_at) {
     const auto pair = [](Value x, int which) { return vector_of({lane_of(x, 2 * which), lane_of(x, 2 * which + 1)}); };
+    const DType operands = w_.anchor().attributes.has_quads() ? DType::U8 : b.dtype;
     for (int k = 0; k < total_k; k += shape_.matrix->k) {
       std::vector<Value> a_operands(grid_.rows);
       for (int i = 0; i < grid_.rows; i += 2) a_operands[i] = rounded(a_at(i, k), b.dtype, 0);
@@ -92,7 +93,7 @@ class MappedMma : public TileMma {
         for (int i = 0; i < grid_.rows; i += 2) {
           const Value upper = accumulator(i, j).get(), lower = accumulator(i + 1, j).get();
           const Value before = vector_of({lane_of(upper, 0), lane_of(upper, 1), lane_of(lower, 0), lane_of(lower, 1)});
-          const Value after = multiply_matrices(a_operands[i], pair(b_operands, j % 2), before, b.dtype);
+          const Value after = multiply_matrices(a_operands[i], pair(b_operands, j % 2), before, operands);
           accumulator(i, j).set(pair(after, 0));
           accumulator(i + 1, j).set(pair(after, 1));
         }

@@ -367,8 +367,9 @@ Scheduled schedule_gemv(const Graph& graph, const Group& group, const Target& ta
     w.for_reduction({sizes.channels / block, 1}, [&](const Index& position) {
       for (int64_t i = 0; i < block; ++i) {
         const Dim k = position[0] * block + i;
-        accumulator.set(fma(w.input(0, sizes.a_index(batch, row, {}, k)), w.input(1, sizes.b_index(batch, k, column)),
-                            accumulator));
+        const Value left = w.input(0, sizes.a_index(batch, row, {}, k));
+        const Value right = w.input(1, sizes.b_index(batch, k, column));
+        accumulator.set(multiply_add(left, right, accumulator.get(), integers_in_words(w.anchor())));
       }
     });
     const Value total = w.reduce_team(accumulator.get(), std::plus<>());

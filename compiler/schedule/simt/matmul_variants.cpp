@@ -28,6 +28,11 @@ std::optional<MatrixShape> matrix_for_product(Target target, DType activations, 
   return matrix_for(target, DType::F32);
 }
 
+// It takes words of four bytes just as it takes words of tf32.
+std::optional<MatrixShape> matrix_for_quads(const Target& target) {
+  return target.has_byte_matrices ? std::optional(MatrixShape{DType::I32, 16, 16, 8}) : std::nullopt;
+}
+
 // The least power of two from `least` that covers `extent`, or else `most`.
 int fit(const Dim& extent, int least, int most) {
   return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(extent.range().max, least, most)));
@@ -84,7 +89,8 @@ class ContractionVariants {
         node_(graph[*group.anchor]),
         sizes_(graph, node_),
         dtype_(graph[node_.inputs[0]].type.dtype),
-        matrix_(matrix_for_product(target, dtype_, graph[node_.inputs[1]].type.dtype)) {}
+        matrix_(node_.attributes.has_quads() ? matrix_for_quads(target)
+                                             : matrix_for_product(target, dtype_, graph[node_.inputs[1]].type.dtype)) {}
 
   VariantList::Build add_all() {
     BlockMatmulSchedule small = small_matmul(sizes_, target_, matrix_, dtype_);

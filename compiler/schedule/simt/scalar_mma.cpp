@@ -1,6 +1,7 @@
 // Register blocking. A thread reads four steps along K at once from each of its rows, so that every read of shared
 // memory is a whole vector. Neighbouring threads share their rows, which is a broadcast, and take neighbouring columns.
 
+#include "compiler/schedule/common/contraction.h"
 #include "compiler/schedule/simt/tile_mma.h"
 
 namespace rlxc {
@@ -34,6 +35,7 @@ class ScalarMma : public TileMma {
   }
 
   void add(const SharedTile& a, const SharedTile& b) override {
+    const std::optional<DType> in_words = integers_in_words(w_.anchor());
     const int share = depth_of(a) / shape_.split_k;
     const Dim split = w_.thread() / (shape_.m_workers * shape_.n_workers);
     w_.for_range(share / kLanes, [&](const Dim& turn) {
@@ -46,7 +48,7 @@ class ScalarMma : public TileMma {
         for (int step = 0; step < kLanes; ++step) {
           const Value factor = column ? lane_of(column, step) : read(b, k + step, grid_.column(j));
           for (int i = 0; i < grid_.rows; ++i)
-            accumulator(i, j).set(fma(lane_of(rows[i], step), factor, accumulator(i, j)));
+            accumulator(i, j).set(multiply_add(lane_of(rows[i], step), factor, accumulator(i, j).get(), in_words));
         }
       }
     });

@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 from harness import ROOT, assert_close, normal, parse
 
+ARM_RUNNER = ROOT / "build/aarch64/bin/rlxc-run-package"
 MODEL = parse(
     """g (float[n, 3, 12, 12] x, int64[n] ids) => (float[] y, float[] z, int64[] best) {
         a = Conv<pads = [1, 1, 1, 1]>(x, filters)
@@ -66,9 +67,31 @@ def test_a_precision_that_the_cpu_cannot_use_says_so_and_loses_no_digits(rlxc, p
 
 
 @pytest.mark.parametrize(
+    ("arch", "emulator"),
+    [("x86-64-v3+vnni", None), ("aarch64", "cortex-a53"), ("aarch64+dot", "neoverse-n1")],
+)
+def test_products_of_bytes_are_exact(rlxc, arch, emulator):
+    rng = np.random.default_rng(0)
+    x, w = rng.choice(np.uint8([0, 77, 255]), (13, 2200)), rng.choice(np.int8([-128, -5, 127]), (2200, 37))
+    model = parse("g (uint8[n, 2200] x) => (int32[] y) { y = MatMulInteger(x, w) }", w=w)
+    rlxc(rlxc.save(model), "--target=cpu", "-o", "model.rlxp")
+    for rows in (x[:1], x):
+        if emulator:
+            np.save(rlxc.folder / "x", rows)
+            command = ["qemu-aarch64", "-cpu", emulator, ARM_RUNNER, "model.rlxp", "."]
+            assert subprocess.check_output(command, cwd=rlxc.folder, text=True) == arch + "\n"
+            got = np.load(rlxc.folder / "y.npy")
+        elif arch in rlxc.json("devices")["devices"][0]["archs"]:
+            (got,) = rlxc.run("model.rlxp", {"x": rows}, "--arch", arch)
+        else:
+            pytest.skip(f"this CPU cannot run {arch}")
+        np.testing.assert_array_equal(got, rows.astype(np.int32) @ w)
+
+
+@pytest.mark.parametrize(
     ("arch", "command"),
     [
-        ("aarch64", ["qemu-aarch64", ROOT / "build/aarch64/bin/rlxc-run-package"]),
+        ("aarch64", ["qemu-aarch64", ARM_RUNNER]),
         ("x86-64-v2", ["qemu-x86_64", "-cpu", "Nehalem", ROOT / "build/bin/rlxc-run-package"]),
     ],
 )

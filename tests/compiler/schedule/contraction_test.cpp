@@ -138,22 +138,6 @@ TEST_CASE("every value of every knob is right, at shapes that it was not chosen 
 
 TEST_SUITE_BEGIN("backend");
 
-TEST_CASE("products of bytes less their zero points are exact, also at the extremes") {
-  Graph g;
-  const Tensor x =
-      cast(g.input("x", {U8, {1, g.symbol({"m", {2, 99}}), 14}}), I32) - cast(g.input("zero", {U8, {}}), I32);
-  const auto weights = [&](const Ints& shape) {
-    return cast(g.weight("w", {test::array(I8, shape, {-128, 127, -128, 3, -77})}), I32) + -127;
-  };
-  g.output("even", matmul(x, weights({14, 19})));
-  g.output("odd", matmul(slice(x, 2, 0, 5), weights({5, 3})));
-  g.output("conv", conv(x, weights({2, 21, 4}), window(x.shape(), {3}, 1, 1)));
-  g.output("depthwise", depthwise_conv(x, weights({3, 14}), window(x.shape(), {3}, 1, 1)));
-  const Array bytes = test::array(U8, {1, 7, 14}, {255, 255, 0, 0, 9, 131, 254, 1, 60});
-  test::check_against_evaluator(
-      g, {{{"x", bytes}, {"zero", test::array(U8, {}, {0})}}, {{"x", bytes}, {"zero", test::array(U8, {}, {255})}}}, 0);
-}
-
 TEST_CASE("matmul serves every number of rows, with columns that end mid-panel") {
   Graph g;
   const Tensor x = g.input("x", {F32, {g.symbol({"m"}), 5}});

@@ -134,6 +134,7 @@ class Server {
     std::string text = metric("requests_running", "Sequences that are being computed.", counts.running);
     text += metric("requests_waiting", "Sequences that wait to start.", counts.waiting);
     text += metric("requests_cancelled_total", "Sequences that were dropped unfinished.", counts.cancelled);
+    text += metric("preemptions_total", "Times that a sequence gave up its cache to others.", counts.preemptions);
     text += metric("prompt_tokens_total", "Tokens of prompts that were computed.", counts.prefilled_tokens);
     text += metric("generated_tokens_total", "Tokens that were generated.", counts.made_tokens);
     text += metric("cache_bytes", "Memory in the caches of running sequences.", counts.cache_bytes);

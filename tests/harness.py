@@ -5,10 +5,12 @@ import os
 import subprocess
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+import pytest
 
 ROOT = Path(__file__).parents[1]
 DIGITS = ROOT / "examples/digits"
@@ -115,3 +117,10 @@ def parse(text, opset=18, **weights):
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {text}')
     model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
     return model
+
+
+def download(repository, file):
+    try:
+        return huggingface_hub.hf_hub_download(repository, file)
+    except OSError as error:
+        pytest.skip(f"{repository} did not download: {error}")

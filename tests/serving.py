@@ -49,7 +49,7 @@ class Server:
         finally:
             self.process.kill()
         if not kind and not self.launcher:
-            assert (self.process.returncode, *output) == (0, "", "")  # So no prompt was logged.
+            assert (self.process.returncode, *output) == (0, "", ""), output  # So no prompt was logged.
 
     def chat(self, messages=HELLO, **fields):
         return self.client.chat.completions.create(model="any", messages=messages, **{"max_tokens": 24} | fields)

@@ -1,15 +1,7 @@
-import huggingface_hub
 import numpy as np
 import onnxruntime
 import pytest
-from harness import ROOT
-
-
-def download(repository, file):
-    try:
-        return huggingface_hub.hf_hub_download(repository, file)
-    except OSError as error:
-        pytest.skip(f"{repository} did not download: {error}")
+from harness import ROOT, download
 
 
 @pytest.fixture(scope="module")

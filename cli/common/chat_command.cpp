@@ -9,11 +9,11 @@
 namespace rlxc::cli {
 namespace {
 
-std::string reply_to(const Ints& prompt, const LanguageModel& model, const Options& options) {
+std::string reply_to(const Ints& prompt, Engine& engine, const LanguageModel& model, const Options& options) {
   GenerationOptions generation = options.generation;
   static_cast<Sampling&>(generation) = options.sampling.over(model.sampling.value_or(Sampling()));
   generation.max_tokens = options.server.max_tokens;
-  Generator generator(model, prompt, generation);
+  Generator generator(engine, prompt, generation);
   std::string text;
   while (const std::optional<NewToken> step = generator.next()) {
     text += step->text;
@@ -43,13 +43,14 @@ void chat(const Options& options, const CompilerCommands* compiler) {
     if (is_terminal) fmt::print(stderr, "> ");
     return static_cast<bool>(std::getline(std::cin, line));
   };
+  Engine engine(model, {.sequences = 1});  // It keeps the conversation, so a turn prefills only what is new.
   Json messages = start;
   for (std::string line; read_line(line);) {
     if (line == "/clear") messages = start;
     if (line == "/clear" || line.empty()) continue;
     messages.push_back({{"role", "user"}, {"content", line}});
     try {
-      const std::string reply = reply_to(chat_template.apply(messages).tokens, model, options);
+      const std::string reply = reply_to(chat_template.apply(messages).tokens, engine, model, options);
       messages.push_back({{"role", "assistant"}, {"content", reply}});
     } catch (const Error& error) {
       if (!is_terminal || dynamic_cast<const DeviceError*>(&error)) throw;

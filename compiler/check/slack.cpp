@@ -40,7 +40,8 @@ bool rounds(const Graph& graph, const Node& node) {
     const DType from = graph[node.inputs[0]].type.dtype;
     return !is_float(from) || size_of(from) >= size_of(node.type.dtype);
   }
-  constexpr OpKind kExact[] = {Neg, Abs, Floor, Round, Min, Max, Select, Bitcast, Pad, Concat, Gather, FromBytes};
+  constexpr OpKind kExact[] = {Neg,     Abs, Floor,  Round,  Min,   Max,      Select,
+                               Bitcast, Pad, Concat, Gather, Paged, FromBytes};
   return std::ranges::count(kExact, node.op) == 0 && !node.overwritten() && !node.has_layout<Panels>();
 }
 
@@ -127,8 +128,8 @@ class Propagation {
   }
 
   bool is_index(size_t input) const {
-    if (node_.overwritten()) return input == 2;
-    return (node_.op == OpKind::Gather || node_.op == OpKind::Scatter) && input == 1;
+    if (node_.overwritten()) return input >= 2;
+    return (node_.op == OpKind::Gather || node_.op == OpKind::Paged || node_.op == OpKind::Scatter) && input == 1;
   }
 
   // The operator, in f64, on other operands.

@@ -10,7 +10,8 @@ namespace {
 
 using SamplerValues = std::map<SamplerSchedule::Part, int>;
 
-SamplerValues declare_sampler_values(Executable& executable, int logits, const SamplerSchedule& schedule) {
+SamplerValues declare_sampler_values(Executable& executable, int logits, const Dim& room, const Dim& rows,
+                                     const SamplerSchedule& schedule) {
   using enum SamplerSchedule::Part;
   SamplerValues values = {{Logits, logits}};
   const auto declare = [&](SamplerSchedule::Part part, Executable::Value value) {
@@ -19,20 +20,24 @@ SamplerValues declare_sampler_values(Executable& executable, int logits, const S
   };
   int slot = 0;
   for (const Executable::Value& value : executable.values) slot = std::max(slot, value.slot);
-  declare(Settings, {"rlxc.sampler.settings", Executable::Sampler::settings_type(), Executable::Storage::State});
-  declare(Choice, {"rlxc.sampler.choice", Executable::Sampler::choice_type(), Executable::Storage::State});
+  declare(Settings, {"rlxc.sampler.settings", Executable::Sampler::settings_type(room), Executable::Storage::State});
+  declare(Choice, {"rlxc.sampler.choice", Executable::Sampler::choice_type(room), Executable::Storage::State});
   for (const auto& [part, type] : schedule.workspaces) {
-    declare(part, {"rlxc.sampler.workspace", type, Executable::Storage::Arena, ++slot});
+    declare(
+        part,
+        {"rlxc.sampler.workspace", {type.dtype, Shape{rows}.append(type.shape)}, Executable::Storage::Arena, ++slot});
   }
   return values;
 }
 
 Executable::Dispatch sampler_dispatch(const std::vector<SamplerSchedule::Launch>& launches,
-                                      const SamplerSchedule& schedule, const SamplerValues& values, int first_kernel) {
+                                      const SamplerSchedule& schedule, const SamplerValues& values, const Dim& rows,
+                                      int first_kernel) {
   Executable::Variant variant;
   std::set<int> workspaces;
   for (const auto& [number, groups, scalars] : launches) {
-    Executable::Launch launch{.kernel = first_kernel + number, .grid = {groups, 1, 1}, .scalars = scalars};
+    Executable::Launch launch{
+        .kernel = first_kernel + number, .grid = {groups, rows, 1}, .scalars = Shape{rows}.append(scalars)};
     for (const SamplerSchedule::Part part : schedule.kernels[number].buffers) launch.buffers.push_back(values.at(part));
     for (const SamplerSchedule::Part part : schedule.kernels[number].writes) {
       launch.writes.push_back(values.at(part));
@@ -60,10 +65,13 @@ void add_sampler(Executable& executable, const Backend& backend, const Target& t
         emit_kernel(fmt::format("{}_{}", kernel.name, first + i), kernel.program, backend, target, form);
   });
 
-  const SamplerValues values = declare_sampler_values(executable, executable.outputs[ports->logits].value, schedule);
+  const int logits = executable.outputs[ports->logits].value;
+  const Dim room(executable.symbols.emplace_back(Symbol{kSampledRowsSetting, {1, kMostSampledRows}}));
+  const Dim rows = min(executable.values[logits].type.shape[0], room);
+  const SamplerValues values = declare_sampler_values(executable, logits, room, rows, schedule);
   Executable::Sampler sampler{values.at(SamplerSchedule::Part::Settings), values.at(SamplerSchedule::Part::Choice)};
   for (const auto& launches : schedule.methods) {
-    sampler.methods.push_back(sampler_dispatch(launches, schedule, values, static_cast<int>(first)));
+    sampler.methods.push_back(sampler_dispatch(launches, schedule, values, rows, static_cast<int>(first)));
   }
   executable.sampler = std::move(sampler);
   validate(executable);

@@ -38,6 +38,7 @@ Attributes::~Attributes() = default;
 
 const std::string& Attributes::name() const {
   if (is<WeightAttrs>()) return as<WeightAttrs>().declaration.name;
+  if (is<SettingAttrs>()) return as<SettingAttrs>().name;
   return is<NameAttrs>() ? as<NameAttrs>().name : as<DeclarationAttrs>().name;
 }
 

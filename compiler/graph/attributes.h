@@ -35,6 +35,15 @@ struct NameAttrs {
   static void fields(auto& self, auto& visit) { visit("name", self.name, &V1::name); }
 };
 
+struct SettingAttrs {
+  std::string name;
+  Shape shape = {};
+  static void fields(auto& self, auto& visit) {
+    visit("name", self.name, &V1::name);
+    visit("shape", self.shape);
+  }
+};
+
 struct DeclarationAttrs {
   std::string name;
   TensorType type;
@@ -109,10 +118,12 @@ struct AxisAttrs {
 
 struct UpdateAttrs {
   int64_t axis = 0;
-  bool wraps = false;  // The axis is a ring: row i goes to the remainder of position + i.
+  bool wraps = false;     // The axis is a ring: row i goes to the remainder of position + i.
+  bool is_paged = false;  // Its state is a pool, and input 3 the page table. See pages.h.
   static void fields(auto& self, auto& visit) {
     visit("axis", self.axis, &V1::axis);
     visit("wraps", self.wraps);
+    visit("paged", self.is_paged);
   }
 };
 
@@ -377,11 +388,11 @@ class Attributes {
   }
 
  private:
-  std::variant<NoAttrs, NameAttrs, DeclarationAttrs, WeightAttrs, ConstantAttrs, ExtentAttrs, CountAttrs, MeasureAttrs,
-               DTypeAttrs, ShapeAttrs, AxisAttrs, UpdateAttrs, TransposeAttrs, PadAttrs, SliceAttrs, WindowAttrs,
-               PoolAttrs, ConvAttrs, MatMulAttrs, TileAttrs, CollectiveAttrs, PackAttrs, UnpackAttrs, DequantizeAttrs,
-               ReduceAttrs, ScanAttrs, ScatterAttrs, SortAttrs, NormAttrs, AttentionAttrs, ResultAttrs, CustomAttrs,
-               IndexAttrs>
+  std::variant<NoAttrs, NameAttrs, SettingAttrs, DeclarationAttrs, WeightAttrs, ConstantAttrs, ExtentAttrs, CountAttrs,
+               MeasureAttrs, DTypeAttrs, ShapeAttrs, AxisAttrs, UpdateAttrs, TransposeAttrs, PadAttrs, SliceAttrs,
+               WindowAttrs, PoolAttrs, ConvAttrs, MatMulAttrs, TileAttrs, CollectiveAttrs, PackAttrs, UnpackAttrs,
+               DequantizeAttrs, ReduceAttrs, ScanAttrs, ScatterAttrs, SortAttrs, NormAttrs, AttentionAttrs, ResultAttrs,
+               CustomAttrs, IndexAttrs>
       value_;
 };
 

@@ -59,10 +59,6 @@ Tensor update(Tensor state, Tensor values, Tensor position, int64_t axis, Tensor
   return make(OpKind::Update, inputs, UpdateAttrs{axis});
 }
 
-Tensor update_ring(Tensor state, Tensor values, Tensor position, int64_t axis) {
-  return make(OpKind::Update, {state, values, position}, UpdateAttrs{axis, true});
-}
-
 Tensor mean(Tensor x, const Ints& axes) {
   const Tensor sum = reduce(widen(x), OpKind::Add, axes);
   return cast(sum / extent(*x.graph, x.shape().pick(axes).elements(), sum.dtype()), x.dtype());

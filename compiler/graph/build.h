@@ -68,7 +68,6 @@ Tensor pad(Tensor x, Tensor fill, const PadAttrs& padding);
 Tensor pack(Tensor matrix, const Panels& panels);
 // `state` with `values` written from `position` along `axis`. If the i64 `adds` is not 0, they are added instead.
 Tensor update(Tensor state, Tensor values, Tensor position, int64_t axis = 0, Tensor adds = {});
-Tensor update_ring(Tensor state, Tensor values, Tensor position, int64_t axis);
 
 // The reduced axes stay, with extent 1.
 inline Tensor reduce(Tensor x, OpKind combine, const Ints& axes) {
@@ -98,9 +97,10 @@ Tensor is_empty_row(Tensor scores);      // Whether all along the last axis are 
 Tensor softmax_or_zeros(Tensor scores);  // Zeros for such a row, and NaN for one that holds a NaN.
 
 struct AttentionInputs {
-  Tensor q, k, v, mask = {}, kv_length = {};
-  Tensor kv_start =
-      {};             // The row of key 0, clamped to fit. Later keys wrap around, and the mask counts keys, not rows.
+  Tensor q, k, v, mask = {};
+  // These two are scalars, or have an element for each sequence along the first axis. kv_start is the row of key 0,
+  // clamped to fit. Later keys wrap around, and the mask counts keys, not rows.
+  Tensor kv_length = {}, kv_start = {};
   Tensor sinks = {};  // For each query, as [..., queries, 1]: one more score, whose value is 0.
 
   static AttentionInputs of(std::span<const Tensor> inputs, const AttentionAttrs& attrs);

@@ -20,15 +20,30 @@ Tensor rms_norm(Tensor x, double epsilon) { return x / sqrt(mean(x * x, {x.rank(
 
 Tensor swap_matrix_axes(Tensor x) { return move_axis(x, x.rank() - 1, x.rank() - 2); }
 
+// A count for each sequence, or one for all, as it broadcasts against `x`.
+Tensor by_sequence(Tensor counts, Tensor x) {
+  return reshape(counts, Shape::filled(x.rank(), 1).with(0, counts.shape().elements()));
+}
+
+// Each sequence's rows, from its own start and around.
+Tensor unwrapped(Tensor x, Tensor starts) {
+  Graph& graph = *x.graph;
+  const int axis = x.rank() - 2;
+  const Dim rows = x.shape()[axis];
+  const Tensor count = extent(graph, rows), start = maximum(minimum(starts, count + -1), like(count, 0));
+  if (starts.rank() == 0) return gather(x, make(OpKind::Rem, {iota(graph, {rows}, 0) + start, count}), axis);
+  const Tensor by_row = move_axis(x, axis, 1);
+  const Shape places = by_row.shape().slice(0, 2);
+  const Tensor own = make(OpKind::Rem, {iota(graph, places, 1) + reshape(start, {places[0], 1}), count});
+  const Tensor all = reshape(by_row, Shape{places.elements()}.append(by_row.shape().drop_front(2)));
+  return move_axis(gather(all, iota(graph, places, 0) * count + own, 0), 1, axis);
+}
+
 // Keys or values, from the first on, and with zeros for those that do not exist.
 Tensor in_order(Tensor x, const AttentionInputs& inputs) {
-  Graph& graph = *x.graph;
-  if (inputs.kv_start) {
-    const Tensor count = extent(graph, x.shape()[-2]);
-    const Tensor start = maximum(minimum(inputs.kv_start, count + -1), like(count, 0));
-    x = gather(x, make(OpKind::Rem, {iota(graph, {x.shape()[-2]}, 0) + start, count}), x.rank() - 2);
-  }
-  return inputs.kv_length ? select(iota(graph, x.shape().take_back(2), 0) < inputs.kv_length, x, like(x, 0)) : x;
+  if (inputs.kv_start) x = unwrapped(x, inputs.kv_start);
+  if (!inputs.kv_length) return x;
+  return select(iota(*x.graph, x.shape().take_back(2), 0) < by_sequence(inputs.kv_length, x), x, like(x, 0));
 }
 
 // Each row gets its sink as a last score.
@@ -46,7 +61,8 @@ struct SpelledAttention {
     Tensor scores = unmasked = soft_capped(matmul(given.q, swap_matrix_axes(keys)) * attrs.scale, attrs.soft_cap);
     if (given.mask) scores = select(like(given.mask, kMasked) < given.mask, scores, like(scores, 0)) + given.mask;
     if (given.kv_length)
-      scores = select(iota(*keys.graph, {count}, 0) < given.kv_length, scores, like(scores, -HUGE_VAL));
+      scores =
+          select(iota(*keys.graph, {count}, 0) < by_sequence(given.kv_length, scores), scores, like(scores, -HUGE_VAL));
     if (given.sinks) scores = beside_sinks(scores, given.sinks);
     Tensor all = softmax(scores);
     if (attrs.zero_empty_rows) all = select(attrs.keeps_nan ? is_empty_row(scores) : is_nan(all), like(all, 0), all);

@@ -40,7 +40,9 @@ Tensor Graph::state(const std::string& name, const TensorType& type) {
   return add(OpKind::State, {}, DeclarationAttrs{name, type});
 }
 
-Tensor Graph::setting(const std::string& name) { return apply(OpKind::Setting, {}, NameAttrs{name}); }
+Tensor Graph::setting(const std::string& name, const Shape& shape) {
+  return apply(OpKind::Setting, {}, SettingAttrs{name, shape});
+}
 
 Tensor Graph::weight(const std::string& name, Weight weight) {
   const TensorType type = weight.array.type();

@@ -86,7 +86,7 @@ class Graph {
   Tensor input(const std::string& name, const TensorType& type);
   Tensor weight(const std::string& name, Weight weight);
   Tensor state(const std::string& name, const TensorType& type);
-  Tensor setting(const std::string& name);
+  Tensor setting(const std::string& name, const Shape& shape = {});
   void output(const std::string& name, Tensor value) { outputs.push_back({name, value.id}); }
 
   // Checks a node and appends it as it is. With no attributes, it has its operator's defaults.

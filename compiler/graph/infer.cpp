@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "compiler/graph/pages.h"
 #include "compiler/graph/quantized.h"
 #include "compiler/graph/recurrences.h"
 
@@ -92,12 +93,35 @@ void check_broadcasts_to(const OpView& op, const Shape& from, const Shape& to) {
 
 bool is_count(const OpView& op, size_t input) { return op.dtype(input) == DType::I64 && op.shape(input).rank() == 0; }
 
-void check_recurrence(const OpView& op) {
-  const size_t position = op.node.inputs.size() - 1;
-  for (size_t i = 0; i < position; ++i) {
+// One count for all, or one for each sequence of a batch, which is the first axis of `sequences`.
+bool is_count_for(const OpView& op, size_t input, const Shape& sequences) {
+  return is_count(op, input) ||
+         (op.dtype(input) == DType::I64 && sequences.rank() > 0 && op.shape(input) == Shape{sequences[0]});
+}
+
+// What a pool stands for.
+Shape through_table(const OpView& op, size_t pool, size_t table, int64_t axis) {
+  const OpKind source = op.graph[op.node.inputs[table]].op;
+  check(op,
+        (source == OpKind::Setting || source == OpKind::Input) && op.dtype(table) == DType::I64 &&
+            op.shape(table).rank() == 2,
+        "a page table of [batch, columns] that is an i64 setting or input");
+  check(op, axis > 0 && axis < op.shape(pool).rank(), "an axis of rows after that of the pool's pages");
+  check_at_most(op, 1, op.shape(pool)[0] * op.shape(pool)[axis], "a pool must have rows");
+  return paged_shape(op.shape(pool), op.shape(table), axis);
+}
+
+// Returns the shape of its sequences' state.
+Shape check_recurrence(const OpView& op) {
+  const size_t state = *info(op.node.op).carried_input, position = state + 1, table = state + 2;
+  for (size_t i = 0; i <= state; ++i) {
     check(op, op.dtype(i) == DType::F32 && op.shape(i).rank() >= 2, "f32 inputs of at least 2 axes");
   }
-  check(op, is_count(op, position), "a scalar i64 position");
+  const bool is_paged = table < op.node.inputs.size();
+  Shape shape = is_paged ? through_table(op, state, table, 1) : op.shape(state);
+  check(op, !is_paged || (op.shape(table)[1] == 1 && shape.rank() > 2), "a batch, and one page for each sequence");
+  check(op, is_count_for(op, position, shape.drop_back(2)), "an i64 position for all sequences, or one for each");
+  return shape;
 }
 
 int64_t checked_axis(const OpView& op, int64_t axis) {
@@ -240,7 +264,7 @@ TensorType infer_result(const OpView& op) {
 }
 
 TensorType infer_custom(const OpView& op) { return op.attrs<CustomAttrs>().type; }
-TensorType infer_setting(const OpView& /*op*/) { return {DType::I64, {}}; }
+TensorType infer_setting(const OpView& op) { return {DType::I64, op.attributes().shape()}; }
 
 TensorType infer_measure(const OpView& op) {
   const Shape& symbols = op.attrs<MeasureAttrs>().symbols;
@@ -348,17 +372,23 @@ TensorType infer_gather(const OpView& op) {
 }
 
 TensorType infer_update(const OpView& op) {
-  const int64_t written = checked_axis(op, op.attrs<UpdateAttrs>().axis);
-  const Shape &state = op.shape(0), &values = op.shape(1);
-  check(op, op.dtype(1) == op.dtype(0) && values.rank() == state.rank() && is_count(op, 2),
+  const auto [written, wraps, is_paged] = op.attrs<UpdateAttrs>();
+  checked_axis(op, written);
+  check(op, !is_paged || op.node.inputs.size() > 3, "a page table");
+  const Shape state = is_paged ? through_table(op, 0, 3, written) : op.shape(0), &values = op.shape(1);
+  check(op,
+        op.dtype(1) == op.dtype(0) && values.rank() == state.rank() && is_count_for(op, 2, is_paged ? state : Shape()),
         "values of its state's type and rank, and a scalar i64 position");
-  if (op.node.inputs.size() > 3) check(op, is_float(op.dtype(0)) && is_count(op, 3), "floats to add, and a scalar i64");
+  if (op.node.inputs.size() > 3 && !is_paged)
+    check(op, is_float(op.dtype(0)) && is_count(op, 3), "floats to add, and a scalar i64");
   for (int axis = 0; axis < state.rank(); ++axis) {
     if (axis != written) same_extent(op, state[axis], values[axis], "the other extents");
   }
   check_at_most(op, values[written], state[written], "the values must fit in the state");
-  return {op.dtype(0), state};
+  return {op.dtype(0), op.shape(0)};
 }
+
+TensorType infer_paged(const OpView& op) { return {op.dtype(0), through_table(op, 0, 1, op.attrs<AxisAttrs>().axis)}; }
 
 TensorType infer_from_bytes(const OpView& op) {
   const DType dtype = op.attrs<DTypeAttrs>().dtype;
@@ -561,19 +591,18 @@ TensorType infer_rows(const OpView& op) {
 
 TensorType infer_causal_conv(const OpView& op) {
   using In = CausalConvInputs;
-  check_recurrence(op);
+  const Shape state = check_recurrence(op);
   const Shape &x = op.shape(In::kSteps), &weights = op.shape(In::kWeights);
   const Dim& taps = weights[0];
   check(op, weights == Shape{taps, x[-1]} && taps.is_constant() && taps.offset() >= 2 && taps.offset() <= In::kMostTaps,
         fmt::format("2 to {} taps for each channel", In::kMostTaps));
-  check(op, op.shape(In::kState) == x.with(-2, taps - 1), "a state with a step for each tap but one");
+  check(op, state == x.with(-2, taps - 1), "a state with a step for each tap but one");
   return {DType::F32, x};
 }
 
 TensorType infer_delta_rule(const OpView& op) {
   using In = DeltaRuleInputs;
-  check_recurrence(op);
-  const Shape& state = op.shape(In::kState);
+  const Shape state = check_recurrence(op);
   const Dim &key_size = state[-2], &value_size = state[-1];
   check(op, state.take_back(2).is_static() && key_size != 0 && key_size.offset() <= In::kMostKeyFeatures,
         fmt::format("heads of a fixed size, with 1 to {} features in a key", In::kMostKeyFeatures));
@@ -600,8 +629,11 @@ TensorType infer_attention(const OpView& op) {
   check(op, count == attrs.input_count(), "the inputs that has_mask and its other flags name");
   check(op, attrs.soft_cap >= 0 && attrs.soft_cap < HUGE_VAL, "a finite soft_cap of 0 or more");
   if (attrs.has_mask) check_broadcasts_to(op, op.shape(kMask), batch.append({q[-2], k[-2]}));
-  if (attrs.has_kv_length) check(op, is_count(op, attrs.kv_length_input()), "a scalar i64 for the number of keys");
-  if (attrs.has_kv_start) check(op, is_count(op, attrs.kv_start_input()), "a scalar i64 for the row of the first key");
+  const auto has_batch = [&](const Shape& x) { return x.rank() == batch.rank() + 2 && x[0] == batch[0]; };
+  const Shape sequences = batch.rank() > 1 && has_batch(k) && has_batch(v) ? batch : Shape();
+  for (size_t i = attrs.kv_length_input(); i < attrs.sinks_input(); ++i) {
+    check(op, is_count_for(op, i, sequences), "an i64 kv_length and kv_start for all sequences, or one for each");
+  }
   if (attrs.has_sinks) {
     check(op, is_float(op.dtype(attrs.sinks_input())), "sinks of floats");
     check_broadcasts_to(op, op.shape(attrs.sinks_input()), batch.append({q[-2], 1}));

@@ -9,6 +9,7 @@
 #include "compiler/graph/composites.h"
 #include "compiler/graph/derivatives.h"
 #include "compiler/graph/infer.h"
+#include "compiler/graph/pages.h"
 #include "compiler/graph/recurrences.h"
 #include "compiler/graph/reference.h"
 
@@ -148,7 +149,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     primitive<WeightAttrs>("weight", 0, Stored, Any, infer_declared, nullptr),
     // It lasts from one run to the next, and has one reader, which overwrites it, unless only the caller writes it.
     primitive<DeclarationAttrs>("state", 0, Stored, Any, infer_state, nullptr),
-    primitive<NameAttrs>("setting", 0, Stored, Any, infer_setting, nullptr),  // An i64 that the caller may set; else 0.
+    primitive<SettingAttrs>("setting", 0, Stored, Any, infer_setting,
+                            nullptr),  // i64s that the caller may set; else 0.
     primitive<DeclarationAttrs>("variable", 0, Stored, Any, infer_state, nullptr),  // See control.h.
     primitive<ConstantAttrs>("constant", 0, Generated, Any, infer_constant, eval_constant),
     primitive<ExtentAttrs>("extent", 0, Generated, Any, infer_extent, eval_extent),
@@ -204,6 +206,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     // A state or variable, in which input 1 is written in place from the position in input 2, clamped to fit.
     // If there is an input 3 and it is not 0, the values are added to what is there.
     in_place(0, primitive<UpdateAttrs>("update", {3, 4}, Streamed, Any, infer_update, eval_update)),
+    primitive<AxisAttrs>("paged", 2, Indexed, Any, infer_paged, eval_paged),  // See pages.h.
     // The kinds of Collective, in order.
     primitive<CollectiveAttrs>("all_reduce", 1, Tiled, Any, infer_collective, refuse_collective),
     primitive<CollectiveAttrs>("all_gather", 1, Tiled, Any, infer_collective, refuse_collective),
@@ -245,8 +248,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     // From those it computes again the results that a NaN, an infinity or an overflow in their tile has spoilt.
     primitive<TileAttrs>("from_tiles", {1, 3}, Tiled, Float, infer_from_tiles, eval_from_tiles),
     // These two go along a sequence, and a state takes them from one run to the next. See recurrences.h.
-    carrying(2, primitive("causal_conv", 4, Streamed, Float, infer_causal_conv, eval_causal_conv)),
-    carrying(5, primitive("delta_rule", 7, Tiled, Float, infer_delta_rule, eval_delta_rule)),
+    carrying(2, primitive("causal_conv", {4, 5}, Streamed, Float, infer_causal_conv, eval_causal_conv)),
+    carrying(5, primitive("delta_rule", {7, 8}, Tiled, Float, infer_delta_rule, eval_delta_rule)),
 
     composite("sigmoid", 1, Elementwise, infer_elementwise, decompose_sigmoid, derive_sigmoid),
     composite("silu", 1, Elementwise, infer_elementwise, decompose_silu, derive_silu),

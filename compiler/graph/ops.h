@@ -16,7 +16,7 @@ enum class OpKind : uint8_t {
   Measure, Assign, Loop, Repeat, CheckIndices,
   Neg, Abs, Floor, Round, Sqrt, Exp, Log, Tanh, Erf, Sin, Cos, Cast, Bitcast,
   Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Equal, Less, LessEqual, Select,
-  Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update,
+  Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Update, Paged,
   AllReduce, AllGather, ReduceScatter, BroadcastFrom,
   Pack, FromBytes, Unpack, Quantize,
   Reduce, Scan, Scatter, Sort, Suppress, Fourier, MatMul, Conv, DepthwiseConv, Pool, ToTiles, FromTiles,

@@ -2,7 +2,8 @@
 
 // Operators that go along a sequence, and that a later run can continue. Each takes a state and the position of its
 // first step. At position 0 the state counts as zeros, so nothing ever has to clear it. The order of a state's
-// elements is the kernel's own affair. All floats are f32.
+// elements is the kernel's own affair. All floats are f32. With a page table as a last input, the state is a pool with
+// one page for each sequence: see pages.h.
 
 #include "compiler/graph/infer.h"
 #include "compiler/graph/reference.h"
@@ -12,7 +13,7 @@ namespace rlxc {
 // y[t] = the sum over j of weights[j] * x[t - (taps - 1) + j], for each channel by itself.
 //   x [..., steps, channels], weights [taps, channels], state [..., taps - 1, channels]
 struct CausalConvInputs {
-  enum Input : uint8_t { kSteps, kWeights, kState, kPosition };
+  enum Input : uint8_t { kSteps, kWeights, kState, kPosition, kTable };
   static constexpr int64_t kMostTaps = 16;
 };
 
@@ -21,7 +22,7 @@ struct CausalConvInputs {
 //   queries and keys [..., steps, K], values [..., steps, V], decays and rates [..., steps, 1], state [..., K, V]
 // Leading axes broadcast to those of the state.
 struct DeltaRuleInputs {
-  enum Input : uint8_t { kQueries, kKeys, kValues, kDecays, kRates, kState, kPosition };
+  enum Input : uint8_t { kQueries, kKeys, kValues, kDecays, kRates, kState, kPosition, kTable };
   static constexpr int64_t kMostKeyFeatures = 256;
 };
 

@@ -7,6 +7,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "compiler/graph/pages.h"
 #include "compiler/graph/quantized.h"
 #include "compiler/graph/winograd.h"
 
@@ -166,14 +167,25 @@ Scalar eval_gather(const Evaluation& e, const Ints& index) {
 }
 
 Scalar eval_update(const Evaluation& e, const Ints& index) {
-  const auto [axis, wraps] = e.attrs<UpdateAttrs>();
-  const int64_t rows = e.shape[axis], position = std::max<int64_t>(e[2].at({}).integer, 0);
-  Ints source = index;
-  source[axis] =
-      wraps ? (index[axis] + rows - position % rows) % rows : index[axis] - std::min(position, rows - e[1].shape[axis]);
-  if (!inside(source, e[1].shape)) return e[0].at(index);
+  const UpdateAttrs& attrs = e.attrs<UpdateAttrs>();
+  const int64_t axis = attrs.axis, columns = attrs.is_paged ? e[3].shape[1] : 1, rows = columns * e.shape[axis];
+  const auto value_for = [&](Ints place) -> std::optional<Scalar> {
+    const int64_t position = std::max<int64_t>(e[2].at({place[0]}).integer, 0);
+    place[axis] = attrs.wraps ? (place[axis] + rows - position % rows) % rows
+                              : place[axis] - std::min(position, rows - e[1].shape[axis]);
+    return inside(place, e[1].shape) ? std::optional(e[1].at(place)) : std::nullopt;
+  };
+  for (int64_t entry = 0; attrs.is_paged && entry < std::ssize(e[3].elements); ++entry) {
+    if (page_at(e[3], e.shape[0], entry / columns, entry % columns) != index[0]) continue;
+    Ints place = index;
+    place[0] = entry / columns;
+    place[axis] += entry % columns * e.shape[axis];
+    if (const std::optional<Scalar> value = value_for(place)) return *value;
+  }
+  const std::optional<Scalar> value = attrs.is_paged ? std::nullopt : value_for(index);
+  if (!value) return e[0].at(index);
   const bool adds = e.inputs.size() > 3 && e[3].at({}).integer != 0;
-  return adds ? combine(OpKind::Add, e, e[0].at(index), e[1].at(source)) : e[1].at(source);
+  return adds ? combine(OpKind::Add, e, e[0].at(index), *value) : *value;
 }
 
 Scalar eval_from_bytes(const Evaluation& e, const Ints& index) {

@@ -198,7 +198,8 @@ class Fuser {
     const Role role = info(node.op).role;
     const std::set<Use>& uses = uses_[id];
     const auto all = [&](auto holds) { return std::ranges::all_of(uses, holds); };
-    if (role == Role::Generated || node.op == OpKind::Unpack || is_read_as_words_[id]) return true;
+    if (role == Role::Generated || node.op == OpKind::Unpack || node.op == OpKind::Paged) return true;
+    if (is_read_as_words_[id]) return true;
     if (!all([&](Use use) { return has_room(groups_[use.group], node); })) return false;
     // What init can compute once, a run should not compute again.
     const bool is_free = role == Role::View && (node.op != OpKind::Transpose || is_read_as_stored(node.inputs[0]));
@@ -219,7 +220,7 @@ class Fuser {
 
     const Shape& shape = node.type.shape;
     const bool is_matrix = shape.rank() >= 2 && shape[-1] != 1 && shape[-2] != 1;
-    const bool is_count = shape.rank() == 0 && is_integer(node.type.dtype);
+    const bool is_count = shape.rank() <= 1 && is_integer(node.type.dtype);
     if (role == Role::Elementwise && (is_matrix || is_count) &&
         all([](Use use) { return use.reading == Reading::AsMask; })) {
       return true;

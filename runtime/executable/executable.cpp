@@ -88,8 +88,11 @@ void check_sampler(const Executable& executable, const Executable::Sampler& samp
   const auto is_state = [&](int id, const TensorType& type) {
     return at(executable.values, id).storage == Storage::State && executable.values[id].type == type;
   };
-  check(is_state(sampler.settings, Executable::Sampler::settings_type()) &&
-            is_state(sampler.choice, Executable::Sampler::choice_type()) && sampler.methods.size() == kSamplingMethods,
+  const auto room = std::ranges::find(executable.symbols, kSampledRowsSetting, &Symbol::name);
+  const Dim rows = room == executable.symbols.end() ? Dim(1) : Dim(*room);
+  check(is_state(sampler.settings, Executable::Sampler::settings_type(rows)) &&
+            is_state(sampler.choice, Executable::Sampler::choice_type(rows)) &&
+            sampler.methods.size() == kSamplingMethods,
         "the sampler is not complete");
   for (const Executable::Dispatch& method : sampler.methods) {
     check(method.results == std::vector{sampler.choice} && !method.collective, "the sampler does not make its choice");
@@ -244,8 +247,12 @@ std::set<int> Executable::Variant::buffers() const {
   return all;
 }
 
-TensorType Executable::Sampler::settings_type() { return {DType::U8, {int64_t{sizeof(SamplerSettings)}}}; }
-TensorType Executable::Sampler::choice_type() { return {DType::U8, {int64_t{sizeof(SamplerChoice)}}}; }
+TensorType Executable::Sampler::settings_type(const Dim& rows) {
+  return {DType::U8, {rows * int64_t{sizeof(SamplerSettings)}}};
+}
+TensorType Executable::Sampler::choice_type(const Dim& rows) {
+  return {DType::U8, {rows * int64_t{sizeof(SamplerChoice)}}};
+}
 
 std::span<const Executable::Dispatch> Executable::stage(size_t number) const {
   return {main.begin() + (number == 0 ? 0 : controls[number - 1].position),

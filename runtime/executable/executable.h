@@ -110,13 +110,14 @@ struct Executable {
     bool counts_from_end = false;
   };
 
-  // An entry point that may follow a decoder's `main`, and chooses a token from the first row of its logits.
+  // An entry point that may follow a decoder's `main`, and chooses a token for each sequence from its one row of
+  // logits.
   struct Sampler {
     int settings = 0, choice = 0;        // Values of state, laid out as sampler_interface.h says.
     std::vector<Dispatch> methods = {};  // By SamplingMethod.
 
-    static TensorType settings_type();
-    static TensorType choice_type();
+    static TensorType settings_type(const Dim& rows);
+    static TensorType choice_type(const Dim& rows);
   };
 
   std::string target, arch;

@@ -6,6 +6,7 @@
 // weight halves from the likeliest token's 2^40, in fixed point. The weights of 2^23 tokens sum within 64 bits.
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 namespace rlxc {
@@ -18,7 +19,11 @@ constexpr int64_t kMaxVocabulary = 1 << 23;
 enum class SamplingMethod : uint8_t { Greedy, Temperature, TopK, TopP, TopKThenTopP };
 constexpr int kSamplingMethods = 5;
 
-// The host writes these once, and the kernels read them as words.
+// The symbol for how many rows of a batch the sampler's state has room for. Without it, there is one.
+constexpr const char* kSampledRowsSetting = "sampled_rows";
+constexpr int64_t kMostSampledRows = 256;
+
+// The host writes these for each row, and the kernels read them as words.
 struct SamplerSettings {
   double depth_scale;  // A token's depth is this times its logit's distance from the largest.
   double top_p;
@@ -32,6 +37,14 @@ struct SamplerChoice {
   uint64_t logit_bits;  // As an f32. It is NaN if any logit is.
   uint64_t random_state;
 };
+
+constexpr size_t kChoiceWords = sizeof(SamplerChoice) / sizeof(uint64_t);
+
+// Of a batch's choices, each field is an array. So the tokens can be the next step's input as they lie.
+template <class Word>
+Word choice_word(size_t field_offset, Word row, Word rows) {
+  return rows * static_cast<int>(field_offset / sizeof(uint64_t)) + row;
+}
 
 // SplitMix64: each draw adds the step to the state, and mixes the sum. `Word` is an integer or a kernel's value.
 constexpr uint64_t kRandomStep = 0x9E3779B97F4A7C15;

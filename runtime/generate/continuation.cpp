@@ -52,7 +52,6 @@ Continuation::Continuation(const LanguageModel& model, Ints prompt, const Genera
     model.require_tokenizer();
     matcher_.emplace(options.grammar);
   }
-  if (!rules_.empty() || matcher_) adjusted_.resize(model.vocabulary);
   if (model.tokenizer()) stream_.emplace(*model.tokenizer(), tokens_, options.shows_special);
   piece_.reserve(kTextRoom);
   tokens_.reserve(prompt_size_ + most_steps_);
@@ -71,7 +70,8 @@ void Continuation::apply_grammar() {
 }
 
 int64_t Continuation::pick(std::span<const float> logits) {
-  if (adjusted_.empty()) return sampler_.pick(logits);
+  if (rules_.empty() && !matcher_) return sampler_.pick(logits);
+  adjusted_.resize(logits.size());
   rules_.apply(tokens_, made(), logits, adjusted_);
   if (matcher_) apply_grammar();
   return sampler_.pick(adjusted_);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/generate/language_model.h"
 #include "runtime/generate/stop_strings.h"
 #include "runtime/tokenizer/text_stream.h"
@@ -36,19 +38,21 @@ struct NewToken {
 };
 
 // All that one request does with a model's logits: it chooses tokens, turns them into text, and knows when to end.
-// Running the model is the caller's work. Without a grammar, its steps allocate nothing.
+// Running the model is the caller's work. Without a grammar, only its first step allocates.
 class Continuation {
  public:
   Continuation(const LanguageModel& model, Ints prompt, const GenerationOptions& options);  // Throws for bad ones.
 
   std::span<const int64_t> tokens() const { return tokens_; }  // The prompt, and then the new ones.
   int64_t prompt_size() const { return prompt_size_; }
-  int64_t most_steps() const { return most_steps_; }  // At least 1.
+  int64_t most_cached() const { return prompt_size_ + most_steps_ - 1; }  // The last token is never run.
+  void settle_prompt(const Ints& prompt) { std::ranges::copy(prompt, tokens_.begin()); }  // It is as long as before.
   Finish finish() const { return finish_; }
 
   // If it is plain, a device's sampler can stand in for `pick`.
   bool is_plain() const { return is_plain_; }
   const Sampler& sampler() const { return sampler_; }
+  Sampler& sampler() { return sampler_; }
   bool reports_logits() const { return wants_logits_ || !logprobs_.empty(); }
 
   int64_t pick(std::span<const float> logits);

@@ -60,7 +60,16 @@ LanguageModel::LanguageModel(const Model& model) : model(model) {
   token_input = executable.values[ports->tokens].name;
   logits_output = ports->logits;
   context = ports->context;
-  most_tokens = executable.values[ports->tokens].type.shape[1].range().max;
+  const Shape& shape = executable.values[ports->tokens].type.shape;
+  tokens = shape[1];
+  for (const int id : values_in(executable, Executable::Storage::Setting)) {
+    const Executable::Value& setting = executable.values[id];
+    is_paged = is_paged || (setting.name == kPositionSetting && setting.type.shape.rank() > 0);
+  }
+  if (is_paged) most_sequences = shape[0].range().max;
+  for (const Symbol& symbol : executable.symbols) {
+    if (symbol.name == kShortContextSymbol) short_context = symbol.range.min;
+  }
   vocabulary = ports->vocabulary;
   if (model.encoder) {
     const Executable& encoder = model.encoder->executable();

@@ -25,7 +25,10 @@ class LanguageModel {
   std::string token_input;   // Its name.
   size_t logits_output = 0;  // Its position.
   int64_t vocabulary = 0, context = 0;
-  int64_t most_tokens = 0;  // In one run.
+  Dim tokens;                         // Of one run.
+  bool is_paged = false;              // Whether sequences may share its state,
+  int64_t most_sequences = 1;         // and how many a run may then have.
+  int64_t short_context = INT64_MAX;  // With LongRoPE, a sequence that outgrows this starts again.
   Ints stop_tokens;
   bool takes_features = false;  // Whether it has an encoder that does.
   std::vector<Ints> start;      // Of an encoder-decoder's output: for each position, the tokens to choose from.

@@ -101,9 +101,7 @@ Sampler::Sampler(const Sampling& sampling, size_t vocabulary, uint64_t seed)
   if (vocabulary == 0 || vocabulary > kMaxVocabulary) {
     throw Error("the vocabulary has {} tokens", vocabulary).fix("use a model with 1 to {}", kMaxVocabulary);
   }
-  if (is_greedy_) return;
-  candidates_.resize(vocabulary);
-  if (std::cmp_less(sampling.top_k, vocabulary)) top_logits_.resize(sampling.top_k);
+  if (!is_greedy_ && std::cmp_less(sampling.top_k, vocabulary)) top_logits_.resize(sampling.top_k);
 }
 
 SamplingMethod Sampler::method() const {
@@ -113,7 +111,8 @@ SamplingMethod Sampler::method() const {
   return settings_.top_p == 1 ? TopK : TopKThenTopP;
 }
 
-int64_t Sampler::token_of(const SamplerChoice& choice) {
+int64_t Sampler::adopt(const SamplerChoice& choice) {
+  random_state_ = choice.random_state;
   check_largest(std::bit_cast<float>(static_cast<uint32_t>(choice.logit_bits)));
   return choice.token;
 }
@@ -158,6 +157,7 @@ int64_t Sampler::pick(std::span<const float> logits) {
 
 // The top k, less those too unlikely to have a weight, in the order of their ids.
 std::span<Sampler::Candidate> Sampler::weigh(std::span<const float> logits, float largest) {
+  candidates_.resize(vocabulary_);  // Not before, since many requests may wait.
   float least = -INFINITY;
   if (!top_logits_.empty()) {
     std::ranges::partial_sort_copy(logits, top_logits_, std::greater());

@@ -34,14 +34,14 @@ class Sampler {
  public:
   Sampler(const Sampling& sampling, size_t vocabulary, uint64_t seed = 0);
 
-  // Takes a logit for each token of the vocabulary, and allocates nothing.
+  // Takes a logit for each token of the vocabulary, and allocates only the first time.
   int64_t pick(std::span<const float> logits);
 
   // With these, an executable's sampler makes the same choices.
   SamplingMethod method() const;
   const SamplerSettings& settings() const { return settings_; }
   uint64_t random_state() const { return random_state_; }
-  static int64_t token_of(const SamplerChoice& choice);  // It throws where `pick` would.
+  int64_t adopt(const SamplerChoice& choice);  // In place of `pick`. It throws where that would.
 
  private:
   struct Candidate {

@@ -32,8 +32,7 @@ Source::Source(const LanguageModel& model, Ints prompt, std::optional<Array> fea
   }
   Context checked(*model.model.encoder);
   checked.bind(inputs_);
-  if (const auto length = checked.bindings().find(kSourceSetting); length != checked.bindings().end())
-    extents_.insert(*length);
+  if (checked.bindings().contains(kSourceSetting)) length_ = checked.bindings().at(kSourceSetting);
   if (!prompt_.empty()) return;
   for (const Ints& choices : model.start) {
     if (choices.size() > 1) chosen_tokens_ = prompt_.size();

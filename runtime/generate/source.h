@@ -13,9 +13,9 @@ class Source {
 
   // What the decoder continues. Where the model has a choice, as of a language, it is final only after `encode`.
   const Ints& prompt() const { return prompt_; }
-  const Bindings& extents() const { return extents_; }  // That the state and the decoder's contexts need.
+  int64_t length() const { return length_; }  // Of the encoder's input, unless that is fixed.
 
-  // Runs the encoder into a state that was made for `room`.
+  // Runs the encoder into a state that was made for `room`. A second call does nothing.
   void encode(const std::shared_ptr<const State>& state, const Bindings& room);
 
  private:
@@ -26,7 +26,7 @@ class Source {
   Ints prompt_;
   size_t chosen_tokens_ = 0;  // How many of the prompt's must be run to make it final.
   Arrays inputs_;
-  Bindings extents_;
+  int64_t length_ = 0;
 };
 
 }  // namespace rlxc

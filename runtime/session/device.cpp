@@ -6,6 +6,8 @@
 
 #include "runtime/session/transfer.h"
 
+#include "runtime/session/out_of_memory.h"
+
 namespace rlxc {
 namespace {
 
@@ -31,9 +33,9 @@ std::vector<Region> Device::allocate_regions(const Ints& sizes, Place place) con
   };
   for (const int64_t size : sizes) {
     if (size > largest_allocation()) {
-      throw DeviceError(Error("a tensor takes {} bytes, and {} allocates at most {} at once", size, description(),
-                              largest_allocation())
-                            .fix("use smaller inputs, or --target=cpu"));
+      throw OutOfDeviceMemory(Error("a tensor takes {} bytes, and {} allocates at most {} at once", size, description(),
+                                    largest_allocation())
+                                  .fix("use smaller inputs, or --target=cpu"));
     }
     if (aligned_size(size) > largest_allocation() - end) close_block();
     regions.push_back({{}, end, size});

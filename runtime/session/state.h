@@ -11,6 +11,7 @@ class State {
   State(const Model& model, Bindings capacity);
 
   Region operator[](std::string_view name) const;
+  Region operator[](int value) const { return regions_.at(value); }
 
   // For a run. Extents decide where each element lies, so it throws unless the run's are the state's own.
   Region region(int value, const Bindings& bindings) const;

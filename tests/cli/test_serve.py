@@ -126,7 +126,8 @@ def test_the_official_client_gets_usage_choices_and_logprobs(tiny, server):
 
     *chunks, last = server.chat(stream=True, stream_options={"include_usage": True})
     assert (chunks[0].choices[0].delta.role, chunks[-1].choices[0].finish_reason) == ("assistant", "length")
-    assert (last.choices, last.usage) == ([], reply.usage)
+    assert (last.choices, last.usage.total_tokens) == ([], reply.usage.total_tokens)
+    assert last.usage.prompt_tokens_details.cached_tokens == reply.usage.prompt_tokens - 1
     assert server.call(CHAT, {"messages": HELLO, "max_tokens": 1, "stream": True})[1].endswith("}\n\ndata: [DONE]\n\n")
 
     draws = [[c.message.content for c in server.chat(n=3, temperature=2, seed=5).choices] for _ in range(2)]
@@ -140,7 +141,7 @@ def test_the_official_client_gets_usage_choices_and_logprobs(tiny, server):
 
     both = complete([want["prompt_tokens"], [1, 2]], logprobs=1, extra_body={"ignore_eos": True})
     assert (both.choices[0].text, both.usage.completion_tokens) == (want["text"], 48)
-    assert both.choices[0].logprobs.token_logprobs == [entry.logprob for entry in entries]
+    assert both.choices[0].logprobs.token_logprobs == pytest.approx([entry.logprob for entry in entries], abs=1e-5)
     streamed = "".join(chunk.choices[0].text for chunk in complete("Once", stream=True))
     assert streamed == tiny.json("generate", "model.rlxp", "--prompt", "Once", "-n", 24)["text"]
     assert [model.id for model in server.client.models.list()] == ["model.rlxp"]

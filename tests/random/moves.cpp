@@ -185,7 +185,7 @@ Tensor in_state(Draft& d, Tensor rows, int64_t axis, Tensor position, bool wraps
   return d.add(Update, {state, rows, position}, UpdateAttrs{axis, wraps});
 }
 
-Tensor zero_setting(Draft& d) { return d.add(Setting, {}, NameAttrs{fmt::format("p{}", d.graph().size())}); }
+Tensor zero_setting(Draft& d) { return d.add(Setting, {}, SettingAttrs{fmt::format("p{}", d.graph().size())}); }
 
 Tensor store(Draft& d) {
   const Tensor rows = d.recent(Takes::Any, 1), position = d.chance(25) ? zero_setting(d) : d.operand(DType::I64, {});

@@ -5,6 +5,7 @@
 #include "compiler/driver/package.h"
 #include "compiler/frontend/decoder/writer.h"
 #include "compiler/plan/memory_plan.h"
+#include "runtime/executable/decoder_interface.h"
 #include "runtime/generate/generator.h"
 #include "runtime/package/write.h"
 #include "tests/support.h"
@@ -130,10 +131,10 @@ TEST_CASE("one context may decode what another has prefilled") {
   for (Context* context : {&decode, &alone}) context->set("position", 3);
   CHECK(test::values(decode.run(token_ids({4}))[0]) == test::values(alone.run(token_ids({4}))[0]));
 
-  CHECK((*state)["cache.keys"].size == 20 * 8 * 4);
+  CHECK((*state)["cache.keys"].size == kPageTokens * 8 * 4);
   CHECK_FAILS_WITH((*state)["cache"], "no state");
-  decode.set("capacity", 19);
-  CHECK_FAILS_WITH(decode.run(token_ids({4})), "[1, 2, 20, 4], and this run needs [1, 2, 19, 4]");
+  decode.set("capacity", 65);
+  CHECK_FAILS_WITH(decode.run(token_ids({4})), "[1, 2, 64, 4], and this run needs [2, 2, 64, 4]");
   CHECK_FAILS_WITH(Context(small_decoder(), state), "another model");
 }
 

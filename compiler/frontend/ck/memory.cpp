@@ -149,9 +149,10 @@ void Memory::write(const Use& use, Parts parts, Calls calls) {
   Contents& held = contents_[storage];
   const bool is_kept = (!calls.prefill && held.valid.prefill) || (!calls.decode && held.valid.decode);
   if (is_kept && held.layout == written.layout && held.parts.size() == written.parts.size()) {
-    const Tensor is_written = calls.decode ? writer_.is_decode_step() : ~writer_.is_decode_step();
-    for (size_t i = 0; i < held.parts.size(); ++i)
-      written.parts[i] = select(is_written, written.parts[i], held.parts[i]);
+    for (size_t i = 0; i < held.parts.size(); ++i) {
+      const Tensor decodes = writer_.is_decode_step(written.parts[i].rank());
+      written.parts[i] = select(calls.decode ? decodes : ~decodes, written.parts[i], held.parts[i]);
+    }
     written.valid = {};
   }
   held = std::move(written);

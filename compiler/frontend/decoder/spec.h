@@ -51,7 +51,7 @@ struct Rope {
   int64_t size = 0;                 // It rotates so many of a head's first features.
   std::vector<float> factors = {};  // None, or what to divide each frequency by.
   double scale = 1;                 // Of the cosines and sines.
-  // These replace `factors` where the cache has room for more than `short_context` positions.
+  // These replace `factors` in a sequence of more than `short_context` positions.
   std::vector<float> long_factors = {};
   int64_t short_context = 0;
 

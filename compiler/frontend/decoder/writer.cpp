@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "compiler/graph/build.h"
-#include "compiler/graph/index_checks.h"
+#include "compiler/graph/pages.h"
 #include "compiler/graph/recurrences.h"
 #include "runtime/executable/decoder_interface.h"
 
@@ -47,15 +47,35 @@ Writer::Writer(const Checkpoint& checkpoint, int64_t context, const Options& opt
   if (!options.keeps_f32) cache_type_ = narrow_cache_type(checkpoint, context, !options.quantize.empty());
 
   const Shape shape = batch_and_tokens(graph, options, context);
+  batch_ = shape[0];
   tokens_ = shape[1];
   const Range positions = {0, has_cache_ ? context : 0};
   asked_capacity_ = graph.symbol({kCapacitySetting, positions});
   capacity_ = max(asked_capacity_, tokens_);
   skipped_ = min(graph.symbol({kSkippedSetting, positions}), tokens_);
   ids_ = graph.input(kTokenInput, {DType::I64, shape});
-  position_ = has_cache_ ? graph.setting(kPositionSetting) : extent(graph, 0);
+  position_ = has_cache_ ? graph.setting(kPositionSetting, {batch_}) : extent(graph, 0);
   // The cache is no longer than the context, so this keeps positions within their tables too.
-  if (has_cache_) require_indices(position_, {capacity_ - tokens_ + 1});
+  if (has_cache_) make(OpKind::CheckIndices, {position_}, IndexAttrs{capacity_ - tokens_ + 1});
+}
+
+Dim Writer::asked_or(const std::string& symbol, int64_t most, const Dim& otherwise) {
+  const Dim asked = graph.symbol({symbol, {0, most}});
+  return max(asked + (1 - min(asked, 1)) * otherwise, 1);
+}
+
+Writer::Pool Writer::pages() {
+  const int64_t most = count_pages(context_);
+  const Dim columns = min(asked_or(kColumnsSetting, most, ceil_div(capacity_, kPageTokens)), most);
+  return {graph.setting(kPageTableSetting, {batch_, columns}), asked_or(kPagesSetting, INT32_MAX, batch_ * columns)};
+}
+
+Writer::Pool Writer::slots() {
+  return {graph.setting(kSlotTableSetting, {batch_, 1}), asked_or(kSlotsSetting, INT32_MAX, batch_)};
+}
+
+Tensor Writer::by_sequence(Tensor counts, int rank) {
+  return counts.rank() == 0 ? counts : reshape(counts, Shape::filled(rank, 1).with(0, counts.shape()[0]));
 }
 
 Tensor Writer::shared_matrix(const std::string& name, int64_t in, int64_t out) {
@@ -79,7 +99,7 @@ Tensor Writer::embed_some_tokens(Tensor matrix, int64_t first, int64_t vocab_siz
   return select(reshape(is_here, ids.shape().append({1})), found, like(found, 0));
 }
 
-Tensor Writer::positions() { return iota(graph, {tokens_}, 0) + position_; }
+Tensor Writer::positions() { return iota(graph, {tokens_}, 0) + by_sequence(position_, 2); }
 
 Tensor Writer::embed_positions(const std::string& name, int64_t hidden_size) {
   const StoredTensor& stored = take(name, {context_, hidden_size});
@@ -101,11 +121,14 @@ Writer::Rotation Writer::rotation(const Rope& rope) {
     if (known == rope) return made;
   }
   graph.source = rotations_.empty() ? "rope" : fmt::format("rope{}", rotations_.size());
-  const Tensor steps = reshape(cast(positions(), DType::F32), {tokens_, 1});
+  const Tensor steps =
+      reshape(cast(positions(), DType::F32), has_cache_ ? Shape{batch_, 1, tokens_, 1} : Shape{tokens_, 1});
   Tensor rates = frequencies(rope, false);
-  if (!rope.long_factors.empty()) {  // The capacity decides, so that all the keys in a cache are rotated alike.
-    const Tensor capacity = extent(graph, capacity_), is_long = extent(graph, rope.short_context) < capacity;
-    rates = select(is_long, frequencies(rope, true), rates);
+  if (!rope.long_factors.empty()) {
+    Tensor length = position_ + extent(graph, tokens_);
+    if (has_cache_) length = maximum(length, graph.setting(kLengthSetting, {batch_}));
+    const Dim most = graph.symbol({kShortContextSymbol, {rope.short_context, std::max(rope.short_context, context_)}});
+    rates = select(by_sequence(extent(graph, most) < length, steps.rank()), frequencies(rope, true), rates);
   }
   const Tensor angles = steps * rates;
   const Rotation made = {make(OpKind::Cos, {angles}) * rope.scale, make(OpKind::Sin, {angles}) * rope.scale};
@@ -136,10 +159,10 @@ Dim Writer::ring_rows(int64_t window) {
 Tensor Writer::append(const std::string& name, Tensor rows, int64_t window) {
   Tensor cache = rows;
   if (has_cache_) {
-    const Tensor state =
-        graph.state(name, {cache_type_, rows.shape().with(2, window > 0 ? ring_rows(window) : capacity_)});
-    rows = cast(rows, cache_type_);
-    cache = window > 0 ? update_ring(state, rows, position_, 2) : update(state, rows, position_, 2);
+    const auto [table, count] = window > 0 ? slots() : pages();
+    const Shape pool = rows.shape().with(0, count).with(2, window > 0 ? ring_rows(window) : kPageTokens);
+    const Tensor state = graph.state(name, {cache_type_, pool});
+    cache = paged(update_pages(state, table, cast(rows, cache_type_), position_, {2, window > 0}), table, 2);
   }
   const Shape& shape = cache.shape();
   return reshape(cache, {shape[0], shape[1], 1, shape[2], shape[3]});
@@ -164,7 +187,7 @@ Tensor Writer::attend(const std::string& cache, Tensor queries, const AttentionA
   // Spelled so that only scalars are read to make the mask.
   const Shape scores = {queries.shape()[2], rows};
   const Tensor before = scores[0] == tokens_ ? earlier : earlier + extent(graph, tokens_ - scores[0]);
-  const Tensor ahead = iota(graph, scores, 1) - iota(graph, scores, 0) - before;
+  const Tensor ahead = iota(graph, scores, 1) - iota(graph, scores, 0) - by_sequence(before, keys.rank());
   Tensor is_seen = ahead < like(ahead, 1);
   if (window > 0) is_seen = is_seen & (like(ahead, static_cast<double>(-window)) < ahead);
   const Tensor mask = select(is_seen, like(queries, 0), like(queries, -HUGE_VAL));
@@ -183,19 +206,24 @@ Tensor Writer::attend(const std::string& cache, Tensor queries, Tensor keys, Ten
   return attend(cache, queries, {.scale = 1 / std::sqrt(queries.shape()[3].offset())});
 }
 
+Tensor Writer::carry(OpKind op, std::vector<Tensor> inputs, const std::string& name, const Shape& state) {
+  const Pool pool = has_cache_ ? slots() : Pool{{}, batch_};
+  inputs.insert(inputs.end(), {graph.state(name, {DType::F32, state.with(0, pool.count)}), position_});
+  if (pool.table) inputs.push_back(pool.table);
+  return make(op, inputs);
+}
+
 Tensor Writer::causal_conv(const std::string& history, Tensor x, Tensor weights) {
-  const Tensor state = graph.state(history, {DType::F32, x.shape().with(1, weights.shape()[0] - 1)});
-  return make(OpKind::CausalConv, {x, weights, state, position_});
+  return carry(OpKind::CausalConv, {x, weights}, history, x.shape().with(1, weights.shape()[0] - 1));
 }
 
-Tensor Writer::delta_rule(const std::string& memory, std::vector<Tensor> inputs) {
+Tensor Writer::delta_rule(const std::string& memory, const std::vector<Tensor>& inputs) {
   const Shape shape = inputs[DeltaRuleInputs::kValues].shape().with(-2, inputs[DeltaRuleInputs::kKeys].shape()[-1]);
-  inputs.insert(inputs.end(), {graph.state(memory, {DType::F32, shape}), position_});
-  return make(OpKind::DeltaRule, inputs);
+  return carry(OpKind::DeltaRule, inputs, memory, shape);
 }
 
-Tensor Writer::is_decode_step() {
-  return (like(position_, 0) < position_) & (extent(graph, tokens_) < like(position_, 2));
+Tensor Writer::is_decode_step(int rank) {
+  return by_sequence((like(position_, 0) < position_) & (extent(graph, tokens_) < like(position_, 2)), rank);
 }
 
 Tensor Writer::wanted_positions(Tensor x) const { return last_tokens(x, 1, tokens_ - skipped_); }

@@ -14,7 +14,7 @@ struct Options {
 
 Shape batch_and_tokens(Graph& graph, const Options& options, int64_t context);  // Declares those two symbols.
 
-// The parts from which a decoder's graph is put together. They give it the inputs and settings that `Generator`
+// The parts from which a decoder's graph is put together. They give it the inputs and settings that the `Engine`
 // expects. Activations are f32: [batch, tokens, features] or, for heads, [batch, heads, tokens, features].
 class Writer : public WeightWriter {
  public:
@@ -45,9 +45,9 @@ class Writer : public WeightWriter {
   Tensor attend(const std::string& cache, Tensor queries, const AttentionAttrs& attrs, Tensor sinks = {});
   Tensor attend(const std::string& cache, Tensor queries, Tensor keys, Tensor values);  // Both, in the plainest way.
   Tensor causal_conv(const std::string& history, Tensor x, Tensor weights);
-  Tensor delta_rule(const std::string& memory, std::vector<Tensor> inputs);  // Those ahead of its state.
+  Tensor delta_rule(const std::string& memory, const std::vector<Tensor>& inputs);  // Those ahead of its state.
 
-  Tensor is_decode_step();                  // Whether the call adds one token to a cache that has some.
+  Tensor is_decode_step(int rank);  // For each sequence: whether the call adds one token to a cache that has some.
   Tensor wanted_positions(Tensor x) const;  // Those for which the caller wants logits.
   Graph finish(Tensor logits, const Blobs& sidecars = {});
 
@@ -57,6 +57,16 @@ class Writer : public WeightWriter {
     int64_t window = 0;
   };
 
+  struct Pool {
+    Tensor table;
+    Dim count;
+  };
+
+  Dim asked_or(const std::string& symbol, int64_t most, const Dim& otherwise);
+  Pool pages();
+  Pool slots();
+  static Tensor by_sequence(Tensor counts, int rank);
+  Tensor carry(OpKind op, std::vector<Tensor> inputs, const std::string& name, const Shape& state);
   Tensor positions();
   Tensor frequencies(const Rope& rope, bool is_long);
   Dim ring_rows(int64_t window);
@@ -65,7 +75,7 @@ class Writer : public WeightWriter {
   int64_t context_;
   bool has_cache_;
   DType cache_type_ = DType::F32;
-  Dim tokens_, asked_capacity_, capacity_, skipped_;
+  Dim batch_, tokens_, asked_capacity_, capacity_, skipped_;
   Tensor ids_, position_;
   std::vector<std::pair<Rope, Rotation>> rotations_;
   std::map<std::string, Cache> caches_;

@@ -14,21 +14,34 @@ bool is_shared(GroupWriter& w, AttentionInput input, int axis, int64_t neighbour
   return std::ranges::all_of(source, [&](const Dim& at) { return recombine(at).stride_of(neighbour) == 0; });
 }
 
+Value count_for(GroupWriter& w, size_t input, const Index& head) {
+  return w.input(input, head.slice(0, w.input_shape(input).rank()));
+}
+
+bool counts_by_sequence(const GroupWriter& w) {
+  const auto& attrs = w.anchor().attrs<AttentionAttrs>();
+  for (size_t input = attrs.kv_length_input(); input < attrs.sinks_input(); ++input) {
+    if (w.input_shape(input).rank() > 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-Dim kv_length(GroupWriter& w) {
+Dim kv_length(GroupWriter& w, const Index& head) {
   const Dim& keys = w.input_shape(kKeys)[-2];
   const auto& attrs = w.anchor().attrs<AttentionAttrs>();
   if (!attrs.has_kv_length) return keys;
-  return w.bind(cast(larger(smaller(w.input(attrs.kv_length_input(), {}), w.argument(keys)), 0), w.target.index_type),
-                keys + 1);
+  return w.bind(
+      cast(larger(smaller(count_for(w, attrs.kv_length_input(), head), w.argument(keys)), 0), w.target.index_type),
+      keys + 1);
 }
 
-KeyRows::KeyRows(GroupWriter& w) : w_(&w) {
+KeyRows::KeyRows(GroupWriter& w, const Index& head) : w_(&w) {
   const Dim& rows = w.input_shape(kKeys)[-2];
   const auto& attrs = w.anchor().attrs<AttentionAttrs>();
   if (!attrs.has_kv_start) return;
-  const Value start = larger(smaller(w.input(attrs.kv_start_input(), {}), w.argument(rows - 1)), 0);
+  const Value start = larger(smaller(count_for(w, attrs.kv_start_input(), head), w.argument(rows - 1)), 0);
   start_ = w.bind(cast(start, w.target.index_type), rows);
 }
 
@@ -51,7 +64,8 @@ Shape find_sharing(GroupWriter& w) {
   Shape sharing;
   for (int64_t room = kMostSharing; const Dim& extent : w.shape().drop_back(2)) {
     const int axis = sharing.rank();
-    int64_t count = extent.is_constant() ? std::clamp<int64_t>(extent.offset(), 1, room) : 1;
+    const bool may_share = extent.is_constant() && (axis > 0 || !counts_by_sequence(w));
+    int64_t count = may_share ? std::clamp<int64_t>(extent.offset(), 1, room) : 1;
     while (count > 1 &&
            !(extent % count == 0 && is_shared(w, kKeys, axis, count) && is_shared(w, kValues, axis, count))) {
       --count;

@@ -42,14 +42,14 @@ inline Value softmax_weight(Value score, Value row_max) {
   return score.builder->call("exp_nonpositive", DType::F32, {score - softmax_shift(row_max)});
 }
 
-// How many of the anchor's keys exist. The others may hold anything, and are never read.
-Dim kv_length(GroupWriter& w);
+// How many of a head's keys exist. The others may hold anything, and are never read.
+Dim kv_length(GroupWriter& w, const Index& head);
 
 // Where in the keys and values a key lies: in a ring, the first is not in row 0. The mask counts keys.
 class KeyRows {
  public:
   KeyRows() = default;
-  explicit KeyRows(GroupWriter& w);  // It reads kv_start.
+  KeyRows(GroupWriter& w, const Index& head);  // It reads kv_start.
 
   Dim operator()(const Dim& key) const;
 

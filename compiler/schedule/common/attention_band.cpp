@@ -146,7 +146,7 @@ Band::Band(GroupWriter& w, const Index& head, Held held, const Dim& first_held, 
     : w_(w),
       held_(held),
       step_(step),
-      keys_(kv_length(w)),
+      keys_(kv_length(w, head)),
       passing_(held == Held::Queries ? keys_ : w.shape()[-2]),
       steps_(ceil_div(passing_, step)) {
   const MaskBounds mask(w.graph(), w.fused());

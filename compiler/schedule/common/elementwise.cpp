@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/graph/indexing.h"
+#include "compiler/schedule/common/pages.h"
 #include "compiler/schedule/common/templates.h"
 
 namespace rlxc {
@@ -132,23 +133,14 @@ Scheduled schedule_pack(const Graph& graph, const Group& group, const Target& ta
   }
 }
 
-Dim update_row(GroupWriter& w, const Node& update, Value position, const Dim& row) {
-  const auto [axis, wraps] = update.attrs<UpdateAttrs>();
-  const Dim rows = update.type.shape[axis], room = rows - w.graph()[update.inputs[1]].type.shape[axis];
-  if (!wraps) return w.bind(cast(larger(smaller(position, w.argument(room)), 0), w.target.index_type), room + 1) + row;
-  const Value start = larger(position, 0) % w.argument(max(rows, 1));
-  return w.wrapped(w.bind(cast(start, w.target.index_type), rows) + row, rows);
-}
-
 Scheduled schedule_update(const Graph& graph, const Group& group, const Target& target) {
   GroupWriter w(graph, group, target);
-  const int64_t axis = w.anchor().attrs<UpdateAttrs>().axis;
   const Shape& values = w.input_shape(1);
-  const Value position = w.input(2, {});
-  const Value adds = w.anchor().inputs.size() > 3 ? ~equal(w.input(3, {}), 0) : Value();
+  const bool may_add = w.anchor().inputs.size() > 3 && !w.anchor().attrs<UpdateAttrs>().is_paged;
+  const Value adds = may_add ? ~equal(w.input(3, {}), 0) : Value();
   w.for_elements(values.drop_back(1), values[-1], 1, [&](const Index& row, const Dim& column) {
     const Index index = row.append({column});
-    const Dim offset = w.shape().flatten(index.with(axis, update_row(w, w.anchor(), position, index[axis])));
+    const Dim offset = update_offset(w, w.anchor(), index);
     const Value x = w.input(1, index);
     const auto sum = [&] { return x + cast(w.load(w.result(), offset), w.dtype()); };
     w.store_root(offset, adds ? w.guarded(adds, sum, x) : x);

@@ -5,6 +5,7 @@
 
 #include "compiler/graph/indexing.h"
 #include "compiler/schedule/common/int8_blocks.h"
+#include "compiler/schedule/common/pages.h"
 #include "compiler/schedule/common/templates.h"
 #include "compiler/schedule/common/unpacker.h"
 
@@ -145,9 +146,17 @@ std::optional<GroupWriter::Place> GroupWriter::locate(size_t position, const Ind
     const Shape& shape = copy->second.type.shape;
     return Place{buffer(copy->second), shape.flatten(broadcast_index(shape, index))};
   }
-  const auto [id, at] = behind_views(position, index);
+  auto [id, at] = behind_views(position, index);
+  if (computes(id) && graph_[id].op == OpKind::Paged) {
+    at = behind_pages(graph_[id], at);
+    id = graph_[id].inputs[0];
+  }
   if (computes(id)) return locate_word(graph_[id], at);
   return Place{buffer(id), storage_offset(graph_[id], at)};
+}
+
+Index GroupWriter::behind_pages(const Node& paged, const Index& index) {
+  return in_pool(*this, graph_[paged.inputs[0]].type.shape, paged.inputs[1], paged.attrs<AxisAttrs>().axis, index);
 }
 
 // If the node makes words from bytes that a launch or the caller has stored. A weight may lie at any address.
@@ -226,6 +235,7 @@ Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
     const Dim row = bind(cast(inside, target.index_type), extents(0)[axis]);
     return operand(node, 0, index.slice(0, axis).append({row}).append(index.drop_front(end)));
   }
+  if (node.op == OpKind::Paged) return element(node.inputs[0], behind_pages(node, index));
   if (node.op == OpKind::Unpack) return Unpacker(*this, node).weight(index);
 
   if (const std::optional<Place> word = locate_word(node, index)) return load(word->buffer, word->offset);
@@ -272,11 +282,7 @@ void GroupWriter::store_output(NodeId id, const Index& index) {
   }
   const Value x = element(node.inputs[node.overwritten() ? 1 : 0], index);
   if (node.op == OpKind::Quantize) return store_int8_block(*this, id, index, x);
-  if (node.op == OpKind::Update) {
-    const int64_t axis = node.attrs<UpdateAttrs>().axis;
-    const Dim row = update_row(*this, node, operand(node, 2, {}), index[axis]);
-    return store(result, shape.flatten(index.with(axis, row)), cast(x, result.dtype));
-  }
+  if (node.op == OpKind::Update) return store(result, update_offset(*this, node, index), cast(x, result.dtype));
   // A short row that neighbouring threads hold.
   const auto combine = [&](Value a, Value b) { return elementwise(node.attributes.combine(), {a, b}); };
   const Dim threads = graph_[node.inputs[0]].type.shape[-1] / lanes();
@@ -290,7 +296,7 @@ void GroupWriter::preload_output(NodeId id, const Index& index, Value condition)
   preloads_where_ = condition;
   preload_depth_ = k.depth();
   element(info(node.op).role == Role::Streamed ? node.inputs[node.overwritten() ? 1 : 0] : id, index);
-  if (node.op == OpKind::Update) operand(node, 2, {});
+  if (node.op == OpKind::Update) operand(node, 2, {index[0]});
   preloads_where_ = {};
 }
 

@@ -72,6 +72,7 @@ class GroupWriter : public WorkMapper {
  private:
   DType stored_dtype(const BufferId& id) const;
   std::optional<Place> locate_word(const Node& node, const Index& index);
+  Index behind_pages(const Node& paged, const Index& index);
   Value load_element(NodeId id, const Index& index);
   Value compute(NodeId id, const Index& index);
   Value compute_indexed(const Node& node, const Index& index);

@@ -24,9 +24,6 @@ Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& 
                           const ReductionSplit& splits = {});
 Shape reduced_extents(const Graph& graph, const Node& reduce);  // 1 on the axes that it keeps.
 
-// Where an update that is asked to write from `position` puts one of its rows.
-Dim update_row(GroupWriter& w, const Node& update, Value position, const Dim& row);
-
 // The one of those that suits the group.
 Variant schedule_common(const Graph& graph, const Group& group, const Target& target);
 

@@ -56,7 +56,7 @@ AttentionLanes::AttentionLanes(GroupWriter& w, const AttentionSchedule& schedule
       head_(w.shape().drop_back(2).unflatten(w.group(1, w.shape().drop_back(2).elements()))),
       first_held_(w.group(0, ceil_div(tokens_, block_)) * block_),
       band_(w, head_, held, first_held_, min(first_held_ + block_, tokens_) - 1, step_),
-      key_rows_(w),
+      key_rows_(w, head_),
       scores_(per_step("scores")) {
   require_f32(w);
 }

@@ -37,8 +37,8 @@ class SplitTemplate {
     split_ = w_.group(1, splits_.count);
     head_ = heads.unflatten(first_head);
 
-    key_rows_ = KeyRows(w_);
-    const Dim length = kv_length(w_), first = split_ * kSplitKeys;
+    key_rows_ = KeyRows(w_, head_);
+    const Dim length = kv_length(w_, head_), first = split_ * kSplitKeys;
     w_.k.when(w_.below(first, length), [&] {
       count_ = w_.bind(w_.value(min(kSplitKeys, length - first)), kSplitKeys + 1);
       const Dim visible = w_.bind(select(stage_masks() > -HUGE_VAL, w_.value(count_), 0), kSplitKeys + 1);
@@ -159,8 +159,8 @@ Scheduled schedule_merge(const Graph& graph, const Group& group, const Target& t
   wide.lanes = std::max(target.lanes, static_cast<int>(std::gcd(shape[-1].offset(), kMostMergeLanes)));
 
   GroupWriter w(graph, group, wide);
-  const Dim used = w.bind(w.value(ceil_div(kv_length(w), kSplitKeys)), splits.count + 1);
   w.for_elements(shape.drop_back(1).with(-1, 1), shape[-1], splits.count, [&](const Index& row, const Dim& feature) {
+    const Dim used = w.bind(w.value(ceil_div(kv_length(w, row), kSplitKeys)), splits.count + 1);
     const auto statistic = [&](const Dim& split, int64_t which) {
       return w.read(splits.statistics, row.append({split, which}));
     };

@@ -24,12 +24,13 @@ Scheduled schedule_delta_rule_in_cache(const Graph& graph, const Group& group, c
 
   const Dim tile = w.group(0, tiles), number = w.group(1, heads.elements() * min(steps, 1));
   const Index head = heads.unflatten(w.bounded(number, heads.elements()));
+  const RecurrenceWriter::Line line = w.line(head);
   const auto input = [&](In::Input which, const Dim& step, const Dim& feature) {
     return w.input(which, head.append({step, feature}));
   };
   w.with_lanes(lanes, [&](const Dim& lane) {
     const auto place = [&](const Dim& row, int vector) {
-      return ((number * tiles + tile) * rows + row) * width + int64_t{vector} * lanes + lane;
+      return line.start + (tile * rows + row) * width + int64_t{vector} * lanes + lane;
     };
     const auto column = [&](int vector) { return tile * width + int64_t{vector} * lanes + lane; };
     const auto zeros = [&] {
@@ -38,7 +39,7 @@ Scheduled schedule_delta_rule_in_cache(const Graph& graph, const Group& group, c
       return sums;
     };
 
-    w.k.when(~w.continues, [&] {
+    w.k.when(~line.continues, [&] {
       w.for_range(rows, [&](const Dim& row) {
         for (int i = 0; i < vectors; ++i) w.store(w.state, place(row, i), w.number(0));
       });

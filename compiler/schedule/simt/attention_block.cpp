@@ -25,7 +25,7 @@ AttentionBlock::AttentionBlock(GroupWriter& w, const BlockAttentionSchedule& sch
       own_piece_(w.group(2, pieces)),
       band_(w, head(), held, token_of(first_row()),
             token_of(min(first_row() + schedule.scores.m, place_.rows.elements()) - 1), schedule.scores.n),
-      key_rows_(w),
+      key_rows_(w, head()),
       leaves_dots_(is_quick() && band_.is_exact() && attrs_.soft_cap == 0 && attrs_.scale > 0x1p-30 &&
                    attrs_.scale < 0x1p10),
       scores_(make_dots()) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
-#include "compiler/schedule/common/templates.h"
+#include "compiler/schedule/common/pages.h"
 
 namespace rlxc {
 namespace {
@@ -44,11 +44,11 @@ bool is_kv_length_settled(const GroupWriter& w) {
 }
 
 // Lets the next launch start, and waits for the previous one as late as it can: after `early`, if that is possible.
-Dim await_with_kv_length(GroupWriter& w, const std::function<void(const Dim& kv_length)>& early) {
+Dim await_with_kv_length(GroupWriter& w, const Index& head, const std::function<void(const Dim& kv_length)>& early) {
   const bool is_settled = is_kv_length_settled(w);
   w.k.launch_dependents();
   if (!is_settled) w.k.await_previous();
-  Dim length = w.k.settled([&] { return kv_length(w); }, is_settled);
+  Dim length = w.k.settled([&] { return kv_length(w, head); }, is_settled);
   early(length);
   if (is_settled) w.k.await_previous();
   return length;
@@ -103,12 +103,12 @@ Scheduled DecodeAttention::build() {
 
   // A ring's new keys may land on any row, so none is fetched early.
   const bool is_ring = w_.anchor().attrs<AttentionAttrs>().has_kv_start;
-  await_with_kv_length(w_, [&](const Dim& length) {
+  await_with_kv_length(w_, first_head_, [&](const Dim& length) {
     const Dim share = keys_per_split(w_, length, splits_.count);
     first_key_ = split_ * share;
     end_key_ = w_.bind(w_.value(min(first_key_ + share, length)), w_.input_shape(kKeys)[-2] + 1);
     if (is_ring) return;
-    key_rows_ = KeyRows(w_);
+    key_rows_ = KeyRows(w_, first_head_);
     if (!w_.target.has_dependent_launch || !is_kv_length_settled(w_)) return;
     w_.k.settled([&] {
       old_keys_ = count_old_keys(kKeys);
@@ -116,7 +116,7 @@ Scheduled DecodeAttention::build() {
       if (old_keys_ != 0) prefetch();
     });
   });
-  if (is_ring) key_rows_ = KeyRows(w_);
+  if (is_ring) key_rows_ = KeyRows(w_, first_head_);
   // The first split works even without keys, so that the merge always has one to read.
   w_.k.when(w_.below(first_key_, max(end_key_, 1)), [&] {
     attend();
@@ -131,10 +131,15 @@ Dim DecodeAttention::count_old_keys(AttentionInput input) {
   const Graph& graph = w_.graph();
   const Dim key = w_.any_index(w_.input_shape(input)[-2]);
   const auto [id, index] = w_.behind_views(input, key_index(key, w_.any_index(w_.input_shape(input)[-1])));
-  const Node& update = graph[id];
-  if (update.op != OpKind::Update || graph[update.inputs[2]].op != OpKind::Setting) return 0;
-  const auto [axis, wraps] = update.attrs<UpdateAttrs>();
-  return !wraps && recombine(index[axis]) == key ? update_row(w_, update, w_.element(update.inputs[2], {}), 0) : 0;
+  const bool is_paged = w_.computes(id) && graph[id].op == OpKind::Paged;
+  const Node& update = graph[is_paged ? graph[id].inputs[0] : id];
+  const auto is_setting = [&](NodeId input) { return graph[input].op == OpKind::Setting; };
+  if (update.op != OpKind::Update || !std::all_of(update.inputs.begin() + 2, update.inputs.end(), is_setting)) return 0;
+  const UpdateAttrs& attrs = update.attrs<UpdateAttrs>();
+  if (attrs.wraps || attrs.is_paged != is_paged || recombine(index[attrs.axis]) != key) return 0;
+  if (is_paged && (graph[id].inputs[1] != update.inputs[3] || graph[id].attrs<AxisAttrs>().axis != attrs.axis))
+    return 0;
+  return update_row(w_, update, index.with(attrs.axis, 0));
 }
 
 Index DecodeAttention::query_index(const Dim& row) {
@@ -198,7 +203,7 @@ Scheduled schedule_decode_merge(const Graph& graph, const Group& group, const Ta
   const Dim thread = w.use_threads(std::max(kMergeThreads, target.subgroup_size));
   const Dim number = w.group(0, ceil_div(tasks.elements(), w.threads())) * w.threads() + thread;
   const Index task = tasks.unflatten(w.clamped(number, tasks.elements())), row = task.drop_back(1);
-  const Dim length = await_with_kv_length(w, [](const Dim& /*length*/) {});
+  const Dim length = await_with_kv_length(w, row, [](const Dim& /*length*/) {});
   const Dim share = keys_per_split(w, length, splits.count);
 
   const auto has_keys = [&](int split) { return split == 0 ? Value() : w.below(split * share, length); };

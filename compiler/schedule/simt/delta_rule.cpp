@@ -31,10 +31,13 @@ class DeltaRuleTemplate {
     const Dim number = w_.clamped(wanted, tasks.elements());
     task_ = tasks.unflatten(number);
     member_ = thread % team_;
-    const auto place = [&](int row) { return w_.value(((number * rows_ + row) * team_ + member_) * lanes_); };
+    const RecurrenceWriter::Line line = w_.line(task_.drop_back(1));
+    const auto place = [&](int row) {
+      return w_.value(line.start + ((task_[-1] * rows_ + row) * team_ + member_) * lanes_);
+    };
 
     for (int row = 0; row < rows_; ++row) {
-      held_.push_back(w_.k.var(w_.state.load(place(row), lanes_, is_real & w_.continues), lanes_));
+      held_.push_back(w_.k.var(w_.state.load(place(row), lanes_, is_real & line.continues), lanes_));
     }
     std::vector<Var> fetched;
     for (const Value x : fetch(0)) fetched.push_back(w_.k.var(x, x.type.lanes));

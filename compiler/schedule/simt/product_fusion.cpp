@@ -243,7 +243,8 @@ bool FusedProducts::add(const Group& part) {
     const bool is_sibling = multiplies && share_rows(graph_[*part.anchor], graph_[branches_[0].products[0]]);
     const bool is_epilogue =
         !part.anchor || (part.anchor == part.root() &&
-                         (root.op == Quantize || root.op == Reduce || (root.op == Update && root.inputs.size() == 3)));
+                         (root.op == Quantize || root.op == Reduce ||
+                          (root.op == Update && (root.inputs.size() == 3 || root.attrs<UpdateAttrs>().is_paged))));
     if ((!is_sibling && !is_epilogue) || has_effect(graph_, root)) return false;
   }
 

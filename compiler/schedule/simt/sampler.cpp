@@ -1,5 +1,5 @@
-// A workgroup takes a chunk of the vocabulary. What a launch needs to know of all chunks, each of its workgroups works
-// out for itself from what the launch before left.
+// A workgroup takes a chunk of the vocabulary, for one row of the batch. What a launch needs to know of all chunks,
+// each of its workgroups works out for itself from what the launch before left.
 //
 //   maxima   finds each chunk's likeliest token. For greedy decoding, `argmax` then takes the best of those.
 //   digits   for top-k, counts one byte of the keys: four of these are a radix selection of the k-th logit.
@@ -46,6 +46,16 @@ Value rank_of(Value logit, Value token) { return cast(key_of(logit), DType::U64)
 Value key_in(Value rank) { return cast(rank >> 32, DType::U32); }
 Value token_in(Value rank) { return ~cast(rank, DType::U32); }
 
+// One row's part of a buffer.
+struct RowBuffer {
+  Buffer whole;
+  Value start, stride;
+
+  Value load(const Operand& index) const { return whole.load(start + stride * index); }
+  void store(const Operand& index, const Operand& x) const { whole.store(start + stride * index, x); }
+  void add(const Operand& index, const Operand& x) const { whole.atomic(Opcode::Add, start + stride * index, x); }
+};
+
 class SamplerWriter {
  public:
   SamplerWriter(int64_t vocabulary, const Target& target)
@@ -55,6 +65,8 @@ class SamplerWriter {
         k({static_cast<uint32_t>(threads_), 1, 1}),
         thread_(k.local_id(0)),
         group_(k.group_id(0)),
+        row_(k.group_id(1)),
+        rows_(argument()),
         logits_(read(Part::Logits)),
         scratch_(k.shared("scratch", DType::U64, threads_)) {}
 
@@ -68,7 +80,7 @@ class SamplerWriter {
   }
 
   SamplerSchedule::Kernel maxima() {
-    const Buffer maxima = write(Part::Maxima), histograms = write(Part::Histograms);
+    const RowBuffer maxima = write(Part::Maxima), histograms = write(Part::Histograms);
     Value best = word(0);
     for (const Value token : tokens_of(group_)) best = larger(best, rank_at(token));
     best = scan(best, Opcode::Max).total;
@@ -79,13 +91,13 @@ class SamplerWriter {
 
   SamplerSchedule::Kernel argmax() {
     const Value best = likeliest(read(Part::Maxima));
-    const Buffer choice = write(Part::Choice);
+    const RowBuffer choice = write(Part::Choice);
     once([&] { choose(choice, best); });
     return finish("sample_argmax");
   }
 
   SamplerSchedule::Kernel digits() {
-    const Buffer settings = read(Part::Settings), histograms = write(Part::Histograms);
+    const RowBuffer settings = read(Part::Settings), histograms = write(Part::Histograms);
     const Buffer counts = k.shared("counts", DType::U32, kBins);
     const Value digit = argument(), shift = 32 - kDigitBits - kDigitBits * digit;
     share_out(kBins, [&](Value bin) { counts.store(bin, 0); });
@@ -98,14 +110,14 @@ class SamplerWriter {
     k.barrier();
     share_out(kBins, [&](Value bin) {
       const Value count = counts.load(bin);
-      k.when(count > 0, [&] { histograms.atomic(Opcode::Add, digit * kBins + bin, count); });
+      k.when(count > 0, [&] { histograms.add(digit * kBins + bin, count); });
     });
     return finish("sample_digits");
   }
 
   SamplerSchedule::Kernel weigh() {
-    const Buffer settings = read(Part::Settings), maxima = read(Part::Maxima), histograms = read(Part::Histograms);
-    const Buffer weights = write(Part::Weights), tallies = write(Part::Tallies);
+    const RowBuffer settings = read(Part::Settings), maxima = read(Part::Maxima), histograms = read(Part::Histograms);
+    const RowBuffer weights = write(Part::Weights), tallies = write(Part::Tallies);
     const Value least = larger(kth_key(settings, histograms, argument()), kMinusInfinityKey + 1);
     const Value best = likeliest(maxima), largest = logit_at(token_in(best));
     const Value is_finite = (largest & INT32_MAX) < kInfinityBits;
@@ -126,8 +138,8 @@ class SamplerWriter {
 
   // A round reads one of two tallies and writes the other. Once a token is accepted, further rounds change nothing.
   SamplerSchedule::Kernel draw() {
-    const Buffer settings = read(Part::Settings), weights = read(Part::Weights);
-    const Buffer tallies = write(Part::Tallies), choice = write(Part::Choice);
+    const RowBuffer settings = read(Part::Settings), weights = read(Part::Weights);
+    const RowBuffer tallies = write(Part::Tallies), choice = write(Part::Choice);
     const Value first_round = argument(), is_last_launch = argument() > 0;
     const Value top_p = settings.load(word_at(offsetof(SamplerSettings, top_p)));
     const int state_word = word_at(offsetof(SamplerChoice, random_state));
@@ -197,15 +209,20 @@ class SamplerWriter {
     Value index, rest;
   };
 
-  Buffer declare(Part part, Access access) {
+  RowBuffer declare(Part part, Access access) {
     constexpr const char* kNames[] = {"logits", "settings", "choice", "maxima", "histograms", "weights", "tallies"};
     kernel_.buffers.push_back(part);
     if (access != Access::Read) kernel_.writes.push_back(part);
     const DType dtype = part == Part::Logits || part == Part::Histograms ? DType::U32 : DType::U64;
-    return k.declare({.name = kNames[static_cast<int>(part)], .dtype = dtype, .access = access});
+    const Buffer whole = k.declare({.name = kNames[static_cast<int>(part)], .dtype = dtype, .access = access});
+    if (part == Part::Choice) return {whole, row_, rows_};  // As `choice_word` has it.
+    const int64_t size = part == Part::Logits     ? vocabulary_
+                         : part == Part::Settings ? word_at(sizeof(SamplerSettings))
+                                                  : workspaces().at(part).shape.elements().offset();
+    return {whole, row_ * size, index(1)};
   }
-  Buffer read(Part part) { return declare(part, Access::Read); }
-  Buffer write(Part part) { return declare(part, Access::ReadWrite); }
+  RowBuffer read(Part part) { return declare(part, Access::Read); }
+  RowBuffer write(Part part) { return declare(part, Access::ReadWrite); }
 
   SamplerSchedule::Kernel finish(const std::string& name) {
     kernel_.name = name;
@@ -284,14 +301,14 @@ class SamplerWriter {
     return found;
   }
 
-  Value likeliest(Buffer maxima) {
+  Value likeliest(const RowBuffer& maxima) {
     const Var best = k.var(word(0));
     share_out(chunks_, [&](Value chunk) { best.set(larger(best, maxima.load(chunk))); });
     return scan(best.get(), Opcode::Max).total;
   }
 
   // The first `digits` of the k-th largest key, and zeros after them. A histogram begins with its highest digit.
-  Value kth_key(Buffer settings, Buffer histograms, Value digits) {
+  Value kth_key(const RowBuffer& settings, const RowBuffer& histograms, Value digits) {
     const Var key = k.var(index(0)), ahead = k.var(settings.load(word_at(offsetof(SamplerSettings, top_k))) - 1);
     k.loop(0, digits, [&](Value digit) {
       const auto count = [&](Value bin) { return cast(histograms.load(digit * kBins + bin), DType::U64); };
@@ -302,7 +319,7 @@ class SamplerWriter {
     return key.get();
   }
 
-  static Value weight_of(Buffer settings, Value largest, Value logit) {
+  static Value weight_of(const RowBuffer& settings, Value largest, Value logit) {
     const Value scale = settings.load(word_at(offsetof(SamplerSettings, depth_scale)));
     const Value real = soft_double::multiply(soft_double::distance(largest, logit), scale);
     const Value depth = soft_double::to_integer(real);
@@ -314,7 +331,7 @@ class SamplerWriter {
     return select(real < std::bit_cast<uint64_t>(kWeightBits * kDepthUnit), whole >> (depth >> kDepthFractionBits), 0);
   }
 
-  void choose(Buffer choice, Value rank) const {
+  void choose(const RowBuffer& choice, Value rank) const {
     choice.store(word_at(offsetof(SamplerChoice, token)), cast(token_in(rank), DType::U64));
     choice.store(word_at(offsetof(SamplerChoice, logit_bits)), cast(logit_at(token_in(rank)), DType::U64));
   }
@@ -323,8 +340,9 @@ class SamplerWriter {
   int threads_;
   SamplerSchedule::Kernel kernel_;
   Builder k;
-  Value thread_, group_;
-  Buffer logits_, scratch_;
+  Value thread_, group_, row_, rows_;
+  RowBuffer logits_;
+  Buffer scratch_;
 };
 
 }  // namespace

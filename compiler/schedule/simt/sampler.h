@@ -1,6 +1,6 @@
 #pragma once
 
-// Kernels that choose from a row of logits the very token that the host's Sampler would.
+// Kernels that choose from each row of logits the very token that the host's Sampler would.
 
 #include <map>
 
@@ -20,13 +20,14 @@ struct SamplerSchedule {
     std::vector<Part> buffers, writes;
   };
 
+  // It has so many workgroups for each row of the batch. The number of rows comes ahead of its scalars.
   struct Launch {
     int kernel;
     int64_t groups;
     Shape scalars = {};
   };
 
-  std::map<Part, TensorType> workspaces;
+  std::map<Part, TensorType> workspaces;  // For each row.
   std::vector<Kernel> kernels;
   std::vector<std::vector<Launch>> methods;  // By SamplingMethod.
 };

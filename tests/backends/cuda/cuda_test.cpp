@@ -75,6 +75,7 @@ TEST_CASE("a decode step is one graph, which is queued early and downloads only 
   const LanguageModel language(model);
   Generator generator(language, {1, 2}, {{1, 40, 0.9}});
   const auto step = [&] { generator.next(); };
+  step();
   CHECK(calls_during("cuGraphLaunch", step) == 2);
   CHECK(calls_during("cuGraphLaunch", step) == 1);
   CHECK(calls_during("waits behind a graph", step) == 1);
@@ -84,6 +85,7 @@ TEST_CASE("a decode step is one graph, which is queued early and downloads only 
   }
   // One that is dropped waits for the step that it queued, too.
   auto dropped = std::make_unique<Generator>(language, Ints{1}, GenerationOptions());
+  dropped->next();
   CHECK(calls_during("cuEventSynchronize", [&] { std::exchange(dropped, nullptr)->next(); }) == 2);
 }
 

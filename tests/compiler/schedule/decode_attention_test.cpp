@@ -128,7 +128,7 @@ TEST_CASE("attention caps its scores, has sinks, and reads a ring that an update
     const Tensor position = g.input("position", {I64, {}}), q = g.input("q", {F32, {2, 3, queries, size}});
     const auto ring = [&](const std::string& name) {
       const TensorType type = {dtype, {2, 1, 150, size}};
-      return update_ring(g.state(name, type), g.input(name, type), position, 2);
+      return make(OpKind::Update, {g.state(name, type), g.input(name, type), position}, UpdateAttrs{2, true});
     };
     const Tensor k = ring("k"), v = ring("v"), mask = g.input("mask", {F32, {queries, 150}});
     const Tensor kv_length = g.input("kv_length", {I64, {}}), kv_start = g.input("kv_start", {I64, {}});

@@ -19,7 +19,7 @@ Tensor rotated(const BlockWriter& b, const std::optional<Rope>& rope, Tensor hea
   b.w.graph.source = b.prefix + "rope";
   if (!rope) return heads;
   const auto [cos, sin] = b.w.rotation(*rope);
-  const auto own = [&](Tensor table) { return Writer::last_tokens(table, 0, heads.shape()[2]); };
+  const auto own = [&](Tensor table) { return Writer::last_tokens(table, table.rank() - 2, heads.shape()[2]); };
   const Tensor turned = make(OpKind::Rope, {slice(heads, 3, 0, rope->size), own(cos), own(sin)});
   const Dim rest = heads.shape()[3] - rope->size;
   return rest == 0 ? turned : concat({turned, slice(heads, 3, rope->size, rest)}, 3);

@@ -155,6 +155,21 @@ Model compile(const Graph& graph, const Target& target, const Device& on) {
   return {compilation.generate(target), compilation.weights(), on};
 }
 
+// Each input has an allocation of its own, so that the simulator and the sanitizers see a read past its end.
+static Context::Buffers exact_buffers(const Model& model, const Arrays& inputs, const std::vector<Array>& outputs,
+                                      const Device& guarded) {
+  Context::Buffers buffers;
+  for (const int id : model.executable().inputs) {
+    const Blob& bytes = inputs.at(model.executable().values[id].name).data;
+    buffers.push_back(
+        {device().allocate(std::max<int64_t>(std::ssize(bytes), 1), Place::Device), 0, std::ssize(bytes)});
+    device().write({buffers.back()}, {bytes});
+  }
+  for (const Array& output : outputs)
+    buffers.push_back(guarded.allocate_regions({std::ssize(output.data)}, Place::Device)[0]);
+  return buffers;
+}
+
 void check_against_evaluator(const Graph& graph, const std::vector<Arrays>& inputs, double tolerance,
                              Precision precision) {
   std::vector<std::vector<Array>> expected(inputs.size());
@@ -169,8 +184,13 @@ void check_against_evaluator(const Graph& graph, const std::vector<Arrays>& inpu
       const Model model(executables[variant], compilation.weights(), guarded);
       for (size_t i = 0; i < inputs.size(); ++i) {
         INFO(target.arch, " with ", target.lanes, " lanes, variant ", variant, ", inputs ", i);
+        // One run in two is in place, in buffers that end where their tensors do.
+        const bool is_in_place = (i + graph.nodes.size()) % 2 == 0 || !setting("RLXC_TEST_IN_PLACE").empty();
+        const Context::Buffers buffers =
+            is_in_place ? exact_buffers(model, inputs[i], expected[i], guarded) : Context::Buffers();
         Context context(model);
-        for (size_t output = 0; const Array& got : context.run(inputs[i])) {
+        for (size_t output = 0; Array got : context.run(inputs[i], {}, buffers)) {
+          if (is_in_place) got.data = guarded.read(buffers[model.executable().inputs.size() + output]);
           INFO("output ", graph.outputs[output].name);
           check_close(got, expected[i][output], tolerance);
           ++output;

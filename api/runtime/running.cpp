@@ -52,6 +52,46 @@ void take_input(const rlxc_tensor& tensor, const std::string& name, Array& array
   array.data = tensor.buffer ? Blob() : Blob::borrow(const_cast<void*>(tensor.data), size);
 }
 
+void start_run(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count, rlxc_tensor* outputs,
+               size_t output_count, std::optional<uint64_t> stream) {
+  const Executable& executable = require(context, "the context").loaded->model.executable();
+  const auto& optional = executable.input_presumptions.optional;
+  const size_t required = executable.inputs.size();
+  if (input_count < required || input_count > required + optional.size() || output_count != executable.outputs.size()) {
+    throw Error("the model has {} inputs and {} outputs, not {} and {}", executable.inputs.size(),
+                executable.outputs.size(), input_count, output_count)
+        .fix("pass one tensor for each");
+  }
+  if (stream && executable.target != "cuda") {
+    throw Error("the model is on {}, which has no streams", executable.target).fix("use rlxc_context_run");
+  }
+  if (std::erase_if(context->lives, [](const auto& life) { return life.expired(); }) > 0)
+    context->context.release_buffers();
+  context->buffers.clear();
+  for (size_t i = 0; i < required; ++i) {
+    const std::string& name = executable.values[executable.inputs[i]].name;
+    take_input((&require(inputs, "the list of inputs"))[i], name, context->inputs[name]);
+    context->buffers.push_back(region_for(*context, inputs[i].buffer));
+  }
+  for (size_t i = 0; i < output_count; ++i)
+    context->buffers.push_back(region_for(*context, (&require(outputs, "the list of outputs"))[i].buffer));
+  if (context->inputs.size() > required) {
+    for (const auto& input : optional) context->inputs.erase(input.name);
+  }
+  for (size_t i = required; i < input_count; ++i) {
+    const rlxc_tensor& tensor = (&require(inputs, "the list of inputs"))[i];
+    const std::string& name = optional[i - required].name;
+    if (tensor.rank > 0 || tensor.data || tensor.buffer) take_input(tensor, name, context->inputs[name]);
+    context->buffers.push_back(region_for(*context, tensor.buffer));
+  }
+  context->context.use_stream(stream);
+  for (rlxc_tensor* output = outputs; const Array& result : context->context.start(context->inputs, context->buffers)) {
+    *output = {static_cast<rlxc_dtype>(result.dtype), result.shape.size(), result.shape.data(), result.data.data(),
+               output->buffer};
+    ++output;
+  }
+}
+
 }  // namespace
 
 rlxc_status rlxc_buffer_create(const rlxc_model* model, size_t size, rlxc_buffer** buffer) {
@@ -104,40 +144,20 @@ void rlxc_context_free(rlxc_context* context) { delete context; }
 rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count, rlxc_tensor* outputs,
                              size_t output_count) {
   const auto run = [&] {
-    const Executable& executable = require(context, "the context").loaded->model.executable();
-    const auto& optional = executable.input_presumptions.optional;
-    const size_t required = executable.inputs.size();
-    if (input_count < required || input_count > required + optional.size() ||
-        output_count != executable.outputs.size()) {
-      throw Error("the model has {} inputs and {} outputs, not {} and {}", executable.inputs.size(),
-                  executable.outputs.size(), input_count, output_count)
-          .fix("pass one tensor for each");
-    }
-    if (std::erase_if(context->lives, [](const auto& life) { return life.expired(); }) > 0)
-      context->context.drop_recordings();
-    context->buffers.clear();
-    for (size_t i = 0; i < required; ++i) {
-      const std::string& name = executable.values[executable.inputs[i]].name;
-      take_input((&require(inputs, "the list of inputs"))[i], name, context->inputs[name]);
-      context->buffers.push_back(region_for(*context, inputs[i].buffer));
-    }
-    for (size_t i = 0; i < output_count; ++i)
-      context->buffers.push_back(region_for(*context, (&require(outputs, "the list of outputs"))[i].buffer));
-    if (context->inputs.size() > required) {
-      for (const auto& input : optional) context->inputs.erase(input.name);
-    }
-    for (size_t i = required; i < input_count; ++i) {
-      const rlxc_tensor& tensor = (&require(inputs, "the list of inputs"))[i];
-      const std::string& name = optional[i - required].name;
-      if (tensor.rank > 0 || tensor.data || tensor.buffer) take_input(tensor, name, context->inputs[name]);
-      context->buffers.push_back(region_for(*context, tensor.buffer));
-    }
-    for (rlxc_tensor* output = outputs;
-         const Array& result : context->context.run(context->inputs, {}, context->buffers)) {
-      *output = {static_cast<rlxc_dtype>(result.dtype), result.shape.size(), result.shape.data(), result.data.data(),
-                 output->buffer};
-      ++output;
-    }
+    start_run(context, inputs, input_count, outputs, output_count, {});
+    context->context.wait();
   };
   return guard(std::cref(run));
+}
+
+rlxc_status rlxc_context_enqueue(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count,
+                                 rlxc_tensor* outputs, size_t output_count, void* stream) {
+  const auto start = [&] {
+    start_run(context, inputs, input_count, outputs, output_count, std::bit_cast<uint64_t>(stream));
+  };
+  return guard(std::cref(start));
+}
+
+rlxc_status rlxc_context_wait(rlxc_context* context) {
+  return guard([&] { require(context, "the context").context.wait(); });
 }

@@ -15,7 +15,7 @@ struct Benchmark {
   std::string model;
   const Json& results;  // As `bench --json` prints them.
   const Executable& executable;
-  const Bindings& bindings;
+  Bindings bindings;
   const Arrays& inputs;
   std::map<std::string, std::string> sources;  // Kernels' code as text, by name, where it is known.
   std::optional<Ceilings> ceilings;

@@ -56,7 +56,6 @@ std::map<int, size_t> find_last_uses(const Executable& executable) {
     if (control.kind == Executable::Control::Kind::Measure) use(control.value, step - 1);
     for (const Executable::Control::Move& move : control.moves) use(move.from, step - 1);
   }
-  for (const Executable::Output& output : executable.outputs) last_use.erase(output.value);
   return last_use;
 }
 
@@ -66,15 +65,17 @@ void plan_memory(Executable& executable) {
   std::map<int, size_t> last_use = find_last_uses(executable);
   Ints sizes;
   std::set<int> placed;
-  // What controls move values into has a slot of its own.
+  const auto give_own_slot = [&](int id) {
+    if (executable.values[id].storage != Executable::Storage::Arena || !placed.insert(id).second) return;
+    last_use.erase(id);
+    executable.values[id].slot = static_cast<int>(sizes.size());
+    sizes.push_back(0);
+  };
   for (const Executable::Control& control : executable.controls) {
-    for (const Executable::Control::Move& move : control.moves) {
-      if (!placed.insert(move.to).second) continue;
-      last_use.erase(move.to);
-      executable.values[move.to].slot = static_cast<int>(sizes.size());
-      sizes.push_back(0);
-    }
+    for (const Executable::Control::Move& move : control.moves) give_own_slot(move.to);
   }
+  // An output may lie in the caller's memory, and then its slot takes none.
+  for (const Executable::Output& output : executable.outputs) give_own_slot(output.value);
   std::multimap<size_t, int> deaths;
   for (const auto& [value, step] : last_use) {
     if (executable.values[value].storage == Executable::Storage::Arena) deaths.emplace(step, value);

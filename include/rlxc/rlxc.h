@@ -86,7 +86,9 @@ RLXC_API rlxc_status rlxc_buffer_read(const rlxc_buffer* buffer, void* data, siz
 
 /* ---- Running ---- */
 
-/* Dense and row-major. Its elements are in `buffer` or, if that is NULL, at `data` on the host. */
+/* Dense and row-major. Its elements are in `buffer` or, if that is NULL, at `data` on the host. Kernels use a buffer
+ * where it lies. An output's may be an input's too, which costs a copy, as on a GPU does one not aligned to 16 bytes.
+ */
 typedef struct {
   rlxc_dtype dtype;
   size_t rank;
@@ -103,6 +105,15 @@ RLXC_API void rlxc_context_free(rlxc_context* context);
  * others, as far as the last one that is given. One whose tensor is all zeros keeps its default. */
 RLXC_API rlxc_status rlxc_context_run(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count,
                                       rlxc_tensor* outputs, size_t output_count);
+
+/* The same, queued on `stream`, a CUstream or cudaStream_t of the primary context. Only for CUDA. It waits only where
+ * the model's control flow needs a value, or for the context's last run if that has indices to check or this one has
+ * data on the host. Inputs on the host have been read when it returns. Outputs in buffers are ready in the stream's
+ * order, and those on the host after rlxc_context_wait. That call, or else the next run, reports an index that was out
+ * of range. */
+RLXC_API rlxc_status rlxc_context_enqueue(rlxc_context* context, const rlxc_tensor* inputs, size_t input_count,
+                                          rlxc_tensor* outputs, size_t output_count, void* stream);
+RLXC_API rlxc_status rlxc_context_wait(rlxc_context* context);
 
 /* ---- A model's tokenizer ----
  *

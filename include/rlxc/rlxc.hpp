@@ -113,13 +113,26 @@ class Context {
 
   // The first outputs go to `buffers`, where those are not null.
   std::vector<rlxc_tensor> run(const std::vector<rlxc_tensor>& inputs, const std::vector<rlxc_buffer*>& buffers = {}) {
-    std::vector<rlxc_tensor> outputs(output_count_);
-    for (size_t i = 0; i < buffers.size(); ++i) outputs.at(i).buffer = buffers[i];
+    std::vector<rlxc_tensor> outputs = outputs_in(buffers);
     detail::check(rlxc_context_run(handle_.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size()));
     return outputs;
   }
+  std::vector<rlxc_tensor> enqueue(const std::vector<rlxc_tensor>& inputs, const std::vector<rlxc_buffer*>& buffers,
+                                   void* stream) {
+    std::vector<rlxc_tensor> outputs = outputs_in(buffers);
+    detail::check(
+        rlxc_context_enqueue(handle_.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream));
+    return outputs;
+  }
+  void wait() { detail::check(rlxc_context_wait(handle_.get())); }
 
  private:
+  std::vector<rlxc_tensor> outputs_in(const std::vector<rlxc_buffer*>& buffers) const {
+    std::vector<rlxc_tensor> outputs(output_count_);
+    for (size_t i = 0; i < buffers.size(); ++i) outputs.at(i).buffer = buffers[i];
+    return outputs;
+  }
+
   std::shared_ptr<rlxc_context> handle_;
   size_t output_count_;
 };

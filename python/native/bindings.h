@@ -57,11 +57,13 @@ std::string text_of(nb::handle value);  // Its `str`, with escapes for whatever 
 inline std::string path_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 void bind_compiler(nb::module_& module);
+void bind_cuda_tensor(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_package(nb::module_& module);
 void bind_runner(nb::module_& module);
+void bind_tensors(nb::module_& module);
 void bind_text(nb::module_& module);
 void bind_training(nb::module_& module);
 

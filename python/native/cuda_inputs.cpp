@@ -33,7 +33,7 @@ Model compile_gather(const View& view, const Range& reach, const Device& device)
 
 }  // namespace
 
-Region CudaInput::dense(const View& view, const Device& device) {
+Region CudaInput::dense(const View& view, const Device& device, std::optional<uint64_t> stream) {
   if (view.is_dense()) return device.wrap(std::bit_cast<uint64_t>(view.data), view.bytes());
   const Range reach = reach_of(view);
   if (!gatherer_ || gatherer_->shape != view.shape || gatherer_->strides != view.strides) {
@@ -43,7 +43,9 @@ Region CudaInput::dense(const View& view, const Device& device) {
   }
   const int64_t count = reach.max - reach.min + 1, width = size_of(view.dtype);
   const Region memory = device.wrap(std::bit_cast<uint64_t>(view.data) + reach.min * width, count * width);
-  gatherer_->context.run({{"memory", {view.dtype, {count}, {}}}}, {}, {memory, gatherer_->result});
+  gatherer_->context.use_stream(stream);
+  gatherer_->context.start({{"memory", {view.dtype, {count}, {}}}}, {memory, gatherer_->result});
+  if (!stream) gatherer_->context.wait();
   return gatherer_->result;
 }
 

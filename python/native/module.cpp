@@ -76,7 +76,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(translate);
   module.attr("version") = RLXC_VERSION;
   module.def("command_line", command_line);
-  for (const auto bind :
-       {bind_devices, bind_graph, bind_package, bind_runner, bind_generator, bind_text, bind_compiler, bind_training})
+  for (const auto bind : {bind_tensors, bind_cuda_tensor, bind_devices, bind_graph, bind_package, bind_runner,
+                          bind_generator, bind_text, bind_compiler, bind_training})
     bind(module);
 }

@@ -1,14 +1,15 @@
 #include "python/native/runner.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "backends/cuda/device/cuda_device.h"
+#include "python/native/cuda_tensor.h"
 
 namespace rlxc::python {
 namespace {
 
-// One array that is kept would hold a whole arena, so no more than this many are out at once.
-constexpr ptrdiff_t kMostLoans = 2;
+constexpr int64_t kFewestLentBytes = 4096;  // Fewer are copied, so that their buffer serves the next run.
 
 // A name, a NumPy dtype, and for each axis a number or an expression.
 nb::tuple describe_port(const std::string& name, const TensorType& type) {
@@ -35,16 +36,6 @@ nb::list describe_optional_inputs(const Runner& runner) {
   return ports;
 }
 
-std::optional<DType> input_dtype(const Executable& executable, const std::string& name) {
-  for (const int id : executable.inputs) {
-    if (executable.values[id].name == name) return executable.values[id].type.dtype;
-  }
-  for (const auto& input : executable.input_presumptions.optional) {
-    if (input.name == name) return input.type.dtype;
-  }
-  return {};
-}
-
 nb::list describe_outputs(const Runner& runner) {
   const Executable& executable = runner.model().executable();
   nb::list ports;
@@ -61,47 +52,27 @@ void check_reachable(const View& view, const Device& device) {
 
 }  // namespace
 
-Runner::Views Runner::read_feeds(const nb::dict& feeds) const {
+Runner::Runner(Loaded loaded) : loaded_(std::make_shared<Loaded>(std::move(loaded))) {
+  const Executable& executable = model().executable();
+  for (const int id : executable.inputs) input_dtypes_[executable.values[id].name] = executable.values[id].type.dtype;
+  for (const auto& input : executable.input_presumptions.optional) input_dtypes_.emplace(input.name, input.type.dtype);
+}
+
+Runner::Views Runner::read_feeds(const nb::dict& feeds, uint64_t stream) const {
   Views views;
   for (const auto [key, value] : feeds) {
     const std::string name = text_of(key);
-    const std::optional<DType> dtype = input_dtype(model().executable(), name);
+    const auto dtype = input_dtypes_.find(name);
     try {
       // The context reports a name that is unknown.
-      views[name] = dtype ? View::of(value, *dtype) : View::of(nb::int_(0));
-      check_reachable(views[name], model().device());
+      View view = dtype != input_dtypes_.end() ? View::of(value, dtype->second, stream) : View::of(nb::int_(0));
+      check_reachable(view, model().device());
+      views.insert_or_assign(name, std::move(view));
     } catch (const Error& error) {
       throw error.within("input '{}'", name);
     }
   }
   return views;
-}
-
-nb::list Runner::run_on_host(Caller& caller, const Views& views, const std::vector<size_t>& wanted,
-                             size_t first_lent) const {
-  std::span<const Array> outputs;
-  Arrays inputs;  // An output may be one of them.
-  {
-    const WithoutGil unlocked;
-    for (const auto& [name, view] : views) inputs[name] = view.on_host();
-    caller.context.end_with({.awaits_fetch = true});
-    outputs = caller.context.run(inputs);
-  }
-  const Executable& executable = caller.context.served().model().executable();
-  const auto loans = std::ranges::count_if(idle_, [](const auto& other) { return !other->loan.expired(); });
-  const bool may_lend = first_lent < outputs.size() && model().device().is_host() && loans < kMostLoans;
-  const auto loan = may_lend ? std::make_shared<std::map<int, Blob>>() : nullptr;
-  caller.loan = loan;
-  nb::list results;
-  for (const size_t position : wanted) {
-    const int id = executable.outputs[position].value;
-    const bool is_lent = may_lend && position >= first_lent && outputs[position].size() > 0 &&
-                         executable.values[id].storage == Executable::Storage::Arena &&
-                         loan->emplace(id, outputs[position].data).second;
-    const auto fetch = [&](std::byte* to) { caller.context.fetch(position, to); };
-    results.append(is_lent ? lend_to_numpy(outputs[position], loan) : fill_numpy(outputs[position], fetch));
-  }
-  return results;
 }
 
 nb::list Runner::run_in(Context& context, const nb::dict& feeds) const {
@@ -121,71 +92,145 @@ nb::list Runner::run_in(Context& context, const nb::dict& feeds) const {
   });
 }
 
-nb::list Runner::run_on_cuda(Caller& caller, const Views& views, const std::vector<size_t>& wanted) const {
+Runner::Destinations Runner::find_destinations(const Views& views, const Positions& wanted,
+                                               const std::map<size_t, nb::object>& into,
+                                               const std::optional<Positions>& on_device, uint64_t stream) const {
+  const Executable& executable = model().executable();
+  Destinations destinations(executable.outputs.size());
+  const auto at = [&](size_t position) -> Destination& {
+    if (position >= destinations.size()) throw Error("there is no output {}", position).fix("name one of the model's");
+    return destinations[position];
+  };
+  const bool stays =
+      !on_device && std::ranges::any_of(views, [](auto& entry) { return entry.second.cuda_ordinal.has_value(); });
+  for (const size_t position : wanted) at(position).kind = stays ? Destination::Kind::Cuda : Destination::Kind::Numpy;
+  for (const size_t position : on_device.value_or(Positions())) {
+    if (executable.target != "cuda") {
+      throw Error("an output cannot stay on a CUDA device, since the model is on {}", executable.target)
+          .fix(R"(take it on the host, or compile with target="cuda")");
+    }
+    at(position).kind = Destination::Kind::Cuda;
+  }
+  for (const auto& [position, tensor] : into) {
+    Destination& destination = at(position);
+    const auto& [name, id] = executable.outputs[position];
+    try {
+      destination = {Destination::Kind::Given, View::to_write(tensor, stream), tensor};
+      check_reachable(destination.given, model().device());
+      if (const DType dtype = executable.values[id].type.dtype; destination.given.dtype != dtype) {
+        throw Error("it is of {}, not {}", destination.given.dtype, dtype).fix("pass one of {}", dtype);
+      }
+    } catch (const Error& error) {
+      throw error.within("the tensor for output '{}'", name);
+    }
+  }
+  return destinations;
+}
+
+Context::Buffers Runner::find_buffers(Caller& caller, const Views& views, const Destinations& destinations,
+                                      std::optional<uint64_t> stream) const {
   const Executable& executable = model().executable();
   const Device& device = model().device();
-  std::span<const Array> outputs;
-  std::vector<Region> owned;
-  {
-    const WithoutGil unlocked;
-    Arrays inputs;
-    for (const auto& [name, view] : views)
-      inputs[name] = view.cuda_ordinal ? Array{view.dtype, view.shape, {}} : view.on_host();
-    const Context& chosen = caller.context.choose(inputs);
-    const Executable& serving = chosen.model().executable();
-    await_default_stream(device);  // DLPack has had the inputs' makers order their work before it.
-    Context::Buffers buffers;
-    const auto add_input = [&](const std::string& name) {
-      const auto view = views.find(name);
-      const bool is_there = view != views.end() && view->second.cuda_ordinal;
-      buffers.push_back(is_there ? caller.cuda_inputs[name].dense(view->second, device) : Region());
-    };
-    for (const int id : executable.inputs) add_input(executable.values[id].name);
-    // Outputs whose sizes only the run can tell come back through the host.
-    const bool knows_sizes = serving.controls.empty();
-    for (const Executable::Output& output :
-         std::span(serving.outputs).first(knows_sizes ? serving.outputs.size() : 0)) {
-      const Dim bytes = max(serving.values[output.value].type.bytes(), 0);
-      owned.push_back(device.allocate_regions({bytes.evaluate(chosen.bindings())}, Place::Device)[0]);
-      buffers.push_back(device.wrap(owned.back().address(), owned.back().size));  // Or its plan would keep it alive.
+  Context::Buffers buffers;
+  const auto add_input = [&](const std::string& name) {
+    const auto view = device.is_host() ? views.end() : views.find(name);
+    const bool is_there = view != views.end() && view->second.cuda_ordinal;
+    if (is_there && !view->second.is_dense()) caller.context.wait();  // A queued run may be reading the last copy.
+    buffers.push_back(is_there ? caller.cuda_inputs[name].dense(view->second, device, stream) : Region());
+  };
+  for (const int id : executable.inputs) add_input(executable.values[id].name);
+  for (const auto& [kind, given, result] : destinations) {
+    using enum Destination::Kind;
+    if (kind == Given && (given.cuda_ordinal || device.is_host())) {
+      buffers.push_back(device.wrap(std::bit_cast<uint64_t>(given.data), given.bytes()));
+    } else {
+      buffers.push_back(kind == Cuda || (kind == Numpy && device.is_host()) ? Context::any_size() : Region());
     }
-    buffers.resize(executable.inputs.size() + executable.outputs.size());
-    for (const auto& input : executable.input_presumptions.optional) add_input(input.name);
-    caller.context.end_with({});
-    outputs = caller.context.run(inputs, {}, buffers);
-    while (owned.size() < outputs.size()) owned.push_back(device.upload({outputs[owned.size()].data})[0]);
   }
-  nb::list results;
-  for (const size_t position : wanted) {
-    const auto& [dtype, shape, no_data] = outputs[position];
-    results.append(
-        share_on_cuda(dtype, shape, owned[position].address(), cuda_ordinal(device), owned[position].memory));
-  }
-  return results;
+  for (const auto& input : executable.input_presumptions.optional) add_input(input.name);
+  return buffers;
 }
 
-std::unique_ptr<Runner::Caller> Runner::take_caller() {
-  const auto free = std::ranges::find_if(idle_, [](const auto& caller) { return caller->loan.expired(); });
-  if (free == idle_.end()) return std::make_unique<Caller>(Context(model()));
-  std::unique_ptr<Caller> caller = std::move(*free);
-  idle_.erase(free);
-  return caller;
+std::span<const Array> Runner::launch(Caller& caller, const Views& views, const Destinations& destinations,
+                                      std::optional<uint64_t> stream) const {
+  const WithoutGil unlocked;
+  Arrays inputs;
+  bool touches_cuda = false, needs_results = !stream;
+  for (const auto& [name, view] : views) {
+    inputs.emplace_hint(inputs.end(), name, view.cuda_ordinal ? Array{view.dtype, view.shape, {}} : view.on_host());
+    touches_cuda = touches_cuda || view.cuda_ordinal;
+  }
+  for (const auto& [kind, given, result] : destinations) {
+    const bool is_on_cuda = kind == Destination::Kind::Cuda || given.cuda_ordinal;
+    touches_cuda = touches_cuda || is_on_cuda;
+    needs_results = needs_results || (kind != Destination::Kind::Nowhere && !is_on_cuda);
+  }
+  // DLPack has had the tensors' makers order their work before the default stream.
+  if (touches_cuda && !stream) await_stream(model().device());
+  caller.context.end_with({.awaits_fetch = true});
+  caller.context.use_stream(stream);
+  const std::span<const Array> outputs =
+      caller.context.start(inputs, find_buffers(caller, views, destinations, stream));
+  return needs_results ? caller.context.wait() : outputs;
 }
 
-nb::list Runner::run(const nb::dict& feeds, const std::vector<size_t>& wanted, size_t first_lent) {
-  if (std::ranges::any_of(wanted, [&](size_t position) { return position >= model().executable().outputs.size(); })) {
-    throw Error("there is no such output");
+nb::object Runner::deliver(Context& context, size_t position, const Array& output, const Destination& destination,
+                           std::optional<uint64_t> stream) const {
+  const Device& device = model().device();
+  const auto fetch = [&](std::byte* to) { context.fetch(position, to); };
+  if (destination.kind == Destination::Kind::Cuda) {
+    return nb::cast(CudaTensor{output.dtype, output.shape, cuda_ordinal(device), context.new_buffer(position), stream});
   }
+  if (destination.kind == Destination::Kind::Numpy) {
+    if (!device.is_host()) return fill_numpy(output, fetch);
+    const Array own{output.dtype, output.shape, context.new_buffer(position).bytes()};
+    return std::ssize(own.data) < kFewestLentBytes ? copy_to_numpy(own) : lend_to_numpy(own);
+  }
+  if (destination.given.shape != output.shape) {
+    throw Error("output '{}' is {}, and the tensor for it has the shape [{}]",
+                model().executable().outputs[position].name, output.type(), join(destination.given.shape))
+        .fix("pass one of the output's shape");
+  }
+  if (nb::isinstance<CudaTensor>(destination.result)) nb::cast<CudaTensor&>(destination.result).stream = stream;
+  if (!device.is_host() && !destination.given.cuda_ordinal) {
+    const WithoutGil unlocked;
+    fetch(destination.given.data);
+  }
+  return destination.result;
+}
+
+nb::list Runner::run(const nb::dict& feeds, const Positions& wanted, const std::map<size_t, nb::object>& into,
+                     const std::optional<Positions>& on_device, std::optional<uint64_t> stream) {
   return blaming_input([&] {
-    const Views views = read_feeds(feeds);
-    std::unique_ptr<Caller> caller = take_caller();  // A run that fails takes it along.
-    const bool is_on_cuda =
-        std::ranges::any_of(views, [](auto& entry) { return entry.second.cuda_ordinal.has_value(); });
-    nb::list results =
-        is_on_cuda ? run_on_cuda(*caller, views, wanted) : run_on_host(*caller, views, wanted, first_lent);
+    if (stream && model().executable().target != "cuda") {
+      throw Error("the model is on {}, which has no streams", model().executable().target).fix("leave out the stream");
+    }
+    const Views views = read_feeds(feeds, stream.value_or(kLegacyStream));
+    Destinations destinations = find_destinations(views, wanted, into, on_device, stream.value_or(kLegacyStream));
+    if (idle_.empty()) idle_.push_back(std::make_unique<Caller>(Context(model())));
+    std::unique_ptr<Caller> caller = std::move(idle_.back());  // A run that fails takes it along.
+    idle_.pop_back();
+    const std::span<const Array> outputs = launch(*caller, views, destinations, stream);
+    for (size_t position = 0; Destination & destination : destinations) {
+      if (destination.kind != Destination::Kind::Nowhere) {
+        destination.result = deliver(caller->context, position, outputs[position], destination, stream);
+      }
+      ++position;
+    }
     idle_.push_back(std::move(caller));
+    nb::list results;
+    for (const size_t position : wanted) results.append(destinations[position].result);
     return results;
   });
+}
+
+void Runner::synchronize() {
+  std::vector<std::unique_ptr<Caller>> callers = std::exchange(idle_, {});
+  blaming_input([&] {
+    const WithoutGil unlocked;
+    for (const std::unique_ptr<Caller>& caller : callers) caller->context.wait();
+  });
+  std::ranges::move(callers, std::back_inserter(idle_));
 }
 
 void bind_runner(nb::module_& module) {
@@ -194,7 +239,9 @@ void bind_runner(nb::module_& module) {
       .def_prop_ro("inputs", describe_inputs)
       .def_prop_ro("optional_inputs", describe_optional_inputs)
       .def_prop_ro("outputs", describe_outputs)
-      .def("run", &Runner::run, nb::arg(), nb::arg(), nb::arg() = SIZE_MAX);
+      .def("run", &Runner::run, nb::arg(), nb::arg(), nb::kw_only(), nb::arg("into") = nb::dict(),
+           nb::arg("on_device") = nb::none(), nb::arg("stream") = nb::none())
+      .def("synchronize", &Runner::synchronize);
 }
 
 }  // namespace rlxc::python

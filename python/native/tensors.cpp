@@ -10,7 +10,6 @@ using namespace nb::literals;
 using Code = nb::dlpack::dtype_code;
 
 constexpr size_t kLongCopyBytes = size_t{1} << 20;  // Worth giving up the GIL for.
-constexpr int kLegacyDefaultStream = 1;             // As DLPack numbers CUDA's streams.
 
 // In the order of DType.
 constexpr auto kNumpyNames = std::to_array({"bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32",
@@ -54,16 +53,6 @@ InputError unsupported_dtype(const std::string& name) {
                         .fix("use bool, 8- to 64-bit integers or 16- to 64-bit floats, in this machine's byte order"));
 }
 
-DType dtype_of(nb::handle array) {
-  const nb::object given = array.attr("dtype");
-  if (const auto known = find_dtype([&](size_t i) { return given.is(numpy().dtypes[i]); })) return *known;
-  const std::string name = text_of(given);
-  const std::optional<DType> named = find_dtype([&](size_t i) { return name == kNumpyNames[i]; });
-  if (!named) throw unsupported_dtype(name);
-  numpy_dtype(*named);  // Next time, it is known.
-  return *named;
-}
-
 // No format is asked for, since bfloat16 has none.
 struct Buffer : Py_buffer {
   Buffer(nb::handle array, int flags) : Py_buffer() {
@@ -73,9 +62,9 @@ struct Buffer : Py_buffer {
   ~Buffer() { PyBuffer_Release(this); }
 };
 
-View view_of_numpy(nb::handle array) {
-  const DType dtype = dtype_of(array);
-  const Buffer buffer(array, PyBUF_STRIDES);
+View view_of_numpy(nb::handle array, bool writes = false) {
+  const DType dtype = dtype_from_numpy(array.attr("dtype"));
+  const Buffer buffer(array, PyBUF_STRIDES | (writes ? PyBUF_WRITABLE : 0));
   return {.dtype = dtype,
           .shape = Ints(buffer.shape, buffer.shape + buffer.ndim),
           .strides = Ints(buffer.strides, buffer.strides + buffer.ndim),
@@ -90,7 +79,7 @@ nb::object export_capsule(nb::handle tensor, nb::handle stream) try {
   return tensor.attr("__dlpack__")("stream"_a = stream);  // It predates DLPack 1.0.
 }
 
-View view_of_dlpack(nb::handle tensor) {
+View view_of_dlpack(nb::handle tensor, uint64_t stream, bool writes = false) {
   const int device = nb::cast<int>(nb::int_(tensor.attr("__dlpack_device__")()[0]));
   const bool is_on_cuda = device == nb::device::cuda::value || device == nb::device::cuda_managed::value;
   if (!is_on_cuda && device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
@@ -99,8 +88,11 @@ View view_of_dlpack(nb::handle tensor) {
   // PyTorch exports nothing that records gradients.
   const nb::object plain = nb::hasattr(tensor, "requires_grad") ? tensor.attr("detach")() : nb::borrow(tensor);
   View view;
-  if (!nb::try_cast(export_capsule(plain, is_on_cuda ? nb::cast(kLegacyDefaultStream) : nb::none()), view.capsule)) {
-    throw InputError(Error("its __dlpack__ gave no tensor").fix("pass a NumPy array"));
+  const nb::object capsule = export_capsule(plain, is_on_cuda ? nb::cast(std::max(stream, kLegacyStream)) : nb::none());
+  if (nb::ndarray<> writable; writes && nb::try_cast(capsule, writable, false)) {
+    view.capsule = nb::ndarray<nb::ro>(writable);
+  } else if (writes || !nb::try_cast(capsule, view.capsule)) {
+    throw InputError(Error("its __dlpack__ gave no {}tensor", writes ? "writable " : "").fix("pass a NumPy array"));
   }
   const nb::dlpack::dtype given = view.capsule.dtype();
   const auto dtype = find_dtype([&](size_t i) { return dlpack_dtype(static_cast<DType>(i)) == given; });
@@ -131,11 +123,21 @@ nb::capsule holding(Owner owner) {
   return {new Owner(std::move(owner)), [](void* held) noexcept { delete static_cast<Owner*>(held); }};
 }
 
+// What a NumPy array that rlxc has lent refers to.
+struct Loan {
+  Blob bytes;
+
+  static int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+    const Blob& lent = nb::inst_ptr<Loan>(self)->bytes;
+    return PyBuffer_FillInfo(view, self, lent.data(), std::ssize(lent), 0, flags);
+  }
+};
+
 }  // namespace
 
-View View::of(nb::handle value, DType plain_dtype) try {
+View View::of(nb::handle value, DType plain_dtype, uint64_t stream) try {
   if (value.type().is(numpy().ndarray) || nb::isinstance(value, numpy().ndarray)) return view_of_numpy(value);
-  if (nb::hasattr(value, "__dlpack__")) return view_of_dlpack(value);
+  if (nb::hasattr(value, "__dlpack__")) return view_of_dlpack(value, stream);
   const nb::object asarray = numpy().module.attr("asarray");
   if (nb::hasattr(value, "__array__")) return view_of_numpy(asarray(value));
   if (PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()) || PyNumber_Check(value.ptr())) {
@@ -146,6 +148,20 @@ View View::of(nb::handle value, DType plain_dtype) try {
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;
   throw InputError(Error("it cannot be read: {}", text_of(error.value())).fix("pass a NumPy array"));
+}
+
+View View::to_write(nb::handle value, uint64_t stream) try {
+  const bool is_numpy = nb::isinstance(value, numpy().ndarray);
+  if (!is_numpy && !nb::hasattr(value, "__dlpack__")) {
+    throw InputError(Error("it is a {}, not a tensor", nb::inst_name(value).c_str())
+                         .fix("pass a NumPy array, or a tensor that has __dlpack__"));
+  }
+  View view = is_numpy ? view_of_numpy(value, true) : view_of_dlpack(value, stream, true);
+  if (!view.is_dense()) throw InputError(Error("it is not contiguous").fix("pass a dense, row-major tensor"));
+  return view;
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) throw;
+  throw InputError(Error("it cannot be written: {}", text_of(error.value())).fix("pass a writable NumPy array"));
 }
 
 int64_t View::bytes() const {
@@ -167,6 +183,15 @@ Array View::on_host() const {
   Array copy = Array::zeros(dtype, shape);
   copy_strided(*this, 0, data, copy.data.data());
   return copy;
+}
+
+DType dtype_from_numpy(nb::handle given) {
+  if (const auto known = find_dtype([&](size_t i) { return given.is(numpy().dtypes[i]); })) return *known;
+  const std::string name = text_of(given);
+  const std::optional<DType> named = find_dtype([&](size_t i) { return name == kNumpyNames[i]; });
+  if (!named) throw unsupported_dtype(name);
+  numpy_dtype(*named);  // Next time, it is known.
+  return *named;
 }
 
 nb::object numpy_dtype(DType dtype) {
@@ -196,9 +221,8 @@ nb::object share_with_numpy(const Array& array) {
   return bytes.cast().attr("view")(numpy_dtype(array.dtype)).attr("reshape")(array.shape);
 }
 
-nb::object lend_to_numpy(const Array& array, std::shared_ptr<void> owner) {
-  nb::ndarray<nb::numpy, uint8_t> bytes(array.data.data(), {array.data.size()}, holding(std::move(owner)));
-  return bytes.cast().attr("view")(numpy_dtype(array.dtype)).attr("reshape")(array.shape);
+nb::object lend_to_numpy(const Array& array) {
+  return numpy().ndarray(array.shape, numpy_dtype(array.dtype), Loan{array.data});
 }
 
 nb::object share_on_cuda(DType dtype, const Ints& shape, uint64_t address, int ordinal, std::shared_ptr<void> owner) {
@@ -207,6 +231,11 @@ nb::object share_on_cuda(DType dtype, const Ints& shape, uint64_t address, int o
                                     holding(std::move(owner)), nullptr, dlpack_dtype(dtype), nb::device::cuda::value,
                                     ordinal)
       .cast();
+}
+
+void bind_tensors(nb::module_& module) {
+  static const std::array<PyType_Slot, 2> slots = {{{Py_bf_getbuffer, reinterpret_cast<void*>(Loan::get_buffer)}, {}}};
+  const nb::class_<Loan> loan(module, "_Loan", nb::type_slots(slots.data()));
 }
 
 }  // namespace rlxc::python

@@ -91,20 +91,46 @@ class Model:
         """Those that have gradients, as read-only NumPy arrays, which `update_weights` writes to."""
         return dict(self._trained().weights)
 
-    def run(self, inputs: Mapping[str, Any], entry: str = "main") -> dict[str, Any]:
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        entry: str = "main",
+        *,
+        out: Mapping[str, Any] | None = None,
+        stream: int | None = None,
+    ) -> dict[str, Any]:
         """Returns new NumPy arrays by name or, if any input is on a CUDA device, DLPack tensors that stay there.
+
+        The outputs that `out` names are written to its tensors instead. With `stream`, the handle of a CUDA stream, the
+        run is queued there, and the call waits only if the host needs a result.
 
         The entry point "backward" also takes `OUTPUT.grad` for each float output. It gives `NAME.grad` for each float
         input and, summed over the runs since `clear_gradients`, for each weight.
         """
         if entry == "backward":
+            if out or stream is not None:
+                raise InputError("the entry point 'backward' gives new NumPy arrays", "leave out out and stream")
             return self._trained().run_backward(feeds_of(inputs))
         if entry != "main":
             raise wrong("entry", entry, 'use "main" or "backward"')
         if self._training:
             self._training.refresh(entry)
-        results = self._runner.run(inputs if type(inputs) is dict else feeds_of(inputs), self._all_outputs)
+        feeds = inputs if type(inputs) is dict else feeds_of(inputs)
+        if out is None and stream is None:
+            results = self._runner.run(feeds, self._all_outputs)
+        else:
+            handle = None if stream is None else whole_number("stream", stream, 0, 2**64 - 1)
+            results = self._runner.run(feeds, self._all_outputs, into=self._by_position(out), stream=handle)
         return dict(zip(self._output_names, results, strict=True))
+
+    def _by_position(self, out: Mapping[str, Any] | None) -> dict[int, Any]:
+        if out is not None and not (isinstance(out, Mapping) and out.keys() <= set(self._output_names)):
+            raise wrong("out", out, f"pass a dict of tensors for some of the outputs: {', '.join(self._output_names)}")
+        return {self._output_names.index(name): tensor for name, tensor in (out or {}).items()}
+
+    def synchronize(self) -> None:
+        """Waits for the runs that were queued on a stream, and raises what they failed with."""
+        self._runner.synchronize()
 
     def clear_gradients(self) -> None:
         self._trained().clear_gradients()

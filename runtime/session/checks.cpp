@@ -100,9 +100,7 @@ Error bad_index(const Executable::Value& value, int64_t index, size_t position, 
       .fix("correct the inputs or weights that it comes from, so that it lies from {} to {}", range.min, range.max);
 }
 
-}  // namespace
-
-void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& bindings) {
+void refuse_unknown_inputs(const Executable& executable, const Arrays& inputs) {
   for (const auto& entry : inputs) {
     if (std::ranges::any_of(executable.inputs, [&](int id) { return executable.values[id].name == entry.first; })) {
       continue;
@@ -115,24 +113,30 @@ void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& b
     }
     throw Error("the model has no input '{}'", entry.first).fix("its inputs are {}", describe_inputs(executable));
   }
+}
+
+}  // namespace
+
+void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& bindings) {
+  if (inputs.size() != executable.inputs.size()) refuse_unknown_inputs(executable, inputs);
   for (const int id : executable.inputs) {
     const Executable::Value& input = executable.values[id];
     const auto given = inputs.find(input.name);
     if (given == inputs.end()) {
+      refuse_unknown_inputs(executable, inputs);
       throw Error("input '{}' is missing", input.name).fix("give all of {}", describe_inputs(executable));
     }
     bind_extents(executable, input, given->second, bindings);
   }
 }
 
-void bind_symbol(const Executable::Control& control, int position, int64_t value, Bindings& bindings) {
+void check_symbol(const Executable::Control& control, int position, int64_t value) {
   const Dim::Atom& symbol = *control.symbols[position].as_atom();
   if (value < symbol.range.min || value > symbol.range.max || value % symbol.divisor != 0) {
     throw Error("node '{}' needs a size from {} to {}, and these inputs make it {}", control.source, symbol.range.min,
                 symbol.range.max, value)
         .fix("correct the values of the inputs that decide it");
   }
-  bindings.find(symbol.name)->second = value;
 }
 
 void check_requirements(const Executable& executable, size_t stage, const Bindings& bindings) {

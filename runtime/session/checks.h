@@ -13,8 +13,8 @@ constexpr int64_t kUnbound = -1;
 // Gives the inputs' symbols, which must be kUnbound, their values.
 void bind_inputs(const Executable& executable, const Arrays& inputs, Bindings& bindings);
 
-// Gives a value to a symbol that `control` sets.
-void bind_symbol(const Executable::Control& control, int position, int64_t value, Bindings& bindings);
+// Of a value for a symbol that `control` sets.
+void check_symbol(const Executable::Control& control, int position, int64_t value);
 
 void check_requirements(const Executable& executable, size_t stage, const Bindings& bindings);
 

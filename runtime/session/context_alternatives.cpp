@@ -61,9 +61,9 @@ Context::Buffers Context::buffers_for(const Executable& alternative, const Buffe
   return own;
 }
 
-void Context::drop_recordings() {
-  are_plans_stale_ = true;
-  for (const auto& [dropped, context] : alternatives_) context->drop_recordings();
+void Context::release_buffers() {
+  release_plans();
+  for (const auto& [dropped, context] : alternatives_) context->release_buffers();
 }
 
 }  // namespace rlxc

@@ -15,10 +15,23 @@ constexpr int64_t kStagingBytes = int64_t{16} << 20;
 
 }  // namespace
 
+void Recording::start_on(uint64_t /*stream*/, Recording* /*after*/) {
+  throw Error("this model cannot be queued on a stream").fix("leave out the stream, which only CUDA has");
+}
+
 void Recording::wait_ignoring_errors() noexcept {
   try {
     wait();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody wants the job's results.
+  }
+}
+
+void Module::record_in(std::unique_ptr<Recording>& recording, Job job) const {
+  if (recording) {
+    recording->job = std::move(job);
+    recording->update();
+  } else {
+    recording = record(std::move(job));
   }
 }
 

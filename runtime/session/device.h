@@ -16,16 +16,24 @@ struct Interval {
 // A job, ready to be run any number of times by one thread at a time.
 class Recording {
  public:
+  explicit Recording(Job job) : job(std::move(job)) {}
   virtual ~Recording() = default;
+
+  // After a change to it, `update` must succeed before the next run. If the kernels are the same, that is quicker than
+  // recording anew. A run that has started keeps the old job, whose memory the caller must keep alive.
+  Job job;
+  virtual void update() = 0;
+
   // Returns when the job is done. `times` is empty, or receives an interval for each launch.
   virtual void run(std::span<Interval> times) = 0;
 
   // The same in two halves, which a device that cannot queue jobs need not have. The job begins once that of `after`,
-  // if there is one, has ended. Only `wait` and the destructor, which waits too, may follow `start`.
-  virtual void start(const Recording* /*after*/) { run({}); }
+  // if there is one, has ended. To start again without a wait, `after` must follow the last start. The destructor
+  // waits.
+  virtual void start(Recording* /*after*/) { run({}); }
   virtual void wait() {}
-
- protected:
+  // Starts it on a stream of the caller's, for a device that has those.
+  virtual void start_on(uint64_t stream, Recording* after);
   void wait_ignoring_errors() noexcept;
 };
 
@@ -34,6 +42,7 @@ class Module {
  public:
   virtual ~Module() = default;
   virtual std::unique_ptr<Recording> record(Job job) const = 0;
+  void record_in(std::unique_ptr<Recording>& recording, Job job) const;  // By updating it, if there is one.
   // Readies it to run collectives between devices. False if it has no way to, and leaves them to the host.
   virtual bool open_transport() { return false; }
 };

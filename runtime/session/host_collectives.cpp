@@ -19,14 +19,21 @@ std::vector<Region> allocate_staging(const Job& job, const Device& device) {
 }
 
 // Cuts a job at its collectives, and alternates the device's recordings of the pieces with the host's exchanges.
-class AlternatingRecording : public Recording {
+class AlternatingRecording final : public Recording {
  public:
-  AlternatingRecording(const Module& module, const Device& device, Job job) {
-    const std::vector<Region> staging = device.is_host() ? std::vector<Region>() : allocate_staging(job, device);
+  AlternatingRecording(const Module& module, const Device& device, Job whole)
+      : Recording(std::move(whole)), module_(module), device_(device) {
+    update();
+  }
+
+  // The pieces take what the job holds.
+  void update() override {
+    turns_.clear();
+    const std::vector<Region> staging = device_.is_host() ? std::vector<Region>() : allocate_staging(job, device_);
     Job piece{.uploads = std::move(job.uploads)};
     const auto close = [&](Job next, Launch exchange) {
       const size_t launches = piece.launches.size();
-      turns_.push_back({module.record(std::exchange(piece, std::move(next))), launches, std::move(exchange)});
+      turns_.push_back({module_.record(std::exchange(piece, std::move(next))), launches, std::move(exchange)});
     };
     for (Launch& launch : job.launches) {
       if (!launch.collective) {
@@ -34,7 +41,7 @@ class AlternatingRecording : public Recording {
         continue;
       }
       Job next;
-      if (!device.is_host()) {
+      if (!device_.is_host()) {
         const Region operand = launch.buffers[0], result = launch.buffers[1];
         launch.buffers = {staging[0].slice(0, operand.size), staging[1].slice(0, result.size)};
         piece.downloads = {{operand, launch.buffers[0]}};
@@ -44,6 +51,12 @@ class AlternatingRecording : public Recording {
     }
     piece.downloads = std::move(job.downloads);
     close({}, {});
+    job = {};
+  }
+
+  void start(Recording* after) override {
+    if (after) after->wait();
+    run({});
   }
 
   void run(std::span<Interval> times) override {
@@ -78,6 +91,8 @@ class AlternatingRecording : public Recording {
                               launch.exchanged_elements());
   }
 
+  const Module& module_;
+  const Device& device_;
   std::vector<Turn> turns_;
 };
 

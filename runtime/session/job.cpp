@@ -22,6 +22,10 @@ bool Region::overlaps(const Region& other) const {
   return memory == other.memory && std::max(offset, other.offset) < std::min(offset + size, other.offset + other.size);
 }
 
+bool Region::shares_addresses(const Region& other) const {
+  return std::max(address(), other.address()) < std::min(address() + size, other.address() + other.size);
+}
+
 int64_t Launch::exchanged_elements() const {
   return std::min(buffers[0].size, buffers[1].size) / size_of(collective->operand.dtype);
 }
@@ -53,11 +57,8 @@ std::vector<bool> plan_barriers(std::span<const Launch> launches) {
 
 // By addresses, as the kernels see them, and not by allocations, as the planner does.
 void verify_barriers(std::span<const Launch> launches, const std::vector<bool>& barriers) {
-  const auto share_bytes = [](const Region& a, const Region& b) {
-    return std::max(a.address(), b.address()) < std::min(a.address() + a.size, b.address() + b.size);
-  };
   const auto disturbs = [&](const Launch& writer, const Launch& other) {
-    return std::ranges::find_first_of(writer.writes, other.buffers, share_bytes) != writer.writes.end();
+    return std::ranges::find_first_of(writer.writes, other.buffers, &Region::shares_addresses) != writer.writes.end();
   };
   for (size_t later = 0; later < launches.size(); ++later) {
     for (size_t earlier = later; earlier > 0 && !barriers[earlier]; --earlier) {

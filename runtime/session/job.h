@@ -31,7 +31,9 @@ struct Region {
   uint64_t address() const { return memory->address + offset; }
   Region slice(int64_t start, int64_t length) const { return {memory, offset + start, length}; }
   Blob bytes() const { return {{memory, memory->host.data() + offset}, static_cast<size_t>(size)}; }
+  bool operator==(const Region&) const = default;
   bool overlaps(const Region& other) const;
+  bool shares_addresses(const Region& other) const;  // As kernels see them, whatever their allocations.
 };
 
 using Grid = std::array<int64_t, 3>;
@@ -52,6 +54,7 @@ struct Launch {
 
 struct Copy {
   Region from, to;
+  bool operator==(const Copy&) const = default;
 };
 
 // Each of the three parts ends before the next begins. Launches have the effect of running in order.

@@ -15,7 +15,6 @@ using Storage = Executable::Storage;
 
 constexpr std::string_view kBackwardPrefix = "rlxc.backward.", kEncoderPrefix = "rlxc.encoder.";
 constexpr int64_t kInitBatchBytes = int64_t{32} << 20;
-constexpr double kFlopsPerByte = 16;  // About what a GPU computes in the time that it takes to move one.
 
 struct InitBatch {
   std::vector<Executable::Dispatch> steps;
@@ -300,21 +299,16 @@ Model Model::from_package(const Package& package, const Device& device, std::str
 
 std::vector<Launch> make_launches(std::span<const Executable::Dispatch> steps, const Bindings& bindings,
                                   const std::vector<Region>& regions) {
+  std::vector<Symbol> symbols;
+  for (const auto& [name, value] : bindings) symbols.push_back({name});
+  Formulas formulas(symbols);
+  std::vector<Recipe> prepared;
+  for (const Executable::Dispatch& step : steps) prepared.emplace_back(step, formulas);
+  Calculator evaluate(formulas);
+  for (const auto& [name, value] : bindings) evaluate.set(formulas.number_of(name), value);
   std::vector<Launch> launches;
-  for (const Executable::Dispatch& step : steps) {
-    // Any one of its launches may do nearly all of it.
-    const double work = static_cast<double>(step.flops.evaluate(bindings)) +
-                        kFlopsPerByte * static_cast<double>(step.bytes.evaluate(bindings));
-    for (const auto& [kernel, grid, buffers, writes, scalars] : choose_variant(step, bindings).launches) {
-      Launch& launch = launches.emplace_back(
-          Launch{.kernel = kernel, .scalars = scalars.evaluate(bindings), .work = work, .collective = step.collective});
-      for (const int id : buffers) launch.buffers.push_back(regions[id]);
-      for (const int id : writes) launch.writes.push_back(regions[id]);
-      if (std::ranges::any_of(launch.writes, [](const Region& region) { return region.size > 0; })) {
-        std::ranges::copy(grid.evaluate(bindings), launch.grid.begin());
-      }
-    }
-  }
+  const auto locate = [&](int id, Region& region) { region = regions[id]; };
+  for (const Recipe& step : prepared) step.fill(evaluate, locate, launches, launches.size());
   return launches;
 }
 

@@ -8,6 +8,7 @@
 #include "runtime/base/mapped_file.h"
 #include "runtime/package/package.h"
 #include "runtime/session/device.h"
+#include "runtime/session/outline.h"
 
 namespace rlxc {
 
@@ -59,6 +60,7 @@ class Model {
   const FileWatch& files() const { return files_; }  // Those that a run reads.
 
   const Executable& executable() const { return executable_; }
+  const Outline& outline() const { return outline_; }
   const Device& device() const { return *device_; }
   const Module& module() const { return *module_; }
   // By value: the weights and the results of `init`. Those that only `init` reads are gone.
@@ -78,6 +80,7 @@ class Model {
 
   std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
   Executable executable_;
+  Outline outline_{executable_};
   const Device* device_;
   std::unique_ptr<Module> module_;
   std::vector<Region> constants_;

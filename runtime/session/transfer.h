@@ -8,24 +8,25 @@ namespace rlxc {
 void copy_in_parallel(const std::byte* from, int64_t size, std::byte* to);
 
 // A large copy between staging and a device, in chunks: while one is on its way, the host copies another to or from
-// memory of its own. It allocates nothing once it is made.
+// memory of its own. Its recordings serve one copy after another.
 class Transfer {
  public:
   static constexpr int64_t kFewestBytes = int64_t{4} << 20;  // Less is quicker as part of its job.
 
-  Transfer(const Module& module, const Copy& copy);
-
   // Both return when all has arrived.
-  void upload(const std::byte* from);
-  void download(std::byte* to);
+  void upload(const Module& module, const std::byte* from, const Copy& copy);
+  void download(const Module& module, const Copy& copy, std::byte* to);
 
  private:
   struct Chunk {
-    int64_t offset;
+    int64_t offset = 0;
     Blob staged;
     std::unique_ptr<Recording> recording;
   };
 
+  void cut(const Module& module, const Copy& copy);
+
+  Copy last_;
   std::vector<Chunk> chunks_;
 };
 

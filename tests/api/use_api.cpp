@@ -57,6 +57,17 @@ int main(int argc, char** argv) try {
     EXPECT(!both[0].data && on_host(both[1])[0] == static_cast<float>(1 << step));
   }
   EXPECT(on_device(odd) == (Floats{8, 16, 24, 32}));
+  const auto double_in_place = [&] {
+    context.enqueue({{RLXC_F32, 2, shape, nullptr, odd.get()}}, {odd.get()}, nullptr);
+  };
+  if (target == "cuda") {
+    double_in_place();
+    double_in_place();
+    context.wait();
+    EXPECT(on_device(odd) == (Floats{32, 64, 96, 128}));
+  } else {
+    EXPECT(fails(RLXC_BAD_INPUT, "has no streams", double_in_place));
+  }
   if (target == "cpu") {
     Floats own(4);
     context.run({{RLXC_F32, 2, shape, x.data(), nullptr}},

@@ -130,8 +130,15 @@ struct LaunchConfig {
   unsigned attribute_count = 0;
 };
 
-void enqueue_launch(void* handle, const LaunchConfig& config, void** arguments, void** extra) {
-  constexpr int kProgrammaticStreamSerialization = 6, kFirstWithOverlap = 90;
+// CUDA_KERNEL_NODE_PARAMS_v1.
+struct KernelNodeParameters {
+  void* function;
+  Dim3 grid, block;
+  unsigned shared_bytes;
+  void **arguments, **extra;
+};
+
+Launch make_launch(void* handle, const LaunchConfig& config, void** arguments, void** extra) {
   const Function& function = driver.get<Function>(handle);
   if (function.context != driver.context_stack().back()) fail(kInvalidHandle, "the kernel is of another context");
   const Kernel& kernel = function.kernel;
@@ -142,18 +149,27 @@ void enqueue_launch(void* handle, const LaunchConfig& config, void** arguments, 
   for (const auto& [offset, size] : kernel.parameters) {
     std::memcpy(&launch.parameters[offset], &at(static_cast<std::byte*>(*arguments++)), size);
   }
+  return launch;
+}
 
+void enqueue_launch(void* handle, const LaunchConfig& config, void** arguments, void** extra) {
+  constexpr int kProgrammaticStreamSerialization = 6, kFirstWithOverlap = 90;
+  const auto launch = std::make_shared<Launch>(make_launch(handle, config, arguments, extra));
   Stream* stream = driver.stream(config.stream);
   std::shared_ptr<ByteSet> unfinished = stream ? stream->unfinished : nullptr;
   for (const LaunchAttribute& attribute : std::span(config.attributes, config.attribute_count)) {
     require(attribute.id == kProgrammaticStreamSerialization, "that launch attribute is not simulated");
-    launch.overlaps = unfinished && attribute.value[0] != 0;
+    launch->overlaps = unfinished && attribute.value[0] != 0;
   }
   if (!unfinished && driver.model().sm >= kFirstWithOverlap) unfinished = std::make_shared<ByteSet>();
   driver.enqueue(config.stream, [handle, launch, unfinished](bool from_graph) {
     if (!driver.find<Function>(handle)) fail(kLaunchFailed, "a graph launches a kernel of an unloaded module");
-    run_and_count(launch, from_graph, unfinished.get());
+    run_and_count(*launch, from_graph, unfinished.get());
   });
+  if (stream && stream->capture) {
+    stream->capture->nodes.back().function = handle;
+    stream->capture->nodes.back().launch = launch;
+  }
   if (stream) stream->unfinished = unfinished;
 }
 
@@ -392,7 +408,46 @@ PTXSIM_API Status cuStreamEndCapture(void* handle, void** graph) {
 }
 
 PTXSIM_API Status cuGraphInstantiateWithFlags(void** executable, void* graph, uint64_t /*flags*/) {
-  return call([&] { create<GraphExec>(executable).nodes = driver.get<Graph>(graph, kInvalidValue).nodes; });
+  return call([&] {
+    const Graph& source = driver.get<Graph>(graph, kInvalidValue);
+    GraphExec& ready = create<GraphExec>(executable);
+    ready.source = graph;
+    ready.nodes = source.nodes;
+  });
+}
+
+PTXSIM_API Status cuStreamGetCaptureInfo_v2(void* handle, int* status, uint64_t* id, void** graph, void*** nodes,
+                                            size_t* count) {
+  return call([&] {
+    require(!id && !graph, "only the status and the dependencies are simulated");
+    Stream* stream = driver.stream(handle);
+    at(status) = !stream || !stream->capture ? 0 : stream->capture->spoiled ? 2 : 1;
+    if (*status == 1 && nodes) *nodes = &stream->capture->last;
+    if (*status == 1 && count) *count = stream->capture->last != nullptr;
+  });
+}
+
+// The node is one of the graph that was instantiated, which must still exist. That graph's launch changes too.
+PTXSIM_API Status cuGraphExecKernelNodeSetParams(void* executable, void* handle, const void* given) {
+  return call([&] {
+    const Graph& source = driver.get<Graph>(driver.get<GraphExec>(executable, kInvalidValue).source, kInvalidValue);
+    const auto node = std::ranges::find(source.nodes, handle, [](const Node& one) -> const void* { return &one; });
+    const auto& [function, grid, block, shared_bytes, arguments, extra] =
+        at(static_cast<const KernelNodeParameters*>(given));
+    require(node != source.nodes.end() && node->launch, "that is not a kernel node of the graph");
+    require(node->function == function, "changing a node's kernel is not simulated");
+    Launch launch = make_launch(function, {grid, block, shared_bytes, nullptr}, arguments, extra);
+    launch.overlaps = node->launch->overlaps;
+    *node->launch = std::move(launch);
+  });
+}
+
+PTXSIM_API Status cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
+  return call([&] {
+    require(flags == 0, "unknown flags");
+    driver.get<Event>(event);
+    driver.forbid_on_capturing(stream);
+  });
 }
 
 // Work is done as it is queued.
@@ -403,7 +458,7 @@ PTXSIM_API Status cuGraphLaunch(void* executable, void* handle) {
     const GraphExec& graph = driver.get<GraphExec>(executable, kInvalidValue);
     driver.forbid_on_capturing(handle);
     driver.enqueue(handle, [&](bool) {
-      for (const Work& node : graph.nodes) node(true);
+      for (const Node& node : graph.nodes) node.work(true);
     });
   });
 }

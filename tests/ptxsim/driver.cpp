@@ -119,7 +119,7 @@ void Driver::enqueue(const void* stream_handle, Work work) {
   if (target) target->unfinished.reset();
   if (target && target->capture) {
     if (target->capture->spoiled) throw Error{kCaptureInvalidated};
-    target->capture->nodes.push_back(std::move(work));
+    target->capture->last = &target->capture->nodes.emplace_back(Node{std::move(work)});
   } else if (fault_ == kSuccess) {
     try {
       work(false);

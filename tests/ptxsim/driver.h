@@ -34,12 +34,20 @@ struct Object {
 
 using Work = std::function<void(bool from_graph)>;
 
+// Its address is its handle. A launch can be given other parameters.
+struct Node {
+  Work work;
+  void* function = nullptr;
+  std::shared_ptr<Launch> launch = {};
+};
+
 struct Graph : Object {
-  std::vector<Work> nodes;
+  std::deque<Node> nodes;
 };
 
 struct GraphExec : Object {
-  std::vector<Work> nodes;
+  const void* source = nullptr;
+  std::deque<Node> nodes;
 };
 
 enum class CaptureMode : uint8_t { Global, ThreadLocal, Relaxed };
@@ -48,7 +56,8 @@ struct Stream : Object {
   struct Capture {
     CaptureMode mode;
     std::thread::id thread;
-    std::vector<Work> nodes;
+    std::deque<Node> nodes = {};
+    void* last = nullptr;
     bool spoiled = false;
   };
 

@@ -176,3 +176,33 @@ def test_saving_is_refused_once_the_external_weights_have_changed(tmp_path):
     (tmp_path / "data").write_bytes(bytes((tmp_path / "data").stat().st_size))
     with pytest.raises(rlxc.ModelError, match="data' has changed"):
         model.save(tmp_path / "m.rlxp")
+
+
+def test_outputs_are_written_where_the_caller_says():
+    text = "g (float[n, n] x) => (float[n, n] y, float[n, n] z) { y = Transpose(x) z = Neg(x) }"
+    model, x = rlxc.compile(parse(text), "cpu"), normal(40, 40)
+    memory = np.zeros((3, 40, 40), "f4")
+    y = memory[1]
+    assert model.run({"x": x}, out={"y": y})["y"] is y
+    assert np.array_equal(memory, [0 * x, x.T, 0 * x])
+    assert np.array_equal(model.run({"x": y}, out={"y": y})["z"], -x.T)
+    assert np.array_equal(y, x)
+    for out, message in [
+        ({"y": y.T}, "not contiguous"),
+        ({"y": np.broadcast_to(y, y.shape)}, "cannot be written"),
+        ({"y": y.astype("f8")}, "of f64, not f32"),
+        ({"y": y[1:]}, "its buffer has 6240"),
+        ({"y": memory}, r"has the shape \[3, 40, 40\]"),
+        ({"y": y.tolist()}, "not a tensor"),
+        ({"w": y}, "y, z"),
+    ]:
+        with pytest.raises(rlxc.InputError, match=message):
+            model.run({"x": x}, out=out)
+
+
+def test_a_result_keeps_its_memory_until_it_is_dropped():
+    model = rlxc.compile(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"), "cpu")
+    kept = [model.run({"x": np.full(5000, i, "f4")})["y"][10:] for i in range(6)]
+    assert [set(y) for y in kept] == [{-i} for i in range(6)]
+    address = kept.pop().ctypes.data
+    assert model.run({"x": normal(5000)})["y"][10:].ctypes.data == address

@@ -105,21 +105,20 @@ TEST_CASE("each run has a new draw, and allocates nothing for it") {
   CHECK(third[1].get(0).integer != entropy);
 }
 
-TEST_CASE("the 65th shape evicts only the plan that was used longest ago") {
+TEST_CASE("a new shape allocates nothing, and shapes that grow seldom move the arena") {
   const Graph g = small_model();
   const Model model = test::compile(g);
   Context context(model);
-  const auto is_recorded = [&](int64_t rows) {
+  const auto allocates = [&](int64_t rows) {
     const Arrays inputs = test::random_inputs(g, {{"rows", rows}});
     const int64_t before = allocations;
     context.run(inputs);
-    return allocations == before;
+    return allocations != before;
   };
-  for (int64_t rows = 65; rows > 1; --rows) CHECK(!is_recorded(rows));
-  CHECK(is_recorded(65));
-  CHECK(!is_recorded(1));
-  for (int64_t rows = 1; rows <= 65; ++rows) CHECK((rows == 64 || is_recorded(rows)));
-  CHECK(!is_recorded(64));
+  int count = 0;
+  for (int64_t rows = 100; rows < 900; rows += 4) count += allocates(rows);
+  CHECK(count <= 8);
+  for (int64_t rows = 101; rows < 900; rows += 40) CHECK(!allocates(rows));
 }
 
 TEST_CASE("one context may decode what another has prefilled") {
@@ -255,8 +254,7 @@ TEST_CASE("a workspace lives within its variant, and takes memory only when that
                    .main = {{{}, {1, 2}, 0, 0, {staged, direct}}, {{}, {4}, 0, 0, {{0, {}, {copy(4, 2)}}}}}};
   plan_memory(sound);
   sound = deserialize_executable(Blob::copy(serialize(sound)));
-  CHECK(sound.values[4].slot == sound.values[3].slot);
-  CHECK(arena_bytes(sound, {{"n", 1}}) == 2 * 256 + 4096);
+  CHECK(arena_bytes(sound, {{"n", 1}}) == 3 * 256 + 4096);
   CHECK(arena_bytes(sound, {{"n", 2}}) == 3 * 256);
   CHECK(count_launches(sound.main, {{"n", 1}}) == 4);
   CHECK_HAS(to_string(sound), "%1, %2 = 3 launches through %3 if div(n, 2) == 0:\n    %3 = copy(%3, %0)");

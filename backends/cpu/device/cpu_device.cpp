@@ -13,30 +13,37 @@
 namespace rlxc {
 namespace {
 
-class CpuRecording : public Recording {
+class CpuRecording final : public Recording {
  public:
-  CpuRecording(Job job, std::span<const CpuKernel> entries, int threads)
-      : job_(std::move(job)), entries_(entries), threads_(threads) {
-    for (const Launch& launch : job_.launches) addresses_.resize(std::max(addresses_.size(), launch.buffers.size()));
+  CpuRecording(Job first, std::span<const CpuKernel> entries, int threads)
+      : Recording(std::move(first)), entries_(entries), threads_(threads) {
+    update();
+  }
+
+  void update() override {
+    for (const Launch& launch : job.launches) addresses_.resize(std::max(addresses_.size(), launch.buffers.size()));
   }
 
   void run(std::span<Interval> times) override {
-    const auto now = [start = std::chrono::steady_clock::now()] {
-      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    using Clock = std::chrono::steady_clock;
+    const auto now = [start = times.empty() ? Clock::time_point() : Clock::now()] {
+      return std::chrono::duration<double>(Clock::now() - start).count();
     };
-    copy(job_.uploads);
-    for (size_t i = 0; i < job_.launches.size(); ++i) {
+    copy(job.uploads);
+    for (size_t i = 0; i < job.launches.size(); ++i) {
       InterruptHook::poll();
       if (!times.empty()) times[i].start = now();
-      dispatch(job_.launches[i]);
+      dispatch(job.launches[i]);
       if (!times.empty()) times[i].end = now();
     }
-    copy(job_.downloads);
+    copy(job.downloads);
   }
 
  private:
   static void copy(const std::vector<Copy>& copies) {
-    for (const auto& [from, to] : copies) std::copy_n(from.bytes().data(), from.size, to.bytes().data());
+    for (const auto& [from, to] : copies) {
+      std::copy_n(from.memory->host.data() + from.offset, from.size, to.memory->host.data() + to.offset);
+    }
   }
 
   // Addresses are looked up in every run, since inputs are read where the caller has them.
@@ -48,7 +55,6 @@ class CpuRecording : public Recording {
     });
   }
 
-  Job job_;
   std::span<const CpuKernel> entries_;
   int threads_;
   std::vector<uint64_t> addresses_;

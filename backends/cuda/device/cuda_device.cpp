@@ -1,5 +1,7 @@
 #include "backends/cuda/device/cuda_device.h"
 
+#include <bit>
+
 #include "backends/cuda/device/functions.h"
 #include "runtime/executable/cuda_archs.h"
 
@@ -80,10 +82,10 @@ std::vector<DeviceEntry> list_cuda_devices() {
 
 int cuda_ordinal(const Device& device) { return dynamic_cast<const CudaDevice&>(device).ordinal(); }
 
-void await_default_stream(const Device& device) {
+void await_stream(const Device& device, uint64_t stream) {
   const Gpu& gpu = dynamic_cast<const CudaDevice&>(device).gpu();
   const Owned current = gpu.enter();
-  gpu.check(gpu.cu.cuStreamSynchronize(nullptr), "wait for the default stream");
+  gpu.check(gpu.cu.cuStreamSynchronize(std::bit_cast<Handle>(stream)), "wait for a stream");
 }
 
 }  // namespace rlxc

@@ -25,6 +25,14 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+struct KernelNodeParameters {
+  Handle function;
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  void** parameters;
+  void** extra;
+};
+
 struct alignas(128) EncodedTensorMap {
   std::array<uint64_t, 16> opaque;
 };
@@ -54,6 +62,7 @@ struct alignas(128) EncodedTensorMap {
   X(cuStreamDestroy_v2, Handle) \
   X(cuStreamSynchronize, Handle) \
   X(cuStreamQuery, Handle) \
+  X(cuStreamWaitEvent, Handle, Handle, unsigned) \
   X(cuEventQuery, Handle) \
   X(cuStreamBeginCapture_v2, Handle, int) \
   X(cuStreamEndCapture, Handle, Handle*) \
@@ -78,6 +87,8 @@ struct alignas(128) EncodedTensorMap {
 
 // Older drivers lack these, and they are then null.
 #define RLXC_CUDA_OPTIONAL_FUNCTIONS(X) \
+  X(cuStreamGetCaptureInfo_v2, Handle, int*, uint64_t*, Handle*, const Handle**, size_t*) \
+  X(cuGraphExecKernelNodeSetParams, Handle, Handle, const KernelNodeParameters*) \
   X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**) \
   X(cuTensorMapEncodeTiled, EncodedTensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*, int, int, int, int)
 

@@ -115,19 +115,17 @@ bool Functions::open_transport() {
   return true;
 }
 
-std::unique_ptr<Recording> Functions::record(Job job) const {
-  {
-    const std::scoped_lock lock(mutex_);
-    // No sooner, since a rank may yet fail to load the model, and the others would wait for it.
-    if (std::ranges::any_of(job.launches, [](const Launch& launch) { return launch.collective.has_value(); })) {
-      nccl_->connect();
-    }
-    const std::vector<int> kernels = kernels_in(job);
-    in_parallel(kernels.size(), [&](size_t i) {
-      if (!functions_[kernels[i]].handle) load(functions_[kernels[i]]);
-    });
+void Functions::prepare(const Job& job) const {
+  const std::scoped_lock lock(mutex_);
+  // No sooner, since a rank may yet fail to load the model, and the others would wait for it.
+  if (std::ranges::any_of(job.launches, [](const Launch& launch) { return launch.collective.has_value(); })) {
+    nccl_->connect();
   }
-  return record_graph(*this, std::move(job));
+  std::vector<int> missing = kernels_in(job);
+  std::erase_if(missing, [&](int kernel) { return functions_[kernel].handle != nullptr; });
+  if (!missing.empty()) in_parallel(missing.size(), [&](size_t i) { load(functions_[missing[i]]); });
 }
+
+std::unique_ptr<Recording> Functions::record(Job job) const { return record_graph(*this, std::move(job)); }
 
 }  // namespace rlxc::cuda

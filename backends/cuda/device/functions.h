@@ -27,6 +27,7 @@ class Functions : public Module {
 
   std::unique_ptr<Recording> record(Job job) const override;
   bool open_transport() override;
+  void prepare(const Job& job) const;  // Loads its kernels, and connects the ranks if it has collectives.
 
   const Gpu& gpu() const { return *gpu_; }
   const Nccl& nccl() const { return *nccl_; }

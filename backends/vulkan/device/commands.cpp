@@ -23,25 +23,35 @@ double total_work(const Job& job) {
 
 class CommandRecording final : public Recording {
  public:
-  CommandRecording(const Pipelines& pipelines, Job job)
-      : pipelines_(pipelines),
+  CommandRecording(const Pipelines& pipelines, Job first)
+      : Recording(std::move(first)),
+        pipelines_(pipelines),
         gpu_(pipelines.gpu()),
         vk(gpu_.vk),
-        job_(std::move(job)),
-        barriers_(plan_barriers(job_.launches)),
-        most_work_(gpu_.work_per_submission(total_work(job_))),
         pool_(gpu_.create(
             vk.CreateCommandPool, vk.DestroyCommandPool,
             {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = gpu_.adapter->queue_family})),
         fence_(gpu_.create(vk.CreateFence, vk.DestroyFence, {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO})) {
-    // Validation layers cannot see through buffer addresses.
-    verify_barriers(job_.launches, barriers_);
     if (gpu_.trip_budget != 0) alarm_ = gpu_.allocate(sizeof(uint32_t), Place::Staging);
-    if (!job_.launches.empty()) upload_parameters(lay_out_parameters());
-    plain_ = write_commands(nullptr);
+    update();
   }
 
   ~CommandRecording() override { wait_ignoring_errors(); }
+
+  // Commands are quick to write. What takes long is to make the objects that hold them, and those serve again.
+  void update() override {
+    wait();
+    pipelines_.compile_missing(kernels_in(job));
+    barriers_ = plan_barriers(job.launches);
+    verify_barriers(job.launches, barriers_);  // Validation layers cannot see through buffer addresses.
+    most_work_ = gpu_.work_per_submission(total_work(job));
+    if (std::exchange(buffers_in_use_, 0) > 0)
+      check(vk.ResetCommandPool(gpu_.device(), pool_.get(), 0), "reset commands");
+    timed_.clear();
+    dispatches_.clear();
+    if (!job.launches.empty()) upload_parameters(lay_out_parameters());
+    plain_ = write_commands(nullptr);
+  }
 
   void run(std::span<Interval> times) override {
     if (!times.empty() && timed_.empty()) {
@@ -60,7 +70,7 @@ class CommandRecording final : public Recording {
   }
 
   // There is one queue, and each job's last barrier holds back the next job.
-  void start(const Recording* /*after*/) override { submit(plain_); }
+  void start(Recording* /*after*/) override { submit(plain_); }
 
   void wait() override {
     if (!std::exchange(is_started_, false)) return;
@@ -74,12 +84,13 @@ class CommandRecording final : public Recording {
 
  private:
   void submit(std::span<const VkCommandBuffer> commands) {
+    wait();  // For its own last run, whose commands and fence these are.
     if (alarm_) *alarm_->host.data() = {};
     gpu_.submit(commands, fence_.get());
     is_started_ = true;
   }
 
-  uint32_t stamp_count() const { return static_cast<uint32_t>(job_.launches.size()) + 1; }
+  uint32_t stamp_count() const { return static_cast<uint32_t>(job.launches.size()) + 1; }
 
   // Each dispatch's uniform block: its first workgroup, a zero, the alarm, its buffers and its scalars.
   std::vector<uint64_t> lay_out_parameters() {
@@ -87,8 +98,8 @@ class CommandRecording final : public Recording {
     const Grid most = {limits.maxComputeWorkGroupCount[0], limits.maxComputeWorkGroupCount[1],
                        limits.maxComputeWorkGroupCount[2]};
     std::vector<uint64_t> words;
-    for (size_t i = 0; i < job_.launches.size(); ++i) {
-      const Launch& launch = job_.launches[i];
+    for (size_t i = 0; i < job.launches.size(); ++i) {
+      const Launch& launch = job.launches[i];
       for (const Piece& piece : split_launch(launch, most, most_work_)) {
         dispatches_.push_back({i, piece, static_cast<uint32_t>(words.size() * sizeof(uint64_t))});
         words.insert(words.end(), {static_cast<uint64_t>(piece.first[0] | piece.first[1] << 32),
@@ -102,13 +113,19 @@ class CommandRecording final : public Recording {
     return words;
   }
 
+  // The queue takes the upload before the run.
   void upload_parameters(const std::vector<uint64_t>& words) {
     const int64_t size = std::ssize(words) * 8;
-    const Region staged{gpu_.allocate(size, Place::Staging), 0, size};
-    std::memcpy(staged.bytes().data(), words.data(), size);
-    parameters_ = {gpu_.allocate(size, Place::Device), 0, size};
-    CommandRecording(pipelines_, {.uploads = {{staged, parameters_}}}).run({});
+    if (upload_) upload_->wait();
+    if (!upload_ || size > upload_->job.uploads[0].from.size) make_parameters(size);
+    std::memcpy(upload_->job.uploads[0].from.bytes().data(), words.data(), size);
+    upload_->start(nullptr);
+  }
 
+  void make_parameters(int64_t size) {
+    upload_ = nullptr;
+    const Region staged{gpu_.allocate(size, Place::Staging), 0, size};
+    const Region parameters{gpu_.allocate(size, Place::Device), 0, size};
     const VkDescriptorPoolSize room{VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC, 1};
     descriptors_ = gpu_.create(vk.CreateDescriptorPool, vk.DestroyDescriptorPool,
                                {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
@@ -119,21 +136,26 @@ class CommandRecording final : public Recording {
     const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr, descriptors_.get(),
                                            1, &layout};
     check(vk.AllocateDescriptorSets(gpu_.device(), &info, &set_), "allocate a descriptor set");
-    const VkDescriptorBufferInfo range{Buffer::of(parameters_), 0, kParameterRange};
+    const VkDescriptorBufferInfo range{Buffer::of(parameters), 0, kParameterRange};
     const VkWriteDescriptorSet write{.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                                      .dstSet = set_,
                                      .descriptorCount = 1,
                                      .descriptorType = room.type,
                                      .pBufferInfo = &range};
     vk.UpdateDescriptorSets(gpu_.device(), 1, &write, 0, nullptr);
+    upload_ = std::make_unique<CommandRecording>(pipelines_, Job{.uploads = {{staged, parameters}}});
   }
 
   VkCommandBuffer begin() {
     const VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool_.get(),
                                            VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
     const VkCommandBufferBeginInfo reusable{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-    VkCommandBuffer commands = VK_NULL_HANDLE;
-    check(vk.AllocateCommandBuffers(gpu_.device(), &info, &commands), "allocate a command buffer");
+    if (buffers_in_use_ == buffers_.size()) {
+      VkCommandBuffer fresh = VK_NULL_HANDLE;
+      check(vk.AllocateCommandBuffers(gpu_.device(), &info, &fresh), "allocate a command buffer");
+      buffers_.push_back(fresh);
+    }
+    VkCommandBuffer commands = buffers_[buffers_in_use_++];
     check(vk.BeginCommandBuffer(commands, &reusable), "begin a command buffer");
     return commands;
   }
@@ -165,12 +187,12 @@ class CommandRecording final : public Recording {
       if (stamps) vk.CmdWriteTimestamp(all.back(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, stamps, query);
     };
     if (stamps) vk.CmdResetQueryPool(all.back(), stamps, 0, stamp_count());
-    copy(all.back(), job_.uploads);
+    copy(all.back(), job.uploads);
     barrier(all.back(), kTransfer, kCompute);
     stamp(0);
     double work = 0;
     auto next = dispatches_.begin();
-    for (size_t i = 0; i < job_.launches.size(); ++i) {
+    for (size_t i = 0; i < job.launches.size(); ++i) {
       if (barriers_[i] || stamps) barrier(all.back(), kCompute, kCompute);
       for (; next != dispatches_.end() && next->launch == i; ++next) {
         if (work > 0 && work + next->piece.work > most_work_) {
@@ -178,7 +200,7 @@ class CommandRecording final : public Recording {
           work = 0;
         }
         work += next->piece.work;
-        vk.CmdBindPipeline(all.back(), VK_PIPELINE_BIND_POINT_COMPUTE, pipelines_[job_.launches[i].kernel]);
+        vk.CmdBindPipeline(all.back(), VK_PIPELINE_BIND_POINT_COMPUTE, pipelines_[job.launches[i].kernel]);
         vk.CmdBindDescriptorSets(all.back(), VK_PIPELINE_BIND_POINT_COMPUTE, gpu_.pipeline_layout(), 0, 1, &set_, 1,
                                  &next->parameters);
         vk.CmdDispatch(all.back(), next->piece.count[0], next->piece.count[1], next->piece.count[2]);
@@ -186,7 +208,7 @@ class CommandRecording final : public Recording {
       stamp(i + 1);
     }
     barrier(all.back(), kCompute | kTransfer, kTransfer);
-    copy(all.back(), job_.downloads);
+    copy(all.back(), job.downloads);
     barrier(all.back(), kCompute | kTransfer, kCompute | kTransfer | VK_PIPELINE_STAGE_HOST_BIT);
     for (VkCommandBuffer commands : all) check(vk.EndCommandBuffer(commands), "record a command buffer");
     return all;
@@ -207,18 +229,18 @@ class CommandRecording final : public Recording {
   const Pipelines& pipelines_;
   const Gpu& gpu_;
   const Instance& vk;
-  Job job_;
   std::vector<bool> barriers_;
-  double most_work_;  // In one submission.
+  double most_work_ = 0;  // In one submission.
   std::vector<Dispatch> dispatches_;
   std::shared_ptr<Buffer> alarm_;
-  Region parameters_;
+  std::unique_ptr<CommandRecording> upload_;  // Of the parameters, which its job holds.
   Owned<VkDescriptorPool> descriptors_;
   VkDescriptorSet set_ = VK_NULL_HANDLE;
   Owned<VkQueryPool> stamps_;
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
-  std::vector<VkCommandBuffer> plain_, timed_;
+  std::vector<VkCommandBuffer> buffers_, plain_, timed_;  // All of the pool's, and those of each kind of run.
+  size_t buffers_in_use_ = 0;
   bool is_started_ = false;
 };
 

@@ -100,9 +100,6 @@ void Pipelines::compile_missing(std::vector<int> missing) const {
   if (after != before) cache_.write(cache_key_, after);
 }
 
-std::unique_ptr<Recording> Pipelines::record(Job job) const {
-  compile_missing(kernels_in(job));
-  return record_commands(*this, std::move(job));
-}
+std::unique_ptr<Recording> Pipelines::record(Job job) const { return record_commands(*this, std::move(job)); }
 
 }  // namespace rlxc::vulkan

@@ -11,6 +11,7 @@ class Pipelines : public Module {
             DiskCache cache);
 
   std::unique_ptr<Recording> record(Job job) const override;
+  void compile_missing(std::vector<int> missing) const;
 
   const Gpu& gpu() const { return *gpu_; }
   VkPipeline operator[](int kernel) const { return kernels_[kernel].pipeline.get(); }
@@ -23,7 +24,6 @@ class Pipelines : public Module {
   };
 
   Kernel inspect(const Executable::Kernel& source) const;
-  void compile_missing(std::vector<int> missing) const;
   void compile(Kernel& kernel, VkPipelineCache cache) const;
 
   std::shared_ptr<const Gpu> gpu_;

@@ -60,7 +60,6 @@ class CompiledGraph:
             self._declare(position, node)
         with fake_mode:
             translate(module, self._builder)
-        # What only autograd sees is soon freed, so it need not be copied out of the arena.
         outputs = module.graph.output_node().args[0]
         for_caller = {"inference": len(outputs), "forward": metadata.num_forward, "backward": 0}[stage]
         reader = self._plan_outputs(outputs)
@@ -69,7 +68,6 @@ class CompiledGraph:
             self._read_view(output, *aliases[i]) if i in aliases else reader(output)
             for i, output in enumerate(outputs[:for_caller])
         ]
-        self._first_lent = len(self._results)
         self._readers += map(reader, outputs[for_caller:])
 
         # Changed inputs that overlap arrive as one vector of all their memory, whose length PyTorch does not check.
@@ -109,7 +107,7 @@ class CompiledGraph:
             feeds[name] = frame.number(scalar)
         if seeds := self._builder.seeds:
             feeds |= zip(seeds, torch.randint(2**32, [len(seeds)]).tolist(), strict=True)
-        outputs = runner.run(feeds, range(len(self._results)), self._first_lent)
+        outputs = runner.run(feeds, range(len(self._results)))
         layouts = self._results.values()
         return [_restore(output, *layout) for output, layout in zip(outputs, layouts, strict=True)]
 

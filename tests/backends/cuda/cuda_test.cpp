@@ -6,6 +6,7 @@
 
 #include "backends/cuda/device/driver.h"
 #include "backends/registry/devices.h"
+#include "compiler/graph/control.h"
 #include "runtime/generate/generator.h"
 #include "tests/compiler/kernel/run_program.h"
 #include "tests/table_decoder.h"
@@ -148,15 +149,51 @@ TEST_CASE("compiled code is kept, and made again when damaged" * doctest::skip(k
   CHECK(calls_during("cuLinkComplete", run) == 1);
 }
 
-TEST_CASE("no graph holds memory that the caller may free" * doctest::skip(kIsNotSimulated)) {
+TEST_CASE("no graph holds a copy of memory that the caller may free" * doctest::skip(kIsNotSimulated)) {
   const Model model = test::compile(one_layer());
-  const Region own = test::device().allocate_regions({128}, Place::Device)[0];
+  const Region own = test::device().allocate_regions({132}, Place::Device)[0].slice(4, 128);
   const Context::Buffers buffers = {Region(), test::device().wrap(own.address(), own.size)};
   const Arrays inputs = test::random_inputs(one_layer(), {{"m", 2}});
   Context context(model);
   context.run(inputs, {}, buffers);
   CHECK(calls_during("cuMemcpyDtoDAsync_v2", [&] { context.run(inputs, {}, buffers); }) == 1);
   CHECK(test::device().read(own).view() == context.run(inputs)[0].data.view());
+}
+
+TEST_CASE("new shapes update one graph, and those that recur get their own" * doctest::skip(kIsNotSimulated)) {
+  const Graph g = one_layer();
+  const Model model = test::compile(g);
+  Context context(model);
+  const auto run = [&](int64_t first, int64_t last) {
+    for (int64_t m = first; m <= last; ++m) {
+      const Arrays inputs = test::random_inputs(g, {{"m", m}});
+      test::check_close(context.run(inputs)[0], evaluate(g, inputs)[0], 1e-4);
+    }
+  };
+  // The second leaves the copies outside. The arena grows on the way.
+  CHECK(calls_during("cuStreamBeginCapture_v2", [&] { run(40, 70); }) == 2);
+  CHECK(calls_during("cuStreamBeginCapture_v2", [&] { run(41, 43); }) == 3);
+  CHECK(calls_during("cuGraphExecKernelNodeSetParams", [&] { run(41, 43); }) == 0);
+  run(99, 99);
+  run(41, 43);
+  run(40, 40);
+  CHECK(calls_during("cuStreamBeginCapture_v2", [&] { run(40, 43); }) == 0);
+}
+
+TEST_CASE("a loop's trips are queued without a wait" * doctest::skip(kIsNotSimulated)) {
+  Graph g;
+  const Tensor sum = declare_variable(g, "sum", {F32, {4}});
+  assign_variable("sum", g.input("x", {F32, {4}}));
+  begin_loop(g, 50);
+  assign_variable("sum", sum + 1);
+  end_loop(g);
+  g.output("y", sum * 2);
+  const Model model = test::compile(g);
+  Context context(model);
+  const auto run = [&] { CHECK(context.run({{"x", test::array(F32, {4}, {3})}})[0].get(0).real == 106); };
+  run();
+  CHECK(calls_during("cuEventSynchronize", run) == 3);
+  CHECK(calls_during("cuStreamSynchronize", run) == 0);
 }
 
 TEST_CASE("an error that the GPU has contained is sticky") {

@@ -43,6 +43,9 @@ end
 MODES = [("f32", []), ("f32", ["--precision=f16"]), ("f32", ["--precision=tf32"]), ("f16", []), ("bf16", [])]
 
 CONFIG_FIELDS = {"block": "blockDimX", "stream": "hStream", "attributes": "attrs", "attribute_count": "numAttrs"}
+NODE_FIELDS = {"block": "blockDimX", "shared_bytes": "sharedMemBytes", "parameters": "kernelParams", "extra": "extra"}
+# Every driver has these. Their successors need CUDA 12, and cuda.h declares them only for the driver's own use.
+SUPERSEDED = {"cuStreamGetCaptureInfo_v2", "cuGraphExecKernelNodeSetParams"}
 
 
 @pytest.fixture
@@ -165,25 +168,32 @@ def test_the_toolkit_stub_is_not_taken_for_a_driver(rlxc):
 def test_names_signatures_and_constants_are_those_of_cuda_h(tmp_path):
     header = (ROOT / "backends/cuda/device/driver.h").read_text()
     checks = [f"static_assert({name} == {value});" for name, value in re.findall(r"X\((CU\w+), (\d+)\)", header)]
+    older = []
     for name, parameters in re.findall(r"X\((cu\w+), (.*)\)", header):
+        if name in SUPERSEDED:
+            older.append(f"static_assert(shape({name}) == shape(static_cast<int (*)({parameters})>(nullptr)));")
+            continue
         plain = name.removesuffix("_v2")
         checks.append(f"static_assert(shape({plain}) == shape(static_cast<int (*)({parameters})>(nullptr)));")
         # The newer cuEventElapsedTime differs only in its errors, and drivers before CUDA 12.8 lack it.
         if name != "cuEventElapsedTime":
             checks.append(f'static_assert(std::string_view(EXPANDED({plain})) == "{name}");')
-    for ours, fields in [("LaunchAttribute", {"value": "value"}), ("LaunchConfig", CONFIG_FIELDS)]:
-        theirs = ours.replace("L", "CUl", 1)
+    for ours, theirs, fields in [
+        ("LaunchAttribute", "CUlaunchAttribute", {"value": "value"}),
+        ("LaunchConfig", "CUlaunchConfig", CONFIG_FIELDS),
+        ("KernelNodeParameters", "CUDA_KERNEL_NODE_PARAMS_v1", NODE_FIELDS),
+    ]:
         checks.append(f"static_assert(sizeof({ours}) == sizeof({theirs}));")
         checks += [f"static_assert(offsetof({ours}, {a}) == offsetof({theirs}, {b}));" for a, b in fields.items()]
     assert len(checks) > 80
-    (tmp_path / "check.cpp").write_text(
-        """#include "backends/cuda/device/driver.h"
+    prelude = """#include "backends/cuda/device/driver.h"
         #include <cuda.h>
         #include <array>
         #include <string_view>
         #define TEXT(name) #name
         #define EXPANDED(name) TEXT(name)
         using rlxc::cuda::EncodedTensorMap, rlxc::cuda::Handle, rlxc::cuda::LaunchAttribute, rlxc::cuda::LaunchConfig;
+        using rlxc::cuda::KernelNodeParameters;
         template <class T> constexpr int size() {
           using Pointee = std::remove_pointer_t<T>;
           if constexpr (!std::is_pointer_v<T>) return sizeof(T);
@@ -192,10 +202,10 @@ def test_names_signatures_and_constants_are_those_of_cuda_h(tmp_path):
         }
         template <class R, class... A> constexpr auto shape(R (*)(A...)) { return std::array{size<R>(), size<A>()...}; }
         """
-        + "\n".join(checks)
-    )
     includes = [f"-I{TOOLKIT}/include", f"-I{ROOT}"]
-    subprocess.run(["g++", "-std=c++20", "-fsyntax-only", *includes, tmp_path / "check.cpp"], check=True)
+    for lines, flags in [(checks, []), (older, ["-D__CUDA_API_VERSION_INTERNAL"])]:
+        (tmp_path / "check.cpp").write_text(prelude + "\n".join(lines))
+        subprocess.run(["g++", "-std=c++20", "-fsyntax-only", *flags, *includes, tmp_path / "check.cpp"], check=True)
 
 
 @needs_toolkit

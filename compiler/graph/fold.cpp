@@ -131,6 +131,7 @@ Tensor fold(Tensor x) {
     return folded ? broadcast(folded, x.shape()) : folded;
   }
   if (x.is(Concat)) return fold_concat(x);
+  if (x.is(Gather) && unbroadcast(x.input(0)).is(Constant)) return broadcast(unbroadcast(x.input(0)), x.shape());
   if (const Tensor count = x.is(Reduce) && x.dtype() == DType::I64 ? fold_count(x) : Tensor()) return count;
   const bool unchanged = x.is(Reduce) || (x.is(Pad) && x.attrs<PadAttrs>().starts == Shape::filled(x.rank(), 0));
   return unchanged && x.shape() == x.input(0).shape() ? x.input(0) : Tensor();

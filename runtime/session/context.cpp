@@ -27,6 +27,9 @@ Context::Context(const Model& model, std::shared_ptr<const State> state)
       plans_(outline_.stages.size()),
       trips_left_(executable_.controls.size()),
       results_(executable_.outputs.size() + 1) {
+  if (model.encoder && !shared_state_) {
+    throw Error("the model is an encoder-decoder, which only generates").fix("use generate, or run one of its files");
+  }
   if (shared_state_ && &shared_state_->model() != &model) {
     throw Error("the state belongs to another model").fix("make one for this model");
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/exported/padding.h"
+#include "compiler/frontend/exported/rows.h"
 #include "compiler/graph/build.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/index_checks.h"
@@ -36,38 +37,14 @@ std::map<NodeId, NodeId> find_presents(const Graph& step) {
   return pasts;
 }
 
-// Takes rows of the logits as early as the head allows, so that it multiplies no others.
-class RowPicker {
- public:
-  RowPicker(Dim first, Dim count) : first_(std::move(first)), count_(std::move(count)) {}
-
-  // `axis` counts from the back.
-  Tensor pick(Tensor x, int axis, const Dim& tokens, bool is_in_head = true) {
-    if (x.rank() + axis < 0 || x.shape()[axis] != tokens || x.node().is_constant) return x;
-    Tensor& picked = known_[{x.id, axis}];
-    if (picked) return picked;
-    std::vector<Tensor> inputs = x.inputs();
-    const bool is_near = known_.size() < kMostNodes && x.node().stage == x.graph->stage();
-    if (is_near && info(x.node().op).role == Role::Elementwise) {
-      for (Tensor& input : inputs) input = pick(input, axis, tokens, is_in_head);
-      picked = with_inputs(x, inputs);
-    } else if (is_near && is_in_head && x.is(MatMul) && axis == -2 && inputs.size() == 2) {
-      picked = with_inputs(x, {pick(inputs[0], axis, tokens, false), inputs[1]});
-    } else if (is_near && x.is(Reshape) && axis == -2 &&
-               x.shape().take_back(2) == with_rank(inputs[0], 2).shape().take_back(2)) {
-      picked = reshape(pick(inputs[0], axis, tokens, is_in_head), x.shape().with(axis, count_));
-    } else {
-      picked = slice(x, x.rank() + axis, first_, count_);
-    }
-    return picked;
-  }
-
- private:
-  static constexpr size_t kMostNodes = 64;
-
-  Dim first_, count_;
-  std::map<std::pair<NodeId, int>, Tensor> known_;
-};
+// The head multiplies only the rows whose logits are wanted.
+Tensor without_skipped(Tensor logits, const Dim& skipped) {
+  const Dim count = logits.shape()[1] - skipped;
+  int products = 0;
+  const Rows wanted{count, [&](Tensor x, int axis) { return slice(x, axis, skipped, count); },
+                    [&](Tensor x) { return !x.is(MatMul) || products++ == 0; }};
+  return wanted.of(logits, 1);
+}
 
 }  // namespace
 
@@ -104,7 +81,7 @@ Graph past_to_state(const Graph& step) {
   }
   const Dim skipped = min(graph.symbol({kSkippedSetting, capacity.range()}), tokens);
   const Tensor logits = cast(value(step.outputs[0].node), DType::F32);
-  graph.output(kLogitsOutput, RowPicker(skipped, tokens - skipped).pick(logits, -2, tokens));
+  graph.output(kLogitsOutput, without_skipped(logits, skipped));
   graph.remove_dead_nodes();
   return graph;
 }

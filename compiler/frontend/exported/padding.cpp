@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/frontend/exported/rows.h"
 #include "compiler/ops/expressions.h"
 #include "runtime/executable/decoder_interface.h"
 
@@ -17,6 +18,8 @@ bool mentions(const Dim& formula, std::string_view name) {
   });
   return is_found;
 }
+
+bool is_growing(const Dim& extent) { return mentions(extent, kCapacitySetting); }
 
 // For each axis that grows: how many rows lie ahead of it, and its extent. A reshape that keeps these moves no padding.
 Shape growing_axes(const Shape& shape) {
@@ -39,10 +42,10 @@ Error has_no_padded_form(const Node& node) {
 
 }  // namespace
 
-bool grows(const Dim& extent) { return mentions(extent, kCapacitySetting); }
+bool grows(const Dim& extent) { return is_growing(extent); }
 
 bool grows(const Shape& shape) {
-  return std::ranges::any_of(shape, [](const Dim& extent) { return grows(extent); });
+  return std::ranges::any_of(shape, is_growing);
 }
 
 Tensor Padding::value_of(const Dim& extent) const {
@@ -92,8 +95,11 @@ Tensor Padding::sliced(Tensor x, const SliceAttrs& part) const {
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim &start = part.starts[axis], &count = part.shape[axis];
     if (grows(start)) {
-      const Tensor first = value_of(start);
-      x = gather(x, iota(graph_, {count}, 0) * Dim(part.steps[axis]) + first, axis);
+      const Tensor first = value_of(start), places = iota(graph_, {count}, 0) * Dim(part.steps[axis]) + first;
+      // Some exports compute a bias for every pair of tokens, and keep its last rows.
+      const Rows rows{count, [&](Tensor table, int along) { return gather(table, places, along); },
+                      [](Tensor table) { return std::ranges::count_if(table.shape(), is_growing) > 1; }};
+      x = rows.of(x, axis);
     } else {
       x = slice(x, axis, start, count, part.steps[axis]);
     }

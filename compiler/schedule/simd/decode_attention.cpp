@@ -13,11 +13,10 @@ namespace {
 
 constexpr int64_t kMostSharingHeads = 8, kSplitKeys = 64, kMostMergeLanes = 64;
 
-int count_sharing_heads(const GroupWriter& w) {
-  const auto is_shared = [&](size_t input) { return w.input_shape(input).rank() < 3 || w.input_shape(input)[-3] == 1; };
-  if (w.shape().rank() < 3 || !w.shape()[-3].is_constant() || !is_shared(kKeys) || !is_shared(kValues)) return 1;
+int count_sharing_heads(GroupWriter& w) {
+  const Dim all = w.shape().rank() < 3 ? 1 : find_sharing(w)[-1];
   int64_t heads = kMostSharingHeads;
-  while (w.shape()[-3] % heads != 0) --heads;
+  while (all % heads != 0) --heads;
   return static_cast<int>(heads);
 }
 

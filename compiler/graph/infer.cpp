@@ -542,10 +542,14 @@ TensorType infer_conv(const OpView& op) {
 
 TensorType infer_depthwise(const OpView& op) {
   check(op, op.shape(0).rank() >= 3, "an image");
-  check(op, op.shape(1).rank() == 2 && op.shape(1)[0] == Shape::of(op.attributes().window().window).elements(),
+  const Shape& weights = op.shape(1);
+  const bool has_kinds = weights.rank() == 4 && weights.is_static() && weights[0] != 0;
+  check(op, (weights.rank() == 2 || has_kinds) && weights[-2] == Shape::of(op.attributes().window().window).elements(),
         "weights for each tap");
-  return window_type(op,
-                     same_extent(op, op.shape(0)[-1], op.shape(1)[1], "the channels of the image and of the weights"));
+  TensorType type =
+      window_type(op, same_extent(op, op.shape(0)[-1], weights[-1], "the channels of the image and of the weights"));
+  if (has_kinds) type.shape[0] = type.shape[0] * weights[1];
+  return type;
 }
 
 TensorType infer_pool(const OpView& op) {

@@ -238,7 +238,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     // Here and in conv, f32 may meet 16-bit weights. With experts, input 2 has each row's, as an i64 that is clamped.
     primitive<MatMulAttrs>("matmul", {2, 3}, Tiled, Number, infer_matmul, eval_matmul, derive_matmul),
     // Windows slide over [batch, spatial..., channels] and skip what lies outside it. Conv's weights are
-    // [groups, taps * inputs per group, outputs per group], and a depthwise one's are [taps, channels].
+    // [groups, taps * inputs per group, outputs per group], and a depthwise one's are [taps, channels]. Those may be
+    // [kinds, filters, taps, channels]: then image n gives an image for each filter of kind n % kinds.
     primitive<ConvAttrs>("conv", 2, Tiled, Number, infer_conv, eval_conv, derive_conv),
     primitive<WindowAttrs>("depthwise_conv", 2, Tiled, Number, infer_depthwise, eval_pool, derive_depthwise),
     primitive<PoolAttrs>("pool", 1, Tiled, Number, infer_pool, eval_pool, derive_pool),

@@ -349,10 +349,16 @@ Scalar eval_conv(const Evaluation& e, const Ints& index) {
 // A depthwise convolution is a pool with a weight for each tap.
 Scalar eval_pool(const Evaluation& e, const Ints& index) {
   Scalar total = identity_of(e.attributes.combine(), e.dtype);
-  for_each_tap(e, index, [&](int64_t tap, Ints& source) {
+  Ints pixel = index, weight = {0, index.back()};
+  if (e.inputs.size() == 2 && e[1].shape.size() == 4) {
+    pixel[0] = index[0] / e[1].shape[1];
+    weight.insert(weight.begin(), {pixel[0] % e[1].shape[0], index[0] % e[1].shape[1]});
+  }
+  for_each_tap(e, pixel, [&](int64_t tap, Ints& source) {
     source.back() = index.back();
+    weight[weight.size() - 2] = tap;
     const Scalar value = e[0].at(source);
-    total = e.inputs.size() == 2 ? multiply_add(e, value, e[1].at({tap, index.back()}), total)
+    total = e.inputs.size() == 2 ? multiply_add(e, value, e[1].at(weight), total)
                                  : combine(e.attributes.combine(), e, total, value);
   });
   return total;

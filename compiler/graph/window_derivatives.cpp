@@ -98,6 +98,7 @@ Tensor derive_conv(Tensor y, Tensor g, size_t input) {
 }
 
 Tensor derive_depthwise(Tensor y, Tensor g, size_t input) {
+  if (y.input(1).rank() != 2) throw no_derivative_for(y.node().op);
   const Windows w(y);
   if (input == 1) return w.patches(0) * w.per_pixel(g);
   const Tensor weights = widen(y.input(1));

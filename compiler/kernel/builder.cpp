@@ -272,6 +272,10 @@ Value swap_lanes(Value x, int distance) {
   return x.builder->emit(Opcode::SwapLanes, x.type, {x.id, static_cast<uint32_t>(distance)});
 }
 
+Value shuffle(Value a, Value b, Value picks) {
+  return lanewise(Opcode::Shuffle, a.type.dtype, {a, b, cast(picks, DType::I32)});
+}
+
 Value subgroup_swap(Value x, int distance) {
   return x.builder->emit(Opcode::SubgroupSwap, x.type, {x.id, static_cast<uint32_t>(distance)});
 }

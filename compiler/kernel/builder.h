@@ -210,6 +210,9 @@ Value lane_of(Value x, int lane);  // A scalar stands for every lane.
 Value vector_of(const std::vector<Value>& lanes);
 Value swap_lanes(Value x, int distance);     // Lane i takes lane i ^ distance.
 Value subgroup_swap(Value x, int distance);  // The same among the invocations of a subgroup, which must all reach it.
+// Each lane takes the one that it picks from a's lanes and then b's, modulo their number. Only CPUs have it, and it is
+// quick where the picks follow from a ramp and constants alone.
+Value shuffle(Value a, Value b, Value picks);
 
 // A word is an I32 or a U32. Its low half comes first.
 Value pack_halves(Value pair, DType half);    // From f32x2 to a U32 of two rounded f16 or bf16.

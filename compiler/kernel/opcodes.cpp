@@ -67,6 +67,7 @@ constexpr auto opcode_rows() {
       pure(Select, "select", "VVV", kArithmetic),
 
       pure(SwapLanes, "swap_lanes", "VN"),
+      pure(Shuffle, "shuffle", "VVV"),
       pure(Lane, "lane", "VN"),
       pure(Vector, "vector", "VV|VV"),
       pure(Exp2, "exp2", "V"),   // A GPU's own, quick and a few digits short.

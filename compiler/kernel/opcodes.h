@@ -18,7 +18,7 @@ enum class Opcode : uint8_t {
   Neg, Abs, Not, Floor, Round, Sqrt, Cast, Bitcast,
   Add, Mul, Min, Max, And, Or, Xor, Equal, Sub, Div, Rem, Shl, Shr, Less, LessEqual,
   Fma, Select, SwapLanes, Lane, Vector, Exp2, PackHalves, UnpackHalves, FmaHalves, PickBytes, RoundToTf32, DotBytes, DotPairs,
-  Fmax, LookUp,
+  Fmax, LookUp, Shuffle,
   Copy, Undefined, VariableInit, VariableRead, VariableWrite, Load, Store, Atomic, Prefetch,
   SubgroupLane, SubgroupSize, SubgroupBallot, SubgroupShuffle, SubgroupSwap, SubgroupSum,
   FragmentLoad, FragmentStore, FragmentMultiply, FragmentScale, LoadMatrices, MultiplyMatrices,

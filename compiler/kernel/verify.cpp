@@ -143,6 +143,7 @@ class Verifier {
       case SubgroupShuffle: return type(0) == op.type && is_integer(type(1).dtype);
       case SubgroupBallot: return first_are(1, Bool) && is_integer(dtype) && scalar;
       case SwapLanes: return type(0) == op.type && op.operands[1] < static_cast<uint32_t>(op.type.lanes);
+      case Shuffle: return !scalar && type(0) == op.type && type(1) == op.type && type(2) == Type{I32, op.type.lanes};
       case Lane: return type(0).dtype == dtype && scalar && op.operands[1] < static_cast<uint32_t>(type(0).lanes);
       case Vector:
         return std::ssize(op.operands) == op.type.lanes &&

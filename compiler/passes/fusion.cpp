@@ -40,6 +40,8 @@ bool is_mask(const Node& node, size_t position) {
          position < node.attrs<AttentionAttrs>().input_count();
 }
 
+int vector_axis(const Node& node) { return is_planar(node) ? -2 : -1; }
+
 bool expands(const Shape& operand, const Shape& result) {
   for (int axis = -result.rank(); axis < 0; ++axis) {
     if (result[axis] != 1 && (axis < -operand.rank() || operand[axis] == 1)) return true;
@@ -56,6 +58,13 @@ std::optional<Index> place_in(const Graph& graph, const Node& node, size_t posit
   const Role role = info(node.op).role;
   if (node.op == OpKind::Reshape) return reindex(index, from, to);
   if (node.op == OpKind::Transpose) return index.pick(node.attrs<TransposeAttrs>().axes);
+  if (node.op == OpKind::Slice && from == to) {  // It can only reverse axes.
+    Index place = index;
+    for (int axis = 0; axis < to.rank(); ++axis) {
+      if (node.attrs<SliceAttrs>().steps[axis] < 0) place[axis] = to[axis] - 1 - index[axis];
+    }
+    return place;
+  }
   if (role == Role::Effect || (role == Role::Elementwise && !expands(from, to))) {
     return Shape::filled(to.rank() - from.rank(), 0).append(index);
   }
@@ -171,8 +180,8 @@ class Fuser {
     } else if (role == Role::Tiled) {
       use.reading = is_mask(node, position) ? Reading::AsMask : Reading::Repeatedly;
       const bool is_readable = use.reading == Reading::AsMask || (is_routed(node) && position == kChoices) ||
-                               is_dense_along(input, -1) || reads_panels(node, position) ||
-                               reads_columns(node, position);
+                               is_dense_along(input, position == 0 ? vector_axis(node) : -1) ||
+                               reads_panels(node, position) || reads_columns(node, position);
       if (!is_readable) must_store_[reads_transposed_view(node, position) ? graph_[input].inputs[0] : input] = true;
     }
     if (use.reading == Reading::Once && rereads(node, position)) use.reading = Reading::Repeatedly;
@@ -277,18 +286,19 @@ class Fuser {
     return stride && (stride == 1 || (axis == -1 && (stride == 0 || proves_at_most(shape[-1], kMaxStridedLoop))));
   }
 
-  // Whether a vector along the anchor's last axis would be a vector in the group's result.
+  // Whether a vector of the anchor's would be a vector in the group's result.
   bool stores_densely(const Group& group, NodeId anchor) const {
     const Shape& shape = graph_[anchor].type.shape;
     const Index index = symbolic_index(shape);
     Places places = {{anchor, index}};
     if (!can_follow(graph_, group.nodes, places)) return false;
-    if (shape[-1] == 1) return true;
+    const int axis = vector_axis(graph_[anchor]);
+    if (shape[axis] == 1) return true;
     const Dim lane = Dim::index(kMaxRank + 1, kWidestVector),
-              column = Dim::index(kMaxRank + 2, shape[-1]) * kWidestVector + lane;
+              column = Dim::index(kMaxRank + 2, shape[axis]) * kWidestVector + lane;
     const Dim offset =
         graph_[group.root()].type.shape.flatten(places.at(group.root())).substitute([&](const Dim::Atom& symbol) {
-          return &symbol == index[-1].as_atom() ? std::optional(column) : std::nullopt;
+          return &symbol == index[axis].as_atom() ? std::optional(column) : std::nullopt;
         });
     return recombine(offset).stride_of(lane) == 1;
   }
@@ -314,6 +324,11 @@ bool takes_copy(const Graph& graph, const Group& group) {
 }  // namespace
 
 bool Group::contains(NodeId node) const { return std::ranges::binary_search(nodes, node); }
+
+bool is_planar(const Node& node) {
+  const Shape& shape = node.type.shape;
+  return (node.op == OpKind::Pool || node.op == OpKind::DepthwiseConv) && shape[-1] == 1 && shape[-2] != 1;
+}
 
 std::vector<Group> fuse(const Graph& graph) { return Fuser(graph, false).run(); }
 

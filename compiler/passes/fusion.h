@@ -23,6 +23,9 @@ std::vector<Group> fuse_with_transposes(const Graph& graph);
 // A value that is needed both whole and in 16 bits, as a residual is, is stored both ways by the kernel that makes it.
 std::vector<Group> with_narrow_copies(const Graph& graph, std::vector<Group> groups);
 
+// Whether it slides windows over images of one channel, so that its vectors run along their rows.
+bool is_planar(const Node& node);
+
 // An index for each of some nodes.
 using Places = std::map<NodeId, Index>;
 

@@ -13,6 +13,7 @@ using enum OpKind;
 Tensor untransposed(Tensor y, const std::vector<Tensor>& inputs, const Ints& order) {
   const Ints back = inverse(order);
   if (y.is(Concat)) return concat(inputs, order[y.attrs<AxisAttrs>().axis]);
+  if (y.is(Gather)) return gather(inputs[0], y.input(1), order[y.attrs<AxisAttrs>().axis]);
   if (y.is(Pad)) return pad(inputs[0], inputs[1], {y.shape().pick(back), y.attrs<PadAttrs>().starts.pick(back)});
   if (y.is(Slice)) {
     const auto& [shape, starts, steps] = y.attrs<SliceAttrs>();
@@ -24,12 +25,16 @@ Tensor untransposed(Tensor y, const std::vector<Tensor>& inputs, const Ints& ord
   return reduce(inputs[0], combine, axes);
 }
 
-Tensor sink(Tensor y) {
+}  // namespace
+
+Tensor sink_transpose(Tensor y) {
   const bool elementwise = info(y.node().op).role == Role::Elementwise;
-  if (!elementwise && !y.is(Concat) && !y.is(Pad) && !y.is(Slice) && !y.is(Reduce)) return {};
+  const bool keeps_axes = y.is(Gather) && y.input(1).rank() == 1 && !y.input(0).node().is_constant;
+  if (!elementwise && !keeps_axes && !y.is(Concat) && !y.is(Pad) && !y.is(Slice) && !y.is(Reduce)) return {};
   std::vector<Tensor> inputs = y.inputs();
+  if (keeps_axes) inputs.pop_back();
   const auto leader = std::ranges::find_if(inputs, [&](Tensor x) {
-    return x.is(Transpose) && !x.input(0).is(Weight) && (!elementwise || x.shape() == y.shape());
+    return x.is(Transpose) && !x.input(0).is(OpKind::Weight) && (!elementwise || x.shape() == y.shape());
   });
   if (leader == inputs.end()) return {};
   const Ints order = leader->attrs<TransposeAttrs>().axes;
@@ -39,8 +44,6 @@ Tensor sink(Tensor y) {
   return transpose(untransposed(y, inputs, order), order);
 }
 
-}  // namespace
-
-Graph sink_transposes(const Graph& graph) { return rewrite(graph, sink); }
+Graph sink_transposes(const Graph& graph) { return rewrite(graph, sink_transpose); }
 
 }  // namespace rlxc

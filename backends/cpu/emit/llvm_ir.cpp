@@ -1,5 +1,6 @@
 #include "backends/cpu/emit/llvm_ir.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
@@ -103,6 +104,8 @@ class FunctionBuilder {
         for (int lane = 0; lane < op.type.lanes; ++lane) sources.push_back(lane ^ static_cast<int>(op.operands[1]));
         return op.type.lanes == 1 ? operand(op, 0) : ir_.CreateShuffleVector(operand(op, 0), sources);
       }
+      case Opcode::Shuffle:
+        return shuffle(op);
       case Opcode::Lane:
         return ir_.CreateExtractElement(splat(operand(op, 0), 1), op.operands[1]);
       case Opcode::Vector: {
@@ -213,6 +216,18 @@ class FunctionBuilder {
     };
     const ID dot = is_x86_ ? ID{intrinsic::x86_avx512bf16_dpbf16ps_512} : ID{intrinsic::aarch64_neon_bfdot};
     return ir_.CreateIntrinsic(type(op.type), dot, {operand(op, 2), pairs(1), pairs(0)});
+  }
+
+  // The builder has folded picks that follow from constants.
+  llvm::Value* shuffle(const Op& op) {
+    const int lanes = op.type.lanes;
+    llvm::Value* picks = ir_.CreateAnd(operand(op, 2), 2 * lanes - 1);
+    if (llvm::isa<llvm::Constant>(picks)) return ir_.CreateShuffleVector(operand(op, 0), operand(op, 1), picks);
+    llvm::Value *both = llvm::concatenateVectors(ir_, {operand(op, 0), operand(op, 1)}), *result = operand(op, 0);
+    for (int i = 0; i < lanes; ++i) {
+      result = ir_.CreateInsertElement(result, ir_.CreateExtractElement(both, ir_.CreateExtractElement(picks, i)), i);
+    }
+    return result;
   }
 
   // x86 shuffles within each 16 bytes of a vector, so each of those gets a copy of the table.

@@ -107,12 +107,12 @@ Results split(Call& c) {
 
 Results concat_operator(Call& c) { return concat(c.inputs_from(0), c.axis(c.integer("axis"), c[0].rank())); }
 
-// Pads one axis to `count` by amounts that are tensors. A negative one crops first.
-Tensor pad_by_gather(std::string_view mode, Tensor x, int64_t axis, const Dim& count, Tensor before, Tensor after,
-                     Tensor fill) {
+// Pads one axis by amounts that are tensors, and gives `count` elements from `start`. A negative amount crops first.
+Tensor pad_by_gather(std::string_view mode, Tensor x, int64_t axis, const Dim& start, const Dim& count, Tensor before,
+                     Tensor after, Tensor fill) {
   const Tensor zero = like(before, 0), first = -minimum(before, zero);
   const Tensor size = minimum(after, zero) - first + x.shape()[axis];
-  const Tensor position = iota(*x.graph, {count}, 0) - maximum(before, zero);
+  const Tensor position = iota(*x.graph, {count}, 0) + start - maximum(before, zero);
   const auto rest = [](Tensor a, Tensor b) { return make(OpKind::Rem, {a, b}); };
   const auto pick = [&](Tensor kept) { return gather(x, first + kept, axis); };
   if (mode == "wrap") return pick(rest(rest(position, size) + size, size));
@@ -125,7 +125,7 @@ Tensor pad_by_gather(std::string_view mode, Tensor x, int64_t axis, const Dim& c
 }
 
 Results pad(Call& c) {
-  Tensor x = c[0];
+  const Tensor x = c[0];
   const ShapeFolder::Partial amounts = known_part(c, "pads", 1);
   const Ints axes = c.axes(3, x.rank()).value_or(count_up(0, x.rank()));
   const std::string_view mode = c.choice("mode", {"constant", "edge", "reflect", "wrap"});
@@ -135,7 +135,14 @@ Results pad(Call& c) {
     return amounts[i] ? extent(c.graph, amounts[i].value_or(0)) : cast(entry(along(c[1], 0, 1), 0, i), DType::I64);
   };
   PadAttrs padded{.shape = x.shape(), .starts = Shape::filled(x.rank(), 0)};
-  for (size_t i = 0; i < axes.size(); ++i) {
+  // Along the last axis only the borders are gathered, and the middle is copied. So that axis comes first, and the
+  // others are gathered from its three parts.
+  Ints order = count_up(0, std::ssize(axes));
+  std::ranges::sort(order, std::greater(), [&](int64_t i) { return axes[i]; });
+  std::vector<Tensor> parts = {x};
+  int64_t joined = 0;
+  bool is_first = true;
+  for (const size_t i : order) {
     const std::optional<Dim>&before = amounts[i], &after = amounts[i + axes.size()];
     const Dim size = x.shape()[axes[i]];
     const Tensor front = amount(i), back = amount(i + axes.size());
@@ -143,11 +150,19 @@ Results pad(Call& c) {
         before && after ? size + *before + *after : measure(front + back + size)[0];
     if (before && after && (mode == "constant" || (*before == 0 && *after == 0))) {
       padded.starts[axes[i]] = 0 - *before;
+      continue;
+    }
+    const auto take = [&](Tensor from, const Dim& start, const Dim& length) {
+      return pad_by_gather(mode, from, axes[i], start, length, front, back, fill);
+    };
+    if (std::exchange(is_first, false) && before && after && proves_at_most(0, min(*before, *after))) {
+      parts = {take(x, 0, *before), x, take(x, *before + size, *after)};
+      joined = axes[i];
     } else {
-      x = pad_by_gather(mode, x, axes[i], count, front, back, fill);
+      for (Tensor& part : parts) part = take(part, 0, count);
     }
   }
-  return pad(x, fill, padded);
+  return pad(parts.size() == 1 ? parts[0] : concat(parts, joined), fill, padded);
 }
 
 Results gather_operator(Call& c) {

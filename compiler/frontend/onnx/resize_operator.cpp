@@ -56,25 +56,25 @@ class Resizer {
         sharpness_(c.real("cubic_coeff_a", -0.75)),
         fill_(c.real("extrapolation_value", 0)) {}
 
-  // With the channels last, a gather moves whole vectors, and the transposes cancel those of convolutions.
   Tensor run() {
     std::vector<Stretch> stretches = read_stretches();
     std::erase_if(stretches, [&](const Stretch& s) {
       return s.scale.above == s.scale.below && !s.crop_start && mapping_ != "tf_half_pixel_for_nn";
     });
-    const bool has_channels = c_[0].rank() > 3 && std::ranges::count(stretches, 1, &Stretch::axis) == 0;
-    Tensor x = has_channels ? channels_last(c_[0]) : c_[0];
-    if (mode_ != "nearest") x = as_real(x);
+    // Along the last axis each element is gathered by itself, so that goes where the image is smallest.
+    std::ranges::sort(stretches, {}, [](const Stretch& s) {
+      return proves_below(s.scale.below, s.scale.above) ? 2 * kMaxRank - s.axis : s.axis;
+    });
+    Tensor x = mode_ == "nearest" ? c_[0] : as_real(c_[0]);
     Tensor is_outside = constant(c_.graph, DType::Bool, {});
-    for (Stretch& s : stretches) {
-      if (has_channels && s.axis > 1) --s.axis;
+    for (const Stretch& s : stretches) {
       const Positions at = s.crop_start ? cropped_positions(s) : positions(s);
       x = mode_ == "nearest" ? gather(x, nearest(s, at), s.axis) : blend(x, s, at);
       if (s.crop_start) is_outside = is_outside | along(~lies_inside(s, at), s.axis, x.rank());
     }
     x = select(is_outside, like(x, fill_), x);
     if (is_float(x.dtype()) && !is_float(c_[0].dtype())) x = rounded(x);
-    return cast(has_channels ? channels_first(x) : x, c_[0].dtype());
+    return cast(x, c_[0].dtype());
   }
 
  private:
@@ -160,18 +160,26 @@ class Resizer {
   Tensor blend(Tensor x, const Stretch& s, const Positions& at) const {
     const Fraction width = antialiases_ ? Fraction{max(s.scale.above, s.scale.below), s.scale.above} : Fraction{1, 1};
     const Dim reach = ceil_div(width.above * (mode_ == "cubic" ? 2 : 1), width.below);
-    const Tensor offsets = iota(c_.graph, {reach * 2}, 0) + (1 - reach);
-    const Tensor fraction = insert_axis(cast(at.rest, x.dtype()) / cast(at.unit, x.dtype()), 1);
+    const Tensor offsets = iota(c_.graph, {reach * 2, 1}, 0) + (1 - reach);
+    const Tensor fraction = cast(at.rest, x.dtype()) / cast(at.unit, x.dtype());
     const Tensor distance = (cast(offsets, x.dtype()) - fraction) * width.below / width.above;
-    Taps taps{insert_axis(at.whole, 1) + offsets,
-              mode_ == "cubic" ? cubic_share(distance, sharpness_) : linear_share(distance)};
+    Taps taps{at.whole + offsets, mode_ == "cubic" ? cubic_share(distance, sharpness_) : linear_share(distance)};
     if (excludes_outside_) taps = taps.inside(s.from);
-    if (excludes_outside_ || antialiases_) taps.weights = taps.weights / reduce(taps.weights, OpKind::Add, {1});
-    const Tensor weights = reshape(taps.weights, taps.weights.shape().append(Shape::filled(x.rank() - s.axis - 1, 1)));
-    Tensor pixels = gather(x, maximum(taps.indices, like(offsets, 0)), s.axis);
-    // Some of these taps lie outside the filter or the image, where not even a NaN counts.
-    if (excludes_outside_ || antialiases_) pixels = or_zero(~equals(weights, 0), pixels);
-    return entry(reduce(pixels * weights, OpKind::Add, {s.axis + 1}), s.axis + 1, 0);
+    if (excludes_outside_ || antialiases_) taps.weights = taps.weights / reduce(taps.weights, OpKind::Add, {0});
+    const Tensor indices = maximum(taps.indices, like(offsets, 0));
+    const auto weighed = [&](Tensor places, Tensor shares) {
+      const Tensor pixels = gather(x, places, s.axis);
+      shares = reshape(shares, shares.shape().append(Shape::filled(x.rank() - s.axis - 1, 1)));
+      // Some of these taps lie outside the filter or the image, where not even a NaN counts.
+      return (excludes_outside_ || antialiases_ ? or_zero(~equals(shares, 0), pixels) : pixels) * shares;
+    };
+    if (reach != 1 && reach != 2)
+      return entry(reduce(weighed(indices, taps.weights), OpKind::Add, {s.axis}), s.axis, 0);
+    // A term for each tap adds no axis, so the transposes of convolutions pass through.
+    Tensor sum = weighed(entry(indices, 0, 0), entry(taps.weights, 0, 0));
+    for (int tap = 1; tap < reach.offset() * 2; ++tap)
+      sum = sum + weighed(entry(indices, 0, tap), entry(taps.weights, 0, tap));
+    return sum;
   }
 
   Call& c_;

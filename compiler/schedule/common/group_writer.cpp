@@ -268,7 +268,9 @@ Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
   Dim position = index[axis];
   for (size_t part = 0; part < node.inputs.size(); position = position - extents(part++)[axis]) {
     const Dim& size = extents(part)[axis];
+    if (proves_at_most(size, position)) continue;
     result = operand_if(within(position, size), node, part, index.with(axis, bounded(position, size)), result);
+    if (proves_below(position, size)) break;
   }
   return result;
 }

@@ -1,6 +1,7 @@
 #include "compiler/schedule/common/indexer.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace rlxc {
 namespace {
@@ -8,6 +9,8 @@ namespace {
 using Kind = Dim::Atom::Kind;
 
 constexpr size_t kMostGenericArguments = 128;  // A GPU has room for only so many, and later constants stay in the code.
+constexpr int kMostShuffledVectors = 8;
+constexpr int kScatterCycles = 24, kDivisionCycles = 6;
 
 }  // namespace
 
@@ -74,6 +77,8 @@ Value Indexer::emit(const Dim::Atom& atom) {
   if (atom.kind == Kind::Symbol) return variables_[atom.last_index].value;
   const Value a = emit(atom.a), b = emit(atom.b);
   if (atom.kind == Kind::Min || atom.kind == Kind::Max) return atom.kind == Kind::Min ? smaller(a, b) : larger(a, b);
+  const bool is_shift = atom.b.is_constant() && std::has_single_bit(static_cast<uint64_t>(atom.b.offset()));
+  if (!is_shift) overhead += a.type.lanes > 1 ? kScatterCycles : kDivisionCycles;
   if (atom.a.range().min >= 0) {
     const DType bits = target.index_type == DType::I64 ? DType::U64 : DType::U32;
     return bitcast(binary(atom.kind == Kind::Div ? Opcode::Div : Opcode::Rem, bitcast(a, bits), bitcast(b, bits)),
@@ -85,7 +90,8 @@ Value Indexer::emit(const Dim::Atom& atom) {
 
 Value Indexer::below(const Dim& a, const Dim& b) {
   if (proves_below(a, b) || proves_at_most(b, a)) return k.constant(DType::Bool, proves_below(a, b));
-  const Dim difference = expand(a - b);
+  const Dim difference = tests.emplace_back(expand(a - b));
+  ++overhead;
   if (lanes_ > 1 && difference.stride_of(lane_) != 0) {
     const Dim in_vectors = difference / lanes_;  // It has the same sign, and no lane if the bound is between vectors.
     if (in_vectors.stride_of(lane_) == 0) return emit(in_vectors) < 0;
@@ -174,17 +180,21 @@ void Indexer::with_vector(const Dim& first, const Dim& extent, int lanes, const 
 
 void Indexer::for_lanes(const Dim& extent, int lanes, const Loop& body, const std::optional<Dim>& work_per_index) {
   if (extent == 1) return body(0);
+  const Dim share = work_per_index ? max(kWorkPerGroup / max(*work_per_index * lanes, 1), 1) : 0;
+  if (!work_per_index || proves_at_most(ceil_div(extent, lanes), share)) {
+    return for_vectors(extent, lanes, 0, extent / lanes + 1, body);
+  }
+  for_vectors(extent, lanes, group(0, ceil_div(ceil_div(extent, lanes), share)) * share, share, body);
+}
+
+void Indexer::for_vectors(const Dim& extent, int lanes, const Dim& first, const Dim& count, const Loop& body) {
   const Dim whole = extent / lanes, rest = extent % lanes;
-  const Dim share = work_per_index ? max(kWorkPerGroup / max(*work_per_index * lanes, 1), 1) : whole;
-  const bool is_shared = work_per_index && !proves_at_most(ceil_div(extent, lanes), share);
-  const Dim part = is_shared ? group(0, ceil_div(ceil_div(extent, lanes), share)) : 0;
   const auto run = [&](const Dim& vector) {
     with_lanes(lanes, [&](const Dim& lane) { body(bounded(vector * lanes + lane, extent)); });
   };
-  for_range(is_shared ? min(share, whole - part * share) : whole,
-            [&](const Dim& vector) { run(part * share + vector); });
+  for_range(min(count, whole - first), [&](const Dim& vector) { run(first + vector); });
   if (rest == 0) return;
-  k.when(below(0, rest) & below(part, 1), [&] {
+  k.when(below(0, rest) & within(whole - first, count), [&] {
     mask_ = k.ramp({DType::I32, lanes}) < cast(value(rest), DType::I32);
     run(whole);
     mask_ = {};
@@ -214,11 +224,55 @@ Indexer::Address Indexer::address(const Dim& offset, bool may_be_uniform) {
     if (first.type.lanes == 1) return {first, stride == 0 ? 1 : lanes_};
   }
   ++scattered_accesses;
+  overhead += kScatterCycles;
   const Value each = emit(expanded);
   return {each.type.lanes > 1 ? each : each + k.literal({target.index_type, lanes_}, 0), lanes_};
 }
 
+Dim Indexer::in_lane(const Dim& expanded, int lane) const {
+  return expanded.substitute(
+      [&](const Dim::Atom& symbol) { return &symbol == lane_.as_atom() ? std::optional<Dim>(lane) : std::nullopt; });
+}
+
+// If the lanes' elements lie at fixed distances within a few vectors. Nothing beyond the live ones is touched.
+Value Indexer::load_by_shuffles(const Buffer& buffer, const Dim& expanded) {
+  const Dim first = in_lane(expanded, 0), pattern = expanded - first;
+  if (pattern == 0 || pattern == lane_) return {};
+  int64_t low = 0, high = 0;
+  for (int lane = 1; lane < lanes_; ++lane) {
+    const Dim distance = in_lane(pattern, lane);
+    if (!distance.is_constant()) return {};
+    low = std::min(low, distance.offset());
+    high = std::max(high, distance.offset());
+  }
+  const int64_t span = high - low + 1, stride = pattern.stride_of(lane_).value_or(0).offset();
+  if (span > int64_t{kMostShuffledVectors} * lanes_ || (mask_ && stride == 0)) return {};
+  const Value start = emit(first + low);
+  if (start.type.lanes > 1) return {};
+
+  const int before = overhead;
+  const Value ramp = emit(lane_), picks = emit(pattern - low);
+  overhead = before;
+  Value result;
+  for (int64_t next = 0; next < span; next += lanes_, ++overhead) {
+    const bool is_masked = mask_ || span < lanes_;
+    const int64_t from = is_masked ? next : std::min(next, span - lanes_);
+    Value is_read = is_masked ? ramp + from < span : Value();
+    if (mask_) {
+      const Value position = ramp + (from + low), reader = position / stride;
+      is_read = is_read & equal(reader * stride, position) & shuffle(mask_, mask_, reader);
+    }
+    const Value part = buffer.load(start + from, lanes_, is_read);
+    result =
+        result ? shuffle(result, part, select(picks < from, ramp, picks - from + lanes_)) : shuffle(part, part, picks);
+  }
+  return result;
+}
+
 Value Indexer::load(const Buffer& buffer, const Dim& offset) {
+  if (lanes_ > 1 && !target.is_simt() && !is_generic) {
+    if (const Value shuffled = load_by_shuffles(buffer, expand(offset))) return shuffled;
+  }
   // One scalar load can serve all lanes, unless none may be live: then its address need not exist.
   const auto [index, lanes] = address(offset, !is_guarded_ || offset.last_index() == 0);
   return buffer.load(index, lanes, lanes > 1 ? mask_ : Value());
@@ -265,12 +319,8 @@ void Indexer::store_words(const Buffer& buffer, const Dim& offset, Value words) 
 }
 
 void Indexer::store_once(const Buffer& buffer, const Dim& offset, Value x, const Dim& position) {
-  const auto in_first_lane = [&](const Dim& dim) {
-    return expand(dim).substitute(
-        [&](const Dim::Atom& symbol) { return &symbol == lane_.as_atom() ? std::optional<Dim>(0) : std::nullopt; });
-  };
-  const Value is_first = below(in_first_lane(position), 1);
-  buffer.store(value(in_first_lane(offset)), x, 1, may_store_ ? is_first & may_store_ : is_first);
+  const Value is_first = below(in_lane(expand(position), 0), 1);
+  buffer.store(value(in_lane(expand(offset), 0)), x, 1, may_store_ ? is_first & may_store_ : is_first);
 }
 
 void Indexer::storing_where(Value condition, const Builder::Block& body) {

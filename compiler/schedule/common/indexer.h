@@ -5,7 +5,8 @@
 //
 //   for_lanes(768, 8, [&](Dim column) { load(x, head_of(column) * stride + column % 64); });
 //
-// `column` stands for 8 * i + lane, the offset comes out as (...) + lane, and so the load is one vector.
+// `column` stands for 8 * i + lane, the offset comes out as (...) + lane, and so the load is one vector. On a CPU,
+// (...) + 3 * lane is three vectors and their shuffles. Anything else takes an address for each lane.
 
 #include "compiler/kernel/builder.h"
 #include "compiler/kernel/target.h"
@@ -24,6 +25,8 @@ class Indexer {
   Shape grid = {1, 1, 1};
   Shape scalars;               // What the host passes for the kernel's arguments.
   int scattered_accesses = 0;  // Vector accesses that need an address for each lane.
+  int overhead = 0;        // Rough cycles, on a CPU, for those and for the shuffles, divisions and tests of indices.
+  std::vector<Dim> tests;  // For each test of indices that was not proved, what is negative where it holds.
 
   // Whether even constant extents and strides are arguments, so that kernels which differ only in those are one.
   bool is_generic = false;
@@ -53,6 +56,8 @@ class Indexer {
   // Runs `body` on a vector of indices at a time, masking the last. With a `work_per_index`, a long extent is shared
   // among the groups along grid axis 0.
   void for_lanes(const Dim& extent, int lanes, const Loop& body, const std::optional<Dim>& work_per_index = {});
+  // The same for `count` of those vectors, from the one numbered `first`, as far as the extent has them.
+  void for_vectors(const Dim& extent, int lanes, const Dim& first, const Dim& count, const Loop& body);
   // Runs `body` once, with all lanes live. It gets each lane's number.
   void with_lanes(int lanes, const Loop& body);
   // The same in several parts, whose indices can then be told to be equal.
@@ -61,6 +66,7 @@ class Indexer {
   // Runs `body` on the vector of indices from `first`, a multiple of `lanes`, as far as they lie below `extent`.
   void with_vector(const Dim& first, const Dim& extent, int lanes, const Loop& body);
   int lanes() const { return lanes_; }
+  Value mask() const { return mask_; }  // The lanes that are live, unless all are.
   Value or_where_masked(Value x, Value fill) const { return mask_ ? select(mask_, x, fill) : x; }
 
   // `compute()` where the condition holds, else `otherwise`. Where it does not hold, nothing is loaded.
@@ -81,9 +87,9 @@ class Indexer {
   int count_gathers(const Shape& shape, int axis, const std::function<void(const Index&)>& read);
   bool is_aligned_vector(const Dim& offset) const;
 
- protected:
   static constexpr int64_t kWorkPerGroup = 8192;  // In elements: enough to hide the cost of starting a CPU's group.
 
+ protected:
   Value may_store_;  // If set, an invocation stores only where it holds.
 
  private:
@@ -95,6 +101,8 @@ class Indexer {
     int lanes;
   };
   Address address(const Dim& offset, bool may_be_uniform);
+  Dim in_lane(const Dim& expanded, int lane) const;
+  Value load_by_shuffles(const Buffer& buffer, const Dim& expanded);
 
   struct Variable {
     Value value;

@@ -99,14 +99,18 @@ void write_norm(RowPasses& passes) {
   });
 }
 
-// Kahan's summation: `excess` is what rounding has added to the accumulator so far.
+}  // namespace
+
+bool is_long_sum(const Graph& graph, const Node& reduce) {
+  return reduce.attributes.combine() == OpKind::Add && compute_type(reduce.type.dtype) == DType::F32 &&
+         !proves_at_most(reduced_extents(graph, reduce).elements(), kLongestSingleSum);
+}
+
 void add_compensated(const Var& accumulator, const Var& excess, Value element) {
   const Value corrected = element - excess, sum = accumulator + corrected, error = (sum - accumulator) - corrected;
   excess.set(select(unary(Opcode::Abs, error) < HUGE_VAL, error, 0.0));
   accumulator.set(sum);
 }
-
-}  // namespace
 
 Shape reduced_extents(const Graph& graph, const Node& reduce) {
   Shape extents = Shape::filled(reduce.type.shape.rank(), 1);
@@ -121,8 +125,7 @@ Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& 
   const Shape& kept = w.shape();
   const Shape reduced = reduced_extents(graph, w.anchor());
   const bool reduces_lanes = reduced[-1] != 1;
-  const bool is_long_sum =
-      op == OpKind::Add && w.dtype() == DType::F32 && !proves_at_most(reduced.elements(), kLongestSingleSum);
+  const bool compensates = is_long_sum(graph, w.anchor());
   const auto combine = [&](Value a, Value b) { return elementwise(op, {a, b}); };
 
   const Dim split = w.form_split_teams(kept, reduced, splits.count);
@@ -134,7 +137,7 @@ Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& 
     w.for_reduction(reduced, [&](Index source) {
       for (int axis = 0; axis < index.rank(); ++axis) source[axis] = source[axis] + index[axis];
       const Value element = w.or_where_masked(w.input(0, source), identity);
-      is_long_sum ? add_compensated(accumulator, excess, element)
+      compensates ? add_compensated(accumulator, excess, element)
                   : accumulator.set(combine(accumulator.get(), element));
     });
     const Value result =

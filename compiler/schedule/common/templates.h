@@ -23,6 +23,14 @@ Variant schedule_row_passes(const Graph& graph, const Group& group, const Target
 Scheduled schedule_reduce(const Graph& graph, const Group& group, const Target& target,
                           const ReductionSplit& splits = {});
 Shape reduced_extents(const Graph& graph, const Node& reduce);  // 1 on the axes that it keeps.
+bool is_long_sum(const Graph& graph, const Node& reduce);       // Whether plain additions would lose too much.
+// Kahan's summation: `excess` is what rounding has added to the accumulator so far.
+void add_compensated(const Var& accumulator, const Var& excess, Value element);
+
+// For a pool or a depthwise convolution: how many images it makes of each, and what a tap of one of those weighs, if
+// any.
+int64_t filters_per_image(const GroupWriter& w);
+Value tap_weight(GroupWriter& w, const Dim& image, const Dim& tap, const Dim& channel);
 
 // The one of those that suits the group.
 Variant schedule_common(const Graph& graph, const Group& group, const Target& target);

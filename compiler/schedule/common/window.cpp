@@ -33,7 +33,7 @@ class WindowTemplate {
     std::vector<Var> accumulators;
     while (std::ssize(accumulators) < pixels_) accumulators.push_back(w_.k.var(identity(), w_.lanes()));
     w_.for_each(taps_.with(-1, taps_[-1] / unrolled_), [&](const Index& tap) {
-      Index source = first;
+      Index source = first.with(0, first[0] / filters_per_image(w_));
       Value inside = w_.below(0, w_.input_shape(0)[-2]);
       for (int axis = 0; axis < tap.rank(); ++axis) {
         Dim& position = source[axis + 1];
@@ -42,7 +42,7 @@ class WindowTemplate {
         inside = inside & w_.within(position, w_.input_shape(0)[axis + 1]);
         position = w_.bounded(position, w_.input_shape(0)[axis + 1]);
       }
-      w_.k.when(inside, [&] { add_row(accumulators, source, tap); });
+      w_.k.when(inside, [&] { add_row(accumulators, first[0], source, tap); });
     });
     const Dim width = w_.shape()[-2];
     for (int pixel = 0; pixel < pixels_; ++pixel) {
@@ -52,7 +52,7 @@ class WindowTemplate {
     }
   }
 
-  void add_row(const std::vector<Var>& accumulators, const Index& source, const Index& first_tap) {
+  void add_row(const std::vector<Var>& accumulators, const Dim& image, const Index& source, const Index& first_tap) {
     const Dim width = w_.input_shape(0)[-2];
     std::map<int64_t, Value> inputs;
     const auto input = [&](int64_t distance) {
@@ -62,8 +62,7 @@ class WindowTemplate {
       return inputs[distance];
     };
     for (int64_t tap = 0; tap < unrolled_; ++tap) {
-      const Value weight =
-          w_.anchor().op == OpKind::Pool ? Value() : w_.input(1, {taps_.flatten(first_tap) + tap, source[-1]});
+      const Value weight = tap_weight(w_, image, taps_.flatten(first_tap) + tap, source[-1]);
       for (int pixel = 0; pixel < pixels_; ++pixel) {
         const Value x = input(pixel * window_.steps.back() + tap * window_.dilations.back()),
                     before = accumulators[pixel].get();
@@ -80,6 +79,16 @@ class WindowTemplate {
 };
 
 }  // namespace
+
+int64_t filters_per_image(const GroupWriter& w) {
+  return w.anchor().op == OpKind::Pool || w.input_shape(1).rank() == 2 ? 1 : w.input_shape(1)[1].offset();
+}
+
+Value tap_weight(GroupWriter& w, const Dim& image, const Dim& tap, const Dim& channel) {
+  if (w.anchor().op == OpKind::Pool) return {};
+  const Shape filters = w.input_shape(1).drop_back(2);
+  return w.input(1, filters.unflatten(image % filters.elements()).append({tap, channel}));
+}
 
 Scheduled schedule_window(const Graph& graph, const Group& group, const Target& target) {
   return WindowTemplate(graph, group, target).build();

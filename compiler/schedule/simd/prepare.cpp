@@ -2,6 +2,7 @@
 #include "compiler/graph/composites.h"
 #include "compiler/ops/convolution.h"
 #include "compiler/passes/fast_convolution.h"
+#include "compiler/passes/follow_layouts.h"
 #include "compiler/passes/merge_projections.h"
 #include "compiler/passes/narrow_activations.h"
 #include "compiler/passes/swap_products.h"
@@ -77,6 +78,7 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
 std::vector<Pass> simd_passes(Precision precision) {
   return {{"merge-projections", merge_projections},
           {"swap-products", swap_products},
+          {"follow-layouts", follow_layouts},
           {"winograd", [=](const Graph& graph) { return use_winograd(graph, precision == Precision::BF16); }},
           {"prepare", [=](const Graph& graph) { return prepare_for_simd(graph, precision); }}};
 }

@@ -6,6 +6,7 @@
 #include "compiler/schedule/common/routed_rows.h"
 #include "compiler/schedule/common/templates.h"
 #include "compiler/schedule/simd/byte_product.h"
+#include "compiler/schedule/simd/layouts.h"
 
 namespace rlxc {
 namespace {
@@ -173,6 +174,7 @@ std::vector<Variant> attention_variants(const Graph& graph, const Group& group, 
 std::vector<Group> fuse_for_simd(const Graph& graph) { return with_narrow_copies(graph, fuse(graph)); }
 
 std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
+  if (auto variants = schedule_by_layout(graph, group, target); !variants.empty()) return variants;
   // clang-format off
   switch (graph[group.anchor.value_or(group.root())].op) {
     using enum OpKind;

@@ -78,6 +78,7 @@ class ExecutableWriter {
     if (values_.contains(id)) return values_[id];
     if (const auto target = graph_[id].overwritten()) return value(*target);
     const OpKind op = graph_[id].op;
+    if (op == OpKind::Assign) return value(graph_[id].inputs[0]);  // Fusion has given it no kernel.
     if (op == OpKind::Variable) return declare(id, Storage::Arena);
     return declare(id, op == OpKind::State     ? Storage::State
                        : op == OpKind::Setting ? Storage::Setting

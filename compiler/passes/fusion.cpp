@@ -94,8 +94,10 @@ class Fuser {
         uses_(graph.size()),
         results_(graph.size()),
         must_store_(graph.size()),
-        is_read_as_words_(graph.size()) {
+        is_read_as_words_(graph.size()),
+        readers_(graph.size()) {
     for (const Node& node : graph.nodes) {
+      for (const NodeId input : node.inputs) ++readers_[input];
       const bool stands_alone = node.op == OpKind::Custom || is_collective(node.op);
       must_store_[is_costly_.size()] = has_effect(graph, node) || stands_alone;
       is_costly_.push_back(node.op == OpKind::Weight || info(node.op).role >= Role::Streamed ||
@@ -111,7 +113,11 @@ class Fuser {
     for (NodeId id = graph_.size(); id-- > 0;) {
       const OpKind op = graph_[id].op;
       const bool is_for_host = op == OpKind::Loop || op == OpKind::Repeat || op == OpKind::CheckIndices;
-      if (info(op).role != Role::Stored && !is_for_host) place(id);
+      if (is_moved_as_it_is(id)) {
+        must_store_[graph_[id].inputs[0]] = true;
+      } else if (info(op).role != Role::Stored && !is_for_host) {
+        place(id);
+      }
     }
     std::erase_if(groups_, [](const Group& group) { return group.nodes.empty(); });
     std::ranges::reverse(groups_);
@@ -132,6 +138,16 @@ class Fuser {
     }
     const bool widens = graph_[id].op == OpKind::Cast && is_byte(graph_[graph_[id].inputs[0]].type.dtype);
     return widens ? std::optional(graph_[id].inputs[0]) : std::nullopt;
+  }
+
+  // An assign needs no kernel if its value is stored for another reader anyway.
+  bool is_moved_as_it_is(NodeId id) const {
+    const Node& node = graph_[id];
+    if (node.op != OpKind::Assign) return false;
+    const Node& value = graph_[node.inputs[0]];
+    const Role role = info(value.op).role;
+    return readers_[node.inputs[0]] > 1 && value.stage == node.stage && !value.is_constant && !value.overwritten() &&
+           role != Role::Stored && role != Role::Generated && role != Role::View;
   }
 
   void place(NodeId id) {
@@ -309,6 +325,7 @@ class Fuser {
   std::vector<std::set<Use>> uses_;
   std::vector<Group> results_;  // The `result` nodes that read each, and their copies.
   std::vector<bool> must_store_, is_read_as_words_;
+  std::vector<int> readers_;
   std::vector<Group> groups_;
   int paths_ = 0;
 };

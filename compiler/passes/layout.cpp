@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/graph/build.h"
+#include "compiler/graph/patterns.h"
 
 namespace rlxc {
 namespace {
@@ -28,6 +29,7 @@ Tensor untransposed(Tensor y, const std::vector<Tensor>& inputs, const Ints& ord
 }  // namespace
 
 Tensor sink_transpose(Tensor y) {
+  if (appends_to_past(y)) return {};  // The whole past would be transposed, for the sake of a few new rows.
   const bool elementwise = info(y.node().op).role == Role::Elementwise;
   const bool keeps_axes = y.is(Gather) && y.input(1).rank() == 1 && !y.input(0).node().is_constant;
   if (!elementwise && !keeps_axes && !y.is(Concat) && !y.is(Pad) && !y.is(Slice) && !y.is(Reduce)) return {};

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "compiler/graph/build.h"
+#include "compiler/graph/patterns.h"
 
 namespace rlxc {
 namespace {
 
 using enum OpKind;
-
-Tensor behind_views(Tensor x) { return info(x.node().op).role == Role::View ? behind_views(x.input(0)) : x; }
 
 // Whether the kernel that makes it could round it too. Anything else would take a launch, to save reading it once.
 bool can_narrow(Tensor x) {

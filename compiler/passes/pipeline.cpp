@@ -4,6 +4,7 @@
 #include "compiler/passes/layout.h"
 #include "compiler/passes/propagate_nans.h"
 #include "compiler/passes/recognize.h"
+#include "compiler/passes/sink_into_branches.h"
 
 namespace rlxc {
 namespace {
@@ -29,6 +30,7 @@ std::vector<Pass> pipeline(const std::vector<Pass>& preparation) {
                               {"byte-products", use_byte_products}};
   passes.insert(passes.end(), preparation.begin(), preparation.end());
   passes.push_back({"sink-transposes", sink_transposes});
+  passes.push_back({"sink-into-branches", sink_into_branches});
   return passes;
 }
 

@@ -57,10 +57,11 @@ def test_the_passes_end_in_the_graph_and_its_groups(rlxc):
         "winograd",
         "prepare",
         "sink-transposes",
+        "sink-into-branches",
     ]
     assert [title for title, _, _ in stages] == ["source", *(f"after {name}" for name in passes), "groups"]
     *graphs, groups = (text for _, _, text in stages)
-    assert ["= pack " in text for text in graphs] == [False] * 8 + [True] * 2
+    assert ["= pack " in text for text in graphs] == [False] * 8 + [True] * 3
     operations = [
         [line.partition(" : ")[0] for line in text.splitlines()] for text in (graphs[-1], rlxc(MODEL, "--emit=graph"))
     ]

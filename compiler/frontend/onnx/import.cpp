@@ -4,6 +4,7 @@
 
 #include "compiler/frontend/onnx/branch_reads.h"
 #include "compiler/frontend/onnx/custom_operator.h"
+#include "compiler/frontend/onnx/exact_halves.h"
 #include "compiler/frontend/onnx/operator.h"
 #include "compiler/frontend/onnx/parameters.h"
 #include "compiler/graph/alternatives.h"
@@ -419,6 +420,7 @@ class ModelImport {
     }
     verify(graph_);
     graph_.remove_dead_nodes();
+    if (!file_->is_trained) graph_ = mark_exact_halves(std::move(graph_));
     const auto is_presumed = [](const Requirement& fact) { return fact.presumption.has_value(); };
     const bool presumes =
         doubtful_extent_ || !file_->optional.empty() || std::ranges::any_of(graph_.requirements, is_presumed);

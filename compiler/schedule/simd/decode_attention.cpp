@@ -11,7 +11,7 @@
 namespace rlxc {
 namespace {
 
-constexpr int64_t kMostSharingHeads = 8, kSplitKeys = 64, kMostMergeLanes = 64;
+constexpr int64_t kMostSharingHeads = 8, kSplitKeys = 64, kMostMergeLanes = 64, kCacheLine = 64;
 
 int count_sharing_heads(GroupWriter& w) {
   const Dim all = w.shape().rank() < 3 ? 1 : find_sharing(w)[-1];
@@ -35,6 +35,7 @@ class SplitTemplate {
     const Dim first_head = w_.group(0, heads.elements() / sharing_) * sharing_;
     split_ = w_.group(1, splits_.count);
     head_ = heads.unflatten(first_head);
+    next_head_ = heads.unflatten(w_.bind(w_.value(min(first_head + sharing_, heads.elements() - 1)), heads.elements()));
 
     key_rows_ = KeyRows(w_, head_);
     const Dim length = kv_length(w_, head_), first = split_ * kSplitKeys;
@@ -60,6 +61,15 @@ class SplitTemplate {
     const Dim size = w_.input_shape(input)[-1];
     const auto read = [&] { return w_.input(input, index(head, row, w_.bounded(feature, size))); };
     return w_.guarded(w_.below(feature, size), read, w_.number(0));
+  }
+
+  // A split is too short for the processor to learn its stream, so each pass asks for the rows of the next.
+  void prefetch(size_t input, const Index& head, const Dim& row) {
+    const int64_t per_line = kCacheLine / size_of(w_.input_node(input).type.dtype);
+    for (int64_t feature = 0; feature < w_.input_shape(input)[-1].offset(); feature += per_line) {
+      if (const auto place = w_.locate(input, head.append({row, feature})))
+        place->buffer.prefetch(w_.value(place->offset));
+    }
   }
 
   // Reduces what `element` gives for each vector of one head's keys, and its place among the scores.
@@ -90,6 +100,7 @@ class SplitTemplate {
   void add_scores(const Dim& count) {
     const int64_t size = w_.input_shape(kKeys)[-1].offset();
     w_.for_range(count, [&](const Dim& offset) {
+      prefetch(kValues, head_, row_of(offset));
       std::vector<Value> dots(sharing_, w_.number(0));
       w_.with_lanes(lanes_, [&](const Dim& lane) {
         for (int64_t first = 0; first < size; first += lanes_) {
@@ -131,6 +142,7 @@ class SplitTemplate {
       w_.with_lanes(lanes_, [&](const Dim& lane) {
         tile.emplace(w_, TileShape{sharing_, vectors}, [&](int, int) { return w_.number(0); });
         w_.for_range(count, [&](const Dim& offset) {
+          prefetch(kKeys, next_head_, row_of(offset));
           tile->add_product([&](int head) { return w_.load(scores_, head * kSplitKeys + offset); },
                             [&](int vector) { return features(kValues, 0, row_of(offset), first(vector) + lane); });
         });
@@ -147,7 +159,7 @@ class SplitTemplate {
   const KvSplits& splits_;
   int lanes_, sharing_;
   Buffer scores_;  // For each head and key: its mask, then its score, then its weight.
-  Index head_;
+  Index head_, next_head_;
   KeyRows key_rows_;
   Dim split_, count_;
 };

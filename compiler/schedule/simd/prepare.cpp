@@ -59,6 +59,13 @@ bool should_narrow(Tensor product, Precision precision) {
   return weights.dtype() == DType::BF16 || (precision == Precision::BF16 && !weights.is(OpKind::Pack));
 }
 
+// A matmul widens 16-bit weights as it reads them, which rounds nothing and halves the bytes.
+Tensor without_widening(Tensor weights) {
+  const bool is_widened =
+      weights.is(OpKind::Cast) && weights.dtype() == DType::F32 && is_half(weights.input(0).dtype());
+  return is_widened && weights.node().is_constant ? weights.input(0) : weights;
+}
+
 Graph prepare_for_simd(const Graph& graph, Precision precision) {
   return rewrite(graph, [&](Tensor y) -> Tensor {
     if (y.is(OpKind::Dequantize)) return decompose(y);
@@ -69,7 +76,7 @@ Graph prepare_for_simd(const Graph& graph, Precision precision) {
     Tensor x = without_transposing(y.input(0));
     const bool may_round = precision != Precision::F32 && !y.attrs<MatMulAttrs>().is_exact;
     if (may_round && has_integer_codes(y.input(1).node()) && !x.is(OpKind::Quantize)) x = make(OpKind::Quantize, {x});
-    return with_operands(y, x, is_read_in_place(y) ? y.input(1) : in_panels(y.input(1)));
+    return with_operands(y, x, is_read_in_place(y) ? y.input(1) : in_panels(without_widening(y.input(1))));
   });
 }
 

@@ -123,6 +123,9 @@ class Joiner {
       for (const NodeId input : inputs_of(graph, group)) ++readers_[input];
     }
     for (const Graph::Output& output : graph.outputs) ++readers_[output.node];
+    for (const Node& node : graph.nodes) {
+      if (node.op == Assign) ++readers_[node.inputs[0]];  // It may have no group.
+    }
   }
 
   void take(Group group) {
@@ -185,7 +188,7 @@ class Joiner {
   }
 
   const Graph& graph_;
-  std::vector<int> readers_;  // By value: how many groups and outputs.
+  std::vector<int> readers_;  // By value: how many groups, outputs and assigns.
   std::vector<Group> done_, parts_;
   std::optional<FusedProducts> products_;
   // The roots of the last group that joined nothing, and of the one that came so before the first part.

@@ -2,6 +2,9 @@
 
 import re
 
+
+
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
@@ -251,3 +254,50 @@ def test_a_negative_size_is_an_error_that_names_its_node():
     with pytest.raises(InputError, match=r"node 'fill' needs a size from 0 .* -2"):
         model.run({"s": ints(3, -2)})
     assert model.run({"s": ints(3, 2)})["y"].shape == (3, 2)
+
+
+# Only one branch reads `early`. `joined` is both a result and an operand.
+STEP = parse(
+    """g (bool c, float[1, 2, p, 4] past, float[1, n, 2, 4] x) => (float[1, 2, k, 4] present, float[1, 2, k, 4] y) {
+      early = Exp(x)
+      present, y = If(c) <
+        then_branch = a () => (joined, v) {
+          rows = Transpose<perm = [0, 2, 1, 3]>(x)
+          joined = Concat<axis = 2>(past, rows)
+          v = MatMul(joined, w) },
+        else_branch = b () => (u, v) { u = Transpose<perm = [0, 2, 1, 3]>(early) v = MatMul(u, w) }> }""",
+    w=normal(4, 4),
+)
+
+
+def test_a_branch_copies_its_past_once_and_computes_only_what_it_reads(rlxc, target):
+    check(STEP, *((c, normal(1, 2, 5, 4), normal(1, 3, 2, 4)) for c in (True, False)), target=target)
+    plan = rlxc(rlxc.save(STEP), "--target=cpu", "--emit=plan")
+    _, then, _, otherwise, _ = re.split(r"\n  (?:loop|repeat if) .*", plan)
+    assert then.count("\n  # ") == 2  # The concat and the product.
+    assert "early" in otherwise
+
+
+@pytest.mark.parametrize(
+    ("rounding", "odd_one", "stored"),
+    [
+        ("float16", 2.0**-24, "f16"),
+        ("float16", 1.5 * 2.0**-24, "f32"),
+        ("float16", 65536, "f32"),
+        ("bfloat16", 2.0**100, "bf16"),
+        ("bfloat16", 1 + 2.0**-23, "f32"),
+    ],
+)
+def test_a_decoder_keeps_in_16_bits_the_weights_that_lose_nothing(rlxc, rounding, odd_one, stored):
+    w = normal(20, 20).astype(getattr(ml_dtypes, rounding, rounding)).astype(np.float32)
+    w[-1, -1] = odd_one
+    model = parse(
+        """g (float[1, p, 20] past, float[1, n, 20] x) => (float[1, k, 20] present) {
+          row = MatMul(x, w) present = Concat<axis = 1>(past, row) }""",
+        w=w,
+    )
+    assert re.findall(r"= pack .* : (\w+)", rlxc(rlxc.save(model), "--target=cpu", "--emit=graph")) == [stored]
+    compiled = compile(model, "cpu")
+    for x in (np.eye(20, dtype=np.float32)[-1:], np.eye(20, dtype=np.float32)):
+        x = x * np.float32(1 + 2.0**-20)  # Which 16 bits would round.
+        assert_close(compiled.run({"past": normal(1, 0, 20), "x": x[None]})["present"][0], x @ w, 0)

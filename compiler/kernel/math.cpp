@@ -6,7 +6,9 @@
 #include <cmath>
 #include <numbers>
 
-namespace rlxc {
+#include "compiler/kernel/math_parts.h"
+
+namespace rlxc::math::f32 {
 namespace {
 
 using enum DType;
@@ -16,18 +18,7 @@ using std::numbers::pi;
 constexpr double kLn2High = 0.693359375;  // So few bits that its product with an exponent is exact.
 constexpr double kRounder = 0x1.8p23;     // Adding it rounds to an integer, and leaves that in the low bits.
 
-Value number(Value like, double value) { return like.builder->constant(like.type.dtype, value); }
-Value magnitude(Value x) { return unary(Opcode::Abs, x); }
-Value with_sign_of(Value x, Value sign) { return bitcast(bitcast(x, U32) | (bitcast(sign, U32) & 0x80000000), F32); }
 Value power_of_two(Value exponent) { return bitcast((exponent + 127) << 23, F32); }
-
-Value polynomial(Value x, std::initializer_list<double> coefficients) {
-  Value sum;
-  for (auto c = std::rbegin(coefficients); c != std::rend(coefficients); ++c) {
-    sum = sum ? fma(sum, x, *c) : number(x, *c);
-  }
-  return sum;
-}
 
 // exp(x) = first * 2^second.
 std::pair<Value, Value> split_exp(Value x) {
@@ -65,7 +56,7 @@ Value log(Value x) {
   const Value s = (m - 1) / (m + 1);  // log m = 2 atanh s
   const Value result =
       fma(n, kLn2High, fma(n, ln2 - kLn2High, s * polynomial(s * s, {2, 0.666667759, 0.399775386, 0.298718542})));
-  return select((x > 0) & (x < HUGE_VAL), result, select(equal(x, 0), -HUGE_VAL, select(x < 0, NAN, x)));
+  return with_limits_of_log(x, result);
 }
 
 Value tanh(Value x) {
@@ -149,10 +140,7 @@ Value pow(Value x, Value y) {
   const Value high = head * log_high, low = (exponent - head) * log_high + exponent * log_low;
   const Value total = select((base > 0) & (base < HUGE_VAL), high + low, y * select(equal(x, 0), -HUGE_VAL, base));
   const Value power = select(magnitude(total) < 160, long_exp2(high, low), select(total < 0, 0.0, total * HUGE_VAL));
-  const Value size = select(equal(y, 0) | equal(base, 1), 1.0, power);
-  const Value is_whole = equal(unary(Opcode::Floor, y), y),
-              is_odd = is_whole & ~equal(unary(Opcode::Floor, y * 0.5), y * 0.5);
-  return select((x < 0) & (x > -HUGE_VAL) & ~is_whole, NAN, select(is_odd, with_sign_of(size, x), size));
+  return with_limits_of_pow(x, y, power);
 }
 
 // Long division of the significands, 40 bits at a time, so that every step is exact.
@@ -190,49 +178,61 @@ Value gelu_tanh(Value x) {
   return x * sigmoid(x * fma(x * x, slope * 0.044715, slope));
 }
 
-template <class... Arguments>
-Program function(Value (*body)(Arguments...)) {
-  Builder k;
-  const std::tuple arguments{Arguments(k.input("argument", F32, 1).load(0))...};
-  k.output("result", F32, 1).store(0, std::apply(body, arguments));
-  return k.finish();
+Library library() {
+  return {
+      {"exp", function(F32, exp)},
+      {"exp_nonpositive", function(F32, exp_nonpositive)},
+      {"log", function(F32, log)},
+      {"tanh", function(F32, tanh)},
+      {"erf", function(F32, erf)},
+      {"sin", function(F32, sin)},
+      {"cos", function(
+                  F32, +[](Value x) { return sine(x, 1); })},
+      {"pow", function(F32, pow)},
+      {"rem", function(F32, rem)},
+      {"sigmoid", function(F32, sigmoid)},
+      {"silu", function(
+                   F32, +[](Value x) { return x * sigmoid(x); })},
+      {"gelu", function(F32, gelu)},
+      {"gelu_tanh", function(F32, gelu_tanh)},
+  };
 }
 
 }  // namespace
+}  // namespace rlxc::math::f32
+
+namespace rlxc {
 
 const Library& math_library() {
-  static const Library library = {
-      {"exp", function(exp)},
-      {"exp_nonpositive", function(exp_nonpositive)},
-      {"log", function(log)},
-      {"tanh", function(tanh)},
-      {"erf", function(erf)},
-      {"sin", function(sin)},
-      {"cos", function(+[](Value x) { return sine(x, 1); })},
-      {"pow", function(pow)},
-      {"rem", function(rem)},
-      {"sigmoid", function(sigmoid)},
-      {"silu", function(+[](Value x) { return x * sigmoid(x); })},
-      {"gelu", function(gelu)},
-      {"gelu_tanh", function(gelu_tanh)},
-  };
+  static const Library library = [] {
+    Library all = math::f32::library();
+    all.merge(math::f64::library());
+    return all;
+  }();
   return library;
 }
 
+Value call_math(std::string_view name, const std::vector<Value>& x) {
+  const DType dtype = x[0].type.dtype;
+  return x[0].builder->call(std::string(name) + (dtype == DType::F64 ? "_f64" : ""), dtype, x);
+}
+
 Value widen_half(Value x) {
+  using enum DType;
   const Value bits = cast(bitcast(x, U16), U32);
   if (x.type.dtype == BF16) return bitcast(bits << 16, F32);
   const Value size = bits & 0x7fff;
-  const Value normal = bitcast((size << 13) + select(size < 0x7c00, number(size, 112 << 23), 224 << 23), F32);
+  const Value normal = bitcast((size << 13) + select(size < 0x7c00, math::number(size, 112 << 23), 224 << 23), F32);
   const Value denormal = cast(bitcast(size, I32), F32) * 0x1p-24;
-  return with_sign_of(select(size < 0x400, denormal, normal), bitcast(bits << 16, F32));
+  return math::with_sign_of(select(size < 0x400, denormal, normal), bitcast(bits << 16, F32));
 }
 
 Value narrow_to_half(Value x, DType half) {
+  using enum DType;
   const auto round_off = [](Value bits, int count) {
     return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
   };
-  const Value bits = bitcast(x, U32), size = magnitude(x);
+  const Value bits = bitcast(x, U32), size = math::magnitude(x);
   Value result = round_off(bits, 16);
   if (half == F16) {
     const Value normal = smaller(round_off(bitcast(size, U32) - (112 << 23), 13), 0x7c00);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/graph/build.h"
+#include "compiler/graph/composites.h"
 
 namespace rlxc {
 namespace {
@@ -26,7 +27,7 @@ Tensor as_mean(Tensor y) {
 
 // x / sqrt(mean(x * x) + epsilon), where x may be centred first.
 Tensor match_norm(Tensor x, Tensor root) {
-  if (!root.is(Sqrt) || x.dtype() == DType::F64) return {};  // The norms have no kernels in f64.
+  if (!root.is(Sqrt)) return {};
   return either_order(root.input(0), Add, [&](Tensor variance, Tensor offset) -> Tensor {
     const Tensor squares = as_mean(variance);
     const std::optional<double> epsilon = constant_value(offset);
@@ -109,6 +110,7 @@ bool is_rounding_of(double exact, double value, DType dtype) {
 Graph recognize_composites(const Graph& graph) {
   return rewrite(graph, [](Tensor y) -> Tensor {
     if (!is_float(y.dtype())) return {};
+    if (y.dtype() == DType::F64) return decompose(y);  // Composites have no kernels in f64.
     for (const auto recognize : {recognize_activation, recognize_quotient, recognize_rope, recognize_attention}) {
       if (const Tensor composite = recognize(y)) return broadcast(composite, y.shape());
     }

@@ -56,24 +56,9 @@ Tensor integer_power(Tensor base, Tensor exponent) {
   return or_zero((exponent > -1) | equals(magnitude(base), 1), result);
 }
 
-// For f64, which has no exp: a short series for a small part of x, doubled back. x must lie within 64 of 0.
-Tensor wide_exp(Tensor x) {
-  constexpr int kDoublings = 10, kTerms = 9;
-  const Tensor part = magnitude(x) * std::ldexp(1, -kDoublings);
-  Tensor excess = like(x, 0);  // Over 1, which would swamp its digits.
-  for (int term = kTerms; term > 0; --term) excess = (excess + 1) * part / like(x, term);
-  for (int i = 0; i < kDoublings; ++i) excess = excess * (excess + 2);
-  return select(x < 0, 1 / (excess + 1), excess + 1);
-}
-
-// It is truncated, so f32's digits are too few: the root of 5000^2 - 1 would be 5000. A Newton step refines the
-// logarithm, and a result that only rounding keeps from a whole number is that number.
+// It is truncated, so f32's digits are too few: the root of 5000^2 - 1 would be 5000.
 Tensor fractional_power(Tensor integers, Tensor exponent) {
-  const Tensor base = cast(integers, DType::F64), rough = cast(logarithm(cast(integers, DType::F32)), DType::F64);
-  const Tensor rest = base / wide_exp(rough) - 1, log = rough + (rest - rest * rest * 0.5);
-  const Tensor y = wide_exp(clamp(log * cast(exponent, DType::F64), -64, 64)), nearest = rounded(y);
-  return select(base > 1, select(magnitude(y - nearest) < y * 1e-13, nearest, y),
-                cast(make(Pow, {cast(integers, DType::F32), cast(exponent, DType::F32)}), DType::F64));
+  return make(Pow, {cast(integers, DType::F64), cast(exponent, DType::F64)});
 }
 
 Results power(Call& c) {
@@ -91,7 +76,7 @@ Results bit_shift(Call& c) {
   return select(~(c[1] < 0) & (c[1] < width), make(goes_left ? Shl : Shr, {c[0], c[1]}), emptied);
 }
 
-Results pass_through(Call& c) { return c[0]; }
+Results pass_through(Call& c) { return c.has(0) || c.node.inputs.empty() ? c[0] : c.give({c.operand(0)}); }
 
 }  // namespace
 

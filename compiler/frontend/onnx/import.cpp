@@ -23,10 +23,6 @@ constexpr size_t kLongestExtentText = 600;
 
 // Operators that are left out on purpose, and why.
 constexpr std::pair<std::string_view, std::string_view> kRefusals[] = {
-    {"ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength "
-     "SequenceMap SplitToSequence",
-     "it works on sequences"},
-    {"Optional OptionalGetElement OptionalHasElement", "it works on optionals"},
     {"RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer", "it works on text"},
     {"ImageDecoder", "it decodes images"},
     {"Adagrad Adam Gradient Momentum", "it is for training"},
@@ -136,18 +132,16 @@ class Importer {
     }
     run_nodes(main.nodes, scope);
     for (const ValueInfo& output : main.outputs) {
-      const auto [y, narrow] = scope.find(output.name);
-      graph_.output(output.name, narrow ? encode(*narrow, y) : y);
+      const auto [y, narrow, sequence] = scope.find(output.name);
+      if (y) graph_.output(output.name, narrow ? encode(*narrow, y) : y);
+      for (size_t i = 0; sequence && i < sequence->size(); ++i) {
+        graph_.output(fmt::format("{}.{}", output.name, i), (*sequence)[i]);
+      }
     }
     graph_.adapt_operands = {};
   }
 
  private:
-  struct Value {
-    Tensor tensor;
-    const NarrowType* narrow_type = nullptr;
-  };
-
   struct Scope {
     const Scope* outer = nullptr;  // A branch sees the values around it; a function does not.
     int64_t opset = 0;
@@ -236,7 +230,7 @@ class Importer {
       node.name.insert(0, scope.prefix);
       try {
         bind_attributes(node, scope);
-        const std::vector<Value> results = run_node(node, scope);
+        const Values results = run_node(node, scope);
         for (size_t i = 0; i < node.outputs.size(); ++i) {
           if (node.outputs[i].empty()) continue;
           if (i >= results.size()) {
@@ -261,7 +255,7 @@ class Importer {
     std::erase_if(node.attributes, [](const Attribute& attribute) { return !attribute.reference.empty(); });
   }
 
-  std::vector<Value> run_node(const NodeProto& node, const Scope& scope) {
+  Values run_node(const NodeProto& node, const Scope& scope) {
     const custom::Definition* kernel = find_kernel(kernels_, node);
     const FunctionProto* function = kernel ? nullptr : find_function(model_, node);
     if (function) return run_function(*function, node, scope);
@@ -284,7 +278,7 @@ class Importer {
       if (call.attributes_read.contains(attribute.name)) continue;
       throw Error("its attribute '{}' is not supported", attribute.name).fix("export the model without it");
     }
-    std::vector<Value> values;
+    Values values;
     for (const Tensor y : results) {
       const NarrowType* narrow = call.narrow_result;
       values.push_back({y, y && narrow && y.dtype() == narrow->carrier ? narrow : nullptr});
@@ -292,7 +286,7 @@ class Importer {
     return values;
   }
 
-  std::vector<Value> run_function(const FunctionProto& function, const NodeProto& node, const Scope& caller) {
+  Values run_function(const FunctionProto& function, const NodeProto& node, const Scope& caller) {
     const NodeProto& signature = function.signature;
     Scope scope{nullptr,          checked_opset(function.opset.value_or(caller.opset)),
                 caller.depth + 1, node.name + "/",
@@ -303,7 +297,7 @@ class Importer {
       scope.values[signature.inputs[i]] = caller.find(i < node.inputs.size() ? node.inputs[i] : "");
     }
     run_nodes(function.nodes, scope);
-    std::vector<Value> results(signature.outputs.size());
+    Values results(signature.outputs.size());
     std::ranges::transform(signature.outputs, results.begin(),
                            [&](const std::string& name) { return scope.find(name); });
     return results;

@@ -97,12 +97,7 @@ Results split(Call& c) {
   const Dim total = c[0].shape()[axis], share = ceil_div(total, count);
   c.need(count > 0 && c.integer("num_outputs", count) == count, "as many outputs as num_outputs");
   const Shape sizes = c.dims("split", 1).value_or(Shape::filled(count, share).with(-1, total - share * (count - 1)));
-  Results parts;
-  Dim start;
-  for (const Dim& size : sizes) parts.push_back(slice(c[0], axis, std::exchange(start, start + size), size));
-  c.need(c.graph.require({start, total, true, fmt::format("split '{}': the parts", c.node.name)}),
-         "parts that add up to the axis");
-  return parts;
+  return split_into(c, c[0], axis, sizes);
 }
 
 Results concat_operator(Call& c) { return concat(c.inputs_from(0), c.axis(c.integer("axis"), c[0].rank())); }
@@ -244,6 +239,15 @@ Results reverse_sequence(Call& c) {
 }
 
 }  // namespace
+
+Results split_into(Call& c, Tensor x, int64_t axis, const Shape& sizes) {
+  Results parts;
+  Dim start;
+  for (const Dim& size : sizes) parts.push_back(slice(x, axis, std::exchange(start, start + size), size));
+  c.need(c.graph.require({start, x.shape()[axis], true, fmt::format("split '{}': the parts", c.node.name)}),
+         "parts that add up to the axis");
+  return parts;
+}
 
 Operators indexing_operators() {
   return {

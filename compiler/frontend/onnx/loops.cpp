@@ -9,7 +9,8 @@ namespace {
 
 // Each unrolled trip has kernels of its own, but spares a GPU a wait for the host.
 constexpr int64_t kMostUnrolledTrips = 16;
-constexpr int64_t kMostUnrolledNodes = 2048;  // Or loops within loops would multiply.
+constexpr int64_t kMostUnrolledNodes = 2048;     // Or loops within loops would multiply.
+constexpr int64_t kMostTripsOfNecessity = 1024;  // That are unrolled if the loop can be built in no other way.
 constexpr int64_t kFirstRows = 16;
 
 std::optional<Dim> known_scalar(Call& c, Tensor x) {
@@ -211,14 +212,17 @@ Results run_loop(Call& c, const Dim& most_trips, const std::vector<Tensor>& init
     }
   };
   const int64_t trips = most_trips.offset();
-  if (!most_trips.is_constant() || trips <= 0 || trips > kMostUnrolledTrips) return write_loop();
-  if (const auto results = unroll(c, trips, initial, body, c.is_trained ? INT64_MAX : kMostUnrolledNodes))
-    return *results;
+  if (!most_trips.is_constant() || trips <= 0 || trips > kMostTripsOfNecessity) return write_loop();
+  if (trips <= kMostUnrolledTrips) {
+    const std::optional<Results> results =
+        unroll(c, trips, initial, body, c.is_trained ? INT64_MAX : kMostUnrolledNodes);
+    if (results) return *results;
+  }
   try {
     start_over();
     return write_loop();
   } catch (const Error&) {
-    // The body may need its counter as a constant, or change a rank.
+    // The body may need its counter as a constant, change a rank, or grow a sequence.
     start_over();
     if (const std::optional<Results> results = unroll(c, trips, initial, body, INT64_MAX)) return *results;
     throw;
@@ -237,7 +241,6 @@ Results run_branch(Call& c, Tensor condition, const std::function<Results(bool)>
     return results;
   };
   const Results then = build(true), otherwise = build(false);
-  c.need(then.size() == otherwise.size(), "branches with the same number of outputs");
   std::map<std::string, Dim> either;  // Extents that are equal within each branch stay equal.
   Results results;
   for (size_t i = 0; i < then.size(); ++i) {

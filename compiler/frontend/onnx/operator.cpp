@@ -19,8 +19,11 @@ Error unknown_values(const std::string& input) {
 
 void Call::need(bool holds, std::string_view what) const {
   if (holds) return;
-  const auto type = [](Tensor input) { return input ? to_string(input.node().type) : "none"; };
-  throw Error("it needs {}; its inputs are {}", what, inputs.empty() ? "none" : join(inputs, ", ", type))
+  std::vector<std::string> types;
+  for (const Tensor input : inputs) {
+    types.push_back(input ? to_string(input.node().type) : operand(types.size()).sequence ? "a sequence" : "none");
+  }
+  throw Error("it needs {}; its inputs are {}", what, inputs.empty() ? "none" : join(types))
       .fix("export the model so that this node has {}", what);
 }
 
@@ -54,6 +57,21 @@ std::vector<Tensor> Call::inputs_from(size_t first) const {
   std::vector<Tensor> rest;
   for (size_t i = first; i < inputs.size(); ++i) rest.push_back((*this)[i]);
   return rest;
+}
+
+Results Call::tensors_of(std::span<const Value> values) const {
+  Results results;
+  for (const Value& value : values) {
+    need(static_cast<bool>(value.tensor), "a body that gives tensors");
+    results.push_back(value.tensor);
+  }
+  return results;
+}
+
+GraphProto Call::subgraph(std::string_view name) {
+  const Attribute* found = attribute(name);
+  need(found != nullptr, fmt::format("the attribute '{}'", name));
+  return parse_graph(found->graph);
 }
 
 const Attribute* Call::attribute(std::string_view name) {
@@ -161,11 +179,12 @@ const Operators& operators() {
   static const Operators all = [] {
     Operators table;
     for (Family* family :
-         {activation_operators,  attention_operators,   block_operators,        cast_operators,    control_operators,
-          convolution_operators, elementwise_operators, indexing_operators,     matrix_operators,  norm_operators,
-          pooling_operators,     qlinear_operators,     quantized_operators,    random_operators,  ranking_operators,
-          recurrent_operators,   reduction_operators,   resampling_operators,   scatter_operators, selection_operators,
-          shape_operators,       signal_operators,      trigonometric_operators}) {
+         {activation_operators, attention_operators,   block_operators,       cast_operators,
+          control_operators,    convolution_operators, elementwise_operators, indexing_operators,
+          matrix_operators,     norm_operators,        pooling_operators,     qlinear_operators,
+          quantized_operators,  random_operators,      ranking_operators,     recurrent_operators,
+          reduction_operators,  resampling_operators,  scatter_operators,     selection_operators,
+          sequence_operators,   shape_operators,       signal_operators,      trigonometric_operators}) {
       table.merge(family());
     }
     return table;

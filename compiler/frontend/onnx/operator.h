@@ -15,6 +15,16 @@ struct Results : std::vector<Tensor> {
   Results(Tensor only) : vector{only} {}
 };
 
+using Sequence = std::vector<Tensor>;
+
+// What a name stands for: a tensor, a sequence or, for an empty optional, neither.
+struct Value {
+  Tensor tensor = {};
+  const NarrowType* narrow_type = nullptr;
+  std::optional<Sequence> sequence = {};
+};
+using Values = std::vector<Value>;
+
 // One ONNX node, with its inputs imported.
 class Call {
  public:
@@ -28,13 +38,20 @@ class Call {
   std::vector<const NarrowType*> narrow_types = {};
   const NarrowType* narrow_result = nullptr;  // It starts as that of input 0, and counts if the carrier stays too.
   // In this node's scope. The body of a loop comes with its counter.
-  std::function<Results(const GraphProto&, const std::vector<Tensor>& inputs, Tensor counter)> run_graph = {};
+  std::function<Values(const GraphProto&, const Values& inputs, Tensor counter)> run_graph = {};
   std::string place = {};             // It tells the node from every other, and is the same in each import.
   std::vector<Tensor> counters = {};  // Of the loops around it.
   std::set<std::string, std::less<>> attributes_read = {};
   std::map<size_t, Shape> measured = {};  // By input.
   bool checks_indices = true;             // False if whoever makes the call has rules of its own for them.
   bool is_trained = false;                // Then a short loop is always unrolled, since only so has it a gradient.
+  Values operands = {};                   // The inputs again, with those that are sequences.
+  std::optional<Values> given = {};
+
+  // An operator that takes sequences or makes any reads `operands`, and returns what `give` makes of its results.
+  Value operand(size_t input) const { return input < operands.size() ? operands[input] : Value(); }
+  Results give(Values results) { return given = std::move(results), Results(); }
+  Results tensors_of(std::span<const Value> values) const;
 
   bool has(size_t input) const { return input < inputs.size() && inputs[input]; }
   bool wants(size_t output) const { return output < node.outputs.size() && !node.outputs[output].empty(); }
@@ -50,6 +67,7 @@ class Call {
   std::string_view text(std::string_view name, std::string_view otherwise);
   Ints integers(std::string_view name, const Ints& otherwise = {});
   std::string_view choice(std::string_view name, const std::vector<std::string_view>& options);  // Else the first.
+  GraphProto subgraph(std::string_view name);
   DType dtype(std::string_view name, DType otherwise);
   // For those that tune training, or ask for the precision that rlxc always has.
   void ignore(std::initializer_list<std::string_view> names);
@@ -84,13 +102,16 @@ using Family = Operators();
 Family activation_operators, attention_operators, block_operators, cast_operators, control_operators,
     convolution_operators, elementwise_operators, indexing_operators, matrix_operators, norm_operators,
     pooling_operators, qlinear_operators, quantized_operators, random_operators, ranking_operators, recurrent_operators,
-    reduction_operators, resampling_operators, scatter_operators, selection_operators, shape_operators,
-    signal_operators, trigonometric_operators;
+    reduction_operators, resampling_operators, scatter_operators, selection_operators, sequence_operators,
+    shape_operators, signal_operators, trigonometric_operators;
 const Operators& operators();  // All of them.
 
 // These have files of their own.
 Results einsum(Call& c);
 Results resize(Call& c);
+
+// Parts of these sizes, which must add up to the axis.
+Results split_into(Call& c, Tensor x, int64_t axis, const Shape& sizes);
 
 // MatMul's product, which takes vectors too.
 Tensor product(Call& c, Tensor a, Tensor b);

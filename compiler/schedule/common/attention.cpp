@@ -78,7 +78,7 @@ Shape find_sharing(GroupWriter& w) {
 
 bool may_decode(const Graph& graph, const Node& attention) {
   const Shape &result = attention.type.shape, &keys = graph[attention.inputs[kKeys]].type.shape;
-  return keys[-2] != result[-2] && keys[-1] != 0 && result[-1] != 0 && attention.type.dtype != DType::F64;
+  return keys[-2] != result[-2] && keys[-1] != 0 && result[-1] != 0;
 }
 
 }  // namespace rlxc

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/graph/indexing.h"
+#include "compiler/kernel/math.h"
 #include "compiler/schedule/common/int8_blocks.h"
 #include "compiler/schedule/common/pages.h"
 #include "compiler/schedule/common/templates.h"
@@ -50,20 +51,12 @@ Value elementwise(OpKind op, const std::vector<Value>& x) {
   if (op == Select) return select(x[0], x[1], x[2]);
   if (op == Min || op == Max) return extreme(op == Min ? smaller : larger, x[0], x[1]);
   if (op == Rem && !is_float(x[0].type.dtype)) return x[0] % x[1];
-  if (x[0].type.dtype != DType::F32) {
-    throw Error("{} is not available in {}", op, x[0].type.dtype).fix("export the model in float32");
-  }
-  return x[0].builder->call(to_string(op), DType::F32, x);
+  return call_math(to_string(op), x);
 }
 
 Memory memory_of(const Node& input, const Group& reader, const Target& target) {
   const bool is_constant = reader.is_init ? input.op == OpKind::Weight : input.is_constant;
   return is_constant && target.has_dependent_launch ? Memory::Constant : Memory::Global;
-}
-
-void require_f32(const GroupWriter& w) {
-  if (w.dtype() == DType::F32) return;
-  throw Error("{} '{}' is not available in f64", w.anchor().op, w.anchor().source).fix("export the model in float32");
 }
 
 GroupWriter::GroupWriter(const Graph& graph, const Group& group, const Target& target)

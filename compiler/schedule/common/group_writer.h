@@ -102,9 +102,6 @@ class GroupWriter : public WorkMapper {
 // global, and more groups share a kernel.
 Memory memory_of(const Node& input, const Group& reader, const Target& target);
 
-// For the anchors that need the math library.
-void require_f32(const GroupWriter& w);
-
 // An elementwise operator on kernel values. NaN wins a minimum or maximum.
 Value elementwise(OpKind op, const std::vector<Value>& x);
 

@@ -67,7 +67,6 @@ class RowPasses {
 
 void write_softmax(RowPasses& passes) {
   GroupWriter& w = passes.w;
-  require_f32(w);
   w.for_rows(w.shape().drop_back(1), w.shape()[-1] * 4, [&](const Index& row) {
     const auto x = [&](const Dim& column) { return w.input(0, row.append({column})); };
     const Value row_max = passes.reduce(row, OpKind::Max, x);

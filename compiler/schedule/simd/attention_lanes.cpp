@@ -57,9 +57,7 @@ AttentionLanes::AttentionLanes(GroupWriter& w, const AttentionSchedule& schedule
       first_held_(w.group(0, ceil_div(tokens_, block_)) * block_),
       band_(w, head_, held, first_held_, min(first_held_ + block_, tokens_) - 1, step_),
       key_rows_(w, head_),
-      scores_(per_step("scores")) {
-  require_f32(w);
-}
+      scores_(per_step("scores")) {}
 
 void AttentionLanes::for_held(const std::function<void(int, const Dim&)>& body) {
   w_.with_lanes(lanes_, [&](const Dim& lane) {

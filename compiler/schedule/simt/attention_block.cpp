@@ -28,9 +28,7 @@ AttentionBlock::AttentionBlock(GroupWriter& w, const BlockAttentionSchedule& sch
       key_rows_(w, head()),
       leaves_dots_(is_quick() && band_.is_exact() && attrs_.soft_cap == 0 && attrs_.scale > 0x1p-30 &&
                    attrs_.scale < 0x1p10),
-      scores_(make_dots()) {
-  require_f32(w);
-}
+      scores_(make_dots()) {}
 
 AttentionBlock::Place AttentionBlock::find_place() const {
   w_.k.launch_dependents();

@@ -3,7 +3,6 @@
 import re
 
 
-
 import ml_dtypes
 import numpy as np
 import onnxruntime

@@ -16,8 +16,7 @@ Array sweep() {
   return test::array(DType::F32, {std::ssize(values)}, values);
 }
 
-void check_accuracy(OpKind op, double relative, double absolute) {
-  const Array x = sweep();
+void check_accuracy(OpKind op, double relative, double absolute, const Array& x = sweep()) {
   Graph g;
   g.output("y", make(op, {g.input("x", x.type())}));
   const std::vector<double> expected = test::values(evaluate(g, {{"x", x}})[0]);
@@ -50,16 +49,56 @@ TEST_CASE("the math functions are accurate across the range of f32") {
   check_accuracy(GeluTanh, 3 * kUlp, 1e-7);
 }
 
+TEST_CASE("the math functions are accurate across the range of f64") {
+  constexpr double kUlp = 0x1p-52;
+  std::vector<double> values = {0, NAN, HUGE_VAL, 709.7,
+                                0x1.6ac5b262ca1ffp849};  // No f64 is nearer a multiple of pi / 2.
+  for (double x = 1e-300; x < 1e308; x *= x > 0.01 && x < 700 ? 1.02 : 3.7) values.insert(values.end(), {x, -x});
+  const Array x = test::array(DType::F64, {std::ssize(values)}, values);
+  for (const OpKind op : {Exp, Log, Tanh, Erf, Sin, Cos, Sigmoid}) check_accuracy(op, 3 * kUlp, 1e-307, x);
+}
+
+TEST_CASE("in f64, fmod is exact, and so is pow where f64 can hold its result") {
+  std::vector<double> bases, exponents;
+  const auto add = [&](double base, double exponent) { bases.push_back(base), exponents.push_back(exponent); };
+  for (int n = -1000; n < 1024; n += 7) add(2, n), add(-0.5, -n);
+  for (int base = 3; base < 400; ++base) {
+    for (int n = 1; std::pow(base, n) < 0x1p53; ++n) add(base / -64.0, n), add(base * base, n / 2.0);
+  }
+  const size_t exact = bases.size();
+  for (int i = 1; i < 2000; ++i) add(i * 0.00123, std::sin(i) * 690 / std::abs(std::log(i * 0.00123)));
+
+  const Shape shape = {std::ssize(bases)};
+  Graph g;
+  const Tensor y = g.input("y", {DType::F64, shape}), power = make(Pow, {g.input("x", {DType::F64, shape}), y});
+  g.output("power", power);
+  g.output("rest", make(Rem, {power, y}));
+  const Model model = test::compile(g);
+  Context context(model);
+  const std::span<const Array> outputs = context.run({{"x", test::array(DType::F64, {std::ssize(bases)}, bases)},
+                                                      {"y", test::array(DType::F64, {std::ssize(bases)}, exponents)}});
+  const std::vector<double> powers = test::values(outputs[0]), rests = test::values(outputs[1]);
+  for (size_t i = 0; i < bases.size(); ++i) {
+    const double expected = std::pow(bases[i], exponents[i]);
+    const bool is_near = std::abs(powers[i] - expected) <= (i < exact ? 0 : 0x1p-52 * expected);
+    if (is_near && rests[i] == std::fmod(powers[i], exponents[i])) continue;
+    FAIL(fmt::format("pow({}, {}) is {}, and leaves {}", bases[i], exponents[i], powers[i], rests[i]));
+  }
+}
+
 TEST_CASE("pow, fmod, exp and log get their special cases right") {
   const std::vector<double> values = {0,    1,        -2,        2,  3, -3, 0.5, -7.25, 1000 * test::smallest_float(),
                                       3e30, HUGE_VAL, -HUGE_VAL, NAN};
+  DType dtype = DType::F32;
+  SUBCASE("in f32") {}
+  SUBCASE("in f64") { dtype = DType::F64; }
   Graph g;
-  const Tensor x = g.input("x", {DType::F32, {std::ssize(values)}}), column = reshape(x, {std::ssize(values), 1});
+  const Tensor x = g.input("x", {dtype, {std::ssize(values)}}), column = reshape(x, {std::ssize(values), 1});
   g.output("pow", make(Pow, {column, x}));
   g.output("roots", concat({make(Pow, {x, like(x, 0.5)}), make(Pow, {-x, like(x, -0.5)})}, 0));
   g.output("fmod", make(Rem, {column, x}));
   g.output("others", concat({exp(x), make(Log, {x}), make(Tanh, {x}), make(Erf, {x}), make(Sigmoid, {x})}, 0));
-  test::check_against_evaluator(g, {{{"x", test::array(DType::F32, {std::ssize(values)}, values)}}});
+  test::check_against_evaluator(g, {{{"x", test::array(dtype, {std::ssize(values)}, values)}}});
 }
 
 TEST_CASE("pow is exact where f32 can hold its result, and accurate elsewhere") {

@@ -79,6 +79,8 @@ class Checker:
         yield from self.kernels(KERNELS)
         yield "copy", "", self.copies
         yield from self.decoders(o.decoders[:1])
+        for name in [] if o.sweep else o.decoders[:1]:
+            yield "serve", f"serve-{name}", partial(self.server, name)
         yield from self.models(o.models[:2], "f16", o.batches)
         if not o.no_pytorch and not o.sweep:
             yield "benchmarks", "training-bf16", self.training
@@ -179,6 +181,22 @@ class Checker:
         decoder.path.unlink(missing_ok=True)
         return results
 
+    def server(self, name: str) -> Record:
+        from gpu_decode import Decoder
+
+        decoder = Decoder(name, self.folder, rlxc)
+
+        def run(device: Record) -> Record:
+            return decoder.time_server([BUNDLE / "bin/rlxc", "serve", decoder.whole_model(), *options_for(device)])
+
+        results = {name_of(d): attempt(partial(run, d)) for d in self.devices if not is_imitation(d)}
+        peer = decoder.time_llama_server() if results else {}
+        for loads in results.values():
+            for count in filter(str.isdigit, loads.keys() & peer.keys()):
+                loads[count]["speed_relative_to"] = {"llama.cpp": loads[count]["tokens_per_s"] / peer[count]["tokens_per_s"]}
+        decoder.path.unlink(missing_ok=True)
+        return results | ({"llama.cpp": peer} if peer else {})
+
     def training(self) -> Record:
         import gpu_measure
 
@@ -236,7 +254,7 @@ def main() -> None:
     options = parse_options()
     listed = [device for device in rlxc("devices")["devices"] if device["target"] != "cpu"]
     devices = [device for device in listed if device["available"] and (options.imitations or not is_imitation(device))]
-    sections: Record = {name: {} for name in ("suites", "copy", "decode", "benchmarks", "sweep")}
+    sections: Record = {name: {} for name in ("suites", "copy", "decode", "serve", "benchmarks", "sweep")}
     report = Report(options.output, version=1, devices=listed, **sections, finished=False)
 
     def stop(*_: object) -> None:

@@ -4,12 +4,13 @@ import json
 import shutil
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import random_decoders
+import server_load
 from numpy.typing import NDArray
 from random_decoders import Sizes
 
@@ -19,6 +20,7 @@ Floats = NDArray[np.float32]
 STEPS = 128
 CHECKED_LAYERS, CHECKED_STEPS = 2, 3
 CHECKED_PROMPT = 300  # More than two tiles of rows, and than one split of the keys.
+SERVED_REQUESTS, SERVED_PROMPT = (1, 8, 32), 32
 TOLERANCE = 0.06  # Rounding activations to bytes costs 2 to 3%, and a wrong kernel far more.
 
 
@@ -113,6 +115,27 @@ class Decoder:
     def time_prefill(self, target: list[object], tokens: int) -> Record:
         report = self.generate(self.whole_model(), self.prompt(tokens), 1, *target)
         return {"tokens_per_s": report["prefill_tokens_per_s"]}
+
+    def time_server(self, command: list[object]) -> Record:
+        """By the number of requests at once. The first round of each records, and is not timed."""
+        random, loads = np.random.default_rng(0), {}
+        with server_load.server(*command) as port:
+            for count in SERVED_REQUESTS:
+                for _ in range(2):
+                    prompts = random.integers(self.sizes.vocabulary, size=(count, SERVED_PROMPT)).tolist()
+                    load = server_load.measure(port, prompts, STEPS)
+                loads[str(count)] = {name: value for name, value in asdict(load).items() if name != "texts"}
+        return loads
+
+    def time_llama_server(self) -> Record:
+        """It is empty without llama-server."""
+        if not (program := shutil.which("llama-server")):
+            return {}
+        command = server_load.llama_server(program, self.whole_model(), max(SERVED_REQUESTS), SERVED_PROMPT + STEPS)
+        try:
+            return self.time_server([*command, "-ngl", 99, "-sm", "none", "-fa", "on"])
+        except RuntimeError as error:
+            return {"error": str(error)}  # That is no failure of rlxc's.
 
     def time_llama_cpp(self, prompt: int, contexts: list[int]) -> Record:
         """Prefill, and decode by context. It is empty without llama-bench, which uses the first GPU that it finds."""

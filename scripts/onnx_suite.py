@@ -28,13 +28,12 @@ PAGE = ROOT / "docs/operators.md"
 # The limits that docs/onnx.md states, as a pattern in the message and a summary. Any other refusal is a failure.
 LIMITS = {
     r"sampling_ratio above 0": "the data decide an amount of work",
-    r"works on (sequences|optionals)|not a tensor of known rank": "sequences and optionals",
+    r"structure is known when compiling|not a tensor of known rank": "a structure or a rank that a run decides",
     r"works on text|element type 8 ": "text",
     r"decodes images": "image decoding",
     r"for training|training_mode off": "training",
     r"operators that rlxc does not support": "other operators",
     r"ONNX element type": "other element types",
-    r"not available in f64": "functions that f64 lacks",
     r"only known when the model runs": "a rank or an attribute that is decided at run time",
     r"floats to take the mean of": "a scatter's mean of integers",
     r"it uses opset": "opsets below 7",
@@ -95,9 +94,15 @@ def installed_cases() -> list[Case]:
 def stored_cases(folder: Path) -> Iterator[Case]:
     """Those of an onnx package that ships them as files."""
 
+    def parse(data: bytes, info: onnx.ValueInfoProto) -> Any:
+        if info.type.HasField("sequence_type"):
+            return onnx.numpy_helper.to_list(onnx.SequenceProto.FromString(data))
+        if info.type.HasField("optional_type"):
+            return onnx.numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
+        return onnx.TensorProto.FromString(data)
+
     def load(case: Path, role: str, infos: Iterable[onnx.ValueInfoProto]) -> list[Any]:
-        files = ((case / f"test_data_set_0/{role}_{i}.pb", info) for i, info in enumerate(infos))
-        return [onnx.load_tensor(path) if info.type.HasField("tensor_type") else None for path, info in files]
+        return [parse((case / f"test_data_set_0/{role}_{i}.pb").read_bytes(), info) for i, info in enumerate(infos)]
 
     for case in sorted((folder / "onnx/backend/test/data/node").iterdir()):
         model = onnx.load(case / "model.onnx")
@@ -105,6 +110,11 @@ def stored_cases(folder: Path) -> Iterator[Case]:
 
 
 def compare(case: Case, got: Any, want: Any) -> None:
+    if want is None or isinstance(want, list):
+        np.testing.assert_equal((type(got), len(got or [])), (type(want), len(want or [])))
+        for pair in zip(got or [], want or [], strict=True):
+            compare(case, *pair)
+        return
     want = onnx.numpy_helper.to_array(want) if isinstance(want, onnx.TensorProto) else np.asarray(want)
     np.testing.assert_equal((got.dtype, got.shape), (want.dtype, want.shape))
     if "float" not in want.dtype.name:

@@ -43,7 +43,9 @@ std::optional<int64_t> carried_axis(const Node& node, size_t position, int axis,
     case Sort: case Softmax: case LayerNorm: case RmsNorm: case Rope: case Quantize: case FromBytes:
       return keep_if(from_back != -1);
     case MatMul: return position == kChoices ? aligned - 1 : keep_if(from_back != (position == 0 ? -1 : -2));
-    case Fourier: case Attention: case CausalConv: case DeltaRule: return keep_if(from_back < -2);
+    case Fourier: case Attention: return keep_if(from_back < -2);
+    case CausalConv: case DeltaRule: case Paged:
+      return axis == 0 && result_rank > 2 ? std::optional<int64_t>(0) : keep_if(from_back < -2);
     case Conv: case DepthwiseConv: case Pool: case ToTiles: case FromTiles:
       return (position == 0 || (position == 1 && node.op == FromTiles)) && axis == 0 ? std::optional<int64_t>(0) : std::nullopt;
     default: return {};
@@ -141,6 +143,13 @@ class RowTracer {
            proves_below(within, table->run);
   }
 
+  // With its table left alone, a pool gives each sequence pages of its own.
+  bool is_pool(const Node& node) const {
+    if (node.op == OpKind::Update) return node.attrs<UpdateAttrs>().is_paged;
+    return node.op == OpKind::State && varies(node.type.shape) && !is_proportional(node.type.shape.elements());
+  }
+  bool leads_with_batch(NodeId id) const { return is_pool(graph_[id]) || rows_[id] == Rows{0, 1}; }
+
   // Appends where the node has the batch. False if it may mix the rows.
   bool follow(const Node& node) {
     std::optional<Rows>& rows = rows_.emplace_back();
@@ -150,8 +159,10 @@ class RowTracer {
     const auto is_varying = [&](const Dim& dim) { return varies(dim); };
     const Shape& shape = node.type.shape;
     const auto count = std::ranges::count_if(shape, is_varying);
-    if (count > 1 || varies(node.attributes.other_dims())) return false;
+    if (is_pool(node)) return std::ranges::all_of(node.inputs, [&](NodeId input) { return leads_with_batch(input); });
+    if (count > 1 || (node.op != OpKind::Setting && varies(node.attributes.other_dims()))) return false;
     const int axis = static_cast<int>(std::ranges::find_if(shape, is_varying) - shape.begin());
+    if (node.op == OpKind::Setting && count == 1) return rows = {axis, 1}, shape[axis] == batch_;
     if (std::ranges::any_of(node.inputs, [&](NodeId input) { return counts_rows_[input]; })) {
       rows = {axis, 1};
       return gathers_from_own_row(node, axis);

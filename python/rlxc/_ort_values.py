@@ -191,11 +191,8 @@ class IOBinding:
         if not self._outputs:
             raise InputError("no output is bound", "call `bind_output` for each one that you want")
         into = {position: place for position, place in self._outputs.items() if not isinstance(place, str)}
-        self._results = runner.run(self._inputs, list(self._outputs))
-        for i, position in enumerate(self._outputs):
-            if position in into:
-                into[position][...] = self._results[i]
-                self._results[i] = into[position]
+        on_device = [position for position, place in self._outputs.items() if isinstance(place, str) and place == "cuda"]
+        self._results = runner.run(self._inputs, list(self._outputs), into=into, on_device=on_device)
 
     def get_outputs(self) -> list[OrtValue]:
         """Those of the last run, in the order in which they were bound."""

@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
-from rlxc import _native
+from rlxc import _native, _structures
 from rlxc._arguments import make_options
 from rlxc._errors import InputError, ModelError
 from rlxc._model import Model, compile
@@ -30,8 +30,7 @@ class _Prepared(base.BackendRep):  # type: ignore[misc]
     def __init__(self, model: onnx.ModelProto, target: str) -> None:
         self._model = model
         self._target = target
-        weights = {tensor.name for tensor in model.graph.initializer}
-        self._inputs = [info for info in model.graph.input if info.name not in weights]
+        self._inputs = _required_inputs(model)
         self._results = base.namedtupledict("Outputs", [info.name for info in model.graph.output])
         self._compiled = functools.lru_cache(_MOST_SPECIALISATIONS)(self._compile)
         self._deciding: list[str] | None = []
@@ -43,21 +42,17 @@ class _Prepared(base.BackendRep):  # type: ignore[misc]
             self._deciding = None  # It takes values to find them.
 
     def run(self, inputs: Any, **kwargs: Any) -> Any:
-        feeds = self._name(inputs)
+        feeds = _by_name(inputs, self._inputs)
         if self._deciding is None:
             self._deciding = self._find_deciding(feeds)
         model = self._compiled(*(_serialize(name, feeds.pop(name)) for name in self._deciding))
-        outputs = model.run({name: _to_bytes(value) for name, value in feeds.items()}).values()
-        return self._results(*map(_from_bytes, outputs, self._model.graph.output))
-
-    def _name(self, inputs: Any) -> dict[str, Any]:
-        names = [info.name for info in self._inputs]
-        if not isinstance(inputs, Mapping):
-            values = inputs if isinstance(inputs, Sequence) else [inputs]
-            inputs = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
-        if not set(names) <= set(inputs):
-            raise InputError("these are not the model's inputs", f"give one tensor for each of {', '.join(names)}")
-        return {n: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for n, x in inputs.items()}
+        outputs = model.run({name: _to_bytes(value) for name, value in feeds.items()})
+        return self._results(
+            *(
+                _from_bytes(outputs[info.name], info) if info.name in outputs else _structures.gather(info, outputs)
+                for info in self._model.graph.output
+            )
+        )
 
     def _find_deciding(self, feeds: dict[str, Any]) -> list[str]:
         """Fixes every input that might be needed, and frees each one that the importer can do without."""
@@ -79,6 +74,37 @@ class _Prepared(base.BackendRep):  # type: ignore[misc]
         model.CopyFrom(self._model)
         model.graph.initializer.extend(map(onnx.TensorProto.FromString, weights))
         return bytes(model.SerializeToString())
+
+
+class _PreparedWithStructures(base.BackendRep):  # type: ignore[misc]
+    """A model with sequences or optionals among its inputs is compiled for each structure that they have."""
+
+    def __init__(self, model: onnx.ModelProto, target: str) -> None:
+        self._inputs = _required_inputs(model)
+        self._prepared = functools.lru_cache(_MOST_SPECIALISATIONS)(
+            lambda *structures: _Prepared(_structures.with_structures(model, dict(structures)), target)
+        )
+
+    def run(self, inputs: Any, **kwargs: Any) -> Any:
+        feeds = _by_name(inputs, self._inputs)
+        names = [info.name for info in self._inputs if _structures.is_structured(info)]
+        structures = [(name, _structures.flatten(name, feeds.pop(name), feeds)) for name in names]
+        return self._prepared(*structures).run(feeds)
+
+
+def _required_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [info for info in model.graph.input if info.name not in weights]
+
+
+def _by_name(inputs: Any, infos: list[onnx.ValueInfoProto]) -> dict[str, Any]:
+    names = [info.name for info in infos]
+    if not isinstance(inputs, Mapping):
+        values = inputs if isinstance(inputs, Sequence) else [inputs]
+        inputs = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
+    if not set(names) <= set(inputs):
+        raise InputError("these are not the model's inputs", f"give one tensor for each of {', '.join(names)}")
+    return {n: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for n, x in inputs.items()}
 
 
 def _serialize(name: str, value: Any) -> bytes:
@@ -121,7 +147,8 @@ class Backend(base.Backend):  # type: ignore[misc]
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
         target = "cuda" if device.startswith("CUDA") else "cpu"
-        return _Prepared(model, os.environ.get("RLXC_TARGET") or target)
+        has_structures = any(map(_structures.is_structured, model.graph.input))
+        return (_PreparedWithStructures if has_structures else _Prepared)(model, os.environ.get("RLXC_TARGET") or target)
 
     @classmethod
     def run_node(

@@ -44,9 +44,7 @@ Error has_no_padded_form(const Node& node) {
 
 bool grows(const Dim& extent) { return is_growing(extent); }
 
-bool grows(const Shape& shape) {
-  return std::ranges::any_of(shape, is_growing);
-}
+bool grows(const Shape& shape) { return std::ranges::any_of(shape, is_growing); }
 
 Tensor Padding::value_of(const Dim& extent) const {
   return spell(extent.substitute([&](const Dim::Atom& symbol) {

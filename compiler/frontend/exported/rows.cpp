@@ -36,7 +36,8 @@ class RowPicker {
       for (Tensor& input : inputs) input = pick_operand(input, x, axis);
       return broadcast(x.is(Broadcast) ? inputs[0] : with_inputs(x, inputs), shape);
     }
-    if (x.is(Transpose)) return with_inputs(x, {pick(inputs[0], static_cast<int>(x.attrs<TransposeAttrs>().axes[axis]))});
+    if (x.is(Transpose))
+      return with_inputs(x, {pick(inputs[0], static_cast<int>(x.attrs<TransposeAttrs>().axes[axis]))});
     if (x.is(MatMul) && !is_routed(x.node()) && axis == x.rank() - 2)
       return with_inputs(x, {pick(inputs[0], inputs[0].rank() - 2), inputs[1]});
     if (x.is(Gather)) {

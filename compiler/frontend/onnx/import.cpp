@@ -236,8 +236,8 @@ class Importer {
           if (i >= results.size()) {
             throw Error("its output {} is not supported", i).fix("export the model for inference");
           }
-          scope.values[node.outputs[i]] = {as_scalar_if_known(with_short_extents(results[i].tensor)),
-                                           results[i].narrow_type};
+          Value& value = scope.values[node.outputs[i]] = results[i];
+          value.tensor = as_scalar_if_known(with_short_extents(value.tensor));
         }
       } catch (const Error& error) {
         throw scope.depth == 0 ? error.within("{} node '{}'", node.op, node.name) : error;
@@ -265,12 +265,12 @@ class Importer {
     call.counters = scope.counters;
     call.is_trained = is_trained_;
     for (const std::string& name : node.inputs) {
-      const Value input = read(scope, name);
+      const Value& input = call.operands.emplace_back(read(scope, name));
       call.inputs.push_back(is_trained_ ? as_operand(node, call.inputs.size(), input.tensor) : input.tensor);
       call.narrow_types.push_back(input.narrow_type);
     }
     call.narrow_result = kernel ? nullptr : call.narrow_type(0);
-    call.run_graph = [&](const GraphProto& body, const std::vector<Tensor>& inputs, Tensor counter) {
+    call.run_graph = [&](const GraphProto& body, const Values& inputs, Tensor counter) {
       return run_subgraph(body, inputs, counter, call, scope);
     };
     const Results results = kernel ? run_kernel(*kernel, call) : operators().at(full_name(node))(call);
@@ -278,6 +278,9 @@ class Importer {
       if (call.attributes_read.contains(attribute.name)) continue;
       throw Error("its attribute '{}' is not supported", attribute.name).fix("export the model without it");
     }
+    if (call.given) return *call.given;
+    call.need(std::ranges::none_of(call.operands, [](const Value& input) { return input.sequence.has_value(); }),
+              "tensors");
     Values values;
     for (const Tensor y : results) {
       const NarrowType* narrow = call.narrow_result;
@@ -303,8 +306,8 @@ class Importer {
     return results;
   }
 
-  Results run_subgraph(const GraphProto& body, const std::vector<Tensor>& inputs, Tensor counter, const Call& call,
-                       const Scope& outer) {
+  Values run_subgraph(const GraphProto& body, const Values& inputs, Tensor counter, const Call& call,
+                      const Scope& outer) {
     constexpr std::string_view kPlainValues = "no 8-bit floats or narrower types among its body's inputs and outputs";
     call.need(body.inputs.size() == inputs.size(), fmt::format("a body with {} inputs", inputs.size()));
     call.need(std::ranges::none_of(call.narrow_types, std::identity()), kPlainValues);
@@ -313,14 +316,12 @@ class Importer {
     if (counter) scope.counters.push_back(counter);
     if (const auto trip = counter ? constant_value(counter) : std::nullopt) scope.place += fmt::format("#{}", *trip);
     load_initializers(body, scope);
-    for (size_t i = 0; i < inputs.size(); ++i) scope.values[body.inputs[i].name] = {inputs[i]};
+    for (size_t i = 0; i < inputs.size(); ++i) scope.values[body.inputs[i].name] = inputs[i];
     run_nodes(body.nodes, scope);
     graph_.source = call.node.name;
-    Results results;
+    Values results;
     for (const ValueInfo& output : body.outputs) {
-      const auto [y, narrow] = read(scope, output.name);
-      call.need(y && !narrow, kPlainValues);
-      results.push_back(y);
+      call.need(!results.emplace_back(read(scope, output.name)).narrow_type, kPlainValues);
     }
     return results;
   }

@@ -2,7 +2,6 @@
 
 import re
 
-
 import ml_dtypes
 import numpy as np
 import onnxruntime

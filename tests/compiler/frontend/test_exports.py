@@ -145,7 +145,9 @@ def test_the_files_are_found_by_their_names(rlxc):
 
     (folder / "onnx/decoder_model_merged_q4.onnx").touch()
     assert "several variants" in rlxc.fails("generate", folder, "--tokens", 1)
-    assert "encoder_model_q4.onnx" in rlxc.fails("generate", folder / "onnx/decoder_model_merged_q4.onnx", "--tokens", 1)
+    assert "encoder_model_q4.onnx" in rlxc.fails(
+        "generate", folder / "onnx/decoder_model_merged_q4.onnx", "--tokens", 1
+    )
     check(rlxc, folder, "--weights", "onnx/decoder_with_past_model_fp32.onnx")
     check(rlxc, folder, model=folder / "onnx/decoder_model_merged_fp32.onnx")
 
@@ -189,7 +191,8 @@ def test_group_query_attention_and_blocked_weights_match_onnxruntime(rlxc):
     angles = np.outer(np.arange(32), 0.3 ** np.arange(8)).astype(np.float32)
     model = parse(
         """g (int64[batch_size, sequence_length] input_ids, int64[batch_size, total_sequence_length] attention_mask,
-              float[batch_size, 1, past_sequence_length, 16] past_key, float[batch_size, 1, past_sequence_length, 16] past_value)
+              float[batch_size, 1, past_sequence_length, 16] past_key,
+              float[batch_size, 1, past_sequence_length, 16] past_value)
             => (float[] logits, float[] present_key, float[] present_value) {
           one = Constant <value_ints = [1]> ()
           count = ReduceSum <keepdims = 0> (attention_mask, one)
@@ -225,10 +228,16 @@ def test_group_query_attention_and_blocked_weights_match_onnxruntime(rlxc):
 @pytest.mark.parametrize(
     ("cause", "model"),
     [
-        ("takes no past", parse("g (int64[1, n] input_ids) => (float[1, n] logits) { logits = Cast <to = 1> (input_ids) }")),
+        (
+            "takes no past",
+            parse("g (int64[1, n] input_ids) => (float[1, n] logits) { logits = Cast <to = 1> (input_ids) }"),
+        ),
         ("the input 'pixels'", step_with("y = Add(x, pixels)", ", float[8] pixels")),
         ("'past_1' has a fixed size", step_with("y = Add(x, past_1)", ", float[1, 1, 8] past_1")),
-        ("does not just append", step_with("s = ReduceSum(present_0, one) y = Add(x, s)", present="Concat <axis = 1> (x, past_0)")),
+        (
+            "does not just append",
+            step_with("s = ReduceSum(present_0, one) y = Add(x, s)", present="Concat <axis = 1> (x, past_0)"),
+        ),
         ("needs a sort over the past", step_with("s, i = TopK <axis = 1> (present_0, one) y = Add(x, s)")),
         ("its logits are", step_with("y = Relu(present_0)")),
         ("a past of any length", step_with("s = Squeeze(present_0, one) y = Add(x, s)")),

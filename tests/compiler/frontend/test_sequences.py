@@ -13,7 +13,8 @@ def growing(trips):
     return parse(f"""g (float[n] x, int64 given) => (float[k, n] y) {{
       empty = SequenceEmpty()
       fixed = Constant<value_int = 20>()
-      rows = Loop({trips}, , empty) <body = b (int64 i, bool c, seq(float[n]) before) => (bool on, seq(float[n]) after) {{
+      rows = Loop({trips}, , empty) <body = b (int64 i, bool c, seq(float[n]) before)
+          => (bool on, seq(float[n]) after) {{
         on = Identity(c)
         step = Cast<to = 1>(i)
         row = Mul(x, step)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/check/slack.h"
 #include "compiler/driver/compile.h"
 

@@ -61,7 +61,7 @@ struct Buffer {
   Value load(const Operand& index, int lanes = 1, Value mask = {}) const;
   void store(const Operand& index, const Operand& value, int lanes = 1, Value mask = {}) const;
   Value atomic(Opcode combine, const Operand& index, const Operand& value) const;  // Gives the old value.
-  void prefetch(Value index) const;
+  void prefetch(Value index, bool is_near = false) const;  // A CPU fills its nearest cache only if `is_near`.
   Value length() const;
 
   // The rest are for shared buffers.

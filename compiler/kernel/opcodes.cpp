@@ -89,7 +89,7 @@ constexpr auto opcode_rows() {
       observer(Load, "load", "SV|V", kLoads | kElementAccess),
       action(Store, "store", "SVV|V", kStores | kElementAccess),
       action(Atomic, "atomic", "SVVO", kHasResult | kLoads | kStores | kElementAccess | kOrdersMemory),
-      action(Prefetch, "prefetch", "SV"),  // Any index is harmless.
+      action(Prefetch, "prefetch", "SVN"),  // Any index is harmless.
 
       observer(SubgroupLane, "subgroup_lane", "", kUsesSubgroup),
       pure(SubgroupSize, "subgroup_size", "", kUsesSubgroup),

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/check/slack.h"
 #include "compiler/driver/kernel_set.h"
 #include "compiler/kernel/lower.h"

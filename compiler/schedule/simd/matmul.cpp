@@ -13,6 +13,7 @@ namespace rlxc {
 namespace {
 
 constexpr uint32_t kEachSignBit = 0x80808080;
+constexpr int64_t kLineBytes = 64, kStreamLead = 2048;  // In bytes.
 constexpr int64_t kManyRows = 192;  // From here, a partly empty tile wastes too little to deserve its own code.
 
 // `total` items in `parts` runs whose lengths differ by at most one.
@@ -49,7 +50,7 @@ class MatmulTemplate {
     batch_ = sizes_.batch.unflatten(w_.group(schedule_.shares_rows ? 1 : 2, sizes_.batch.elements()));
     take_block(w_, sizes_, schedule_.tile.rows == 1 ? 1 : schedule_.tile.rows * schedule_.row_tiles);
     const Dim rows = schedule_.tile.rows == 1 ? 1 : sizes_.m();
-    const EvenSplit tiles{rows, ceil_div(rows, schedule_.tile.rows)};
+    const EvenSplit tiles{ceil_div(rows, row_step()), ceil_div(rows, schedule_.tile.rows)};
     const int halves = schedule_.shares_rows ? 2 : 1;
     const EvenSplit blocks{tiles.parts, ceil_div(tiles.parts, int64_t{schedule_.row_tiles} * halves) * halves};
     const Dim column_tiles = ceil_div(sizes_.n, width_);
@@ -65,8 +66,9 @@ class MatmulTemplate {
       turn_ = position[order[0]];
       pass_ = position[1];
       column_tile_ = w_.bounded(first_column + position[order[2]], column_tiles);
-      run_tile(rows, opaque(tiles.start(first_tile + turn_), rows),
-               opaque(tiles.length(first_tile + turn_), schedule_.tile.rows + 1));
+      const Dim first_row = opaque(tiles.start(first_tile + turn_) * row_step(), rows);
+      const Dim count = tiles.length(first_tile + turn_) * row_step();
+      run_tile(rows, first_row, opaque(row_step() == 1 ? count : min(count, rows - first_row), schedule_.tile.rows + 1));
     });
     return w_.finish(to_string(w_.anchor().op));
   }
@@ -74,6 +76,13 @@ class MatmulTemplate {
  private:
   // Spares the algebra an expression that it could not simplify anyway.
   Dim opaque(const Dim& dim, const Dim& limit) { return dim.is_constant() ? dim : w_.bind(w_.value(dim), limit); }
+
+  // A tile is full, or this many rows short. Two suits batches of 2, 4 and 8, and wastes at most a row of any other.
+  int row_step() const {
+    const int height = schedule_.tile.rows;
+    const bool is_float = w_.input_node(0).op != OpKind::Quantize;
+    return is_float && !sizes_.m().is_constant() && sizes_.fewest_rows() < height && height % 2 == 0 && height > 2 ? 2 : 1;
+  }
 
   void run_tile(const Dim& rows, const Dim& first_row, const Dim& count) {
     const auto multiply_rows = [&](int height, bool is_full) {
@@ -90,8 +99,9 @@ class MatmulTemplate {
     } else if (sizes_.fewest_rows() >= kManyRows || weights_.op == OpKind::Unpack) {  // Or its code is long.
       multiply_rows(height, false);
     } else {
+      const int shorter = height - row_step();
       w_.k.when(
-          w_.below(count, height), [&] { multiply_rows(height - 1, false); }, [&] { multiply_rows(height, true); });
+          w_.below(shorter, count), [&] { multiply_rows(height, row_step() == 1); }, [&] { multiply_rows(shorter, false); });
     }
     in_last_pass([&] { write_out(first_row, count); });
   }
@@ -126,14 +136,27 @@ class MatmulTemplate {
   }
 
   // While the tiles of a block take turns on one pass's weights, each fetches its part of the next one's.
-  void prefetch_weights(const Dim& step) {
+  void prefetch_weights(const Dim& step, bool is_near) {
     const Dim k = sizes_.k(), steps = k / passes_;
     const Dim start = storage_offset(weights_, broadcast_index(weights_.type.shape, sizes_.b_index(batch_, 0, 0)));
     const Dim next = opaque(pass_ + 1, passes_ + 1), first_column = (column_tile_ + next / passes_) * width_;
     const Dim part =
         start + first_column * k + (next % passes_ * kPanelWidth + min(turn_ * pace_, kPanelWidth)) * steps;
     for (int64_t column = 0; column < width_; column += kPanelWidth) {
-      w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(part + column * k + step * pace_));
+      w_.buffer(w_.anchor().inputs[1]).prefetch(w_.value(part + column * k + step * pace_), is_near);
+    }
+  }
+
+  // One row's panels are streams from memory, too short for the processor to see coming. Each goes on in the next tile.
+  void prefetch_streams(const Dim& step) {
+    const Dim k = ceil_div(sizes_.k(), sizes_.depth) * sizes_.depth;
+    const Dim ahead = step + min(kStreamLead / kPanelWidth / size_of(weights_.type.dtype), k);
+    const Index first = sizes_.b_index(batch_, 0, 0);
+    const Dim start = storage_offset(weights_, broadcast_index(weights_.type.shape, first)) + column_tile_ * width_ * k;
+    const Value jump = select(w_.below(ahead, k), 0, w_.value(k * (width_ - kPanelWidth)));
+    const Value position = w_.value(start + ahead * kPanelWidth) + jump;
+    for (int64_t column = 0; column < width_; column += kPanelWidth) {
+      w_.buffer(w_.anchor().inputs[1]).prefetch(position + w_.value(column * k), true);
     }
   }
 
@@ -190,14 +213,21 @@ class MatmulTemplate {
           tile, [&](int row) { return sizes_.a_index(batch_, rows[row], tap, first_channel + offset); },
           [&](int vector) { return sizes_.b_index(batch_, k, columns[vector]); }, is_whole);
     };
-    const bool prefetches =
-        schedule_.prefetches && !schedule_.rows_outside && rows.size() > 1 && weights_.op == OpKind::Pack;
+    const bool prefetches = schedule_.prefetches && !schedule_.rows_outside && weights_.op == OpKind::Pack;
+    // The fewer tiles take turns, the more lines each must fetch.
+    const int64_t steps_per_line = std::max<int64_t>(kLineBytes / (kPanelWidth * depth * size_of(weights_.type.dtype)), 1);
+    const bool is_short = std::ssize(rows) < schedule_.tile.rows;
+    const int64_t interval = row_step() > 1 && is_short ? steps_per_line : width_ > kPanelWidth ? 4 : 2;
     const int unroll = schedule_.unroll;
     const Dim steps = pass_channels_ / depth, rounds = steps / unroll;
     w_.for_range(rounds, [&](const Dim& round) {
       for (int i = 0; i < unroll; ++i) {
         const Dim step = round * unroll + i;
-        if (prefetches && i % (width_ > kPanelWidth ? 4 : 2) == 0) prefetch_weights(steps_done + step * depth);
+        if (prefetches && schedule_.tile.rows == 1) {
+          if (i % steps_per_line == 0) prefetch_streams(pass_ * pass_channels_ + steps_done + step * depth);
+        } else if (prefetches && i % interval == 0) {
+          prefetch_weights(steps_done + step * depth, is_short && row_step() > 1 && steps_per_line > 1);
+        }
         add_step(step);
       }
     });

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/passes/backward.h"
 #include "tests/support.h"

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/gradients.h"
 #include "compiler/schedule/common/attention_band.h"

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/passes/fast_convolution.h"

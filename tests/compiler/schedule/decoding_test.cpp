@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/graph/composites.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/indexing.h"

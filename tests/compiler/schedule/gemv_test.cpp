@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/graph/composites.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/quantized.h"

@@ -1,4 +1,4 @@
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/graph/evaluate.h"
 #include "runtime/base/slab.h"
 #include "tests/support.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/kernel/warpgroup.h"

@@ -1,4 +1,4 @@
-#include "compiler/check/difference.h"
+#include "runtime/base/difference.h"
 
 #include <algorithm>
 #include <cmath>

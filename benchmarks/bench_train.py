@@ -1,4 +1,4 @@
-"""Measures a training step of a 4-layer transformer beside eager PyTorch, and prints a Markdown table.
+"""Measures a training step of a 4-layer transformer beside eager PyTorch and Inductor, and prints a Markdown table.
 
 A step is the forward pass, the cross-entropy loss, the backward pass and SGD. Each way of taking it has a process of
 its own. They start from the same weights, their first gradients are compared, and they are then timed by turns.
@@ -24,10 +24,10 @@ from reporting import BUILD, print_header, print_row
 
 sys.path.insert(0, str(BUILD / "python"))
 
-WAYS = ("eager", "torch.compile", "backward entry")
+WAYS = ("eager", "inductor", "rlxc", "backward entry")  # The middle two are back ends of torch.compile.
 LAYERS, HEAD_SIZE, VOCABULARY = 4, 64, 1024
 RATE = 0.01
-TOLERANCE = 1e-4
+TOLERANCE, BF16_TOLERANCE = 1e-4, 5e-2
 SPIN_SECONDS = 0.25  # OpenMP's threads spin after a step, which would slow whatever is timed next.
 
 Step = Callable[[Path | None], None]  # With a path, it also saves the gradients there.
@@ -89,15 +89,17 @@ def export(options: argparse.Namespace, path: Path) -> None:
         torch.onnx.export(make_module(options), examples, path, dynamo=False, do_constant_folding=False, **names)
 
 
-def torch_step(options: argparse.Namespace, compiles: bool) -> Step:
+def torch_step(options: argparse.Namespace, way: str) -> Step:
     import torch
 
     module, batch = make_module(options), {name: torch.tensor(x) for name, x in make_batch(options).items()}
     optimizer = torch.optim.SGD(module.parameters(), RATE)
-    forward = torch.compile(module, backend="rlxc", fullgraph=True) if compiles else module
+    forward = module if way == "eager" else torch.compile(module, backend=way, fullgraph=True)
 
     def step(path: Path | None) -> None:
-        forward(**batch).backward()
+        with torch.autocast("cpu", torch.bfloat16, options.autocast):
+            loss = forward(**batch)
+        loss.backward()
         if path:
             np.savez(path, **{name: x.grad.numpy() for name, x in module.named_parameters()})
         optimizer.step()
@@ -124,9 +126,9 @@ def entry_step(options: argparse.Namespace, onnx: Path) -> Step:
 
 
 def first_step(way: str, options: argparse.Namespace, folder: Path) -> float:
-    os.environ["RLXC_CACHE_DIR"] = str(folder / "cache")
+    os.environ |= {"RLXC_CACHE_DIR": f"{folder}/rlxc", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
     start = time.perf_counter()
-    steps.append(entry_step(options, folder / "model.onnx") if way == WAYS[2] else torch_step(options, way != "eager"))
+    steps.append(entry_step(options, folder / "model.onnx") if way == WAYS[-1] else torch_step(options, way))
     steps[0](folder / f"{way}.npz")
     return time.perf_counter() - start
 
@@ -155,13 +157,16 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     for name, default in ("width", 256), ("batch", 16), ("tokens", 256), ("rounds", 9):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--autocast", action="store_true", help="to bf16, and without the backward entry")
     options = parser.parse_args()
+    ways, tolerance = (WAYS[:-1], BF16_TOLERANCE) if options.autocast else (WAYS, TOLERANCE)
     context = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        with ProcessPoolExecutor(1, context) as exporter:
+        if WAYS[-1] in ways:
+          with ProcessPoolExecutor(1, context) as exporter:
             exporter.submit(export, options, folder / "model.onnx").result()
-        workers = {way: stack.enter_context(ProcessPoolExecutor(1, context)) for way in WAYS}
+        workers = {way: stack.enter_context(ProcessPoolExecutor(1, context)) for way in ways}
         firsts = {way: worker.submit(first_step, way, options, folder).result() for way, worker in workers.items()}
         times = [{way: w.submit(time_step).result() for way, w in workers.items()} for _ in range(options.rounds)]
 
@@ -173,8 +178,8 @@ def main() -> None:
             medians = (f"{1000 * statistics.median(each[way][clock] for each in times):.0f}" for clock in (0, 1))
             peak, error = worker.submit(peak_megabytes).result(), largest_error(folder, way)
             print_row(way, f"{firsts[way]:.1f}", *medians, f"{peak:.0f}", f"{error:.0e}")
-            if not error <= TOLERANCE:
-                sys.exit(f"the gradients differ from eager PyTorch's by more than {TOLERANCE}")
+            if not error <= tolerance:
+                sys.exit(f"the gradients differ from eager PyTorch's by more than {tolerance}")
 
 
 if __name__ == "__main__":

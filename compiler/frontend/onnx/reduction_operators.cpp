@@ -58,12 +58,13 @@ Ints softmax_axes(Call& c) {
   return count_up(axis, c.opset < 13 ? c[0].rank() : axis + 1);
 }
 
+// Each pass over `x` compares it with the highest in a way of its own. What two had in common would be stored.
 Tensor log_softmax(Tensor x, const Ints& axes) {
-  const Tensor shifted = widen(x) - reduce(widen(x), Max, axes);
+  const Tensor wide = widen(x), highest = reduce(wide, Max, axes), gap = highest - wide;
   // The highest term is 1. It stays out of the sum, where it would swamp the others.
-  const Tensor is_highest = cast(equal(shifted, like(shifted, 0)), shifted.dtype());
-  const Tensor others = reduce(exp(shifted) - is_highest, Add, axes) + (reduce(is_highest, Add, axes) + -1);
-  return cast(shifted - log1p(others), x.dtype());
+  const Tensor lower = reduce(exp(-gap) - cast(equal(gap, like(gap, 0)), wide.dtype()), Add, axes);
+  const Tensor ties = reduce(cast(equal(wide, highest), wide.dtype()), Add, axes) + -1;
+  return cast(wide - highest - log1p(lower + ties), x.dtype());
 }
 
 Tensor likelihood_loss(Call& c, Tensor log_probabilities) {

@@ -1,7 +1,6 @@
 """Times `rlxc serve` and llama.cpp's server by turns, under several requests at once, and prints a Markdown table."""
 
 import argparse
-import os
 import shutil
 import statistics
 import sys
@@ -19,7 +18,7 @@ FEWEST_AGREEING = 0.5  # Rounding changes some greedy tokens of a quantized mode
 
 def check_agreement(rounds: list[list[Load]]) -> None:
     starts = [
-        bool(os.path.commonprefix([ours.strip(), theirs.strip()]))
+        ours.split()[:1] == theirs.split()[:1]
         for one, other in rounds
         for ours, theirs in zip(one.texts, other.texts, strict=True)
     ]
@@ -56,7 +55,9 @@ def report(kind: str, options: argparse.Namespace) -> None:
                 check_agreement(rounds)
             cells = []
             for field in "tokens_per_s", "decode_tokens_per_s", "first_token_ms", "p99_gap_ms":
-                own, other = (statistics.median(getattr(load, field) for load in side) for side in zip(*rounds, strict=True))
+                own, other = (
+                    statistics.median(getattr(load, field) for load in side) for side in zip(*rounds, strict=True)
+                )
                 cells.append(f"{own:.0f} ({other:.0f})" + (f", {own / other:.2f}x" if field.endswith("_s") else ""))
             print_row(kind, count, *cells)
 

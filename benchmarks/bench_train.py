@@ -164,8 +164,8 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if WAYS[-1] in ways:
-          with ProcessPoolExecutor(1, context) as exporter:
-            exporter.submit(export, options, folder / "model.onnx").result()
+            with ProcessPoolExecutor(1, context) as exporter:
+                exporter.submit(export, options, folder / "model.onnx").result()
         workers = {way: stack.enter_context(ProcessPoolExecutor(1, context)) for way in ways}
         firsts = {way: worker.submit(first_step, way, options, folder).result() for way, worker in workers.items()}
         times = [{way: w.submit(time_step).result() for way, w in workers.items()} for _ in range(options.rounds)]

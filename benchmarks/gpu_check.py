@@ -193,7 +193,9 @@ class Checker:
         peer = decoder.time_llama_server() if results else {}
         for loads in results.values():
             for count in filter(str.isdigit, loads.keys() & peer.keys()):
-                loads[count]["speed_relative_to"] = {"llama.cpp": loads[count]["tokens_per_s"] / peer[count]["tokens_per_s"]}
+                loads[count]["speed_relative_to"] = {
+                    "llama.cpp": loads[count]["tokens_per_s"] / peer[count]["tokens_per_s"]
+                }
         decoder.path.unlink(missing_ok=True)
         return results | ({"llama.cpp": peer} if peer else {})
 

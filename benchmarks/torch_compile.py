@@ -72,7 +72,9 @@ def measure(name: str, backends: list[str], rounds: int, autocast: bool) -> None
         caches = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         context = multiprocessing.get_context("spawn")
         workers = {backend: stack.enter_context(ProcessPoolExecutor(1, context)) for backend in backends}
-        firsts = {b: worker.submit(first_call, name, b, str(caches / b), autocast).result() for b, worker in workers.items()}
+        firsts = {
+            b: worker.submit(first_call, name, b, str(caches / b), autocast).result() for b, worker in workers.items()
+        }
         times = [{b: worker.submit(time_round).result() for b, worker in workers.items()} for _ in range(rounds)]
     tolerance = BF16_TOLERANCE if autocast else TOLERANCE
     for backend, (seconds, error) in firsts.items():

@@ -31,6 +31,7 @@ MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--host", "localhost
 class Rlxc:
     def __init__(self, folder):
         self.folder = folder
+        self.program = "rlxc"
         # No GPU of the machine's own takes part, until a test names a driver.
         self.environment = {
             "RLXC_CUDA_DRIVER": "absent.so",
@@ -60,7 +61,7 @@ class Rlxc:
         return (self.folder / "vulkan.log").read_text().split()
 
     def call(self, *arguments):
-        command, environment = [ROOT / "build/bin/rlxc", *map(str, arguments)], os.environ | self.environment
+        command, environment = [ROOT / "build/bin" / self.program, *map(str, arguments)], os.environ | self.environment
         return subprocess.run(
             command, cwd=self.folder, env=environment, capture_output=True, errors="replace", timeout=300
         )

@@ -79,8 +79,6 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
         ->check(CLI::IsMember({"graph", "passes", "plan", "kernels", "source", "ck-ir"}));
     app.add_option("--mode", options.mode, "backward adds that entry point; with --emit=ck-ir, what to lower for")
         ->check(CLI::IsMember({"prefill", "decode", "backward"}));
-    add_check_options(*app.add_subcommand("check", "Test a device, or a model on it against the float64 evaluator"),
-                      options);
     CLI::App& tune =
         *app.add_subcommand("tune", "Search for quicker kernels on this device, for later compiles to use");
     add_input_options(tune, options);
@@ -103,6 +101,9 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   bench_command.add_option("--runs", options.runs, "Timed runs (default: as many as fit in 2 seconds)")
       ->check(CLI::Range(1, 10'000'000));
   add_report_options(bench_command, options);
+  CLI::App& check_command = *app.add_subcommand(
+      "check", compiler ? "Test a device, or a model or package on it" : "Test a package against expected outputs");
+  add_check_options(check_command, options);
   CLI::App& generate_command = *app.add_subcommand("generate", "Continue a prompt with a language model");
   add_generate_options(generate_command, options);
   CLI::App& chat_command = *app.add_subcommand("chat", "Talk with a language model in the terminal");
@@ -131,7 +132,6 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   add_package_commands(app, package, options.json, compiler != nullptr);
   add_source_options(*app.get_subcommand("inspect"), options);
 
-  const auto is_check = [&] { return compiler && app.got_subcommand("check"); };
   try {
     if (argc == 1) {
       fmt::print(stderr, "{}", app.help());
@@ -139,7 +139,8 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
     }
     refuse_unknown_command(app, argc, argv);
     app.parse(argc, argv);
-    if (!devices_command && !is_check() && !package.command && options.cache_action.empty() && options.model.empty())
+    if (!devices_command && !(check_command && compiler) && !package.command && options.cache_action.empty() &&
+        options.model.empty())
       throw CLI::RequiredError("MODEL");
     options.check();
     refuse_shared_outputs(options);
@@ -181,8 +182,8 @@ ExitStatus dispatch(int argc, char** argv, const CompilerCommands* compiler) {
   } else if (serve_command) {
     join_job(options);
     serve_model(options, compiler);
-  } else if (is_check()) {
-    compiler->check(options);
+  } else if (check_command) {
+    check(options, compiler);
   } else if (compiler && app.got_subcommand("tune")) {
     compiler->tune(options);
   } else if (run_command || bench_command || generate_command) {

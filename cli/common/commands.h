@@ -46,6 +46,7 @@ struct CacheOutcome {
   std::string state = "off", miss_reason;
 };
 
+struct Findings;
 using TensorParser = Array (*)(const Blob& file, const std::string& path);
 
 // What `rlxc` has and `rlxc-run` lacks.
@@ -55,7 +56,7 @@ struct CompilerCommands {
   Executable (*compile_only)(const Options&);
   void (*cache)(const Options&);
   Executable (*with_source)(const Options&, const Executable&);  // The same, with text in place of its code.
-  void (*check)(const Options&);
+  Findings (*check)(const Options&);
   void (*tune)(const Options&);
   TensorParser parse_onnx_tensor;
   Blobs (*read_tokenizer)(const std::string& path);
@@ -74,6 +75,7 @@ void embed(const Options& options, const CompilerCommands* compiler);  // With a
 void tokenize(const Options& options, const CompilerCommands* compiler);
 void run(const Options& options, const CompilerCommands* compiler);
 void bench(const Options& options, const CompilerCommands* compiler);
+void check(Options options, const CompilerCommands* compiler);
 void devices(const Options& options);
 
 }  // namespace rlxc::cli

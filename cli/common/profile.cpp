@@ -6,14 +6,35 @@
 namespace rlxc::cli {
 namespace {
 
-constexpr size_t kSourcesShown = 3;
-
 struct Row {
   std::string kernel;
   size_t calls = 0, launches = 0;
   double seconds = 0, flops = 0, bytes = 0;
-  std::vector<std::string> sources;
+  std::vector<std::string> sources, layers, shapes;
 };
+
+// Names that differ only in their numbers become one, as in "layers.*.mlp". Of other names, it counts the rest.
+std::string summarize(const std::vector<std::string>& names) {
+  const auto pieces_of = [](const std::string& name) {  // Numbers and what lies between them, in turn.
+    std::vector<std::string> pieces(1);
+    for (const char c : name) {
+      if ((c >= '0' && c <= '9') == (pieces.size() % 2 == 1)) pieces.emplace_back();
+      pieces.back() += c;
+    }
+    return pieces;
+  };
+  if (names.empty()) return "";
+  std::vector<std::string> pattern = pieces_of(names[0]);
+  int others = 0;
+  for (const std::string& name : names) {
+    const std::vector<std::string> pieces = pieces_of(name);
+    bool fits = pieces.size() == pattern.size();
+    for (size_t i = 0; fits && i < pieces.size(); i += 2) fits = pieces[i] == pattern[i];
+    for (size_t i = 1; fits && i < pieces.size(); i += 2) pattern[i] = pieces[i] == pattern[i] ? pattern[i] : "*";
+    others += !fits;
+  }
+  return join(pattern, "") + (others > 0 ? fmt::format(" and {} more", others) : "");
+}
 
 }  // namespace
 
@@ -22,10 +43,16 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
+double percentile(std::vector<double> values, int percent) {
+  std::ranges::sort(values);
+  return values[(values.size() * percent + 99) / 100 - 1];
+}
+
 Profile::Profile(const Executable& executable, Context& context, const Arrays& inputs, int runs)
     : executable_(executable), runs_(runs, std::vector<Interval>(executable.main.size())) {
   for (std::vector<Interval>& times : runs_) context.run(inputs, times);
   work_ = context.work();
+  bindings_ = context.bindings();
 }
 
 std::string Profile::kernel_name(size_t step) const {
@@ -49,12 +76,19 @@ Json Profile::kernels() const {
     row.flops += work.flops;
     row.bytes += work.bytes;
     row.sources.insert(row.sources.end(), dispatch.sources.begin(), dispatch.sources.end());
+    if (!dispatch.sources.empty()) row.layers.push_back(dispatch.sources[0]);
+    if (dispatch.results.empty()) continue;
+    const TensorType& type = executable_.values[dispatch.results[0]].type;
+    const std::string shape = fmt::format("{}[{}]", to_string(type.dtype), join(type.shape.evaluate(bindings_)));
+    if (std::ranges::count(row.shapes, shape) == 0) row.shapes.push_back(shape);
   }
   std::ranges::sort(rows, std::greater(), &Row::seconds);
   Json kernels = Json::array();
   for (const Row& row : rows) {
     const double nanoseconds = std::max(row.seconds * 1e9, 1.0);
     kernels.push_back({{"name", row.kernel},
+                       {"layer", summarize(row.layers)},
+                       {"shape", join(row.shapes, " or ")},
                        {"calls", row.calls},
                        {"launches", row.launches},
                        {"ms", row.seconds * 1e3},
@@ -69,19 +103,19 @@ std::string Profile::table() const {
   const Json rows = kernels();
   double total = 1e-9;
   for (const Json& row : rows) total += row["ms"].get<double>();
-  size_t width = 20;
-  for (const Json& row : rows) width = std::max(width, row["name"].get<std::string>().size());
-  std::string text = fmt::format("{:<{}} {:>5} {:>9} {:>6} {:>8} {:>7}  {}\n", "kernel", width, "calls", "ms", "share",
-                                 "GFLOP/s", "GB/s", "source nodes");
+  size_t name_width = 6, shape_width = 6;
   for (const Json& row : rows) {
-    std::vector<std::string> sources = row["sources"];
-    const std::string more =
-        sources.size() > kSourcesShown ? fmt::format(" and {} more", sources.size() - kSourcesShown) : "";
-    sources.resize(std::min(sources.size(), kSourcesShown));
+    name_width = std::max(name_width, row["name"].get<std::string>().size());
+    shape_width = std::max(shape_width, row["shape"].get<std::string>().size());
+  }
+  std::string text = fmt::format("{:<{}} {:>5} {:>9} {:>6} {:>8} {:>7}  {:<{}}  layer\n", "kernel", name_width, "calls",
+                                 "ms", "share", "GFLOP/s", "GB/s", "result", shape_width);
+  for (const Json& row : rows) {
     const double ms = row["ms"], gflops = row["gflops"];
-    text += fmt::format("{:<{}} {:>5} {:>9.3f} {:>5.1f}% {:>8} {:>7.1f}  {}{}\n", row["name"].get<std::string>(), width,
-                        row["calls"].get<int>(), ms, 100 * ms / total, gflops > 0 ? fmt::format("{:.1f}", gflops) : "-",
-                        row["gbps"].get<double>(), join(sources, " ", quote), more);
+    text += fmt::format("{:<{}} {:>5} {:>9.3f} {:>5.1f}% {:>8} {:>7.1f}  {:<{}}  {}\n", row["name"].get<std::string>(),
+                        name_width, row["calls"].get<int>(), ms, 100 * ms / total,
+                        gflops > 0 ? fmt::format("{:.1f}", gflops) : "-", row["gbps"].get<double>(),
+                        row["shape"].get<std::string>(), shape_width, quote(row["layer"].get<std::string>()));
   }
   return text;
 }

@@ -6,6 +6,7 @@
 namespace rlxc::cli {
 
 double median(std::vector<double> values);
+double percentile(std::vector<double> values, int percent);  // The least that so many do not exceed.
 
 // Each dispatch's time in some runs of one shape.
 class Profile {
@@ -21,6 +22,7 @@ class Profile {
 
   const Executable& executable_;
   std::vector<Context::Work> work_;
+  Bindings bindings_;
   std::vector<std::vector<Interval>> runs_;
 };
 

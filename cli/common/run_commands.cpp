@@ -124,6 +124,7 @@ void bench(const Options& options, const CompilerCommands* compiler) {
   Json report = session.report();
   report.update({{"runs", runs},
                  {"median_ms", median(times)},
+                 {"p95_ms", percentile(times, 95)},
                  {"min_ms", std::ranges::min(times)},
                  {"kernels", profile.kernels()}});
   if (!options.report.empty()) write_page(options, compiler, session, report);
@@ -131,10 +132,11 @@ void bench(const Options& options, const CompilerCommands* compiler) {
   fmt::print("{}\n", profile.table());
   for (const auto& [name, array] : session.inputs) fmt::print("input {}: {}\n", quote(name), array.type());
   fmt::print(
-      "{} {}, {}: median {:.3f} ms, best {:.3f} ms of {} runs; {} dispatches in {} launches, {:.1f} MB of arena\n",
-      executable.target, executable.arch, session.model.device().description(), median(times), std::ranges::min(times),
-      runs, session.context.served().model().executable().main.size(), report["launches"].get<int>(),
-      report["arena_bytes"].get<double>() / 1e6);
+      "{} {}, {}: median {:.3f} ms, p95 {:.3f} ms, best {:.3f} ms of {} runs; {} dispatches in {} launches, {:.1f} MB "
+      "of arena\n",
+      executable.target, executable.arch, session.model.device().description(), median(times), percentile(times, 95),
+      std::ranges::min(times), runs, session.context.served().model().executable().main.size(),
+      report["launches"].get<int>(), report["arena_bytes"].get<double>() / 1e6);
 }
 
 }  // namespace rlxc::cli

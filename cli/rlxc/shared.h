@@ -2,7 +2,7 @@
 
 // What the files of the compiler's commands share.
 
-#include "cli/common/commands.h"
+#include "cli/common/findings.h"
 #include "compiler/driver/compiler.h"
 
 namespace rlxc::cli {
@@ -11,6 +11,6 @@ namespace rlxc::cli {
 Compiler open_compiler(const Options& options);
 
 void tune(const Options& given);
-void check(const Options& options);
+Findings check(const Options& options);
 
 }  // namespace rlxc::cli

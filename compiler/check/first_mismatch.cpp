@@ -64,7 +64,7 @@ class Search {
                          steps_[step].sources};
         write_out(excerpt, suspect);
         const ExactArray exact = evaluate_with_slack(suspect.graph, suspect.inputs, arithmetic)[0];
-        suspect.difference = compare(results_.at(excerpt.value), to_array(exact), exact.slack, arithmetic.tolerance);
+        suspect.difference = compare(results_.at(excerpt.value), to_array(exact), exact.slack, arithmetic.tolerance());
         if (suspect.difference.error > tolerance) return suspect;
       }
       std::erase_if(results_, [&](const auto& known) { return last_use_.at(known.first) <= step; });

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/base/difference.h"
 #include "compiler/check/slack.h"
 #include "compiler/driver/compile.h"
+#include "runtime/base/difference.h"
 
 namespace rlxc {
 

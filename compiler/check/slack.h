@@ -9,20 +9,10 @@
 //
 // A worst case would grow with each layer until it allowed anything. Indices, and tests for equality, get no slack.
 
+#include "compiler/driver/arithmetic.h"
 #include "compiler/graph/reference.h"
-#include "compiler/kernel/target.h"
 
 namespace rlxc {
-
-// What a compilation does to a model's numbers, beyond rounding them to their types.
-struct Arithmetic {
-  Arithmetic(const Graph& compiled, const Target& target);
-
-  DType operands = DType::F64;  // What matrix units may narrow theirs to. tf32 counts as f16.
-  bool quantizes = false;       // Activations, to 8 bits, before they meet weights.
-  bool uses_winograd = false;
-  double tolerance;  // The usual one, by the narrowest type that a result is rounded to.
-};
 
 // The graph's outputs, each with its slack.
 std::vector<ExactArray> evaluate_with_slack(const Graph& graph, const Arrays& inputs, const Arithmetic& arithmetic);

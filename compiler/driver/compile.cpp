@@ -9,6 +9,7 @@
 #include "compiler/graph/control.h"
 #include "compiler/graph/indexing.h"
 
+#include "compiler/driver/arithmetic.h"
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/batch_axes.h"
 #include "compiler/plan/memory_plan.h"
@@ -264,6 +265,7 @@ Executable Compilation::build(Target target, const Tuning& tuning, Entries entri
       executable.index_checks.push_back({source, stage, writer.value(indices), range.limit, range.counts_from_end});
     }
     executable.batch_axes = find_batch_axes(graph_);
+    executable.rounding = Arithmetic(graph_, target).rounding;
     for (const auto& [name, node] : graph_.outputs) executable.outputs.push_back({name, writer.value(node)});
   }
   plan_memory(executable);

@@ -63,7 +63,9 @@ Value Buffer::atomic(Opcode combine, const Operand& index, const Operand& value)
       {slot, index.as(*builder, DType::I64).id, value.as(*builder, dtype).id, static_cast<uint32_t>(combine)});
 }
 
-void Buffer::prefetch(Value index, bool is_near) const { builder->emit(Opcode::Prefetch, {dtype}, {slot, index.id, is_near}); }
+void Buffer::prefetch(Value index, bool is_near) const {
+  builder->emit(Opcode::Prefetch, {dtype}, {slot, index.id, is_near});
+}
 
 Value Buffer::length() const { return builder->emit(Opcode::Length, {DType::U32}, {slot}); }
 

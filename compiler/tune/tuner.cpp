@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <chrono>
 
-#include "runtime/base/difference.h"
 #include "compiler/check/slack.h"
 #include "compiler/driver/kernel_set.h"
 #include "compiler/kernel/lower.h"
+#include "runtime/base/difference.h"
 
 namespace rlxc {
 namespace {
@@ -96,7 +96,7 @@ std::optional<Tuner::Candidate> Tuner::next_candidate(Kind& kind) {
 }
 
 void Tuner::check_outputs(Contestant& contestant) const {
-  const double tolerance = Arithmetic(compilation_.graph(), target_).tolerance;
+  const double tolerance = Arithmetic(compilation_.graph(), target_).tolerance();
   for (size_t i = 0; const Array& output : contestant.context.run(inputs_)) {
     const Difference difference = compare(output, expected_[i++]);
     if (difference.error > tolerance) throw Error("{}", difference.detail).fix("nothing: the candidate is dropped");

@@ -191,7 +191,9 @@ class IOBinding:
         if not self._outputs:
             raise InputError("no output is bound", "call `bind_output` for each one that you want")
         into = {position: place for position, place in self._outputs.items() if not isinstance(place, str)}
-        on_device = [position for position, place in self._outputs.items() if isinstance(place, str) and place == "cuda"]
+        on_device = [
+            position for position, place in self._outputs.items() if isinstance(place, str) and place == "cuda"
+        ]
         self._results = runner.run(self._inputs, list(self._outputs), into=into, on_device=on_device)
 
     def get_outputs(self) -> list[OrtValue]:

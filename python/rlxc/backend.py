@@ -148,7 +148,9 @@ class Backend(base.Backend):  # type: ignore[misc]
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
         target = "cuda" if device.startswith("CUDA") else "cpu"
         has_structures = any(map(_structures.is_structured, model.graph.input))
-        return (_PreparedWithStructures if has_structures else _Prepared)(model, os.environ.get("RLXC_TARGET") or target)
+        return (_PreparedWithStructures if has_structures else _Prepared)(
+            model, os.environ.get("RLXC_TARGET") or target
+        )
 
     @classmethod
     def run_node(

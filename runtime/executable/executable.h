@@ -8,6 +8,7 @@
 #include "runtime/base/blob.h"
 #include "runtime/base/collective.h"
 #include "runtime/base/presumptions.h"
+#include "runtime/base/rounding.h"
 #include "runtime/base/shape.h"
 #include "runtime/base/tensor_map.h"
 
@@ -134,6 +135,7 @@ struct Executable {
   std::optional<Sampler> sampler = {};
   InputPresumptions input_presumptions = {};
   std::vector<IndexCheck> index_checks = {};
+  Rounding rounding = Rounding::Single;
 
   std::span<const Dispatch> stage(size_t number) const;
 };

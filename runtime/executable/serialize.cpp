@@ -11,8 +11,8 @@ using Json = nlohmann::json;
 constexpr std::string_view kMagic = "RLXCEXEC";
 constexpr uint32_t kVersion = 2;
 constexpr size_t kHeaderSize = 20, kMaxNesting = 64;
-constexpr std::string_view kOptionalKeys[] = {"controls", "input_presumptions", "stage", "tensor_maps",
-                                              "is_persistent"};
+constexpr std::string_view kOptionalKeys[] = {"controls",    "input_presumptions", "stage",
+                                              "tensor_maps", "is_persistent",      "rounding"};
 
 Error damaged(std::string_view why) {
   return Error("the executable is damaged: {}", why).fix("copy the package again, or compile the model again");
@@ -61,6 +61,7 @@ void for_fields(Record& record, Field field) {
     field("sampler", record.sampler);
     field("input_presumptions", record.input_presumptions);
     field("index_checks", record.index_checks);
+    field("rounding", record.rounding);
   } else if constexpr (std::same_as<T, Executable::Sampler>) {
     field("settings", record.settings);
     field("choice", record.choice);

@@ -68,6 +68,24 @@ def test_a_model_against_the_evaluator_or_saved_outputs(rlxc):
     assert "--expect is for these inputs" in result.stderr
 
 
+@pytest.mark.parametrize(("target", "precision", "tolerance"), [("cpu", "f32", 1e-4), ("cuda", "f16", 1e-2)])
+def test_a_package_against_saved_outputs_with_no_compiler(rlxc, target, precision, tolerance):
+    rlxc("run", DIGITS / "digits.onnx", "--target=cpu", *IMAGES, "-o", "expected.npz")
+    rlxc(DIGITS / "digits.onnx", *rlxc.use(target), f"--precision={precision}", "-o", "digits.rlxp")
+    command = "check", "digits.rlxp", f"--target={target}", *IMAGES
+    assert "--expect" in rlxc.fails(*command)
+    assert rlxc.json(*command, "--expect", "expected.npz")["outputs"][1]["tolerance"] == tolerance
+    rlxc.program = "rlxc-run"
+    assert rlxc.json(*command, "--expect", "expected.npz")["ok"]
+
+    outputs = dict(np.load(rlxc.folder / "expected.npz"))
+    outputs["confidence"][3] += 0.1
+    np.savez(rlxc.folder / "expected.npz", **outputs)
+    result = rlxc.call(*command, "--expect", "expected.npz", "--junit", "junit.xml")
+    assert (result.returncode, result.stdout.count("FAIL confidence")) == (1, 1)
+    assert ElementTree.parse(rlxc.folder / "junit.xml").getroot().get("failures") == "1"
+
+
 def test_a_mismatch_names_its_kernel_and_leaves_a_reproduction(rlxc):
     """The exponential overflows in f32, and not in the evaluator."""
     text = """g (float[n, 8] x) => (float[n, 8] y) {

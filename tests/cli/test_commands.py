@@ -87,11 +87,21 @@ def test_help_lists_the_commands(rlxc):
 def test_bench_reports_kernels_and_writes_a_trace(rlxc):
     report = rlxc.json("bench", MODEL, "--dim", "batch=3", "--runs", 4, "--threads", 1, "--trace", "trace.json")
     assert report.keys() >= SHARED_KEYS
-    assert 0 < report["min_ms"] <= report["median_ms"]
+    assert 0 < report["min_ms"] <= report["median_ms"] <= report["p95_ms"]
     assert sum(kernel["calls"] for kernel in report["kernels"]) == report["dispatches"]
     assert any(kernel["gflops"] > 0 and "/layers/layers.2/Conv" in kernel["sources"] for kernel in report["kernels"])
     assert len(json.loads((rlxc.folder / "trace.json").read_text())["traceEvents"]) == report["dispatches"]
     assert "GFLOP/s" in rlxc("bench", MODEL, "--runs", 1)
+
+
+def test_bench_names_a_row_by_its_layers_and_shape(rlxc):
+    model = parse(
+        "g (float[n, 8] x) => (float[] y) { h = MatMul(x, a) y = MatMul(h, b) }", a=normal(8, 8), b=-normal(8, 8)
+    )
+    for number, node in enumerate(model.graph.node):
+        node.name = f"block.{9 + number}.fc2"
+    (row,) = rlxc.json("bench", rlxc.save(model), "--dim=n=3", "--runs=1")["kernels"]
+    assert (row["layer"], row["shape"], row["calls"]) == ("block.*.fc2", "f32[3, 8]", 2)
 
 
 def test_names_stay_text(rlxc):

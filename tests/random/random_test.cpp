@@ -35,7 +35,7 @@ TEST_CASE("random graphs hold every operator that computes, every type, and empt
   ops.insert(AttentionBackward);                                       // And differentiation this.
   ops.insert({Variable, Measure, Assign, Loop, Repeat, AllReduce, AllGather, ReduceScatter, BroadcastFrom});
   ops.insert({CausalConv, DeltaRule, Paged});  // They need several runs: see recurrence_test.cpp and pages_test.cpp.
-  ops.insert({Suppress, Fourier});      // Their errors have no bound here. See algorithms_test.cpp.
+  ops.insert({Suppress, Fourier});             // Their errors have no bound here. See algorithms_test.cpp.
   std::set<DType> dtypes;
   bool has_empty = false;
   for (uint64_t seed = 0; seed < 400; ++seed) {

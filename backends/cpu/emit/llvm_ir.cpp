@@ -134,8 +134,9 @@ class FunctionBuilder {
       case Opcode::Atomic:
         return atomic(op);
       case Opcode::Prefetch:  // For reading, into the first or the second level of the data cache.
-        return ir_.CreateIntrinsic(intrinsic::prefetch, {ir_.getPtrTy()},
-                                   {address(op), ir_.getInt32(0), ir_.getInt32(op.operands[2] ? 3 : 2), ir_.getInt32(1)});
+        return ir_.CreateIntrinsic(
+            intrinsic::prefetch, {ir_.getPtrTy()},
+            {address(op), ir_.getInt32(0), ir_.getInt32(op.operands[2] ? 3 : 2), ir_.getInt32(1)});
       case Opcode::If:
       case Opcode::IfElse:
         branch(body, op);

@@ -68,7 +68,8 @@ class MatmulTemplate {
       column_tile_ = w_.bounded(first_column + position[order[2]], column_tiles);
       const Dim first_row = opaque(tiles.start(first_tile + turn_) * row_step(), rows);
       const Dim count = tiles.length(first_tile + turn_) * row_step();
-      run_tile(rows, first_row, opaque(row_step() == 1 ? count : min(count, rows - first_row), schedule_.tile.rows + 1));
+      run_tile(rows, first_row,
+               opaque(row_step() == 1 ? count : min(count, rows - first_row), schedule_.tile.rows + 1));
     });
     return w_.finish(to_string(w_.anchor().op));
   }
@@ -81,7 +82,8 @@ class MatmulTemplate {
   int row_step() const {
     const int height = schedule_.tile.rows;
     const bool is_float = w_.input_node(0).op != OpKind::Quantize;
-    return is_float && !sizes_.m().is_constant() && sizes_.fewest_rows() < height && height % 2 == 0 && height > 2 ? 2 : 1;
+    return is_float && !sizes_.m().is_constant() && sizes_.fewest_rows() < height && height % 2 == 0 && height > 2 ? 2
+                                                                                                                   : 1;
   }
 
   void run_tile(const Dim& rows, const Dim& first_row, const Dim& count) {
@@ -101,7 +103,8 @@ class MatmulTemplate {
     } else {
       const int shorter = height - row_step();
       w_.k.when(
-          w_.below(shorter, count), [&] { multiply_rows(height, row_step() == 1); }, [&] { multiply_rows(shorter, false); });
+          w_.below(shorter, count), [&] { multiply_rows(height, row_step() == 1); },
+          [&] { multiply_rows(shorter, false); });
     }
     in_last_pass([&] { write_out(first_row, count); });
   }
@@ -215,7 +218,8 @@ class MatmulTemplate {
     };
     const bool prefetches = schedule_.prefetches && !schedule_.rows_outside && weights_.op == OpKind::Pack;
     // The fewer tiles take turns, the more lines each must fetch.
-    const int64_t steps_per_line = std::max<int64_t>(kLineBytes / (kPanelWidth * depth * size_of(weights_.type.dtype)), 1);
+    const int64_t steps_per_line =
+        std::max<int64_t>(kLineBytes / (kPanelWidth * depth * size_of(weights_.type.dtype)), 1);
     const bool is_short = std::ssize(rows) < schedule_.tile.rows;
     const int64_t interval = row_step() > 1 && is_short ? steps_per_line : width_ > kPanelWidth ? 4 : 2;
     const int unroll = schedule_.unroll;

@@ -25,7 +25,9 @@ int clamp_to(const Dim& most, int64_t wanted) {
 }
 
 // The work of the busier of two threads, where tasks take `width` of the items each.
-int64_t longer_half(const Dim& items, int64_t width) { return (clamp_to(items, INT32_MAX) + 2 * width - 1) / (2 * width) * width; }
+int64_t longer_half(const Dim& items, int64_t width) {
+  return (clamp_to(items, INT32_MAX) + 2 * width - 1) / (2 * width) * width;
+}
 
 // The accumulators take three quarters of the registers, which leaves room for a row of weights and a broadcast input.
 // Words that must be split take twice that room, and more.
@@ -89,7 +91,8 @@ MatmulSchedule choose_matmul(const Contraction& sizes, bool splits_words, const 
 
 // One row reads each weight once, so what counts is to keep several streams from memory going, on every thread.
 MatmulSchedule choose_gemv(const Contraction& sizes, const Target& target, Knobs& knobs) {
-  const int panels = std::ranges::min({4, 6, 3}, {}, [&](int width) { return longer_half(ceil_div(sizes.n, kPanelWidth), width); });
+  const int panels =
+      std::ranges::min({4, 6, 3}, {}, [&](int width) { return longer_half(ceil_div(sizes.n, kPanelWidth), width); });
   const int wanted = std::min(panels * static_cast<int>(kPanelWidth) / target.lanes, target.vector_registers / 2);
   return {.tile = {1, clamp_to(ceil_div(sizes.n, target.lanes), knobs.pick("gemv_vectors", wanted, {2, 4, 8, 12}))}};
 }
@@ -179,7 +182,12 @@ std::vector<Group> fuse_for_simd(const Graph& graph) { return with_narrow_copies
 
 std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   if (auto variants = schedule_by_layout(graph, group, target); !variants.empty()) return variants;
-  if (getenv("KN")) { std::stringstream s(getenv("KN")); std::string n; int v; while (s >> n >> v) knobs.wanted[n] = v; }  // TEMP
+  if (getenv("KN")) {
+    std::stringstream s(getenv("KN"));
+    std::string n;
+    int v;
+    while (s >> n >> v) knobs.wanted[n] = v;
+  }  // TEMP
   // clang-format off
   switch (graph[group.anchor.value_or(group.root())].op) {
     using enum OpKind;

@@ -7,6 +7,8 @@
 #include "backends/cuda/device/driver.h"
 #include "backends/registry/devices.h"
 #include "compiler/graph/control.h"
+#include "compiler/graph/evaluate.h"
+#include "runtime/base/difference.h"
 #include "runtime/generate/generator.h"
 #include "tests/compiler/kernel/run_program.h"
 #include "tests/table_decoder.h"
@@ -167,7 +169,7 @@ TEST_CASE("new shapes update one graph, and those that recur get their own" * do
   const auto run = [&](int64_t first, int64_t last) {
     for (int64_t m = first; m <= last; ++m) {
       const Arrays inputs = test::random_inputs(g, {{"m", m}});
-      test::check_close(context.run(inputs)[0], evaluate(g, inputs)[0], 1e-4);
+      CHECK(compare(context.run(inputs)[0], evaluate(g, inputs)[0]).error < 1e-4);
     }
   };
   // The second leaves the copies outside. The arena grows on the way.

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/base/difference.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/passes/backward.h"
+#include "runtime/base/difference.h"
 #include "tests/support.h"
 
 namespace rlxc {

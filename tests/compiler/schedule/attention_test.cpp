@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include "runtime/base/difference.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/gradients.h"
 #include "compiler/schedule/common/attention_band.h"
+#include "runtime/base/difference.h"
 #include "tests/support.h"
 
 namespace rlxc {

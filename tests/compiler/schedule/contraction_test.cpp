@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include "runtime/base/difference.h"
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/passes/fast_convolution.h"
+#include "runtime/base/difference.h"
 #include "tests/support.h"
 
 namespace rlxc {

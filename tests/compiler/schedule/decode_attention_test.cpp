@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "runtime/base/difference.h"
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/evaluate.h"
+#include "runtime/base/difference.h"
 #include "tests/support.h"
 
 namespace rlxc {

@@ -1,11 +1,11 @@
 #include <cmath>
 
-#include "runtime/base/difference.h"
 #include "compiler/graph/composites.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/indexing.h"
 #include "compiler/graph/quantized.h"
 #include "compiler/graph/text_form.h"
+#include "runtime/base/difference.h"
 #include "tests/guarded_device.h"
 #include "tests/support.h"
 

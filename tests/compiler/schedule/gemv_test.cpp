@@ -2,10 +2,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/base/difference.h"
 #include "compiler/graph/composites.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/quantized.h"
+#include "runtime/base/difference.h"
 #include "tests/support.h"
 
 namespace rlxc {

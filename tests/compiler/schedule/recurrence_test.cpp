@@ -1,5 +1,5 @@
-#include "runtime/base/difference.h"
 #include "compiler/graph/evaluate.h"
+#include "runtime/base/difference.h"
 #include "runtime/base/slab.h"
 #include "tests/support.h"
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/base/difference.h"
 #include "compiler/driver/kernel_set.h"
 #include "compiler/graph/evaluate.h"
 #include "compiler/kernel/warpgroup.h"
+#include "runtime/base/difference.h"
 #include "tests/compiler/kernel/run_program.h"
 #include "tests/guarded_device.h"
 

@@ -52,7 +52,7 @@ DIFFERENCES = {
         "A float beyond an integer's range is undefined. rlxc wraps it, as onnx 1.21 expects; later tests expect 0."
     ),
     r"dft_inverse(_opset19)?": "The test expects a rounding error of 1.9e-7 where rlxc gives the true 0.",
-    r"logsoftmax_small_log_probability_float32_.*_expanded.*": "The expanded form adds 3e-8 to 1 in f32.",
+    r"logsoftmax_small_log_probability_.*_expanded.*": "The expanded form adds the answer to 1, which swamps it.",
     r"maxunpool_export_with_output_shape": (
         "The indices count in the given output shape, as in ONNX Runtime. The test counts them in the inferred one."
     ),

@@ -96,7 +96,7 @@ Tensor in_planes(Tensor y) {
   window.dilations.insert(window.dilations.begin(), 1);
   window.window.insert(window.window.begin(), inputs.offset());
   const Tensor planes = reshape(x, Shape{image[0], inputs}.append(image.drop_front(1)));
-  const Tensor weights = reshape(filters, {groups, outputs, taps * inputs, 1});
+  const Tensor weights = reshape(cast(filters, x.dtype()), {groups, outputs, taps * inputs, 1});
   return channels_last(reshape(depthwise_conv(planes, weights, window), result));
 }
 

@@ -42,6 +42,9 @@ Context::Context(const Model& model, std::shared_ptr<const State> state)
   for (const auto& [name, value] : input_symbols_) {
     free_symbols_[input_numbers_.emplace_back(outline_.formulas.number_of(name))] = kUnbound;
   }
+  for (size_t i = 0; i < executable_.outputs.size(); ++i)
+    results_[i].shape.reserve(outline_.ports[input_count() + i].extents.size());
+  results_.back().shape.reserve(1);
   for (Port& port : ports_) port.window = is_host_ ? std::make_shared<Allocation>() : nullptr;
 }
 

@@ -54,6 +54,7 @@ def test_the_passes_end_in_the_graph_and_its_groups(rlxc):
         "byte-products",
         "merge-projections",
         "swap-products",
+        "follow-layouts",
         "winograd",
         "prepare",
         "sink-transposes",
@@ -61,7 +62,7 @@ def test_the_passes_end_in_the_graph_and_its_groups(rlxc):
     ]
     assert [title for title, _, _ in stages] == ["source", *(f"after {name}" for name in passes), "groups"]
     *graphs, groups = (text for _, _, text in stages)
-    assert ["= pack " in text for text in graphs] == [False] * 8 + [True] * 3
+    assert ["= pack " in text for text in graphs] == [False] * 9 + [True] * 3
     operations = [
         [line.partition(" : ")[0] for line in text.splitlines()] for text in (graphs[-1], rlxc(MODEL, "--emit=graph"))
     ]

@@ -158,4 +158,4 @@ def test_an_extent_that_is_squared_again_and_again_is_left_to_the_kernels(rlxc):
 
 def test_a_transform_of_a_vast_prime_length_is_refused(rlxc):
     model = parse("g (float[0, 4, 1] x) => (float[] y) { y = DFT(x, n) }", 17, n=np.int64(2**63 - 25))
-    assert "too large" in rlxc.fails(rlxc.save(model), "--emit=graph")
+    assert "too large" in rlxc.fails("bench", rlxc.save(model))

@@ -88,7 +88,7 @@ def test_a_gpu_package_samples_on_the_device_as_the_cpu_does(rlxc, package, targ
     assert got == rlxc.json("generate", package, *options, "--target=cpu")["tokens"]
     if target == "vulkan":
         turns = [call for call in rlxc.vulkan_calls() if call in ("vkQueueSubmit", "vkWaitForFences")]
-        assert turns[-16:] == ["vkQueueSubmit", *["vkQueueSubmit", "vkWaitForFences"] * 7, "vkWaitForFences"]
+        assert turns[-14:] == ["vkQueueSubmit", *["vkQueueSubmit", "vkWaitForFences"] * 6, "vkWaitForFences"]
 
 
 def test_what_ends_a_generation(rlxc, package):
@@ -107,9 +107,9 @@ def test_what_ends_a_generation(rlxc, package):
 
 
 def test_inspect_counts_the_cache(rlxc, package):
-    (executable,) = rlxc.json("inspect", package, "--dim", "capacity=20")["executables"]
+    (executable,) = rlxc.json("inspect", package, "--dim", "capacity=70")["executables"]
     layers, heads, features = 2, 2, 12
-    assert executable["state_bytes"] == 2 * layers * heads * 20 * features * 4
+    assert executable["state_bytes"] == 2 * layers * heads * 128 * features * 4  # Two pages.
 
 
 def test_bad_prompts(rlxc, package):
@@ -130,4 +130,4 @@ def test_a_decode_step_only_submits_what_is_recorded(rlxc):
     rlxc("generate", "model", "--tokens", "1,2,3", "-n", 150, "--no-cache", *rlxc.use("vulkan"))
     calls = rlxc.vulkan_calls()
     last_setup = max(i for i, call in enumerate(calls) if any(word in call for word in ("Create", "Allocate", "Begin")))
-    assert calls[last_setup:].count("vkQueueSubmit") == 150
+    assert calls[last_setup:].count("vkQueueSubmit") == 1 + 150  # One uploads the sampler's settings.

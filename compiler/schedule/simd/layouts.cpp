@@ -81,7 +81,8 @@ std::vector<Variant> schedule_by_layout(const Graph& graph, const Group& group, 
   if (is_planar(node)) return {schedule_planar_window(graph, group, target)};
   // What runs once is better served by kernels that are quick to compile.
   if (group.is_init || node.type.shape.elements() == 0) return {};
-  if (!group.anchor || is_transposing_pack(graph, group, target)) return {schedule_copy(graph, group, target)};
+  if (group.outputs.size() == 1 && (!group.anchor || is_transposing_pack(graph, group, target)))
+    return {schedule_copy(graph, group, target)};
   if (node.op == OpKind::Reduce) return schedule_reduce_by_layout(graph, group, target);
   if (node.op == OpKind::Scan &&
       !proves_below(node.type.shape.drop_front(node.attrs<ScanAttrs>().axis + 1).elements(), kFewestLinesAbreast)) {

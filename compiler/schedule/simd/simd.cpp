@@ -1,7 +1,6 @@
 #include "compiler/schedule/simd/simd.h"
 
 #include <algorithm>
-#include <sstream>  // TEMP
 
 #include "compiler/schedule/common/attention.h"
 #include "compiler/schedule/common/routed_rows.h"
@@ -182,12 +181,6 @@ std::vector<Group> fuse_for_simd(const Graph& graph) { return with_narrow_copies
 
 std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   if (auto variants = schedule_by_layout(graph, group, target); !variants.empty()) return variants;
-  if (getenv("KN")) {
-    std::stringstream s(getenv("KN"));
-    std::string n;
-    int v;
-    while (s >> n >> v) knobs.wanted[n] = v;
-  }  // TEMP
   // clang-format off
   switch (graph[group.anchor.value_or(group.root())].op) {
     using enum OpKind;

@@ -361,7 +361,7 @@ def test_an_edited_file_does_what_it_says(rlxc, edit):
     model, file = save(rlxc), editable(rlxc, "model")
     model = edit(file, model) or model
     (rlxc.folder / "model/config.json").unlink()  # The file could not differ from it.
-    check_generation(rlxc, store(rlxc, file), model, PROMPT, *WEIGHTS)
+    check_generation(rlxc, store(rlxc, file), model, PROMPT, *WEIGHTS, "--precision=f32")
 
 
 def test_a_file_must_agree_with_the_settings_of_its_weights(rlxc):

@@ -79,7 +79,7 @@ def test_shards_and_the_settings_of_transformers_4(rlxc):
 
 def cache_types(rlxc, *arguments):
     lines = rlxc(*arguments, "--emit=plan").splitlines()
-    return [line.split()[2].removesuffix("[batch,") for line in lines if " state " in line]
+    return [line.split()[2].partition("[")[0] for line in lines if " state " in line]
 
 
 # The tolerances are 8 units of each type's rounding.

@@ -84,7 +84,7 @@ def test_each_step_on_vulkan_submits_one_recording(rlxc):
     check(rlxc, unpack(rlxc, "bart"), "--no-cache", *rlxc.use("vulkan"))
     calls = rlxc.vulkan_calls()
     last_setup = max(i for i, call in enumerate(calls) if any(word in call for word in ("Create", "Allocate", "Begin")))
-    assert calls[last_setup:].count("vkQueueSubmit") == STEPS + 2  # The encoder, and the first of two start tokens.
+    assert calls[last_setup:].count("vkQueueSubmit") == STEPS + 1  # One uploads the sampler's settings.
 
 
 @pytest.mark.parametrize("family", ["llama", "t5"])
@@ -116,6 +116,7 @@ def test_serve_completes_with_an_encoder_decoder(rlxc):
     want = rlxc.json("generate", folder, "--prompt", prompt, "-n", 6)
     assert want["prompt_tokens"] == PROMPT
     with Server(rlxc, model=folder, program="rlxc") as server:
+        assert "no chat template" in server.process.stderr.readline()
         reply = server.client.completions.create(model="any", prompt=prompt, max_tokens=6, temperature=0)
     assert (reply.choices[0].text, reply.usage.prompt_tokens) == (want["text"], len(PROMPT))
 

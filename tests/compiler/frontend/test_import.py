@@ -144,9 +144,9 @@ def test_external_data_lies_beside_the_link(rlxc, tmp_path):
 
 
 def test_unsupported_operators_are_all_listed(rlxc):
-    text = "g (float[3] x) => (float[] y) { [one] a = Optional(x) [two] b = Optional(a) [three] y = local.Mystery(b) }"
+    text = "g (float[3] x) => (float[] y) { [one] a = Adam(x) [two] b = Adam(a) [three] y = local.Mystery(b) }"
     message = rlxc.fails(rlxc.save(parse(text)), "-o", "out.rlxp")
-    assert "Optional (it works on optionals): 'one', 'two'" in message
+    assert "Adam (it is for training): 'one', 'two'" in message
     assert "local.Mystery: 'three'" in message
     assert not (rlxc.folder / "out.rlxp").exists()
 

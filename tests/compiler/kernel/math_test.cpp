@@ -51,11 +51,19 @@ TEST_CASE("the math functions are accurate across the range of f32") {
 
 TEST_CASE("the math functions are accurate across the range of f64") {
   constexpr double kUlp = 0x1p-52;
-  std::vector<double> values = {0, NAN, HUGE_VAL, 709.7,
-                                0x1.6ac5b262ca1ffp849};  // No f64 is nearer a multiple of pi / 2.
+  std::vector<double> values = {0, NAN, HUGE_VAL, 709.7};
   for (double x = 1e-300; x < 1e308; x *= x > 0.01 && x < 700 ? 1.02 : 3.7) values.insert(values.end(), {x, -x});
   const Array x = test::array(DType::F64, {std::ssize(values)}, values);
   for (const OpKind op : {Exp, Log, Tanh, Erf, Sin, Cos, Sigmoid}) check_accuracy(op, 3 * kUlp, 1e-307, x);
+}
+
+// The C library, and so the evaluator, is 8 ulps off here.
+TEST_CASE("the cosine of the f64 that lies nearest to an odd multiple of pi / 2") {
+  Graph g;
+  g.output("y", make(Cos, {g.input("x", {DType::F64, {}})}));
+  const Model model = test::compile(g);
+  const double y = Context(model).run({{"x", test::array(DType::F64, {}, {0x1.6ac5b262ca1ffp849})}})[0].get(0).real;
+  CHECK(std::abs(y / -4.6871659242546276e-19 - 1) <= 0x1p-51);
 }
 
 TEST_CASE("in f64, fmod is exact, and so is pow where f64 can hold its result") {

@@ -66,7 +66,7 @@ TEST_CASE_FIXTURE(Layer, "thirty layers have the kernels and the arena of three"
   const Executable few = build(3), many = build(30);
   CHECK(many.main.size() == 60);
   CHECK(many.kernels.size() == few.kernels.size());
-  CHECK(arena_bytes(many, {{"rows", 100}}) == 2 * 100 * 32 * 4);
+  CHECK(arena_bytes(many, {{"rows", 100}}) == 3 * 100 * 32 * 4);  // Two take turns, and the output has its own.
 }
 
 TEST_CASE("a long chain neither recurses deeply nor grows exponentially") {

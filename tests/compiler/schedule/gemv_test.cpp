@@ -76,7 +76,7 @@ Graph from_attention(std::string_view type, std::string_view value_type, int64_t
 
 // Activations whose codes lie well away from the boundaries of rounding, where f32 and the evaluator might part ways.
 Tensor clear_input(Graph& g, const Shape& shape) {
-  const Tensor x = g.input("x", {DType::F32, shape}) * 254, limit = like(x, 127);
+  const Tensor x = g.input("x", {DType::F32, shape}) * 256, limit = like(x, 127);
   return minimum(maximum(make(OpKind::Round, {x}) + make(OpKind::Sin, {x}) * 0.4, -limit), limit) * 0x1p-7;
 }
 

@@ -68,13 +68,22 @@ TEST_CASE("short rows are split, merged and reduced") {
 
 TEST_CASE("strided loads touch nothing beyond their ends") {
   Graph g;
-  const Dim n = g.symbol({"n", {1, 1000}});
+  const Dim length = g.symbol({"length", {1, 1000}});
+  const Tensor x = g.input("x", {F32, {length}});
   for (const int step : {-3, -1, 2, 5, 8}) {
-    const Tensor x = g.input(std::to_string(step), {F32, {(n - 1) * std::abs(step) + 1}});
-    const Tensor picked = slice(x, 0, step < 0 ? x.shape()[0] - 1 : 0, n, step);
+    const Dim n = (length - 1) / std::abs(step) + 1;
+    const Tensor picked = slice(x, 0, step < 0 ? length - 1 : 0, n, step);
     g.output(std::to_string(step), picked + pad_axis(picked, 0, 3, n));
   }
-  test::check_shapes(g, {{{"n", 1}}, {{"n", 16}}, {{"n", 37}}});
+  test::check_shapes(g, {{{"length", 1}}, {{"length", 121}}, {{"length", 241}}});  // Each slice ends at an end.
+}
+
+TEST_CASE("a value and its narrow copy are both stored") {
+  Graph g;
+  const Tensor x = g.input("x", {F32, {5, 3, 2}}), y = x - reduce(x, OpKind::Max, {1});
+  g.output("narrow", cast(y, F16));
+  g.output("sums", reduce(y, OpKind::Add, {0}));
+  test::check_shapes(g, {{}}, 1e-3);
 }
 
 TEST_CASE("long pieces of pads, concats and tilings are shared among workgroups") {

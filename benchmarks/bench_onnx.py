@@ -16,11 +16,12 @@ import numpy as np
 import onnxruntime
 import peer
 import zoo
-from other_peers import OTHER_PEERS
+from other_peers import OTHER_PEERS, open_openvino
 from reporting import BUILD, peak_bytes, print_header, print_row, rlxc, run
 
 TOLERANCE = 1e-4
-QUANTIZED_EXCESS = 1.25  # Rounding magnifies any difference, so a quantized model is compared by its distance from f32.
+# Rounding magnifies any difference, so results in fewer bits are compared by their distance from f32's.
+ROUNDED_EXCESS = 1.25
 CHECKED_SHAPES = [(batch, tokens) for batch in (1, 3) for tokens in (1, 37, 128)]
 SECONDS_PER_ROUND = 0.2
 MOST_COST_ROUNDS = 3
@@ -34,6 +35,8 @@ class Case:
     threads: int = 2
     batch: int = 1
     tokens: int = 128
+    precision: str = "f32"
+    rival: str | None = None  # The peer whose error is the yardstick, where results are rounded.
 
 
 TEXT_MODELS = [model for model in zoo.TUNED_ON if model.feeds is not zoo.image_feeds]
@@ -43,7 +46,8 @@ CASES = [
     Case("batch-8", zoo.TUNED_ON, batch=8),
     Case("16-tokens", TEXT_MODELS, tokens=16),
     Case("512-tokens", TEXT_MODELS, tokens=512),
-    Case("int8", [zoo.QUANTIZED]),
+    Case("bf16", zoo.TUNED_ON, precision="bf16", rival="OpenVINO"),
+    Case("int8", zoo.QUANTIZED, rival="ORT"),
     Case("unseen", zoo.UNSEEN),
 ]
 MAIN_CASE = CASES[0]
@@ -76,10 +80,10 @@ class Subject:
         np.savez(self.inputs, allow_pickle=False, **feeds)
         return feeds
 
-    def cold_compile_seconds(self) -> float:
+    def cold_compile_seconds(self, *flags: str) -> float:
         self.package.unlink(missing_ok=True)
         start = time.perf_counter()
-        rlxc("--target=cpu", "--arch=native", "--no-cache", self.path, "-o", self.package)
+        rlxc("--target=cpu", "--arch=native", "--no-cache", *flags, self.path, "-o", self.package)
         return time.perf_counter() - start
 
     def first_result_seconds(self) -> float:
@@ -113,33 +117,37 @@ class Subject:
             rows.append((compiling, creating, self.first_result_seconds(), answering, *ours, *theirs))
         return [statistics.median(column) for column in zip(*rows, strict=True)]
 
-    def open_peers(self, case: Case, folder: Path) -> dict[str, Callable[[], Any]]:
-        """Checks everyone's first output, for the case's inputs."""
+    def open_peers(self, case: Case, options: argparse.Namespace) -> dict[str, Callable[[], Any]]:
         session, feeds = peer.open_session(self.path, case.threads), self.feed(case.batch, case.tokens)
         peers: dict[str, Callable[[], Any]] = {"ORT": lambda: session.run(None, feeds)[0]}
-        for name, open_peer in OTHER_PEERS.items() if case is MAIN_CASE else ():
-            if opened := open_peer(self.path, feeds, case.threads, folder / self.model.name):
+        for name in options.peers if case is MAIN_CASE else ():
+            if opened := OTHER_PEERS[name](self.path, feeds, case.threads, options.folder / self.model.name):
                 peers[name] = opened
-        want, tolerance = peers["ORT"](), TOLERANCE
-        if self.model is zoo.QUANTIZED:
-            original = zoo.fetch(zoo.TUNED_ON[0], zoo.TUNED_ON[0].exporters[0], folder)
-            quantized, want = want, peer.open_session(original, 0).run(None, feeds)[0]
-            tolerance = QUANTIZED_EXCESS * distance(quantized, want)
-        for name, call in ({"rlxc": lambda: self.outputs()[0]} | peers).items():
-            if not distance(call(), want) <= tolerance:
-                sys.exit(f"{name}'s output for {self.path} is off by more than {tolerance:.1e}")
+        if case.rival == "OpenVINO":
+            peers[case.rival] = open_openvino(self.path, feeds, case.threads, options.folder, case.precision)
         return peers
 
-    def milliseconds(self, case: Case, options: argparse.Namespace) -> tuple[dict[str, float], float]:
+    def checked_errors(self, case: Case, peers: dict[str, Callable[[], Any]], folder: Path) -> dict[str, float]:
+        """How far everyone's first output is from what ONNX Runtime makes of the f32 model."""
+        original = self.model.original or self.model
+        session = peer.open_session(zoo.fetch(original, original.exporters[0], folder), 0)
+        want = session.run(None, self.feed(case.batch, case.tokens))[0]
+        errors = {name: distance(call(), want) for name, call in ({"rlxc": lambda: self.outputs()[0]} | peers).items()}
+        tolerance = ROUNDED_EXCESS * errors[case.rival] if case.rival else TOLERANCE
+        for name, error in errors.items():
+            if not error <= tolerance:
+                sys.exit(f"{name}'s output for {self.path} is off by {error:.1e}, which is more than {tolerance:.1e}")
+        return errors
+
+    def milliseconds(
+        self, case: Case, peers: dict[str, Callable[[], Any]], rounds: int
+    ) -> tuple[dict[str, float], float]:
         """Each runtime's median time over alternating rounds, and the GFLOP of one of rlxc's runs."""
-        self.cold_compile_seconds()
-        os.sync()  # Or the package would be written to disk during the timing.
-        peers = self.open_peers(case, options.folder)
         runs = {
             name: round(1e3 * SECONDS_PER_ROUND / median_milliseconds(call, 1)) or 1 for name, call in peers.items()
         }
         times: dict[str, list[float]] = {name: [] for name in ["rlxc", *peers]}
-        for _ in range(options.rounds):
+        for _ in range(rounds):
             time.sleep(PEER_SPIN_SECONDS)
             settings = "--threads", case.threads, "--runs", runs["ORT"]
             report = rlxc("bench", self.package, "--inputs", self.inputs, *settings)
@@ -173,24 +181,30 @@ def ceilings(threads: int) -> Any:
 def report_case(case: Case, subjects: list[Subject], peak: float, options: argparse.Namespace) -> None:
     speed_ups = {}
     for subject in subjects:
-        times, work = subject.milliseconds(case, options)
+        subject.cold_compile_seconds(*([] if case.precision == "f32" else ["--precision", case.precision]))
+        os.sync()  # Or the package would be written to disk during the timing.
+        peers = subject.open_peers(case, options)
+        errors = subject.checked_errors(case, peers, options.folder)
+        times, work = subject.milliseconds(case, peers, options.rounds)
         row = speed_ups[subject.model.name] = {name: times["ORT"] / each for name, each in times.items()}
         cells = [f"{times[name]:.1f}" if name in times else "" for name in ("rlxc", "ORT", *OTHER_PEERS)]
-        share = "" if subject.model is zoo.QUANTIZED else f"{1e3 * work / times['rlxc'] / peak:.0%}"
-        print_row(case.name, subject.model.name, f"{row['rlxc']:.2f}x", *cells, share)
+        share = "" if case.rival else f"{1e3 * work / times['rlxc'] / peak:.0%}"
+        error = f"{errors['rlxc']:.1e} ({errors[case.rival]:.1e})" if case.rival else ""
+        print_row(case.name, subject.model.name, f"{row['rlxc']:.2f}x", *cells, share, error)
     if len(subjects) > len(TEXT_MODELS):
         mean = statistics.geometric_mean(row["rlxc"] for row in speed_ups.values())
-        print_row(case.name, "**geometric mean**", f"**{mean:.2f}x**", *[""] * 5)
+        print_row(case.name, "**geometric mean**", f"**{mean:.2f}x**", *[""] * 6)
     if speed_ups and case is MAIN_CASE and options.chart:
         chart.draw(options.chart, ["rlxc", *OTHER_PEERS], speed_ups)
 
 
 def main() -> None:
-    names = [model.name for model in (*zoo.TUNED_ON, zoo.QUANTIZED, *zoo.UNSEEN)]
+    names = [model.name for model in (*zoo.TUNED_ON, *zoo.QUANTIZED, *zoo.UNSEEN)]
     parts = ["costs", *(case.name for case in CASES)]
     parser = argparse.ArgumentParser(prog="scripts/bench onnx", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--cases", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--peers", nargs="*", choices=list(OTHER_PEERS), default=list(OTHER_PEERS))
     parser.add_argument("--rounds", type=int, default=9, help="alternations among the runtimes")
     parser.add_argument("--folder", type=Path, default=BUILD / "models", help="where exported models are kept")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the default case in")
@@ -219,7 +233,7 @@ def main() -> None:
         limits = {threads: ceilings(threads) for threads in {case.threads for case, _ in cases}}
         title = "; ".join(f"{flops:.0f} GFLOP/s and {rate:.0f} GB/s on {n}" for n, (flops, rate) in limits.items())
         columns = (f"{name} ms" for name in ("rlxc", "ORT", *OTHER_PEERS))
-        print_header(f"Ceilings, by threads: {title}.", "case", "model", "speed-up", *columns, "of ceiling")
+        print_header(f"Ceilings, by threads: {title}.", "case", "model", "speed-up", *columns, "of ceiling", "error")
         for case, subjects in cases:
             report_case(case, subjects, limits[case.threads][0], options)
 

@@ -23,14 +23,14 @@ IREE_FLAGS = [
 ]
 
 
-def open_openvino(path: Path, feeds: Feeds, threads: int, _stem: Path) -> Run:
+def open_openvino(path: Path, feeds: Feeds, threads: int, _stem: Path, precision: str = "f32") -> Run:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Or importing it would call home.
     import openvino
 
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(array.shape) for name, array in feeds.items()})
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 

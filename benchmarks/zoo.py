@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,8 @@ class Model:
     name: str
     repository: str
     feeds: Callable[[int, int], Feeds]
-    exporters: tuple[str, ...] = ("dynamo",)  # Or the path of a file that the repository has.
+    exporters: tuple[str, ...] = ("dynamo",)  # Or the path of a file that the repository has, or `qdq`.
+    original: "Model | None" = None  # Of a quantized model.
 
 
 BOTH = ("dynamo", "legacy")
@@ -44,7 +47,10 @@ TUNED_ON = [
     Model("mobilenetv2", "timm/mobilenetv2_100.ra_in1k", image_feeds, BOTH),
     Model("vit-tiny", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", image_feeds, BOTH),
 ]
-QUANTIZED = Model("minilm-int8", "Xenova/all-MiniLM-L6-v2", bert_feeds, ("onnx/model_quantized.onnx",))
+QUANTIZED = [
+    replace(model, name=f"{model.name}-int8", exporters=(source,), original=model)
+    for model, source in [(TUNED_ON[0], "onnx/model_quantized.onnx"), (TUNED_ON[2], "qdq"), (TUNED_ON[4], "qdq")]
+]
 # No default was chosen by looking at these. One that gets profiled should make way for another.
 UNSEEN = [
     Model("regnety", "timm/regnety_008.pycls_in1k", image_feeds),
@@ -109,6 +115,15 @@ def export(module: Any, feeds: Feeds, exporter: str, path: Path) -> None:
     torch.onnx.export(module.eval(), example, path, input_names=list(feeds), output_names=["output"], **options)
 
 
+def quantize(source: Path, feeds: Feeds, path: Path) -> None:
+    """With ONNX Runtime's tool, in the types that it is quickest at on x86-64."""
+    from onnxruntime import quantization
+
+    reader = SimpleNamespace(get_next=partial(next, iter([feeds]), None))
+    types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
+    quantization.quantize_static(source, path, reader, per_channel=True, **types)
+
+
 def fetch(model: Model, exporter: str, folder: Path) -> Path:
     """The model's ONNX file, downloaded or exported on first use."""
     if exporter.endswith(".onnx"):
@@ -116,8 +131,12 @@ def fetch(model: Model, exporter: str, folder: Path) -> Path:
 
         return Path(hf_hub_download(model.repository, exporter))
     path = folder / f"{model.name}-{exporter}.onnx"
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
+    if path.exists():
+        return path
+    folder.mkdir(parents=True, exist_ok=True)
+    if model.original:
+        quantize(fetch(model.original, model.original.exporters[0], folder), model.feeds(8, 16), path)
+    else:
         load = image_module if model.feeds is image_feeds else language_module
         export(load(model.repository), model.feeds(2, 16), exporter, path)
     return path

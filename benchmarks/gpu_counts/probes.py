@@ -66,7 +66,7 @@ end
 
 
 def step_symbols(rows: int) -> dict[str, int]:
-    return {"batch": 1, "tokens": rows, "capacity": CAPACITY}
+    return {"batch": 1, "tokens": rows, "capacity": CAPACITY, "sampled_rows": 1}
 
 
 def decode_step(size: str, format: str, kernels: str, rows: int, bench: Bench) -> Rows:

@@ -200,8 +200,16 @@ class Fuser {
                                reads_panels(node, position) || reads_columns(node, position);
       if (!is_readable) must_store_[reads_transposed_view(node, position) ? graph_[input].inputs[0] : input] = true;
     }
+    if (node.op == OpKind::Gather && position == 0 && is_worth_laying_out(node)) must_store_[input] = true;
     if (use.reading == Reading::Once && rereads(node, position)) use.reading = Reading::Repeatedly;
     uses_[input].insert(use);
+  }
+
+  // Where a table's rows are merged axes of a transposed tensor, finding each element would take divisions.
+  bool is_worth_laying_out(const Node& gather) const {
+    const Node& table = graph_[gather.inputs[0]];
+    return table.op == OpKind::Reshape && graph_[table.inputs[0]].op == OpKind::Transpose && !table.is_constant &&
+           !proves_below(gather.type.shape.elements(), table.type.shape.elements());
   }
 
   // Whether a node reads elements of that input more than once, or has too many inputs to compute them in place.

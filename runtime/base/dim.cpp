@@ -189,8 +189,9 @@ Dim::Dim(const Symbol& symbol) : offset_(symbol.range.min) {
 
 Dim::Dim(int64_t offset, std::vector<Term> terms) : offset_(offset) {
   if (terms.size() > kMaxTerms) throw too_large();
-  std::ranges::sort(terms, term_before);
+  if (!std::ranges::is_sorted(terms, term_before)) std::ranges::sort(terms, term_before);
   std::vector<Term> merged;
+  merged.reserve(terms.size());
   for (Term& term : terms) {
     if (term.factors.empty()) {
       offset_ = checked(__int128{offset_} + term.coefficient);
@@ -241,22 +242,27 @@ int64_t Dim::evaluate(const Bindings& bindings) const {
 }
 
 Dim Dim::substitute(const std::function<std::optional<Dim>(const Atom&)>& replacement) const {
-  Dim sum = offset_;
+  const auto replaced = [&](const Atom& atom) -> std::optional<Dim> {
+    if (atom.kind == Kind::Symbol) return replacement(atom);
+    const Dim a = atom.a.substitute(replacement), b = atom.b.substitute(replacement);
+    return a != atom.a || b != atom.b ? std::optional(apply(atom.kind, a, b)) : std::nullopt;
+  };
+  std::optional<std::vector<Term>> sum;  // It starts at the first term that changes. Often none does.
   for (const Term& term : terms()) {
-    Dim product = term.coefficient;
-    for (const Factor& factor : term.factors) {
-      std::optional<Dim> value;
-      if (factor->kind == Kind::Symbol) {
-        value = replacement(*factor);
-      } else {
-        const Dim a = factor->a.substitute(replacement), b = factor->b.substitute(replacement);
-        if (a != factor->a || b != factor->b) value = apply(factor->kind, a, b);
-      }
-      product = product * (value ? *value : Dim(factor));
+    std::optional<Dim> product;
+    for (auto factor = term.factors.begin(); factor != term.factors.end(); ++factor) {
+      const std::optional<Dim> value = replaced(**factor);
+      if (value && !product) product = of({term.coefficient, {term.factors.begin(), factor}});
+      if (product) product = *product * (value ? *value : Dim(*factor));
     }
-    sum = sum + product;
+    if (product && !sum) sum.emplace(terms().data(), &term);
+    if (product) {
+      std::ranges::move(all_terms(*product), std::back_inserter(*sum));
+    } else if (sum) {
+      sum->push_back(term);
+    }
   }
-  return sum;
+  return sum ? Dim(offset_, std::move(*sum)) : *this;
 }
 
 std::optional<Dim> Dim::stride_of(const Dim& symbol) const {
@@ -275,8 +281,9 @@ bool operator==(const Dim& a, const Dim& b) {
 
 Dim operator+(const Dim& a, const Dim& b) {
   if (a == 0 || b == 0) return a == 0 ? b : a;
-  std::vector<Term> terms(a.terms().begin(), a.terms().end());
-  terms.insert(terms.end(), b.terms().begin(), b.terms().end());
+  std::vector<Term> terms;
+  terms.reserve(a.terms().size() + b.terms().size());
+  std::ranges::merge(a.terms(), b.terms(), std::back_inserter(terms), term_before);
   return {checked(__int128{a.offset()} + b.offset()), std::move(terms)};
 }
 
@@ -285,7 +292,13 @@ Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked(__int128{a.offset()} * b.offset());
   if (a == 1 || b == 1) return a == 1 ? b : a;
+  if (a.is_constant()) return b * a;
   std::vector<Term> terms;
+  if (b.is_constant()) {
+    terms.assign(a.terms().begin(), a.terms().end());
+    for (Term& term : terms) term.coefficient = checked(__int128{term.coefficient} * b.offset());
+    return {checked(__int128{a.offset()} * b.offset()), std::move(terms)};
+  }
   const std::vector<Term> left = all_terms(a), right = all_terms(b);
   if (left.size() * right.size() > kMaxTerms) throw too_large();
   for (const Term& x : left) {

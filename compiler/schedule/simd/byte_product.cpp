@@ -17,7 +17,7 @@ namespace rlxc {
 namespace {
 
 constexpr int kHalfBlock = kBlockSize / 2;
-constexpr int64_t kBlocksAhead = 8, kLineBytes = 64;
+constexpr int64_t kBlocksAhead = 8;
 
 // The weights of a tile's columns, as the products take them. They are decoded at each use, until `keep` is called.
 class TileWeights {

@@ -13,8 +13,8 @@ namespace rlxc {
 namespace {
 
 constexpr uint32_t kEachSignBit = 0x80808080;
-constexpr int64_t kLineBytes = 64, kStreamLead = 2048;  // In bytes.
-constexpr int64_t kManyRows = 192;  // From here, a partly empty tile wastes too little to deserve its own code.
+constexpr int64_t kStreamLead = 2048;  // In bytes.
+constexpr int64_t kManyRows = 192;     // From here, a partly empty tile wastes too little to deserve its own code.
 
 // `total` items in `parts` runs whose lengths differ by at most one.
 struct EvenSplit {

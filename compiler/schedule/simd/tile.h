@@ -5,6 +5,8 @@
 
 namespace rlxc {
 
+constexpr int64_t kLineBytes = 64;
+
 // Accumulators of outer products, in registers. Each step loads a row of vectors and broadcasts a column of scalars.
 class Tile {
  public:

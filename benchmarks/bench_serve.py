@@ -13,7 +13,7 @@ import server_load
 from reporting import BUILD, print_header, print_row
 from server_load import Load
 
-FEWEST_AGREEING = 0.5  # Rounding changes some greedy tokens of a quantized model, and a fault nearly all.
+FEWEST_AGREEING = 0.5  # Rounding changes some greedy tokens, as does llama.cpp's ban on EOS. A fault changes nearly all.
 
 
 def check_agreement(rounds: list[list[Load]]) -> None:
@@ -28,7 +28,7 @@ def check_agreement(rounds: list[list[Load]]) -> None:
 
 def report(kind: str, options: argparse.Namespace) -> None:
     path = bench_llm.fetch(options.folder, options.size, kind)
-    text = bench_llm.open_peer(path, 1, 0, vocab_only=True).tokenize(bench_llm.TEXT.read_bytes(), add_bos=False)
+    text = bench_llm.open_peer(path, 1, options.prompt).tokenize(bench_llm.TEXT.read_bytes(), add_bos=False)
     random = np.random.default_rng(0)
 
     def prompts(count: int) -> list[list[int]]:
@@ -48,11 +48,10 @@ def report(kind: str, options: argparse.Namespace) -> None:
         server_load.server(BUILD / "bin/rlxc", "serve", path, "--target=cpu", "--threads", options.threads) as ours,
         server_load.server(*peer, "--threads", options.threads) as theirs,
     ):
-        take_turns([ours, theirs], prompts(1))
+        every_round = [take_turns([ours, theirs], prompts(1))]
         for count in options.requests:
             rounds = [take_turns([ours, theirs], prompts(count)) for _ in range(options.rounds)]
-            if options.size == "135m":
-                check_agreement(rounds)
+            every_round += rounds
             cells = []
             for field in "tokens_per_s", "decode_tokens_per_s", "first_token_ms", "p99_gap_ms":
                 own, other = (
@@ -60,6 +59,8 @@ def report(kind: str, options: argparse.Namespace) -> None:
                 )
                 cells.append(f"{own:.0f} ({other:.0f})" + (f", {own / other:.2f}x" if field.endswith("_s") else ""))
             print_row(kind, count, *cells)
+    if options.size == "135m":
+        check_agreement(every_round)
 
 
 def main() -> None:

@@ -134,7 +134,7 @@ class Expand : public Transform {
   // Most CPUs need one operand to be unsigned.
   bool is_native(const DotBytesOp& dot) const {
     if (target_.is_simt()) return target_.has_byte_dot;
-    return dot.is_mixed() || (target_.has_byte_dot && is_whole_vector(dot.op.type));
+    return dot.unsigned_bits() > 0 || (target_.has_byte_dot && is_whole_vector(dot.op.type));
   }
   bool is_whole_vector(Type words) const { return words.lanes >= 4 && words.lanes <= target_.lanes; }
 

@@ -44,6 +44,16 @@ TEST_CASE("lowering refuses what the target's capabilities do not cover") {
                    "types do not fit");
 }
 
+TEST_CASE("a CPU multiplies unsigned codes of any width as whole words") {
+  for (const int bits : {2, 4, 7, 8}) {
+    Builder k;
+    const Buffer in = k.input("in", I32), out = k.output("out", I32);
+    out.store(0, dot_bytes(in.load(0, 8), in.load(8, 8), in.load(16, 8), bits), 8);
+    const Target cpu{.backend = "cpu", .lanes = 8};
+    CHECK(test::count_ops(lower_for_emit(k.finish(), cpu).descriptor, Opcode::DotBytes) == 1);
+  }
+}
+
 TEST_SUITE_BEGIN("backend");
 
 TEST_CASE("packed bytes multiply with their signs") {

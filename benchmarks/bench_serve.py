@@ -13,7 +13,9 @@ import server_load
 from reporting import BUILD, print_header, print_row
 from server_load import Load
 
-FEWEST_AGREEING = 0.5  # Rounding changes some greedy tokens, as does llama.cpp's ban on EOS. A fault changes nearly all.
+FEWEST_AGREEING = (
+    0.5  # Rounding changes some greedy tokens, as does llama.cpp's ban on EOS. A fault changes nearly all.
+)
 
 
 def check_agreement(rounds: list[list[Load]]) -> None:

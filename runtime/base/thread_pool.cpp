@@ -8,7 +8,7 @@
 #include <atomic>
 #include <chrono>
 #include <fstream>
-#include <mutex>
+#include <memory>
 #include <thread>
 
 #include "runtime/base/interrupt.h"
@@ -17,51 +17,102 @@ namespace rlxc {
 namespace {
 
 constexpr int kMaxThreads = 256;
-// Long enough to bridge the gap between two kernels, short enough that an idle model costs nothing.
-constexpr std::chrono::microseconds kSpinTime{500};
+// Long enough to bridge the gap between two jobs, short enough that an idle model costs nothing.
+constexpr std::chrono::nanoseconds kSpinTime{500'000};
+// To take another thread's task moves cache lines between cores, which does not pay if that one is about to finish.
+constexpr std::chrono::nanoseconds kPatience{2000};
 
 template <class Condition>
-bool spin_until(Condition done) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+bool spin_until(Condition done, std::chrono::nanoseconds limit = kSpinTime) {
+  if (done()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + limit;
   while (!done()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
   }
   return true;
 }
 
+// Workers stay with a job through all its steps. A step ends when its tasks are done, whoever did them, so a worker
+// that is asleep or descheduled delays nothing. Between two steps, only one cache line moves.
 class Pool {
  public:
-  bool try_run(int threads, int64_t count, Task task, const void* closure) {
+  // The caller has reached step `first`.
+  bool try_run(int threads, Steps& steps, size_t first) {
     if (busy_.exchange(true)) return false;
+    const std::unique_ptr<Pool, Closer> open(this);
     for (; workers_ < threads - 1; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
     threads_ = threads;
-    task_ = task;
-    closure_ = closure;
-    for (int i = 0; i < threads; ++i) {
-      shares_[i].next.store(count * i / threads, std::memory_order_relaxed);
-      shares_[i].end = count * (i + 1) / threads;
-    }
+    steps_ = &steps;
+    for (int i = 0; i < threads; ++i) shares_[i].next.store(0, std::memory_order_relaxed);
+    done_.store(0, std::memory_order_relaxed);
+    step_.store(first, std::memory_order_relaxed);
     ++epoch_;
     epoch_.notify_all();
-    work(0);
-    // Only workers that joined are waited for, so one that is asleep or descheduled delays nothing.
-    ++epoch_;
-    while (!spin_until([&] { return joined_ == 0; })) std::this_thread::yield();
-    busy_ = false;
+    for (size_t step = first; step < steps.size(); ++step) {
+      if (step > first) steps.reach(step);
+      if (steps.count(step) > 1) {
+        work(0, step);
+        while (!spin_until([&] { return step_ > step; })) std::this_thread::yield();
+        continue;
+      }
+      if (steps.count(step) == 1) steps.run(step, 0);
+      if (step + 1 < steps.size() && steps.count(step + 1) > 1) advance(step + 1 - step_);
+    }
     return true;
   }
 
  private:
+  static constexpr uint32_t kClosed = 1U << 31;  // Beyond any step.
+
   struct alignas(64) Share {
-    std::atomic<int64_t> next = 0;
-    int64_t end = 0;
+    std::atomic<int64_t> next = 0;  // In the job's numbering, so that it never has to be set back.
   };
 
+  struct Closer {
+    void operator()(Pool* pool) const {
+      pool->epoch_ += pool->epoch_ % 2;
+      pool->advance(kClosed);
+      while (!spin_until([&] { return pool->joined_ == 0; })) std::this_thread::yield();
+      pool->busy_ = false;
+    }
+  };
+
+  void advance(uint32_t steps) {
+    step_ += steps;
+    step_.notify_all();
+  }
+
+  // Runs what is left of a thread's share of the step.
+  void drain(int owner, int owners, size_t step) {
+    const int64_t first = steps_->starts[step], count = steps_->count(step);
+    const int64_t start = first + count * owner / owners, end = first + count * (owner + 1) / owners;
+    std::atomic<int64_t>& next = shares_[owner].next;
+    int64_t ran = 0;
+    for (int64_t seen = next.load(std::memory_order_relaxed); seen < end;) {
+      const int64_t task = std::max(seen, start);
+      if (!next.compare_exchange_weak(seen, task + 1, std::memory_order_relaxed)) continue;
+      steps_->run(step, task - first);
+      seen = task + 1;
+      ++ran;
+    }
+    if (ran == 0 || (done_ += ran) < count) return;
+    done_.store(0, std::memory_order_relaxed);
+    advance(1);
+  }
+
   // A thread drains its own share of the tasks, then helps with the others.
-  void work(int self) {
-    for (int i = 0; i < threads_; ++i) {
-      Share& share = shares_[(self + i) % threads_];
-      for (int64_t index = share.next++; index < share.end; index = share.next++) task_(closure_, index);
+  void work(int self, size_t step) {
+    const int owners = static_cast<int>(std::min<int64_t>(threads_, steps_->count(step)));
+    if (self >= owners) return;
+    drain(self, owners, step);
+    if (spin_until([&] { return step_ != step; }, kPatience)) return;
+    for (int i = 1; i < owners && step_ == step; ++i) drain((self + i) % owners, owners, step);
+  }
+
+  void follow(int self) {
+    for (uint32_t step = step_; step < steps_->size(); step = step_) {
+      if (steps_->count(step) > 1) work(self, step);
+      if (!spin_until([&] { return step_ != step; })) step_.wait(step);
     }
   }
 
@@ -71,7 +122,7 @@ class Pool {
       seen = epoch_;
       if (seen % 2 == 0) continue;
       ++joined_;
-      if (epoch_ == seen && self < threads_) work(self);
+      if (epoch_ == seen && self < threads_) follow(self);
       --joined_;
     }
   }
@@ -80,8 +131,9 @@ class Pool {
   std::atomic<int> joined_ = 0;
   std::atomic<bool> busy_ = false;
   int workers_ = 0, threads_ = 0;
-  Task task_ = nullptr;
-  const void* closure_ = nullptr;
+  const Steps* steps_ = nullptr;
+  alignas(64) std::atomic<uint32_t> step_ = 0;
+  std::atomic<int64_t> done_ = 0;  // Of that step's tasks.
   std::array<Share, kMaxThreads> shares_;
 };
 
@@ -120,10 +172,12 @@ int available_threads(const std::string& cgroup_root) {
   return static_cast<int>(threads);
 }
 
-void run_tasks(int threads, int64_t count, Task task, const void* closure) {
-  threads = static_cast<int>(std::min<int64_t>({threads, count, kMaxThreads}));
-  if (threads > 1 && pool().try_run(threads, count, task, closure)) return;
-  for (int64_t index = 0; index < count; ++index) task(closure, index);
+void run_steps(int threads, Steps& steps) {
+  for (size_t step = 0; step < steps.size(); ++step) {
+    steps.reach(step);
+    if (threads > 1 && steps.count(step) > 1 && pool().try_run(std::min(threads, kMaxThreads), steps, step)) return;
+    for (int64_t task = 0; task < steps.count(step); ++task) steps.run(step, task);
+  }
 }
 
 void in_parallel(size_t count, const std::function<void(size_t)>& body) {

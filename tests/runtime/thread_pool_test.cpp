@@ -43,6 +43,32 @@ TEST_CASE("callers on several threads share the pool") {
   CHECK(failures == 0);
 }
 
+TEST_CASE("a step begins only when the one before is done, and the caller may stop between two") {
+  struct Checked final : Steps {
+    using Steps::Steps;
+    void run(size_t step, int64_t task) const noexcept override {
+      faults += done < starts[step] || task >= count(step);
+      ++done;
+    }
+    void reach(size_t step) override {
+      faults += step != reached++ || done < starts[step];
+      if (step == last) throw Error("stopped");
+    }
+    mutable std::atomic<int64_t> done = 0, faults = 0;
+    size_t reached = 0, last = SIZE_MAX;
+  };
+  Ints starts = {0};
+  for (int step = 0; step < 500; ++step) starts.push_back(starts.back() + step * step % 7 % 4 * (1 + step % 5));
+  for (const int threads : {1, 2, 3, 8}) {
+    Checked stopped(starts), whole(starts);
+    stopped.last = 100;
+    CHECK_FAILS_WITH(run_steps(threads, stopped), "stopped");
+    run_steps(threads, whole);
+    CHECK(whole.done == starts.back());
+    CHECK(whole.faults + stopped.faults == 0);
+  }
+}
+
 TEST_CASE("a forked child has a pool of its own, and exits cleanly") {
   meet_a_worker();
   const pid_t child = fork();

@@ -13,6 +13,44 @@
 namespace rlxc {
 namespace {
 
+// One run of a job's launches.
+class Launches final : public Steps {
+ public:
+  struct Call {
+    CpuKernel kernel;
+    const uint64_t* addresses;
+    const int64_t* scalars;
+    int64_t width, height;
+  };
+
+  Launches(std::span<const int64_t> starts, std::span<const Call> calls, std::span<Interval> times)
+      : Steps(starts), calls_(calls), times_(times) {}
+
+  void run(size_t step, int64_t task) const noexcept override {
+    const auto& [kernel, addresses, scalars, width, height] = calls_[step];
+    kernel(addresses, scalars, task % width, task / width % height, task / width / height);
+  }
+
+  void reach(size_t step) override {
+    InterruptHook::poll();
+    note_time(step);
+  }
+
+  void note_time(size_t step) {
+    if (times_.empty()) return;
+    const double now = std::chrono::duration<double>(Clock::now() - start_).count();
+    if (step > 0) times_[step - 1].end = now;
+    if (step < size()) times_[step].start = now;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::span<const Call> calls_;
+  std::span<Interval> times_;
+  Clock::time_point start_ = times_.empty() ? Clock::time_point() : Clock::now();
+};
+
 class CpuRecording final : public Recording {
  public:
   CpuRecording(Job first, std::span<const CpuKernel> entries, int threads)
@@ -21,21 +59,25 @@ class CpuRecording final : public Recording {
   }
 
   void update() override {
-    for (const Launch& launch : job.launches) addresses_.resize(std::max(addresses_.size(), launch.buffers.size()));
+    size_t buffers = 0;
+    for (const Launch& launch : job.launches) buffers += launch.buffers.size();
+    addresses_.resize(buffers);
+    starts_.assign(1, 0);
+    calls_.clear();
+    for (const uint64_t* next = addresses_.data(); const Launch& launch : job.launches) {
+      const int64_t width = launch.grid[0], height = launch.grid[1];
+      starts_.push_back(starts_.back() + width * height * launch.grid[2]);
+      calls_.push_back({entries_[launch.kernel], next, launch.scalars.data(), width, height});
+      next += launch.buffers.size();
+    }
   }
 
   void run(std::span<Interval> times) override {
-    using Clock = std::chrono::steady_clock;
-    const auto now = [start = times.empty() ? Clock::time_point() : Clock::now()] {
-      return std::chrono::duration<double>(Clock::now() - start).count();
-    };
+    Launches launches(starts_, calls_, times);
     copy(job.uploads);
-    for (size_t i = 0; i < job.launches.size(); ++i) {
-      InterruptHook::poll();
-      if (!times.empty()) times[i].start = now();
-      dispatch(job.launches[i]);
-      if (!times.empty()) times[i].end = now();
-    }
+    look_up_addresses();
+    run_steps(threads_, launches);
+    launches.note_time(launches.size());
     copy(job.downloads);
   }
 
@@ -46,18 +88,23 @@ class CpuRecording final : public Recording {
     }
   }
 
-  // Addresses are looked up in every run, since inputs are read where the caller has them.
-  void dispatch(const Launch& launch) {
-    std::ranges::transform(launch.buffers, addresses_.begin(), &Region::address);
-    const int64_t width = launch.grid[0], height = launch.grid[1];
-    parallel_for(threads_, width * height * launch.grid[2], [&, kernel = entries_[launch.kernel]](int64_t task) {
-      kernel(addresses_.data(), launch.scalars.data(), task % width, task / width % height, task / width / height);
-    });
+  // In every run, since inputs are read where the caller has them. Those that are unchanged stay in the workers'
+  // caches.
+  void look_up_addresses() {
+    auto next = addresses_.begin();
+    for (const Launch& launch : job.launches) {
+      for (const Region& buffer : launch.buffers) {
+        if (const uint64_t address = buffer.address(); *next != address) *next = address;
+        ++next;
+      }
+    }
   }
 
   std::span<const CpuKernel> entries_;
   int threads_;
   std::vector<uint64_t> addresses_;
+  std::vector<int64_t> starts_;
+  std::vector<Launches::Call> calls_;
 };
 
 class CpuModule : public Module {

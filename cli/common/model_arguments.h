@@ -62,7 +62,7 @@ inline void add_model_options(CLI::App& command, Options& options) {
       .add_option("--precision", options.precision,
                   "The narrowest type that products and the KV cache may use (default: the model's own)")
       ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
-  command.add_option("--quantize", options.quantize, "Round a language model's matrices to blocks of 8 or 4 bits")
+  command.add_option("--quantize", options.quantize, "Round the model's matrices to blocks of 8 or 4 bits")
       ->check(CLI::IsMember({"q8_0", "q4_0"}));
   command.add_option("--threads", options.threads, "Threads for kernels (default: all that the process may use)")
       ->check(CLI::Range(1, 256));

@@ -27,7 +27,8 @@ Dim count_flops(const Graph& graph, const Node& node) {
     return shape.drop_back(1).elements() * input(1)[-2] * features * 2;
   }
   const bool multiplies = node.op == OpKind::MatMul || node.op == OpKind::Conv || node.op == OpKind::DepthwiseConv;
-  return multiplies ? shape.elements() * input(1)[-2] * 2 : 0;
+  const int in_words = node.attributes.has_quads() ? 4 : node.attributes.is_paired() ? 2 : 1;
+  return multiplies ? shape.elements() * input(1)[-2] * 2 * in_words : 0;
 }
 
 // Of the buffers that its most general variant binds, each once.

@@ -5,6 +5,7 @@
 
 #include "compiler/custom/apply.h"
 #include "compiler/custom/joined_outputs.h"
+#include "compiler/driver/quantize.h"
 #include "compiler/frontend/ck/from_model.h"
 #include "compiler/frontend/ck/json_form.h"
 #include "compiler/frontend/ck/lower.h"
@@ -148,6 +149,10 @@ Graph with_backward(Graph graph, const LoadOptions& options) {
   return graph;
 }
 
+Graph quantized(Graph graph, const LoadOptions& options) {
+  return options.quantize.empty() ? std::move(graph) : with_quantized_weights(graph, options.quantize);
+}
+
 decoder::Options decoder_options(const LoadOptions& options, bool has_cache = true) {
   return {options.ranges, options.keeps_f32, options.quantize, options.ranks, options.rank, has_cache};
 }
@@ -183,11 +188,11 @@ ck::File ck_file_of(fs::path path, bool is_backward, const decoder::Warn& warn) 
 Graph load_export(const fs::path& folder, const LoadOptions& options) {
   refuse_dialect(options);
   refuse_split(options);
-  if (has_kernels(options) || options.adds_backward || !options.ranges.empty() || !options.quantize.empty()) {
-    throw Error("the folder of an ONNX export takes no --kernel, --mode, --dim or --quantize")
+  if (has_kernels(options) || options.adds_backward || !options.ranges.empty()) {
+    throw Error("the folder of an ONNX export takes no --kernel, --mode or --dim")
         .fix("leave them out, or give one of its files");
   }
-  return exported::import_folder(folder, options.weights);
+  return quantized(exported::import_folder(folder, options.weights), options);
 }
 
 Graph load_file(const Blob& file, const std::string& path, const LoadOptions& options) {
@@ -268,8 +273,8 @@ Graph import_graph(const std::string& path, const LoadOptions& options) {
       return graph;
     }
     refuse_split(options);
-    if (!options.quantize.empty()) throw Error("it is not a language model's own file").fix("leave out --quantize");
-    return with_backward(is_packed ? load_package(path, options) : load_file(file, path, options), options);
+    return with_backward(quantized(is_packed ? load_package(path, options) : load_file(file, path, options), options),
+                         options);
   } catch (const Error& error) {
     throw error.within("{}", path);
   }

@@ -11,8 +11,8 @@ struct LoadOptions {
   std::string weights = {};  // What has the tensors of an RLX graph or a CK IR file, or an export's decoder.
   std::optional<rlx::Dialect> dialect = {};
   std::function<void(const std::string&)> warn = [](const std::string&) {};
-  std::string quantize = {};  // These two are for language models.
-  bool keeps_f32 = false;
+  std::string quantize = {};
+  bool keeps_f32 = false;                                         // For language models.
   std::vector<std::string> kernel_paths = {}, kernel_texts = {};  // For an ONNX model's custom operators.
   int ranks = 1, rank = 0;     // Among how many to split a language model, and whose part to load.
   bool adds_backward = false;  // That entry point.

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "compiler/graph/build.h"
+#include "compiler/graph/indexing.h"
 #include "compiler/graph/patterns.h"
+#include "compiler/passes/fusion.h"
 
 namespace rlxc {
 namespace {
@@ -26,9 +28,19 @@ Tensor untransposed(Tensor y, const std::vector<Tensor>& inputs, const Ints& ord
   return reduce(inputs[0], combine, axes);
 }
 
+// Whether it puts back in order what an earlier transpose moved, across a reshape, as when pixels become tokens.
+bool undoes_transpose(Tensor y) {
+  if (!y.is(Transpose) || !y.input(0).is(Reshape) || !y.input(0).input(0).is(Transpose)) return false;
+  Index index = symbolic_index(y.shape());
+  const Dim offset = y.shape().flatten(index);
+  for (int views = 0; views < 3; ++views, y = y.input(0)) index = source_index(*y.graph, y.node(), index);
+  return recombine(y.shape().flatten(index)) == offset;
+}
+
 }  // namespace
 
 Tensor sink_transpose(Tensor y) {
+  if (undoes_transpose(y)) return reshape(y.input(0).input(0).input(0), y.shape());
   if (appends_to_past(y)) return {};  // The whole past would be transposed, for the sake of a few new rows.
   const bool elementwise = info(y.node().op).role == Role::Elementwise;
   const bool keeps_axes = y.is(Gather) && y.input(1).rank() == 1 && !y.input(0).node().is_constant;

@@ -111,13 +111,14 @@ class ModelGroup {
         });
     Loaded loaded = device_ ? Loaded{device_, pooled.load(*device_, {})} : load_model(pooled, options_);
     device_ = loaded.device;
-    return Runner(std::move(loaded));
+    return Runner(std::move(loaded), arenas_);
   }
 
  private:
   Options options_;
   std::shared_ptr<Device> device_;  // The first model chooses it.
   ConstantPool pool_;
+  std::shared_ptr<Runner::Arenas> arenas_ = std::make_shared<Runner::Arenas>();
 };
 
 // The values must be dense, and outlive the result.

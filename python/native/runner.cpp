@@ -52,7 +52,8 @@ void check_reachable(const View& view, const Device& device) {
 
 }  // namespace
 
-Runner::Runner(Loaded loaded) : loaded_(std::make_shared<Loaded>(std::move(loaded))) {
+Runner::Runner(Loaded loaded, std::shared_ptr<Arenas> arenas)
+    : loaded_(std::make_shared<Loaded>(std::move(loaded))), arenas_(std::move(arenas)) {
   const Executable& executable = model().executable();
   for (const int id : executable.inputs) input_dtypes_[executable.values[id].name] = executable.values[id].type.dtype;
   for (const auto& input : executable.input_presumptions.optional) input_dtypes_.emplace(input.name, input.type.dtype);
@@ -210,6 +211,12 @@ nb::list Runner::run(const nb::dict& feeds, const Positions& wanted, const std::
     if (idle_.empty()) idle_.push_back(std::make_unique<Caller>(Context(model())));
     std::unique_ptr<Caller> caller = std::move(idle_.back());  // A run that fails takes it along.
     idle_.pop_back();
+    Blob arena;
+    if (arenas_) caller->context.borrow_arena(arena);
+    if (arenas_ && !arenas_->empty()) {
+      arena = std::move(arenas_->back());
+      arenas_->pop_back();
+    }
     const std::span<const Array> outputs = launch(*caller, views, destinations, stream);
     for (size_t position = 0; Destination & destination : destinations) {
       if (destination.kind != Destination::Kind::Nowhere) {
@@ -218,6 +225,7 @@ nb::list Runner::run(const nb::dict& feeds, const Positions& wanted, const std::
       ++position;
     }
     idle_.push_back(std::move(caller));
+    if (arenas_) arenas_->push_back(std::move(arena));
     nb::list results;
     for (const size_t position : wanted) results.append(destinations[position].result);
     return results;

@@ -8,7 +8,10 @@ namespace rlxc::python {
 // A loaded model that any number of Python threads may run at once.
 class Runner {
  public:
-  explicit Runner(Loaded loaded);
+  using Arenas = std::vector<Blob>;  // Those that no run is using. Guarded by the GIL.
+
+  // Runners that are given the same `arenas` take turns with that memory, on the CPU.
+  explicit Runner(Loaded loaded, std::shared_ptr<Arenas> arenas = {});
   Runner(Runner&&) = default;
 
   const Model& model() const { return loaded_->model; }
@@ -54,6 +57,7 @@ class Runner {
                      std::optional<uint64_t> stream) const;
 
   std::shared_ptr<Loaded> loaded_;
+  std::shared_ptr<Arenas> arenas_;
   std::map<std::string, DType> input_dtypes_;
   // Guarded by the GIL. Unlike a mutex, that is never left locked in a forked child.
   std::vector<std::unique_ptr<Caller>> idle_;

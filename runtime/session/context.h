@@ -47,6 +47,10 @@ class Context {
   // Does ahead of a run with inputs of these shapes whatever its first stage would allocate and record.
   void prepare(const Arrays& inputs, const Buffers& buffers = {});
 
+  // On a CPU, the runs of one stage that follow keep their arena in `memory`, which they enlarge if need be. Contexts
+  // that take turns may share it, but outputs then last only until the next one's run.
+  void borrow_arena(Blob& memory) { borrowed_arena_ = is_host_ && executable_.controls.empty() ? &memory : nullptr; }
+
   void release_buffers();  // Its plans keep alive those that they were last used with.
 
   // For the runs that follow: a setting, or a symbol that no input binds.
@@ -181,6 +185,7 @@ class Context {
   Ending ending_;
   std::optional<uint64_t> stream_;
   std::optional<Draw> fixed_draw_;
+  Blob* borrowed_arena_ = nullptr;
 
   std::vector<Region> homes_;                     // As the Outline lists them.
   std::vector<Region> staging_, staged_indices_;  // By port and then for the readback; and by check.

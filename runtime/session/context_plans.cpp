@@ -16,6 +16,17 @@ uint64_t hash_of(const Ints& key) {
   return checksum({reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)});
 }
 
+// Points the block that ends with that region at other memory. The CPU looks addresses up as it runs, so plans still
+// hold.
+void move_block(const Region& last, Blob& memory) {
+  const auto size = static_cast<size_t>(last.offset + last.size);
+  if (memory.size() < size) {
+    memory = {};  // First, so that the old and the new need not both fit.
+    memory = Blob::allocate(size);
+  }
+  last.memory->point_at(Blob::borrow(memory.data(), size));
+}
+
 }  // namespace
 
 // Recordings stay, to be updated when they are next used.
@@ -272,6 +283,7 @@ Context::Plan& Context::current_plan() {
   plan.has_recurred = plan.has_recurred || (plan.key == key_ && !plan.is_stale);
   if (plan.is_stale || plan.key != key_ || plan.addresses != addresses_) fill(plan);
   plan.last_use = ++plan_uses_;
+  if (borrowed_arena_ && outline_.slots > 0) move_block(homes_[outline_.slots - 1], *borrowed_arena_);
   return plan;
 }
 

@@ -22,16 +22,17 @@ def test_every_public_name_is_documented():
     assert [name for name in rlxc.__all__ if not re.search(rf"`(rlxc\.)?{name}\b", page)] == []
 
 
-ONNX_RECIPES = re.findall(r"^## ([^\n]*).*?```python\n(.*?)```", (ROOT / "docs/optimum.md").read_text(), re.S | re.M)
+RECIPES = re.findall(r"^## ([^\n]*).*?```python\n(.*?)```", (ROOT / "docs/optimum.md").read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize("recipe", [pytest.param(code, id=title) for title, code in ONNX_RECIPES])
-def test_the_onnx_recipes_run(recipe):
+@pytest.mark.parametrize("recipe", [pytest.param(code, id=title) for title, code in RECIPES])
+def test_the_recipes_run(recipe):
     """optimum needs an older transformers than the other tests do. RLXC_TEST_LIBRARIES is a PYTHONPATH with it."""
     libraries = os.environ.get("RLXC_TEST_LIBRARIES", "")
     if "replace_onnxruntime" in recipe and not libraries:
         pytest.skip("RLXC_TEST_LIBRARIES is not set")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [os.environ["PYTHONPATH"], libraries]))}
+    paths = [os.environ["PYTHONPATH"], *[libraries] * ("replace_onnxruntime" in recipe)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     done = subprocess.run([sys.executable, "-c", recipe], env=environment, capture_output=True, text=True)
     if "LocalEntryNotFoundError" in done.stderr:
         pytest.skip("the model did not download")

@@ -4,6 +4,7 @@ import copy
 import gc
 import resource
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -150,6 +151,19 @@ def test_more_graphs_over_a_module_share_its_weights(options, compilations):
         module[layer].weight *= 0.5
         assert growth([ids]) < size / 4
     assert growth(batches) < size / 4
+
+
+def test_graphs_take_turns_with_their_scratch_memory_and_threads_do_not():
+    def chain(x):
+        return (x @ x.T).tanh() @ x / len(x)
+
+    compiled = torch.compile(chain, backend="rlxc", dynamic=False)
+    inputs = [torch.randn(rows, 8) for rows in (3, 900, 40)]
+    first = [compiled(x) for x in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        later = [*pool.map(compiled, inputs * 20)]
+    for got, x in zip(first + later, inputs * 21, strict=True):
+        torch.testing.assert_close(got, chain(x), atol=1e-4, rtol=1e-4)
 
 
 def test_a_reset_forgets_frozen_weights():

@@ -120,6 +120,12 @@ StoredTensor stack_tensors(int64_t count, const std::function<StoredTensor(int64
   return stack;
 }
 
+const QuantizedFormat& format_to_encode(const std::string& name) {
+  const QuantizedFormat* format = find_quantized_format(name);
+  if (!format || !format->encode) throw Error("rlxc cannot quantize to {}", quote(name)).fix("use q8_0 or q4_0");
+  return *format;
+}
+
 StoredTensor quantize_matrix(const Array& matrix, bool is_transposed, const QuantizedFormat& format) {
   const int64_t rows = matrix.shape[is_transposed], columns = matrix.shape[!is_transposed];
   const int64_t blocks = columns / format.block_elements;

@@ -58,5 +58,6 @@ Checkpoint read_safetensors(const std::string& path, const Quantization& quantiz
 
 // A matrix of floats, in `format`. With `is_transposed`, its columns become the rows.
 StoredTensor quantize_matrix(const Array& matrix, bool is_transposed, const QuantizedFormat& format);
+const QuantizedFormat& format_to_encode(const std::string& name);
 
 }  // namespace rlxc::decoder

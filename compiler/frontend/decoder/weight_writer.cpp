@@ -7,13 +7,12 @@
 namespace rlxc::decoder {
 namespace {
 
-const QuantizedFormat& format_to_encode(const std::string& name, const Checkpoint& checkpoint) {
-  const QuantizedFormat* format = find_quantized_format(name);
-  if (!format || !format->encode) throw Error("rlxc cannot quantize to {}", quote(name)).fix("use q8_0 or q4_0");
+const QuantizedFormat& format_for(const Checkpoint& checkpoint, const std::string& name) {
+  const QuantizedFormat& format = format_to_encode(name);
   if (std::ranges::any_of(checkpoint.tensors, [](const auto& entry) { return entry.second.format; })) {
     throw Error("it is quantized already").fix("leave out --quantize, or start from floats");
   }
-  return *format;
+  return format;
 }
 
 // Moves the first rows of a head's pairs ahead of the second ones.
@@ -27,7 +26,7 @@ Tensor unpair(Tensor rows, int64_t head_size) {
 }  // namespace
 
 WeightWriter::WeightWriter(const Checkpoint& checkpoint, const std::string& quantize)
-    : checkpoint_(checkpoint), quantize_(quantize.empty() ? nullptr : &format_to_encode(quantize, checkpoint)) {}
+    : checkpoint_(checkpoint), quantize_(quantize.empty() ? nullptr : &format_for(checkpoint, quantize)) {}
 
 const StoredTensor& WeightWriter::take(const std::string& name, const Ints& shape) {
   used_.insert(name);

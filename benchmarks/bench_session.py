@@ -19,6 +19,7 @@ from reporting import BUILD, print_header, print_row, run
 TOLERANCE = 1e-4
 QUANTIZED_EXCESS = 1.25  # Rounding magnifies any difference, so a quantized model is compared by its distance from f32.
 STEPS_PER_ROUND = 8
+CHECKED_SEQUENCES, CHECKED_STEPS = 8, 4
 SHORT_PAST, ENCODER_TOKENS = 4, 64
 PEER_SPIN_SECONDS = 0.15  # Threads spin after a run, which would slow whatever is timed next.
 # They need an older transformers than the other benchmarks, and so get a folder of their own.
@@ -72,10 +73,10 @@ def open_session(library: Any, path: Path, threads: int) -> Any:
 class Decode:
     """One sequence of random tokens in one session, which is fed as optimum feeds it. Each step has a new shape."""
 
-    def __init__(self, session: Any, model: Model, prompt: int) -> None:
+    def __init__(self, session: Any, model: Model, prompt: int, seed: int = 0) -> None:
         self.session = session
         self.clock = time.thread_time if session.get_session_options().intra_op_num_threads == 1 else time.perf_counter
-        self.random = np.random.default_rng(0)
+        self.random = np.random.default_rng(seed)
         self.inputs = {port.name: port.shape for port in session.get_inputs()}
         self.presents = [port.name.replace("present", "past_key_values") for port in session.get_outputs()[1:]]
         self.feeds = {name: np.zeros((1, self.inputs[name][1], 0, self.inputs[name][3]), "f") for name in self.presents}
@@ -111,8 +112,16 @@ class Decode:
         return 1e3 * statistics.median(times[1:])  # The first wakes the threads.
 
 
-def distance(got: Decode, want: Decode) -> float:
-    return float(np.linalg.norm(np.subtract(got.logits, want.logits)) / np.linalg.norm(want.logits))
+def sample_logits(session: Any, model: Model, past: int) -> Any:
+    """Of several sequences, since one code that rounds the other way can change all of a sequence's later steps."""
+    decodes = [Decode(session, model, past, seed) for seed in range(CHECKED_SEQUENCES)]
+    for decode in decodes * CHECKED_STEPS:
+        decode.step()
+    return np.array([decode.logits for decode in decodes])
+
+
+def distance(got: Any, want: Any) -> float:
+    return float(np.linalg.norm(got - want) / np.linalg.norm(want))
 
 
 def measure(model: Model, options: argparse.Namespace) -> list[float]:
@@ -124,13 +133,9 @@ def measure(model: Model, options: argparse.Namespace) -> list[float]:
         for past in (SHORT_PAST, model.long_past):
             ours, theirs = (Decode(session, model, past) for session in sessions)
             rounds = [(ours.median_milliseconds(), theirs.median_milliseconds()) for _ in range(options.rounds)]
-            reference, limit = theirs, TOLERANCE
-            if precision == "int8":
-                reference = Decode(exact, model, past)
-                while reference.past < ours.past:
-                    reference.step()
-                limit = QUANTIZED_EXCESS * distance(theirs, reference)
-            if not (error := distance(ours, reference)) <= limit:
+            got, given, want = (sample_logits(session, model, past) for session in (*sessions, exact))
+            limit = QUANTIZED_EXCESS * distance(given, want) if precision == "int8" else TOLERANCE
+            if not (error := distance(got, want)) <= limit:
                 sys.exit(f"{model.name} in {precision}: the logits are {error:.2g} off, and may be {limit:.2g}")
             speedups.append(statistics.median(peer_time / our_time for our_time, peer_time in rounds))
             times = (f"{statistics.median(side):.2f}" for side in zip(*rounds, strict=True))

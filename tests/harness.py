@@ -25,6 +25,8 @@ MPI_SETTINGS = {
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
+# The sanitizer's fixed layout of memory cannot cope with a fully random one.
+THREAD_SANITIZER = ["env", "TSAN_OPTIONS=halt_on_error=1", "setarch", "-R"]
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--host", "localhost"]
 
 

@@ -9,15 +9,20 @@ import subprocess
 import time
 
 import openai
-from harness import MPI_SETTINGS, ROOT
+from harness import MPI_SETTINGS, ROOT, THREAD_SANITIZER
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
 class Server:
-    def __init__(self, rlxc, *options, model="model.rlxp", program="rlxc-run", launcher=()):
+    def __init__(self, rlxc, *options, model="model.rlxp", program="rlxc-run", launcher=(), is_sanitized=False):
         self.launcher = launcher
-        command = [*launcher, ROOT / "build/bin" / program, "serve", model, "--port=0", "--threads=1", "--json"]
+        start = (
+            [*THREAD_SANITIZER, ROOT / "build/threads/bin" / program]
+            if is_sanitized
+            else [ROOT / "build/bin" / program]
+        )
+        command = [*launcher, *start, "serve", model, "--port=0", f"--threads={1 + is_sanitized}", "--json"]
         self.process = subprocess.Popen(
             [*command, *options],
             cwd=rlxc.folder,

@@ -6,7 +6,7 @@ import tarfile
 
 import numpy as np
 import pytest
-from harness import DIGITS, ROOT, parse
+from harness import DIGITS, ROOT, THREAD_SANITIZER, parse
 
 
 def call(*command, **variables):
@@ -88,9 +88,8 @@ def test_the_runtime_archive_is_small_and_serves_the_c_example(rlxc, tmp_path):
 
 def test_eight_threads_share_one_model_under_thread_sanitizer(tmp_path):
     np.save(tmp_path / "images.npy", np.load(DIGITS / "images.npy"))
-    # The sanitizer's fixed layout of memory cannot cope with a fully random one.
-    program = ["setarch", "-R", ROOT / "build/threads/bin/rlxc-run-package"]
-    call(*program, ROOT / "tests/data/digits-v1.rlxp", tmp_path, 8, TSAN_OPTIONS="halt_on_error=1")
+    program = ROOT / "build/threads/bin/rlxc-run-package"
+    call(*THREAD_SANITIZER, program, ROOT / "tests/data/digits-v1.rlxp", tmp_path, 8)
     assert " ".join(map(str, np.load(tmp_path / "digit.npy"))) == (DIGITS / "labels.txt").read_text().strip()
 
 

@@ -322,7 +322,8 @@ def test_the_terminal_chat_keeps_the_conversation(tiny):
     assert messages[4:] == [{"role": "assistant", "content": generated(tiny, messages[:4])["text"]}]
 
 
-def test_a_soak_gives_no_wrong_answer_and_keeps_no_memory(tiny):
+@pytest.mark.parametrize("is_sanitized", [False, True], ids=["release", "tsan"])
+def test_a_soak_gives_no_wrong_answer_and_keeps_no_memory(tiny, is_sanitized):
     seconds, clients = float(os.getenv("RLXC_SOAK_SECONDS", "3")), int(os.getenv("RLXC_SOAK_CLIENTS", "8"))
     chats = [[{"role": "user", "content": "Again " * i}] for i in range(4)]
     expected = [generated(tiny, chat)["text"] for chat in chats]
@@ -355,7 +356,10 @@ def test_a_soak_gives_no_wrong_answer_and_keeps_no_memory(tiny):
         while time.monotonic() < end:
             act(dice)
 
-    with Server(tiny, "--max-body-mib=1", "--max-tokens=8") as server, ThreadPoolExecutor(clients) as pool:
+    with (
+        Server(tiny, "--max-body-mib=1", "--max-tokens=8", is_sanitized=is_sanitized) as server,
+        ThreadPoolExecutor(clients) as pool,
+    ):
         resident = []
         for half in range(2):
             list(pool.map(run_client, range(half * clients, (half + 1) * clients)))
@@ -363,4 +367,5 @@ def test_a_soak_gives_no_wrong_answer_and_keeps_no_memory(tiny):
             pages = int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[1])
             resident.append(pages * os.sysconf("SC_PAGE_SIZE"))
         assert server.metric("cache_bytes") == 0 and server.metric("requests_cancelled_total") > 0
-        assert resident[1] < resident[0] + (64 << 20)
+        print(f"resident MB after each half: {resident[0] >> 20}, {resident[1] >> 20}")
+        assert is_sanitized or resident[1] < resident[0] + (64 << 20)  # The sanitizer keeps a history of its own.

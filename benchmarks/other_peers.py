@@ -77,4 +77,4 @@ def open_iree(path: Path, feeds: Feeds, threads: int, stem: Path) -> Run | None:
     return run
 
 
-OTHER_PEERS = {"OpenVINO": open_openvino, "IREE": open_iree}
+OTHER_PEERS: dict[str, Callable[[Path, Feeds, int, Path], Run | None]] = {"OpenVINO": open_openvino, "IREE": open_iree}

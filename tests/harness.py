@@ -26,7 +26,12 @@ MPI_SETTINGS = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
 # The sanitizer's fixed layout of memory cannot cope with a fully random one.
-THREAD_SANITIZER = ["env", "TSAN_OPTIONS=halt_on_error=1", "setarch", "-R"]
+THREAD_SANITIZER = [
+    "env",
+    f"TSAN_OPTIONS=halt_on_error=1 suppressions={ROOT}/tests/thread_sanitizer.supp",
+    "setarch",
+    "-R",
+]
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--host", "localhost"]
 
 

@@ -53,6 +53,7 @@ class Server:
             output = self.process.communicate(timeout=20)
         finally:
             self.process.kill()
+        print(output[1])  # For the report of a test that fails.
         if not kind and not self.launcher:
             assert (self.process.returncode, *output) == (0, "", ""), output  # So no prompt was logged.
 

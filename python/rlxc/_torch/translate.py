@@ -25,6 +25,13 @@ from rlxc._torch.lowerings import LOWERINGS, TUPLE_LOWERINGS
 from rlxc._torch.sampling import SAMPLERS
 
 DATA_DEPENDENT = "a size or a number that it gives depends on a tensor's values"
+# If Dynamo saw one of its own, it would quietly run the whole graph itself.
+REFUSALS: tuple[type[Exception], ...] = (
+    Unsupported,
+    ModelError,
+    NotImplementedError,
+    *exceptions_allowed_to_be_fallback,
+)
 BREAK_THE_GRAPH = (
     "break the graph there, so that PyTorch runs that code: move it into a function with the decorator "
     "@torch.compiler.disable, and compile without fullgraph=True"
@@ -137,8 +144,7 @@ def translate(module: fx.GraphModule, builder: Builder) -> None:
                     check(builder, *args, **kwargs)
                 with enable_python_dispatcher():
                     translator.translate(node.target, args, kwargs, out, _wanted_results(node))
-        # If Dynamo saw one of its own, it would quietly run the whole graph itself.
-        except (Unsupported, ModelError, NotImplementedError, *exceptions_allowed_to_be_fallback) as error:
+        except REFUSALS as error:
             refused[_describe(node, str(error).partition("\n")[0])] = None
             if not _stand_in_for(out, builder):
                 break

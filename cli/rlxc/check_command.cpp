@@ -33,7 +33,7 @@ void check_model(Compiler compiler, Arrays inputs, const Options& options, Findi
                  std::optional<Mismatch>& first) {
   const Graph& graph = compiler.graph(options.entry);
   std::vector<std::string> names;
-  for (const Graph::Output& output : graph.outputs) names.push_back(output.name);
+  std::ranges::transform(graph.outputs, std::back_inserter(names), &Graph::Output::name);
   const std::vector<Array> given = read_expected(options, names, onnx::parse_tensor_file);
   const Loaded loaded = load_model(compiler.source(options.entry), options);
   const Executable& executable = loaded.model.executable();

@@ -12,6 +12,7 @@
 #include "compiler/driver/arithmetic.h"
 #include "compiler/graph/text_form.h"
 #include "compiler/passes/batch_axes.h"
+#include "compiler/passes/in_place.h"
 #include "compiler/plan/memory_plan.h"
 
 namespace rlxc {
@@ -91,8 +92,10 @@ class ExecutableWriter {
     Executable::Dispatch dispatch{.sources = source_names(graph_, group),
                                   .bytes = count_bytes(graph_, group, variants)};
     for (const NodeId id : group.nodes) dispatch.flops = dispatch.flops + count_flops(graph_, graph_[id]);
+    if (group.is_in_place) values_[group.root()] = value(scattered_table(graph_, group.anchor.value()));
     for (const NodeId id : group.outputs) {
-      dispatch.results.push_back(graph_[id].overwritten() ? value(id) : declare(id, storage_for(group)));
+      dispatch.results.push_back(group.is_in_place || graph_[id].overwritten() ? value(id)
+                                                                               : declare(id, storage_for(group)));
     }
     const Node& anchor = graph_[group.anchor.value_or(group.root())];
     if (const auto state = info(anchor.op).carried_input) dispatch.results.push_back(value(anchor.inputs[*state]));
@@ -120,7 +123,10 @@ class ExecutableWriter {
         .count = node.op == OpKind::Measure ? 0 : node.attrs<CountAttrs>().count,
         .symbols = found.symbols,
         .extents = found.extents};
-    for (const auto& [from, to] : found.moves) control.moves.push_back({value(from), value(to)});
+    for (const auto& [from, to] : found.moves) {
+      const Executable::Control::Move move{value(from), value(to)};
+      if (move.from != move.to) control.moves.push_back(move);
+    }
     executable_.controls.push_back(std::move(control));
   }
 

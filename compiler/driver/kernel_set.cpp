@@ -24,6 +24,7 @@ struct Signature {
     }
     for (const NodeId id : nodes) text += fmt::format("{} {}\n", graph[id].type, storage_type(graph[id]));
     if (group.outputs.size() > 1) text += "outputs " + positions(group.outputs);
+    if (group.is_in_place) text += "in place";
     for (const Group& part : group.parts) text += "part " + positions(part.nodes);
 
     // A kernel may read a state's old rows early, and so asks which setting says where the new ones go.

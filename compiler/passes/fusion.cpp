@@ -264,6 +264,11 @@ class Fuser {
     if (node.op == OpKind::Cast && is_byte(node.type.dtype) && !node.is_constant && group.anchor &&
         info(graph_[*group.anchor].op).role == Role::Tiled)
       return false;
+    // It takes no epilogue, but may as well write its elements where a reshape would put them.
+    const auto keeps_order = [&](NodeId later) {
+      return graph_[later].op == OpKind::Reshape || graph_[later].op == OpKind::Assign;
+    };
+    if (node.op == OpKind::Scatter) return std::ranges::all_of(group.nodes, keeps_order);
     return role < Role::Streamed || (info(node.op).takes_epilogue && !group.anchor && stores_densely(group, id));
   }
 

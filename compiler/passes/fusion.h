@@ -10,6 +10,7 @@ struct Group {
   std::vector<NodeId> outputs;  // In graph order, ending with the last node, the root. Every in-place write is one.
   std::optional<NodeId> anchor = {};  // The node that loops. What follows it is applied to its results as they appear.
   bool is_init = false;               // It depends on no input.
+  bool is_in_place = false;           // It is a scatter, whose result takes the memory of its table.
   std::vector<Group> parts = {};      // If it was merged from groups: those, in an order in which they can run.
 
   NodeId root() const { return nodes.back(); }

@@ -95,7 +95,7 @@ class Pool {
       seen = task + 1;
       ++ran;
     }
-    if (ran == 0 || (done_ += ran) < count) return;
+    if (ran == 0 || done_.fetch_add(ran) + ran < count) return;
     done_.store(0, std::memory_order_relaxed);
     advance(1);
   }

@@ -27,6 +27,7 @@ std::optional<Error> failure_of(const auto& action) try {
 
 }  // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved, through a tuple.
 Engine::Id Engine::add(Ints prompt, const GenerationOptions& options) {
   Sequence& added = sequences_.try_emplace(next_id_, next_id_, model_, std::move(prompt), options).first->second;
   (added.request.finish() == Finish::None ? results_.waiting : unwanted_).push_back(&added);
@@ -54,7 +55,7 @@ void Engine::clear_events() {
 }
 
 std::optional<Error> Engine::try_to_open(const Room& room, Sequence& first) {
-  const std::optional<Error> failure = failure_of([&] { batches_.emplace_back(model_, room, first, results_); });
+  std::optional<Error> failure = failure_of([&] { batches_.emplace_back(model_, room, first, results_); });
   const std::vector<uint64_t> outcomes = World::current().checksums_of(failure ? "failed" : "opened");
   if (failure || std::ranges::count(outcomes, outcomes[0]) == std::ssize(outcomes)) return failure;
   batches_.pop_back();

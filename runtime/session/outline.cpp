@@ -46,6 +46,7 @@ class Outliner {
       for (const int id : ids) outline_.values[id].home = next++;
     }
     std::vector<Formula> sizes;
+    sizes.reserve(outline_.state.size());
     for (const int id : outline_.state) sizes.push_back(outline_.values[id].bytes);
     outline_.state_symbols = outline_.formulas.symbols_in(sizes);
   }

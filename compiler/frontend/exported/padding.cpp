@@ -107,7 +107,7 @@ Tensor Padding::sliced(Tensor x, const SliceAttrs& part) const {
 
 // Each element is found by its place in row-major order, which counts no padding.
 Tensor Padding::reshaped(Tensor x, const Shape& shape) const {
-  const Shape from = x.shape();
+  const Shape& from = x.shape();
   if (growing_axes(from) == growing_axes(shape)) return reshape(x, shape);
   Tensor place = extent(graph_, 0), stored = place;
   for (int axis = 0; axis < shape.rank(); ++axis) {

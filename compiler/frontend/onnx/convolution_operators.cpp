@@ -79,14 +79,36 @@ Results deformable_convolution(Call& c) {
   return with_bias(c, cast(reshape(y, Shape{batch}.append(window.shape).append({c[1].shape()[0]})), c[0].dtype()), 3);
 }
 
+// With steps of 1, each tap's columns are one shifted image. `columns` is [images, taps, places].
+Tensor sum_of_shifts(Tensor columns, const WindowAttrs& window, const Shape& image) {
+  const Shape taps = Shape::of(window.window), images = {columns.shape()[0]};
+  Tensor sum;
+  for (int64_t tap = 0; tap < taps.elements().offset(); ++tap) {
+    PadAttrs placed{images.append(image), {0}};
+    for (int axis = 0; const Dim& place : taps.unflatten(tap)) {
+      placed.starts.push_back(0 - window.starts[axis] - place * window.dilations[axis]);
+      ++axis;
+    }
+    const Tensor shifted = pad(reshape(entry(columns, 1, tap), images.append(window.shape)), like(columns, 0), placed);
+    sum = sum ? sum + shifted : shifted;
+  }
+  return sum;
+}
+
 Results columns_to_image(Call& c) {
+  constexpr int64_t kMostShifts = 49;
   c.need(c[0].rank() == 3, "a batch of matrices");
   const Shape image = c.dims(1);
-  const Tensor positions = flat_tap_positions(c.graph, read_window(c, image, c.constants(2)).attributes, image);
-  const Dim batch = c[0].shape()[0], channels = c[0].shape()[1] / positions.shape()[0];
-  const Tensor updates = reshape(widen(c[0]), {batch * channels, positions.shape().elements(), 1});
-  const Tensor zeros = broadcast(like(updates, 0), updates.shape().with(1, image.elements()));
-  const Tensor sums = scatter(zeros, along(positions, 1, 3), updates);
+  const WindowAttrs window = read_window(c, image, c.constants(2)).attributes;
+  const Dim taps = Shape::of(window.window).elements(), batch = c[0].shape()[0], channels = c[0].shape()[1] / taps;
+  const Tensor columns = reshape(widen(c[0]), {batch * channels, taps, window.shape.elements()});
+  const auto scattered = [&] {
+    const Tensor updates = reshape(columns, {batch * channels, taps * window.shape.elements(), 1});
+    const Tensor zeros = broadcast(like(updates, 0), updates.shape().with(1, image.elements()));
+    return scatter(zeros, along(flat_tap_positions(c.graph, window, image), 1, 3), updates);
+  };
+  const bool is_dense = Shape::of(window.steps).elements() == 1 && proves_at_most(taps, kMostShifts);
+  const Tensor sums = is_dense ? sum_of_shifts(columns, window, image) : scattered();
   return cast(reshape(sums, Shape{batch, channels}.append(image)), c[0].dtype());
 }
 

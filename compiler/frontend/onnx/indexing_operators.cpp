@@ -37,8 +37,9 @@ Tensor slice_axis(Call& c, Tensor x, int64_t axis, const Dim& start, const Dim& 
   }
   const Dim high = step > 0 ? size : size - 1;
   const auto placed = [&](const Dim& position, const Dim& low) {
-    if (proves_at_most(kBeyondAnyExtent, position)) return high;
-    return proves_at_most(position, -kBeyondAnyExtent) ? low : from_front(c, position, size);
+    return proves_at_most(kBeyondAnyExtent, position)    ? high
+           : proves_at_most(position, -kBeyondAnyExtent) ? low
+                                                         : from_front(c, position, size);
   };
   const Dim low = step > 0 ? 0 : -1, from = placed(start, 0), to = placed(end, low);
   const auto take = [&](const Dim& first, const Dim& span) {

@@ -20,6 +20,7 @@ Error unknown_values(const std::string& input) {
 void Call::need(bool holds, std::string_view what) const {
   if (holds) return;
   std::vector<std::string> types;
+  types.reserve(inputs.size());
   for (const Tensor input : inputs) {
     types.push_back(input ? to_string(input.node().type) : operand(types.size()).sequence ? "a sequence" : "none");
   }

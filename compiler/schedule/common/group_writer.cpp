@@ -1,6 +1,7 @@
 #include "compiler/schedule/common/group_writer.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "compiler/graph/indexing.h"
@@ -257,10 +258,23 @@ Value GroupWriter::compute_indexed(const Node& node, const Index& index) {
     const Value fill = operand(node, 1, {});
     return extents(0).elements() == 0 ? fill : operand_if(inside, node, 0, source, fill);
   }
+  return compute_concat(node, index);
+}
+
+// Sums of many symbols are slow to add and to compare, so each is made once, and the first part is found by bisection.
+Value GroupWriter::compute_concat(const Node& node, const Index& index) {
+  const int64_t axis = node.attrs<AxisAttrs>().axis;
+  std::vector<Dim>& ends = part_ends_[&node];
+  for (size_t part = ends.size(); part < node.inputs.size(); ++part)
+    ends.push_back((part == 0 ? 0 : ends.back()) + graph_[node.inputs[part]].type.shape[axis]);
+  size_t first = 0;
+  for (size_t step = std::bit_floor(ends.size()); step > 0; step /= 2) {
+    if (first + step <= ends.size() && proves_at_most(ends[first + step - 1], index[axis])) first += step;
+  }
   Value result = k.constant(compute_type(node.type.dtype), 0);
-  Dim position = index[axis];
-  for (size_t part = 0; part < node.inputs.size(); position = position - extents(part++)[axis]) {
-    const Dim& size = extents(part)[axis];
+  for (size_t part = first; part < ends.size(); ++part) {
+    const Dim &size = graph_[node.inputs[part]].type.shape[axis],
+              position = index[axis] - (part == 0 ? 0 : ends[part - 1]);
     if (proves_at_most(size, position)) continue;
     result = operand_if(within(position, size), node, part, index.with(axis, bounded(position, size)), result);
     if (proves_below(position, size)) break;

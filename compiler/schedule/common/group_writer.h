@@ -76,6 +76,7 @@ class GroupWriter : public WorkMapper {
   Value load_element(NodeId id, const Index& index);
   Value compute(NodeId id, const Index& index);
   Value compute_indexed(const Node& node, const Index& index);
+  Value compute_concat(const Node& node, const Index& index);
   Value operand(const Node& node, size_t position, const Index& index);
   Value operand_if(Value condition, const Node& node, size_t position, const Index& index, Value otherwise);
 
@@ -87,6 +88,7 @@ class GroupWriter : public WorkMapper {
   std::map<NodeId, Value> known_;                       // At the index of the elementwise nodes being computed.
   std::map<NodeId, Source> sources_;
   std::map<NodeId, Workspace> copies_;
+  std::map<const Node*, std::vector<Dim>> part_ends_;  // Of each concat.
   struct Preload {
     NodeId id;
     Dim offset;

@@ -47,23 +47,35 @@ uint32_t Indexer::argument_number(const Dim& dim) {
 // Adds the terms of outer loops first, so that the optimiser can hoist every partial sum. The constant comes last,
 // where it folds into an address.
 Value Indexer::emit(const Dim& expanded) {
-  std::multimap<int, Value> addends;
+  // Terms that have the same index variables share one product, by a sum that the host works out.
+  struct Product {
+    std::multimap<int, const Dim::Atom*> factors;
+    std::vector<Dim::Term> scale;
+  };
+  std::vector<Product> products;
   std::vector<Dim::Term> fixed;
   for (const Dim::Term& term : expanded.terms()) {
-    Dim::Term scale{term.coefficient, {}};
-    std::multimap<int, const Dim::Atom*> factors;
+    Product own{{}, {{term.coefficient, {}}}};
     for (const Dim::Factor& factor : term.factors) {
-      if (factor->last_index == 0) {
-        scale.factors.push_back(factor);
-      } else {
-        factors.emplace(factor->last_index, factor.get());
-      }
+      factor->last_index == 0 ? own.scale[0].factors.push_back(factor)
+                              : void(own.factors.emplace(factor->last_index, factor.get()));
     }
-    if (factors.empty()) {
+    const auto same = std::ranges::find_if(products, [&](const Product& other) {
+      const auto text = [](const auto& factor) -> const std::string& { return factor.second->text; };
+      return std::ranges::equal(other.factors, own.factors, {}, text, text);
+    });
+    if (own.factors.empty()) {
       fixed.push_back(term);
-      continue;
+    } else if (same == products.end()) {
+      products.push_back(std::move(own));
+    } else {
+      same->scale.push_back(own.scale[0]);
     }
-    Value product = term.coefficient == 1 && scale.factors.empty() ? Value() : host_value(Dim(0, {scale}));
+  }
+  std::multimap<int, Value> addends;
+  for (auto& [factors, terms] : products) {
+    const Dim scale(0, std::move(terms));
+    Value product = scale == 1 ? Value() : host_value(scale);
     for (const auto& [order, factor] : factors) product = product ? product * emit(*factor) : emit(*factor);
     addends.emplace(product.type.lanes > 1 ? INT32_MAX : factors.rbegin()->first, product);
   }

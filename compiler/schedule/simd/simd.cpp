@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/passes/in_place.h"
 #include "compiler/schedule/common/attention.h"
 #include "compiler/schedule/common/routed_rows.h"
 #include "compiler/schedule/common/templates.h"
@@ -131,8 +132,9 @@ AttentionSchedule choose_streaming(const Target& target, Knobs& knobs) {
   return {tile, knobs.pick("keys", kAttentionKeys, {32, 48, 96}), knobs.pick("unroll", kUnroll, {1, 2, 8})};
 }
 
-std::vector<Variant> schedule_contraction(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
+std::vector<Variant> schedule_contraction(const Graph& graph, const Group& group, Target target, Knobs& knobs) {
   const Node& node = graph[*group.anchor];
+  if (size_of(node.type.dtype) > size_of(DType::F32)) target.vector_registers /= 2;  // A vector of those takes two.
   const Contraction sizes(graph, node);
   const bool has_bytes = graph[node.inputs[0]].op == OpKind::Quantize;
   std::vector<Variant> variants;
@@ -177,7 +179,9 @@ std::vector<Variant> attention_variants(const Graph& graph, const Group& group, 
 
 }  // namespace
 
-std::vector<Group> fuse_for_simd(const Graph& graph) { return with_narrow_copies(graph, fuse(graph)); }
+std::vector<Group> fuse_for_simd(const Graph& graph) {
+  return with_scatters_in_place(graph, with_narrow_copies(graph, fuse(graph)));
+}
 
 std::vector<Variant> schedule_simd(const Graph& graph, const Group& group, const Target& target, Knobs& knobs) {
   if (auto variants = schedule_by_layout(graph, group, target); !variants.empty()) return variants;

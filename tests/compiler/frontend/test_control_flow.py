@@ -77,6 +77,33 @@ def test_a_loop_that_stops_on_its_data_carries_and_collects(target):
     check(WHILE, *runs, (1, True, np.float32(0), normal(9)), target=target)
 
 
+SCATTERS = {
+    "alone": ("w = ScatterND(v, place, row) t = Identity(s)", True),
+    "after a read": ("old = Gather(v, first) new = Add(old, row) w = ScatterND(v, place, new) t = Identity(s)", True),
+    "adding": ('p = Expand(i, line) w = ScatterElements<reduction = "add">(v, p, row) t = Identity(s)', True),
+    "before a read": ("w = ScatterND(v, place, row) old = Gather(v, i) t = Add(s, old)", False),
+    "with a read that is fused later": ("old = Gather(v, i) w = ScatterND(v, place, row) t = Add(s, old)", False),
+    "of its own rows": ("w = ScatterND(v, reversed, v) t = Identity(s)", False),
+    "and a read of the result": ("w = ScatterND(v, place, row) new = Gather(w, first) t = Add(s, new)", False),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("body", "is_in_place"), SCATTERS.values(), ids=list(SCATTERS))
+def test_a_loop_scatters_in_place_unless_the_old_value_is_needed(rlxc, body, is_in_place, target):
+    model = parse(
+        f"""g (int64 count, float[6, 9] x, float[1, 9] row) => (float[6, 9] y, float[1, 9] sum, float[6, 9] kept) {{
+          y, sum = Loop(count, "", x, row) <body = body (int64 i, bool c, float[6, 9] v, float[1, 9] s)
+              => (bool d, float[6, 9] w, float[1, 9] t) {{ d = Identity(c) place = Reshape(i, one) {body} }}>
+          kept = Neg(x)
+        }}""",
+        **{"one": ints(1, 1), "line": ints(1, 9), "first": ints(0), "reversed": ints(5, 4, 3, 2, 1, 0)[:, None]},
+    )
+    check(model, *((count, normal(6, 9) + count, normal(1, 9)) for count in (5, 0, 1, 6)), target=target)
+    scatter = re.search(r"(%\d+) = scatter_\d+", plan := rlxc(rlxc.save(model), "--target=cpu", "--emit=plan"))
+    assert (f"output y {scatter[1]}\n" in plan) == is_in_place
+
+
 def test_a_loop_may_make_no_trip():
     for most, go in [(0, True), (-3, True), (5, False)]:
         feeds = {"most": np.int64(most), "go": np.array(go), "limit": np.float32(9), "x": normal(3)}

@@ -243,7 +243,7 @@ namespace {
 Graph import_graph(const std::string& path, const LoadOptions& options) {
   if (path.empty() && options.kernel_paths.size() + options.kernel_texts.size() == 1) {
     refuse_rlx_options(options);
-    return with_backward(custom::graph_of(read_kernels(options)[0], options.ranges), options);
+    return with_backward(quantized(custom::graph_of(read_kernels(options)[0], options.ranges), options), options);
   }
   refuse_hub_id(path);
   const bool is_packed = is_package(path);

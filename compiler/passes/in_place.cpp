@@ -37,6 +37,7 @@ bool may_be_in_place(const Graph& graph, std::span<const Group> groups) {
   while (graph[end].op != Loop && graph[end].op != Repeat) ++end;
   for (NodeId id = end; id-- > 0 && graph[id].op != Loop && graph[id].op != Repeat;) {
     if (graph[id].op == CheckIndices && graph[id].inputs[0] == variable) return false;
+    if (graph[id].op == Assign && id != group.root() && graph[id].name() == assign.name()) return false;
   }
   const auto is_sooner = [&](const Group& later) { return later.root() < end; };
   return std::none_of(groups.begin() + 1, std::ranges::find_if_not(groups, is_sooner),

@@ -1,6 +1,7 @@
 // From a file, bytes or a graph to a Runner, or to a package.
 
 #include "compiler/driver/compiler.h"
+#include "compiler/driver/quantize.h"
 
 #include "compiler/frontend/onnx/proto.h"
 #include "compiler/passes/backward.h"
@@ -63,6 +64,7 @@ Source parse_source(const nb::bytes& onnx, const Options& options) {
   const WithoutGil unlocked;
   Graph graph =
       import_onnx(Blob::copy(bytes), "", options.dims, read_kernels(options.for_loading()), options.adds_backward);
+  if (!options.quantize.empty()) graph = with_quantized_weights(graph, options.quantize);
   if (options.adds_backward) graph.backward = backward_of(graph);
   return {std::move(graph)};
 }

@@ -324,8 +324,6 @@ def compile(
             raise InputError("the package has no entry point 'backward'", "compile the original model")
         return loaded
     options.adds_backward = mode == "backward"
-    if quantize and not isinstance(model, str | os.PathLike):
-        raise InputError("only a language model can be quantized", "leave out quantize")
     if isinstance(kernels, str) or not isinstance(kernels, Sequence) or (kernels and isinstance(model, Kernel)):
         raise wrong("kernels", kernels, "pass a list of Kernels or paths, and only with an ONNX model")
     kernels = [model] if isinstance(model, Kernel) else kernels

@@ -19,6 +19,7 @@ namespace {
 constexpr int kMaxThreads = 256;
 // Long enough to bridge the gap between two jobs, short enough that an idle model costs nothing.
 constexpr std::chrono::nanoseconds kSpinTime{500'000};
+constexpr std::chrono::nanoseconds kCallersSpinTime{5'000'000};  // Beside this, waking up is quick.
 // To take another thread's task moves cache lines between cores, which does not pay if that one is about to finish.
 constexpr std::chrono::nanoseconds kPatience{2000};
 
@@ -52,7 +53,7 @@ class Pool {
       if (step > first) steps.reach(step);
       if (steps.count(step) > 1) {
         work(0, step);
-        while (!spin_until([&] { return step_ > step; })) std::this_thread::yield();
+        if (!spin_until([&] { return step_ > step; }, kCallersSpinTime)) step_.wait(step);
         continue;
       }
       if (steps.count(step) == 1) steps.run(step, 0);

@@ -76,6 +76,21 @@ std::optional<int64_t> upper_limit(const Requirement& requirement, const std::st
 }
 
 // The usual types are read without a call.
+// How many at the front are surely in range. Whole blocks are tested without a branch, which the compiler vectorises.
+template <class T>
+size_t count_sound(const Blob& indices, Range range) {
+  std::array<T, 32> block{};
+  size_t done = 0;
+  for (; (done + block.size()) * sizeof(T) <= indices.size(); done += block.size()) {
+    std::memcpy(block.data(), indices.data() + done * sizeof(T), sizeof block);
+    uint64_t signs = 0;
+    for (const T index : block)
+      signs |= (static_cast<uint64_t>(index) - range.min) | (range.max - static_cast<uint64_t>(index));
+    if (signs >> 63) break;
+  }
+  return done;
+}
+
 int64_t index_at(DType dtype, const std::byte* place) {
   const auto load = [&](auto index) {
     std::memcpy(&index, place, sizeof index);
@@ -169,7 +184,10 @@ void check_indices(const Executable& executable, const Executable::IndexCheck& c
   const Range range{check.counts_from_end && is_signed(dtype) && limit > 0 ? -limit : 0,
                     std::max<int64_t>(limit, 0) - 1};
   const size_t width = size_of(dtype), count = indices.size() / width;
-  for (size_t i = 0; i < count; ++i) {
+  const size_t sound = dtype == DType::I64   ? count_sound<int64_t>(indices, range)
+                       : dtype == DType::I32 ? count_sound<int32_t>(indices, range)
+                                             : 0;
+  for (size_t i = sound; i < count; ++i) {
     const int64_t index = index_at(dtype, indices.data() + i * width);
     if (index >= range.min && index <= range.max) continue;
     const Error error = bad_index(value, index, i, range);

@@ -118,8 +118,13 @@ const Region& Context::home(int value) const {
 void Context::locate(int value, Region& region) {
   const Region& whole = home(value);
   region.memory = whole.memory;
-  region.offset = whole.offset;
   region.size = bytes(value);
+  // Threads take a tensor's parts in order. With values in the middle of their slots, a cache line more often stays
+  // with its core from one value to the next.
+  const bool is_centred = is_host_ && executable_.controls.empty() && outline_.values[value].port == Outline::kNone &&
+                          executable_.values[value].storage == Executable::Storage::Arena;
+  region.offset =
+      whole.offset + (is_centred ? (whole.size - region.size) / 2 / kRegionAlignment * kRegionAlignment : 0);
   if (whole.memory && region.size >= 0 && region.size <= whole.size) return;
   throw Error("a value's extents have changed since it was computed").fix("compile from the original model");
 }

@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import pytest
 from harness import assert_close, normal, parse
+from rlxc import compile
 
 NODES = "a = MatMul(x, w) b = Relu(a) c = Gemm<transB = 1>(b, w) d = MatMul(c, w) y = MatMul(d, v) z = MatMul(y, u)"
 
@@ -35,6 +36,13 @@ def test_an_alternative_is_rounded_too(rlxc):
     rlxc(rlxc.save(model), "--quantize=q4_0", "--precision=f32", "-o", "model.rlxp")
     for x, b in [(normal(3, 64), normal(3, 64)), (normal(3, 64), normal(1, 64)), (normal(1, 64), normal(3, 64))]:
         assert_close(rlxc.run("model.rlxp", {"x": x, "b": b})[0], (x + b) @ rounded(w.T, "q4_0").T)
+
+
+def test_python_rounds_a_model_in_memory():
+    x, w = normal(3, 64), normal(64, 8)
+    model = parse("g (float[n, 64] x) => (float[] y) { y = MatMul(x, w) }", w=w)
+    compiled = compile(model, "cpu", quantize="q4_0", precision="f32", cache=False)
+    assert_close(compiled.run({"x": x})["y"], x @ rounded(w.T, "q4_0").T)
 
 
 @pytest.mark.parametrize(

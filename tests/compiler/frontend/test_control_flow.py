@@ -88,7 +88,6 @@ SCATTERS = {
 }
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("body", "is_in_place"), SCATTERS.values(), ids=list(SCATTERS))
 def test_a_loop_scatters_in_place_unless_the_old_value_is_needed(rlxc, body, is_in_place, target):
     model = parse(

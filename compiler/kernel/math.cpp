@@ -33,6 +33,13 @@ Value exp_nonpositive(Value x) {
   return fraction * power_of_two(exponent);
 }
 
+// It needs no exact reduction, so it takes fewer products than exp.
+Value exp2_nonpositive(Value power) {
+  const Value x = larger(power, -127.0), shifted = x + kRounder, r = x - (shifted - kRounder);
+  return polynomial(r, {1, 0.693147181, 0.240226507, 0.0555036142, 0.00961802277, 0.00133905508, 0.000154719738}) *
+         power_of_two(bitcast(shifted, I32) - 0x4b400000);
+}
+
 // Two steps reach denormals and infinity.
 Value scaled(Value fraction, Value exponent) {
   const Value half = exponent >> 1;
@@ -167,9 +174,9 @@ Value sigmoid(Value x) {
 
 Value gelu(Value x) {
   // The normal distribution's tail beyond |x|. The fit is on [0, 6.5], and keeps falling after that.
-  const Value tail = exp_nonpositive(
-      ln2 * polynomial(magnitude(x), {-0.999999881, -1.15111041, -0.459164828, -0.052633401, 0.00727197668,
-                                      -0.000304601708, -0.000113540176, 2.34383388e-05, -1.45228103e-06}));
+  const Value tail =
+      exp2_nonpositive(polynomial(magnitude(x), {-0.999999881, -1.15111041, -0.459164828, -0.052633401, 0.00727197668,
+                                                 -0.000304601708, -0.000113540176, 2.34383388e-05, -1.45228103e-06}));
   return x * select(x < 0, tail, 1 - tail);
 }
 

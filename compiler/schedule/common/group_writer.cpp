@@ -354,6 +354,17 @@ void GroupWriter::prefetch_output(const Index& index) {
   }
 }
 
+void GroupWriter::prefetch_row(size_t position, const Index& start) {
+  const auto& [dtype, shape] = input_node(position).type;
+  const std::optional<Place> place = shape[-1].is_constant() ? locate(position, start) : std::nullopt;
+  if (!place) return;
+  constexpr int64_t kMostLines = 16;
+  const int64_t per_line = kLineBytes / size_of(dtype);
+  const Value first = value(place->offset);
+  for (int64_t offset = 0; offset < std::min(shape[-1].offset(), kMostLines * per_line); offset += per_line)
+    place->buffer.prefetch(first + offset);
+}
+
 void GroupWriter::store_root(const Dim& offset, Value x) { store(result(), offset, cast(x, result().dtype)); }
 
 Value GroupWriter::read(const Workspace& workspace, const Index& index) {

@@ -6,6 +6,8 @@
 
 namespace rlxc {
 
+constexpr int64_t kLineBytes = 64;  // Of a CPU's caches.
+
 // 16-bit floats are computed in f32, and rounded when they are stored or cast.
 constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 
@@ -52,6 +54,8 @@ class GroupWriter : public WorkMapper {
   // Runs `body` with no branch, but it touches the group's tensors only where the condition holds.
   void accessing_where(Value condition, const Builder::Block& body);
   void prefetch_output(const Index& index);  // The memory that `output` will write, and that of any residual it adds.
+  void prefetch_row(size_t position,
+                    const Index& start);  // Of an input, if it is stored and its rows have a fixed length.
   Value element(NodeId id, const Index& index);
 
   // For a template with several nodes that loop. It says where their elements are to be had, and then stores each

@@ -205,6 +205,17 @@ void AttentionLanes::add_product(const Tile& tile, const std::function<Value(int
   tile.add_product(scalar_at, vector_at, has_pairs_ ? std::optional(DType::BF16) : std::nullopt);
 }
 
+// Another core may have made them, and their rows lie too far apart for the processor to see them coming.
+void AttentionLanes::prefetch_ahead(const Dim& first) {
+  w_.for_range(tile_.rows, [&](const Dim& row) {
+    const auto at = [&](const Dim& offset) {
+      return head_.append({key_rows_(w_.clamped(start_ + offset, band_.passing())), 0});
+    };
+    w_.prefetch_row(kKeys, at(first + row + 2 * tile_.rows));
+    w_.prefetch_row(kValues, at(first + row));
+  });
+}
+
 void AttentionLanes::find_dots(const Reader& passing, const Buffer& held, size_t input,
                                const std::function<void(const Dim&, int, Value)>& take) {
   w_.with_lanes(lanes_, [&](const Dim&) {
@@ -212,6 +223,7 @@ void AttentionLanes::find_dots(const Reader& passing, const Buffer& held, size_t
       const Dim first = position * tile_.rows;
       std::vector<Dim> offsets(tile_.rows);
       for (int row = 0; row < tile_.rows; ++row) offsets[row] = w_.clamped(first + row, count_);
+      if (held_ == Held::Queries && input == kKeys) prefetch_ahead(first);
       const Tile tile(w_, tile_, [&](int, int) { return w_.number(0); });
       w_.for_unrolled(words(input), unroll_, [&](const Dim& word) {
         const auto scalar = [&](int row) {

@@ -62,6 +62,7 @@ class AttentionLanes {
   int64_t features(size_t input) const { return w_.input_shape(input)[-1].offset(); }
   int64_t words(size_t input) const { return features(input) / (has_pairs_ ? 2 : 1); }
   Index passing_index(const Dim& offset, const Dim& feature);
+  void prefetch_ahead(const Dim& first);
   Reader in_token_pairs(const Reader& passing, size_t input);
   Buffer in_token_pairs(const Buffer& weights);
   void add_product(const Tile& tile, const std::function<Value(int)>& scalar_at, const Buffer& vectors, const Dim& row);

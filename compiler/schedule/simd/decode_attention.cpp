@@ -11,7 +11,7 @@
 namespace rlxc {
 namespace {
 
-constexpr int64_t kMostSharingHeads = 8, kSplitKeys = 64, kMostMergeLanes = 64, kCacheLine = 64;
+constexpr int64_t kMostSharingHeads = 8, kSplitKeys = 64, kMostMergeLanes = 64;
 
 int count_sharing_heads(GroupWriter& w) {
   const Dim all = w.shape().rank() < 3 ? 1 : find_sharing(w)[-1];
@@ -63,15 +63,6 @@ class SplitTemplate {
     return w_.guarded(w_.below(feature, size), read, w_.number(0));
   }
 
-  // A split is too short for the processor to learn its stream, so each pass asks for the rows of the next.
-  void prefetch(size_t input, const Index& head, const Dim& row) {
-    const int64_t per_line = kCacheLine / size_of(w_.input_node(input).type.dtype);
-    for (int64_t feature = 0; feature < w_.input_shape(input)[-1].offset(); feature += per_line) {
-      if (const auto place = w_.locate(input, head.append({row, feature})))
-        place->buffer.prefetch(w_.value(place->offset));
-    }
-  }
-
   // Reduces what `element` gives for each vector of one head's keys, and its place among the scores.
   Value reduce_keys(const Dim& head, double initial, const WorkMapper::Combine& combine,
                     const std::function<Value(const Dim& offset, const Dim& place)>& element) {
@@ -100,7 +91,8 @@ class SplitTemplate {
   void add_scores(const Dim& count) {
     const int64_t size = w_.input_shape(kKeys)[-1].offset();
     w_.for_range(count, [&](const Dim& offset) {
-      prefetch(kValues, head_, row_of(offset));
+      // A split is too short for the processor to learn its stream, so each pass asks for the rows of the next.
+      w_.prefetch_row(kValues, head_.append({row_of(offset), 0}));
       std::vector<Value> dots(sharing_, w_.number(0));
       w_.with_lanes(lanes_, [&](const Dim& lane) {
         for (int64_t first = 0; first < size; first += lanes_) {
@@ -142,7 +134,7 @@ class SplitTemplate {
       w_.with_lanes(lanes_, [&](const Dim& lane) {
         tile.emplace(w_, TileShape{sharing_, vectors}, [&](int, int) { return w_.number(0); });
         w_.for_range(count, [&](const Dim& offset) {
-          prefetch(kKeys, next_head_, row_of(offset));
+          w_.prefetch_row(kKeys, next_head_.append({row_of(offset), 0}));
           tile->add_product([&](int head) { return w_.load(scores_, head * kSplitKeys + offset); },
                             [&](int vector) { return features(kValues, 0, row_of(offset), first(vector) + lane); });
         });

@@ -14,7 +14,8 @@ namespace {
 
 constexpr uint32_t kEachSignBit = 0x80808080;
 constexpr int64_t kStreamLead = 2048;  // In bytes.
-constexpr int64_t kManyRows = 192;     // From here, a partly empty tile wastes too little to deserve its own code.
+constexpr int kAbreastInPolynomial = 4;
+constexpr int64_t kManyRows = 192;  // From here, a partly empty tile wastes too little to deserve its own code.
 
 // `total` items in `parts` runs whose lengths differ by at most one.
 struct EvenSplit {
@@ -269,14 +270,15 @@ class MatmulTemplate {
   }
 
   void write_out(const Dim& first_row, const Dim& count) {
-    // Each step of a polynomial waits for the last, so two vectors take little longer than one.
-    const bool is_doubled = has_polynomial_ && width_ % (2 * lanes_) == 0 && sizes_.n % (2 * lanes_) == 0;
+    // Each step of a polynomial waits for the last, so a few vectors take little longer than one.
+    int lanes = lanes_ * (has_polynomial_ ? kAbreastInPolynomial : 1);
+    while (lanes > lanes_ && (width_ % lanes != 0 || sizes_.n % lanes != 0)) lanes /= 2;
     const Dim vectors = min(schedule_.tile.vectors, sizes_.n / lanes_ - column_tile_ * schedule_.tile.vectors);
     const Dim columns = sizes_.n % width_ == 0   ? width_
                         : sizes_.n % lanes_ == 0 ? vectors * lanes_
                                                  : min(width_, sizes_.n - column_tile_ * width_);
     w_.for_range(count, [&](const Dim& row) {
-      w_.for_lanes(columns, is_doubled ? 2 * lanes_ : lanes_, [&](const Dim& column) {
+      w_.for_lanes(columns, lanes, [&](const Dim& column) {
         w_.output(result_index(first_row + row, column), w_.load(staged_, staged_at(row, column)));
       });
     });

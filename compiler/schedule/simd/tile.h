@@ -5,8 +5,6 @@
 
 namespace rlxc {
 
-constexpr int64_t kLineBytes = 64;
-
 // Accumulators of outer products, in registers. Each step loads a row of vectors and broadcasts a column of scalars.
 class Tile {
  public:

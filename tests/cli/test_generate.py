@@ -88,7 +88,8 @@ def test_a_gpu_package_samples_on_the_device_as_the_cpu_does(rlxc, package, targ
     assert got == rlxc.json("generate", package, *options, "--target=cpu")["tokens"]
     if target == "vulkan":
         turns = [call for call in rlxc.vulkan_calls() if call in ("vkQueueSubmit", "vkWaitForFences")]
-        assert turns[-14:] == ["vkQueueSubmit", *["vkQueueSubmit", "vkWaitForFences"] * 6, "vkWaitForFences"]
+        steps = "".join("S" if call == "vkQueueSubmit" else "W" for call in turns).rstrip("W")
+        assert steps.endswith("WS" + "SW" * 5 + "S")  # Each of 7 steps is submitted before the last is waited for.
 
 
 def test_what_ends_a_generation(rlxc, package):
@@ -107,9 +108,9 @@ def test_what_ends_a_generation(rlxc, package):
 
 
 def test_inspect_counts_the_cache(rlxc, package):
-    (executable,) = rlxc.json("inspect", package, "--dim", "capacity=70")["executables"]
+    (executable,) = rlxc.json("inspect", package, "--dim", "capacity=20")["executables"]
     layers, heads, features = 2, 2, 12
-    assert executable["state_bytes"] == 2 * layers * heads * 128 * features * 4  # Two pages.
+    assert executable["state_bytes"] == 2 * layers * heads * 64 * features * 4  # A whole page.
 
 
 def test_bad_prompts(rlxc, package):

@@ -10,7 +10,7 @@
 #include "compiler/ops/convolution.h"
 #include "compiler/ops/expressions.h"
 #include "compiler/ops/linear_quantization.h"
-#include "compiler/passes/fusion.h"
+#include "compiler/passes/places.h"
 #include "compiler/passes/requantize.h"
 
 namespace rlxc {

@@ -17,7 +17,6 @@ constexpr size_t kMaxGroupNodes = 96;
 constexpr size_t kMaxFusedInputs = 16;
 constexpr size_t kMaxGroupOperands = 192;  // It bounds the arguments of a kernel, for which a GPU has limited room.
 constexpr int kMaxViewsOfOperand = 24;
-constexpr size_t kLongestIndexText = 1000;
 constexpr int64_t kWidestVector = 16;
 // A loop this short, like that over an image's colours, is no slower for striding.
 constexpr int64_t kMaxStridedLoop = 4;
@@ -41,50 +40,6 @@ bool is_mask(const Node& node, size_t position) {
 }
 
 int vector_axis(const Node& node) { return is_planar(node) ? -2 : -1; }
-
-bool expands(const Shape& operand, const Shape& result) {
-  for (int axis = -result.rank(); axis < 0; ++axis) {
-    if (result[axis] != 1 && (axis < -operand.rank() || operand[axis] == 1)) return true;
-  }
-  return false;
-}
-
-// Reshapes that the algebra cannot undo make an index grow exponentially.
-bool is_tangled(const Index& index) { return to_string(index).size() > kLongestIndexText; }
-
-// Where the element `index` of one of a node's inputs goes.
-std::optional<Index> place_in(const Graph& graph, const Node& node, size_t position, const Index& index) {
-  const Shape &from = graph[node.inputs[position]].type.shape, &to = node.type.shape;
-  const Role role = info(node.op).role;
-  if (node.op == OpKind::Reshape) return reindex(index, from, to);
-  if (node.op == OpKind::Transpose) return index.pick(node.attrs<TransposeAttrs>().axes);
-  if (node.op == OpKind::Slice && from == to) {  // It can only reverse axes.
-    Index place = index;
-    for (int axis = 0; axis < to.rank(); ++axis) {
-      if (node.attrs<SliceAttrs>().steps[axis] < 0) place[axis] = to[axis] - 1 - index[axis];
-    }
-    return place;
-  }
-  if (role == Role::Effect || (role == Role::Elementwise && !expands(from, to))) {
-    return Shape::filled(to.rank() - from.rank(), 0).append(index);
-  }
-  const bool is_data = position == (node.overwritten() ? 1 : 0);
-  return is_data && (node.op == OpKind::Rope || role == Role::Streamed) ? std::optional(index) : std::nullopt;
-}
-
-bool follow_nodes(const Graph& graph, const std::vector<NodeId>& nodes, Places& places, bool gives_up) {
-  for (const NodeId id : nodes) {
-    const Node& node = graph[id];
-    for (size_t position = 0; position < node.inputs.size(); ++position) {
-      const auto source = places.find(node.inputs[position]);
-      if (source == places.end()) continue;
-      const std::optional<Index> place = place_in(graph, node, position, source->second);
-      if (!place || (gives_up && node.op == OpKind::Reshape && is_tangled(*place))) return false;
-      if (places.try_emplace(id, *place).first->second != *place) return false;
-    }
-  }
-  return true;
-}
 
 class Fuser {
  public:
@@ -343,14 +298,6 @@ class Fuser {
   int paths_ = 0;
 };
 
-// Whether the group's template can store a second output beside its first.
-bool takes_copy(const Graph& graph, const Group& group) {
-  using enum OpKind;
-  if (group.outputs.size() != 1 || has_effect(graph, graph[group.root()])) return false;
-  return !group.anchor ||
-         std::ranges::count(std::array{MatMul, Conv, DepthwiseConv, Pool, LayerNorm, RmsNorm}, graph[*group.anchor].op);
-}
-
 }  // namespace
 
 bool Group::contains(NodeId node) const { return std::ranges::binary_search(nodes, node); }
@@ -363,39 +310,6 @@ bool is_planar(const Node& node) {
 std::vector<Group> fuse(const Graph& graph) { return Fuser(graph, false).run(); }
 
 std::vector<Group> fuse_with_transposes(const Graph& graph) { return Fuser(graph, true).run(); }
-
-std::vector<Group> with_narrow_copies(const Graph& graph, std::vector<Group> groups) {
-  std::vector<Group> kept;
-  std::map<NodeId, size_t> makers;
-  for (Group& group : groups) {
-    const Node& root = graph[group.root()];
-    const bool narrows =
-        !group.is_init && group.nodes.size() == 1 && root.op == OpKind::Cast && is_half(root.type.dtype);
-    const auto maker = narrows ? makers.find(root.inputs[0]) : makers.end();
-    if (maker != makers.end() && graph[maker->first].stage == root.stage && takes_copy(graph, kept[maker->second])) {
-      kept[maker->second].nodes.push_back(group.root());
-      kept[maker->second].outputs.push_back(group.root());
-    } else {
-      makers[group.root()] = kept.size();
-      kept.push_back(std::move(group));
-    }
-  }
-  return kept;
-}
-
-Index symbolic_index(const Shape& shape) {
-  Index index;
-  for (const Dim& extent : shape) index.push_back(extent == 1 ? 0 : Dim::index(index.rank() + 1, extent));
-  return index;
-}
-
-bool follow(const Graph& graph, const std::vector<NodeId>& nodes, Places& places) {
-  return follow_nodes(graph, nodes, places, false);
-}
-
-bool can_follow(const Graph& graph, const std::vector<NodeId>& nodes, Places& places) {
-  return follow_nodes(graph, nodes, places, true);
-}
 
 std::optional<Index> root_index(const Graph& graph, const Group& group, NodeId anchor, const Index& index) {
   Places places = {{anchor, index}};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/graph/graph.h"
+#include "compiler/passes/places.h"
 
 namespace rlxc {
 
@@ -21,21 +21,9 @@ struct Group {
 std::vector<Group> fuse(const Graph& graph);
 // The same, where a matmul of 16-bit floats reads transposed operands as they lie.
 std::vector<Group> fuse_with_transposes(const Graph& graph);
-// A value that is needed both whole and in 16 bits, as a residual is, is stored both ways by the kernel that makes it.
-std::vector<Group> with_narrow_copies(const Graph& graph, std::vector<Group> groups);
 
 // Whether it slides windows over images of one channel, so that its vectors run along their rows.
 bool is_planar(const Node& node);
-
-// An index for each of some nodes.
-using Places = std::map<NodeId, Index>;
-
-Index symbolic_index(const Shape& shape);  // That of any element.
-
-// Adds to `places` each of `nodes`, which are in order, that makes one element from each of theirs. A node that
-// reduces, quantizes or stores its input gets the index into that input. False if some node reads them in another way.
-bool follow(const Graph& graph, const std::vector<NodeId>& nodes, Places& places);
-bool can_follow(const Graph& graph, const std::vector<NodeId>& nodes, Places& places);  // Without overlong indices.
 
 // The element of the root that the element `index` of `anchor` goes into, if they pair up one to one.
 std::optional<Index> root_index(const Graph& graph, const Group& group, NodeId anchor, const Index& index);

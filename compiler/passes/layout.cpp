@@ -5,7 +5,7 @@
 #include "compiler/graph/build.h"
 #include "compiler/graph/indexing.h"
 #include "compiler/graph/patterns.h"
-#include "compiler/passes/fusion.h"
+#include "compiler/passes/places.h"
 
 namespace rlxc {
 namespace {

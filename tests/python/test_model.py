@@ -206,3 +206,15 @@ def test_a_result_keeps_its_memory_until_it_is_dropped():
     assert [set(y) for y in kept] == [{-i} for i in range(6)]
     address = kept.pop().ctypes.data
     assert model.run({"x": normal(5000)})["y"][10:].ctypes.data == address
+
+
+@pytest.mark.parametrize("name", ["int32", "int64"])
+def test_a_bad_index_is_found_anywhere_in_a_long_input(name):
+    text = f"g (float[m] x, {name}[n] i) => (float[] y) {{ y = Gather(x, i) }}"
+    model, x = rlxc.compile(parse(text), "cpu"), np.arange(5, dtype=np.float32)
+    good = (np.arange(100) % 10 - 5).astype(name)
+    np.testing.assert_array_equal(model.run({"x": x, "i": good})["y"], x[good])
+    for place in (0, 31, 32, 95, 99):
+        for bad in (5, -6, np.iinfo(name).min, np.iinfo(name).max):
+            with pytest.raises(rlxc.InputError, match=str(bad)):
+                model.run({"x": x, "i": np.where(np.arange(100) == place, bad, good).astype(name)})

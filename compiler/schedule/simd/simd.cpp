@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/passes/in_place.h"
+#include "compiler/passes/narrow_copies.h"
 #include "compiler/schedule/common/attention.h"
 #include "compiler/schedule/common/routed_rows.h"
 #include "compiler/schedule/common/templates.h"

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "compiler/graph/control.h"
+#include "compiler/passes/narrow_copies.h"
 #include "compiler/schedule/simt/weight_layout.h"
 
 namespace rlxc {

@@ -1,3 +1,5 @@
+#include "compiler/ops/convolution.h"
+#include "compiler/ops/expressions.h"
 #include "tests/support.h"
 
 namespace rlxc {
@@ -30,6 +32,20 @@ TEST_CASE_FIXTURE(Layer, "an intermediate that is also an output, or has another
   g.output("y", linear(active) + active);
   g.output("same", cast(x, DType::F32) * 1);
   check("matmul elementwise matmul");
+}
+
+TEST_CASE_FIXTURE(Layer, "pixels that become tokens are not transposed there and back") {
+  const Tensor planes = reshape(channels_first(g.input("image", {DType::F32, {rows, 3, 5, 32}})), {rows, 32, 15});
+  const Tensor tokens = concat({reshape(x, {rows, 1, 32}), swap_last(planes)}, 1);
+  g.output("y", linear(tokens) + tokens);
+  check("elementwise matmul");
+}
+
+TEST_CASE_FIXTURE(Layer, "a scatter writes its result in the shape that a reshape gives it") {
+  const Tensor places = broadcast(iota(g, {1, 3, 1}, 1) * Dim(5), {1, 3, 4});
+  g.output("y",
+           reshape(scatter(reshape(x, {1, rows * 8, 4}), places, g.input("new", {DType::F32, {1, 3, 4}})), {rows, 32}));
+  check("scatter");
 }
 
 TEST_CASE_FIXTURE(Layer, "an addend that widens a matmul's result is not its bias") {

@@ -66,6 +66,32 @@ TEST_CASE("short rows are split, merged and reduced") {
   test::check_shapes(g, {{{"n", 0}}, {{"n", 1}}, {{"n", 32}}, {{"n", 45}}});
 }
 
+TEST_CASE("short rows are scattered, in several blocks") {
+  Graph g;
+  const Dim n = g.symbol({"n", {1, 9999}});
+  for (const int64_t width : {1, 3}) {
+    const Shape updates = {2, 9, width};
+    const Tensor rows = (iota(g, updates, 1) % Dim(7) * Dim(431) + iota(g, updates, 2)) % n;
+    const std::string name = std::to_string(width);
+    g.output("y" + name, scatter(g.input("x" + name, {F32, {2, n, width}}), broadcast(rows, updates),
+                                 g.input("updates" + name, {F32, updates}), Add));
+  }
+  test::check_shapes(g, {{{"n", 1}}, {{"n", 37}}, {{"n", 2600}}});
+}
+
+TEST_CASE("each of many parts with extents of their own finds its place") {
+  Graph g;
+  std::vector<Tensor> parts;
+  Bindings extents;
+  for (int i = 0; i < 11; ++i) {
+    const std::string name = fmt::format("n{}", i);
+    parts.push_back(g.input("x" + name, {F32, {3, g.symbol({name})}}));
+    extents[name] = i * 13 % 39;
+  }
+  g.output("y", concat(parts, 1));
+  test::check_shapes(g, {extents});
+}
+
 TEST_CASE("strided loads touch nothing beyond their ends") {
   Graph g;
   const Dim length = g.symbol({"length", {1, 1000}});

@@ -51,7 +51,7 @@ QUANTIZED = [
     replace(model, name=f"{model.name}-int8", exporters=(source,), original=model)
     for model, source in [(TUNED_ON[0], "onnx/model_quantized.onnx"), (TUNED_ON[2], "qdq"), (TUNED_ON[4], "qdq")]
 ]
-# No default was chosen by looking at these. One that gets profiled should make way for another.
+# Defaults are not tuned to these. One that they come to be tuned to should make way for another.
 UNSEEN = [
     Model("regnety", "timm/regnety_008.pycls_in1k", image_feeds),
     Model("inception-v3", "timm/inception_v3.tv_in1k", image_feeds),

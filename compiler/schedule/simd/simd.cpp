@@ -13,7 +13,8 @@
 namespace rlxc {
 namespace {
 
-constexpr int kTileRows = 6, kMostTileRows = 8, kOddWidth = 3;
+constexpr int kTileRows = 6, kMostTileRows = 8, kOddWidth = 3, kNarrowWidth = 2;
+constexpr int64_t kFewColumnTiles = 7;
 constexpr int kRowTilesPerPanel = 24;  // Enough to hide the fetch of a panel from memory.
 constexpr int kByteTileRows = 8, kPanelsPerByteGemv = 4;
 constexpr int kUnroll = 4;
@@ -42,7 +43,11 @@ int choose_width(const Dim& n, const Target& target) {
   const int usual = target.vector_registers * 3 / 4 / kTileRows,
             vectors = clamp_to(ceil_div(n, target.lanes), INT32_MAX);
   const auto padded = [&](int64_t width) { return (vectors + width - 1) / width * width; };
-  return std::min(padded(kOddWidth) * 8 <= padded(usual) * 7 ? kOddWidth : usual, vectors);
+  int width = usual;
+  for (const int other : {kOddWidth, kNarrowWidth}) {
+    if (padded(other) * 8 <= padded(width) * 7) width = other;
+  }
+  return std::min(width, vectors);
 }
 
 // The channels of a pass, or 0 for one pass over all of K. Short passes would mostly move accumulators about.
@@ -81,8 +86,12 @@ MatmulSchedule choose_matmul(const Contraction& sizes, bool splits_words, const 
     if (schedule.pass_channels > 0 && k.offset() > 2 * schedule.pass_channels) schedule.row_tiles /= 2;
   }
   // Activations that another core made are slower to get than weights, which both can fetch ahead.
-  schedule.shares_rows = sizes.experts == 0 && proves_at_most(k * sizes.n, (k + sizes.n) * (2 * sizes.fewest_rows())) &&
-                         sizes.has_constant_weights;
+  // So the threads share out the rows, unless the weights are far larger and their columns split evenly.
+  const bool has_few_weights = proves_at_most(k * sizes.n, (k + sizes.n) * (2 * sizes.fewest_rows()));
+  const Dim column_tiles = ceil_div(sizes.n, vectors * target.lanes) * sizes.batch.elements();
+  const bool splits_unevenly = proves_at_most(column_tiles, kFewColumnTiles) && column_tiles % 2 == 1 &&
+                               sizes.fewest_rows() >= int64_t{2} * tile.rows;
+  schedule.shares_rows = sizes.experts == 0 && sizes.has_constant_weights && (has_few_weights || splits_unevenly);
   schedule.row_tiles = knobs.pick("row_tiles", schedule.row_tiles, {4, 12, 24, 48});
   schedule.column_tiles = knobs.pick("column_tiles", schedule.column_tiles, {4});
   schedule.prefetches = knobs.pick("prefetches", 1, {0});

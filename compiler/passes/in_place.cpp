@@ -33,9 +33,10 @@ bool may_be_in_place(const Graph& graph, std::span<const Group> groups) {
   if (table != variable && !group.contains(table)) return false;
 
   // An assignment takes effect at the next loop or repeat, and the host checks indices as a stage ends.
+  const auto assigns = [&](NodeId id) { return graph[id].op == Loop || graph[id].op == Repeat; };
   NodeId end = group.root();
-  while (graph[end].op != Loop && graph[end].op != Repeat) ++end;
-  for (NodeId id = end; id-- > 0 && graph[id].op != Loop && graph[id].op != Repeat;) {
+  while (!assigns(end)) ++end;
+  for (NodeId id = end - 1; id >= 0 && !assigns(id); --id) {
     if (graph[id].op == CheckIndices && graph[id].inputs[0] == variable) return false;
     if (graph[id].op == Assign && id != group.root() && graph[id].name() == assign.name()) return false;
   }

@@ -7,7 +7,8 @@
 namespace rlxc {
 namespace {
 
-constexpr int64_t kStripVectors = 32;
+// A scan writes all its strip, and threads would fight over the cache line at each border.
+constexpr int64_t kStripVectors = 32, kScanStripVectors = 128;
 constexpr int64_t kRowsPerSum = 8, kVectorsPerSum = 16;  // So many are combined in a register before they join a total.
 constexpr double kLaneReductionCycles = 8;
 constexpr int64_t kLongReduction = 1 << 18, kFewTasks = 8;  // Then each task's work is split.
@@ -16,13 +17,13 @@ constexpr int kReductionSplits = 16;
 // A value for each position in the strip of a run that one task takes.
 class Strip {
  public:
-  Strip(GroupWriter& w, const Dim& length)
-      : w_(w), length_(length), first_(w.group(0, ceil_div(length, width(w.target))) * kStripVectors) {}
+  Strip(GroupWriter& w, const Dim& length, int64_t vectors)
+      : w_(w), length_(length), vectors_(vectors), first_(w.group(0, ceil_div(length, width())) * vectors) {}
 
-  static int64_t width(const Target& target) { return kStripVectors * target.lanes; }
-  Buffer declare(const std::string& name) const { return w_.k.shared(name, w_.dtype(), width(w_.target)); }
+  int64_t width() const { return vectors_ * w_.target.lanes; }
+  Buffer declare(const std::string& name) const { return w_.k.shared(name, w_.dtype(), width()); }
   void for_positions(const Indexer::Loop& body) const {
-    w_.for_vectors(length_, w_.target.lanes, first_, kStripVectors, body);
+    w_.for_vectors(length_, w_.target.lanes, first_, vectors_, body);
   }
   Value get(const Buffer& values, const Dim& position) const { return values.load(place(position), w_.lanes()); }
   void set(const Buffer& values, const Dim& position, Value x) const { values.store(place(position), x, w_.lanes()); }
@@ -31,7 +32,9 @@ class Strip {
   Value place(const Dim& position) const { return w_.value((position / w_.lanes() - first_) * w_.lanes()); }
 
   GroupWriter& w_;
-  Dim length_, first_;
+  Dim length_;
+  int64_t vectors_;
+  Dim first_;
 };
 
 Value identity_in(GroupWriter& w) {
@@ -92,7 +95,7 @@ class ReduceTemplate {
   void reduce_across() {
     const Shape& shape = w_.shape();
     const Dim length = vectors_.of(shape).elements(), rows = blocks_.of(reduced_).elements();
-    const Strip strip(w_, length);
+    const Strip strip(w_, length, kStripVectors);
     const Buffer totals = strip.declare("totals"), excesses = strip.declare("excesses");
     const auto combine_rows = [&](const Index& line, const Dim& block, const Dim& position) {
       const Var partial = w_.k.var(identity_in(w_), w_.lanes());
@@ -103,7 +106,7 @@ class ReduceTemplate {
       });
       return partial.get();
     };
-    const Dim work = min(length, Strip::width(w_.target)) * reduced_.elements();
+    const Dim work = min(length, strip.width()) * reduced_.elements();
     w_.for_rows(vectors_.others(shape), work, [&](const Index& kept) {
       const auto finish = [&](const std::function<Value(const Dim&)>& total) {
         strip.for_positions(
@@ -154,7 +157,7 @@ std::vector<Variant> schedule_reduce_by_layout(const Graph& graph, const Group& 
     return ReduceTemplate(graph, group, target, vectors, blocks, splits).build();
   };
 
-  const Dim abreast = runs_along ? 1 : Strip::width(target);
+  const Dim abreast = runs_along ? 1 : kStripVectors * target.lanes;
   const Dim shortest =
       runs_along ? kLongReduction : max(kLongReduction / max(w.shape().elements(), 1), kLongReduction / abreast);
   const Condition splits =
@@ -176,9 +179,9 @@ Scheduled schedule_scan_abreast(const Graph& graph, const Group& group, const Ta
   const auto copy = [&](const Index& index) { trial.output(index, trial.input(0, index)); };
   const AxisRun run = cheapest_run(trial, shape, [&](int each) { return each > axis; }, copy).value().run;
   const Dim length = run.of(shape).elements();
-  const Strip strip(w, length);
+  const Strip strip(w, length, kScanStripVectors);
   const Buffer totals = strip.declare("totals");
-  w.for_rows(run.others(shape).with(axis, 1), min(length, Strip::width(target)) * shape[axis], [&](const Index& line) {
+  w.for_rows(run.others(shape).with(axis, 1), min(length, strip.width()) * shape[axis], [&](const Index& line) {
     strip.for_positions([&](const Dim& position) { strip.set(totals, position, identity_in(w)); });
     w.for_range(shape[axis], [&](const Dim& step) {
       strip.for_positions([&](const Dim& position) {
